@@ -1,0 +1,1 @@
+"""Measure what a model gives away about its training data."""

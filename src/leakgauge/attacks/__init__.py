@@ -1,0 +1,1 @@
+"""Attacks: pure functions of what an attacker sees. None receives the truth."""

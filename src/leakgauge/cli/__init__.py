@@ -1,0 +1,1 @@
+"""The command line: arguments in, exit code out. Heavy imports wait for a command."""

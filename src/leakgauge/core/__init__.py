@@ -1,0 +1,1 @@
+"""Values and statistics that every other layer shares."""

@@ -1,0 +1,38 @@
+"""The error that users can act on, and helpers for wording it."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """The data, model or settings are wrong or ambiguous.
+
+    The message is one line that names the cause and the remedy.
+    """
+
+
+def quote(value: object, *, width: int = 60) -> str:
+    """Show a user's name or value on one line, with control characters made visible."""
+    text = str(value)
+    return repr(text if len(text) <= width else text[: width - 1] + "…")
+
+
+def listing(values: Iterable[object], *, most: int = 8) -> str:
+    """Quote the first few of `values` and count the rest."""
+    items = list(values)
+    shown = ", ".join(quote(item) for item in items[:most])
+    return shown if len(items) <= most else f"{shown} and {len(items) - most} more"
+
+
+def suggestion(name: object, known: Iterable[object]) -> str:
+    """A sentence that offers the closest of the `known` names, or else lists them."""
+    names = [str(item) for item in known]
+    by_fold = {item.casefold(): item for item in names}
+    close = get_close_matches(str(name).casefold(), by_fold, n=1)
+    return f"Did you mean {quote(by_fold[close[0]])}?" if close else f"Use one of {listing(names)}."
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of another library's error, short enough to quote inside ours."""
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__

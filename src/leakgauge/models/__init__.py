@@ -1,0 +1,1 @@
+"""Adapters for each kind of model, their files, and reference models."""

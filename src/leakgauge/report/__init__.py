@@ -1,0 +1,1 @@
+"""Renderers. They read only the report's data, so a new audit needs no new renderer."""
