@@ -1,0 +1,162 @@
+"""The report's data: the one shape of every result, and the source of the published schema.
+
+The format only grows: no field is removed, a new one is optional, a new meaning gets a new name.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal, Self
+
+from pydantic import JsonValue
+
+from leakgauge.core.estimate import Estimate, Frozen
+
+Verdict = Literal["pass", "fail", "inconclusive"]
+Status = Literal["pass", "fail", "inconclusive", "measured", "skipped"]
+Unit = Literal["rate", "number", "count"]
+
+_WORST_FIRST: tuple[Verdict, ...] = ("fail", "inconclusive", "pass")
+
+
+def worst(statuses: Iterable[str]) -> Verdict | None:
+    """The worst of the gated statuses, or None when nothing is gated."""
+    present = set(statuses)
+    return next((verdict for verdict in _WORST_FIRST if verdict in present), None)
+
+
+class Legend(Frozen):
+    """How to show a metric."""
+
+    label: str
+    unit: Unit
+    """A rate is a fraction here and a percentage on screen."""
+
+
+class Row(Frozen):
+    """One attack, group or setting."""
+
+    name: str
+    metrics: dict[str, Estimate]
+    note: str = ""
+    headline: bool = False
+    """Whether the finding's own metrics come from this row."""
+
+
+class Table(Frozen):
+    """A further comparison, such as the risk by group."""
+
+    id: str
+    title: str
+    note: str = ""
+    rows: list[Row]
+
+
+class Curve(Frozen):
+    """One line of a plot, with its 95% band if it has one."""
+
+    name: str
+    role: Literal["headline", "comparison", "control"]
+    x: list[float]
+    y: list[float]
+    low: list[float] | None = None
+    high: list[float] | None = None
+
+
+class Plot(Frozen):
+    title: str
+    kind: Literal["roc"]
+    x_label: str
+    y_label: str
+    curves: list[Curve]
+    limit: tuple[float, float] | None = None
+    """The point that the headline curve must stay under."""
+
+
+class Limit(Frozen):
+    """A bound on a metric, and how the metric fared against it."""
+
+    metric: str
+    min: float | None
+    max: float | None
+    source: Literal["default", "policy"]
+    status: Verdict
+
+
+class Control(Frozen):
+    """A check on whether the measurement can be trusted."""
+
+    code: str
+    """The code of the warning that the control raises when it does not hold."""
+    title: str
+    outcome: Literal["holds", "raised", "not_tested"]
+    message: str
+    remedy: str = ""
+
+
+class Finding(Frozen):
+    """The answer to one question."""
+
+    status: Status
+    title: str
+    summary: str
+    meaning: str = ""
+    """The headline figure, told in people."""
+    next_steps: list[str] = []
+    threat_model: dict[str, str] = {}
+    metrics: dict[str, Estimate]
+    rows: list[Row] = []
+    rows_title: str = ""
+    rows_note: str = ""
+    tables: list[Table] = []
+    plots: list[Plot] = []
+    limits: list[Limit] = []
+    controls: list[Control] = []
+    not_tested: list[str] = []
+    legend: dict[str, Legend] = {}
+
+
+class Caution(Frozen):
+    """A warning with a stable code."""
+
+    code: str
+    message: str
+
+
+class ReportData(Frozen):
+    """A leakgauge report."""
+
+    format: Literal[1]
+    verdict: Verdict | None
+    """The worst gated status, or null when nothing is gated."""
+    title: str
+    findings: dict[str, Finding]
+    warnings: list[Caution]
+    provenance: dict[str, JsonValue]
+    attachments: list[str] = []
+    """Files of per-record data that were saved beside this report on request."""
+
+    @classmethod
+    def of(
+        cls,
+        title: str,
+        findings: Mapping[str, Finding],
+        *,
+        warnings: Sequence[Caution] = (),
+        provenance: Mapping[str, JsonValue],
+        attachments: Iterable[str] = (),
+    ) -> Self:
+        """Derive the verdict from the findings, and a warning from each raised control."""
+        raised = [
+            Caution(code=control.code, message=f"{control.message} {control.remedy}".strip())
+            for finding in findings.values()
+            for control in finding.controls
+            if control.outcome == "raised"
+        ]
+        return cls(
+            format=1,
+            verdict=worst(finding.status for finding in findings.values()),
+            title=title,
+            findings=dict(findings),
+            warnings=[*raised, *warnings],
+            provenance=dict(provenance),
+            attachments=list(attachments),
+        )

@@ -1,0 +1,77 @@
+"""Confidence intervals for rates, means and their differences."""
+
+import math
+
+import numpy as np
+from scipy.special import betaincinv, stdtrit
+
+from leakgauge.core.arrays import Floats
+from leakgauge.core.estimate import Estimate
+
+LEVEL = 0.95
+
+
+def corrected(comparisons: int) -> float:
+    """The level at which `comparisons` intervals hold together 95% of the time (Bonferroni)."""
+    return 1 - (1 - LEVEL) / max(comparisons, 1)
+
+
+def clopper_pearson(hits: float, trials: float, level: float = LEVEL) -> tuple[float, float]:
+    """Exact binomial bounds. The counts may be fractional, as effective sample sizes are."""
+    tail = (1 - level) / 2
+    low = betaincinv(hits, trials - hits + 1, tail) if hits > 0 else 0.0
+    high = betaincinv(hits + 1, trials - hits, 1 - tail) if hits < trials else 1.0
+    return float(low), float(high)
+
+
+def rate(value: float, *, effective: float, n: int, level: float = LEVEL) -> Estimate:
+    """A rate as precise as one counted over `effective` independent trials (Korn and Graubard)."""
+    low, high = clopper_pearson(value * effective, effective, level)
+    return Estimate(value=value, low=min(low, value), high=max(high, value), n=n)
+
+
+def proportion(hits: float, trials: int, *, level: float = LEVEL) -> Estimate:
+    """The share of independent trials that were hits."""
+    if trials == 0:
+        return Estimate.missing("No records to count.", n=0, needed=1)
+    return rate(hits / trials, effective=trials, n=trials, level=level)
+
+
+def mean(values: Floats, *, level: float = LEVEL) -> Estimate:
+    """The mean of independent values, with Student's interval."""
+    n = len(values)
+    if n < 2:
+        return Estimate.missing("Too few records for an interval.", n=n, needed=2)
+    centre = float(np.mean(values))
+    half = float(stdtrit(n - 1, (1 + level) / 2) * np.std(values, ddof=1) / math.sqrt(n))
+    return Estimate(value=centre, low=centre - half, high=centre + half, n=n)
+
+
+def difference(first: Estimate, second: Estimate) -> Estimate:
+    """`first` minus `second`, combining their margins in quadrature (Newcombe).
+
+    The interval is right for independent figures and cautious for positively correlated ones.
+    """
+    if first.value is None or first.low is None or first.high is None:
+        return first
+    if second.value is None or second.low is None or second.high is None:
+        return second
+    centre = first.value - second.value
+    return Estimate(
+        value=centre,
+        low=centre - math.hypot(first.value - first.low, second.high - second.value),
+        high=centre + math.hypot(first.high - first.value, second.value - second.low),
+        n=min(first.n or 0, second.n or 0),
+    )
+
+
+def ratio(first: Estimate, second: Estimate) -> Estimate:
+    """`first` over `second`, for positive figures: their difference on the log scale."""
+    if not (first.above(0) and second.above(0)):
+        return Estimate.missing("A ratio needs two figures that are clearly above zero.")
+    return difference(first.through(math.log), second.through(math.log)).through(math.exp)
+
+
+def precision(tpr: float, *, fpr: float, prior: float) -> float:
+    """The share of flagged people who are members, when `prior` of those checked are."""
+    return prior * tpr / (prior * tpr + (1 - prior) * fpr)

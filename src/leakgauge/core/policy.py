@@ -1,0 +1,125 @@
+"""The limits that findings are held to."""
+
+import math
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+from leakgauge.core.errors import InputError, quote, suggestion
+from leakgauge.core.estimate import Estimate
+from leakgauge.core.findings import Limit, Verdict
+from leakgauge.core.metrics import METRICS, TPR_1
+
+MAX_BYTES = 1_000_000
+_MAX_DEPTH = 6
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bound:
+    min: float | None = None
+    max: float | None = None
+    source: Literal["default", "policy"] = "policy"
+
+    def judge(self, estimate: Estimate) -> Verdict:
+        """Fail when the interval lies beyond the bound, pass when it lies inside."""
+        if self.max is not None and estimate.above(self.max):
+            return "fail"
+        if self.min is not None and estimate.below(self.min):
+            return "fail"
+        return "pass" if estimate.within(self.min, self.max) else "inconclusive"
+
+    def record(self, metric: str, status: Verdict) -> Limit:
+        return Limit(metric=metric, min=self.min, max=self.max, source=self.source, status=status)
+
+
+_DEFAULTS: Mapping[tuple[str, str], Bound] = {
+    ("membership", TPR_1): Bound(max=0.05, source="default"),
+}
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Bounds by finding and metric: the defaults, and whatever the user's policy changes."""
+
+    bounds: Mapping[tuple[str, str], Bound]
+
+    @classmethod
+    def load(cls, source: str | Path | Mapping[str, object] | None) -> Self:
+        """Read a TOML file, or a mapping of the same shape. None gives the defaults."""
+        if source is None or isinstance(source, Mapping):
+            name, content = "policy", source or {}
+        else:
+            name, content = Path(source).name, _read(Path(source))
+        bounds = dict(_DEFAULTS)
+        for key, value in _flatten(content, name):
+            if key == "format":
+                if value != 1:
+                    raise InputError(f"{name}: format {quote(value)} needs a newer leakgauge.")
+                continue
+            finding, metric, end, limit = _parse(key, value, name)
+            before = bounds.get((finding, metric), Bound())
+            low, high = (limit, before.max) if end == "min" else (before.min, limit)
+            if low is not None and high is not None and low > high:
+                raise InputError(f"{name}: {finding}.{metric} has a min above its max. Change one.")
+            bounds[finding, metric] = Bound(min=low, max=high)
+        return cls(bounds)
+
+    def of(self, finding: str) -> dict[str, Bound]:
+        return {metric: bound for (name, metric), bound in self.bounds.items() if name == finding}
+
+    def judge(self, finding: str, metrics: Mapping[str, Estimate]) -> list[Limit]:
+        """Hold each bounded metric to its bound. One that was not measured never passes."""
+        return [
+            bound.record(name, bound.judge(metrics[name]) if name in metrics else "inconclusive")
+            for name, bound in self.of(finding).items()
+        ]
+
+
+def _read(path: Path) -> Mapping[str, object]:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path.name}: a policy may have at most {MAX_BYTES:,} bytes.")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check the path after --policy.") from error
+    except (UnicodeDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(
+            f"{path.name}: not TOML in UTF-8 ({error}). A limit reads: "
+            f"membership.{TPR_1}.max = 0.05"
+        ) from error
+
+
+def _flatten(
+    table: Mapping[str, object], name: str, path: tuple[str, ...] = ()
+) -> Iterator[tuple[str, object]]:
+    """Join nested keys with dots, so that it makes no odds whether `0.01` in a name is quoted."""
+    if len(path) > _MAX_DEPTH:
+        raise InputError(f"{name}: {quote('.'.join(path))} is nested too deeply to be a limit.")
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, name, (*path, str(key)))
+        else:
+            yield ".".join((*path, str(key))), value
+
+
+def _parse(key: str, value: object, name: str) -> tuple[str, str, str, float]:
+    finding, _, rest = key.partition(".")
+    if finding not in METRICS:
+        raise InputError(
+            f"{name}: {quote(key)} does not start with a finding. {suggestion(finding, METRICS)}"
+        )
+    known = {metric: about for metric, about in METRICS[finding].items() if about.bound}
+    metric, _, end = rest.rpartition(".")
+    if end not in ("min", "max"):
+        metric, end = rest, ""
+    if metric not in known:
+        raise InputError(
+            f"{name}: {finding} has no metric {quote(metric)}. {suggestion(metric, known)}"
+        )
+    if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
+        raise InputError(f"{name}: {key} must be a number such as 0.05, not {quote(value)}.")
+    if value > known[metric].top:
+        raise InputError(f"{name}: {key} is {value:g}, but rates are fractions: write 0.05 for 5%.")
+    return finding, metric, end or str(known[metric].bound), float(value)
