@@ -1,0 +1,7 @@
+"""Reading tables as people save them: the right values, or one line that says what to change."""
+
+from leakgauge.data.tables.frames import to_frames
+from leakgauge.data.tables.reading import read_table
+from leakgauge.data.tables.table import ReadOptions, Table
+
+__all__ = ["ReadOptions", "Table", "read_table", "to_frames"]

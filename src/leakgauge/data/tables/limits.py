@@ -1,0 +1,19 @@
+"""The largest input that is read. Past these, a file is refused before it exhausts memory."""
+
+from leakgauge.core.errors import InputError
+
+MAX_BYTES = 4_000_000_000  # on disk, and again when unpacked
+MAX_ROWS = 20_000_000
+MAX_COLUMNS = 20_000
+MAX_CELL_LENGTH = 131_072  # characters; the csv module's own limit
+MAX_LINE_BYTES = 16_000_000
+MAX_SHEET_CELLS = 50_000_000  # a sheet is held as a full rectangle, however empty
+MAX_PARQUET_CELLS = 1_000_000_000  # repeated values take next to no room until they are read
+
+
+def check(file: str, count: int, limit: int, unit: str) -> None:
+    """Refuse `file` if it has more than `limit` of something."""
+    if count > limit:
+        raise InputError(
+            f"{file} is past the limit of {limit:,} {unit}. Save only the part that you need."
+        )

@@ -1,0 +1,116 @@
+"""A table whose header is found but whose cells are not yet typed."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from leakgauge.core.errors import InputError, quote, suggestion
+from leakgauge.data.tables import numerals
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """How to read a file. Each field is a command-line flag of the same name.
+
+    Attributes:
+        encoding: Of delimited text. The default is UTF-8, with or without a byte-order mark.
+        decimal: "." or ",", for columns that the file leaves ambiguous (1.234 or 1,234).
+        sheet: Which sheet to read, where a workbook has several with content.
+        text: Columns to take as text although they look numeric.
+    """
+
+    encoding: str | None = None
+    decimal: str | None = None
+    sheet: str | None = None
+    text: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"--decimal must be '.' or ',', not {quote(self.decimal)}.")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Table:
+    """The records of one file.
+
+    Attributes:
+        name: The file's name.
+        columns: The column names, without surrounding spaces.
+        index_columns: Those of `columns` that are an index saved by pandas.
+        cells: The columns in the same order: text as written, or the file's own types.
+        lines: Where each record starts in the file, counting from 1.
+        delimiter: The separator, if the file is delimited text.
+        typed: The file declares each column's type, so text that looks numeric is text.
+        stored_numbers: For each column of a sheet, the cells that are numbers rather than text.
+    """
+
+    name: str
+    columns: list[str]
+    index_columns: tuple[str, ...] = ()
+    cells: pa.Table
+    lines: NDArray[np.int64]
+    delimiter: str | None = None
+    typed: bool = False
+    stored_numbers: Mapping[str, pa.Array] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name, count in Counter(self.columns).items():
+            if count > 1:
+                raise InputError(
+                    f"{self.name} has {count} columns named {quote(name)}. "
+                    "Give each column its own name."
+                )
+        if not len(self):
+            raise InputError(f"{self.name} has no rows of data. Check that it was saved in full.")
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __repr__(self) -> str:
+        return f"<Table {self.name}: {len(self)} rows, {len(self.columns)} columns>"
+
+    def position(self, column: str) -> int:
+        """Find a column, whatever spaces surround its name."""
+        if (found := self._positions.get(tidy(column))) is None:
+            raise InputError(
+                f"{self.name} has no column {quote(column)}. {suggestion(column, self.columns)}"
+            )
+        return found
+
+    def place(self, row: int) -> str:
+        """Where a user finds a record, as the start of a message."""
+        return f"{self.name}, {'line' if self.delimiter else 'row'} {self.lines[row]}"
+
+    @cached_property
+    def decimal(self) -> str | None:
+        """The decimal mark, if the columns of a text file that prove one all agree."""
+        if self.delimiter is None:
+            return None
+        marks = set()
+        for column in self.cells.slice(0, 10_000).columns:
+            text = pc.utf8_trim_whitespace(column.unique())
+            fits = numerals.marks_that_fit(text.filter(~numerals.is_missing(text)))
+            if len(fits) == 1:
+                marks.update(fits)
+        return marks.pop() if len(marks) == 1 else None
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.columns)}
+
+
+def tidy(text: object) -> str:
+    """Remove the differences that nobody can see: outer spaces, and how accents are stored."""
+    return unicodedata.normalize("NFC", str(text).strip())
+
+
+def saved_index(names: Sequence[str]) -> tuple[str, ...]:
+    """The names that pandas gives to an index that it saved and read back as a column."""
+    return tuple(name for name in names if name.partition(".")[0] == "Unnamed: 0")
