@@ -58,8 +58,10 @@ def _is_number(value: object) -> bool:
 
 def _number(digits: str) -> int | float:
     value = float(digits)
+    if not value.is_integer() or abs(value) > 1e30:
+        return value
     # Through Decimal, so that a long id keeps its digits even when written as 123.0.
-    return int(Decimal(digits)) if value.is_integer() and abs(value) < 1e30 else value
+    return int(Decimal(digits) if abs(value) >= 2**53 else value)
 
 
 def _look_up(part: Cells, known: list[Any], gap: float | None) -> list[Any]:

@@ -71,7 +71,7 @@ class Cells:
         """The values without outer spaces, and with accents stored in one way."""
         text = pc.utf8_trim_whitespace(self.raw)
         other = pc.invert(pc.string_is_ascii(text))
-        tidied = pa.array(map(tidy, text.filter(other).to_pylist()), text.type)
+        tidied = pa.array(map(tidy, pc.filter(text, other).to_pylist()), text.type)
         return pc.replace_with_mask(text, other, tidied) if len(tidied) else text
 
     @cached_property
@@ -111,7 +111,7 @@ class Cells:
             )
 
     def _mark(self, typed: Mask) -> str:
-        marks = numerals.marks_that_fit(self.text.filter(typed))
+        marks = numerals.marks_that_fit(pc.filter(self.text, typed))
         if len(marks) == 1:
             return marks
         if not marks:
@@ -133,7 +133,10 @@ class Cells:
                 f"{quote(self.table.decimal)}. Leave out --decimal, or save the files alike.",
             )
         # Where commas separate the cells, a point is a decimal point unless the file shows more.
-        if self.table.delimiter != "," or numerals.matches(self.text.filter(unclear), ",").any():
+        if (
+            self.table.delimiter != ","
+            or numerals.matches(pc.filter(self.text, unclear), ",").any()
+        ):
             self.refuse(
                 unclear,
                 "could have decimals or thousands. "

@@ -24,7 +24,7 @@ from leakgauge.data.tables.table import Table
 def read_delimited(path: Path, name: str, *, encoding: str | None, spaces: bool) -> Table:
     """Read delimited text. With `spaces`, a space separates if nothing else does."""
     data = _utf8(path, name, encoding or "utf-8")
-    if hint := re.match(rb'"?sep=([\t -~])"?[,;\t]*(?=[\r\n])', data, re.IGNORECASE):
+    if hint := re.match(rb'"?sep=([,;\t| :^~])"?[,;\t]*(?=[\r\n])', data, re.IGNORECASE):
         delimiter, data = hint[1].decode(), data[hint.end() :]
     else:
         delimiter = _sniff(data, spaces=spaces)
@@ -89,16 +89,14 @@ def _not_text(name: str, data: bytes, at: int, encoding: str, fault: str = "is n
 
 
 def _sniff(data: bytes, *, spaces: bool) -> str:
-    lines = data[:30_000].decode(errors="ignore").splitlines()
-    lines = [line for line in (lines[:-1] if len(lines) > 3 else lines) if line.strip()][:60]
+    text = re.sub(r'"[^"]*"', '"x"', data[:1_000_000].decode(errors="ignore"))
+    lines = [line[:1000] for line in text.splitlines() if line.strip()][:40]
     # Separators that only a title or a few cells hold are not candidates.
-    found = [mark for mark in ",;\t|" if 2 * sum(mark in line for line in lines) > len(lines)]
+    found = [mark for mark in ",;\t|" if 2 * sum(mark in line for line in lines) >= len(lines)]
     if len(found) > 1:
         dialect = clevercsv.Detector().detect("\n".join(lines), delimiters=found)
         if dialect is not None and dialect.delimiter in found:
-            # A separator reaches the header; a decimal comma or a list inside a cell does not.
-            reach = {mark: sum(mark in line for line in lines) for mark in found}
-            return max(found, key=lambda mark: (reach[mark], mark == dialect.delimiter))
+            return str(dialect.delimiter)
     if found:
         return found[-1]
     return " " if spaces and all(" " in line for line in lines) else ","

@@ -38,20 +38,22 @@ def infer(parts: Sequence[Cells], known: Collection[object] | None) -> Values:
             return _booleans(parts)
         if declared:
             return numbers(parts, f"is not True or False, as in the other file. {remedy}")
-    if _meant_as_numbers(parts):
+    if _meant_as_numbers(parts, known):
         return numbers(parts, f"is not a number, unlike the rest of the column. {remedy}")
     return text(parts, known)
 
 
-def _meant_as_numbers(parts: Sequence[Cells]) -> bool:
+def _meant_as_numbers(parts: Sequence[Cells], known: Collection[object] | None) -> bool:
     others = [~part.number & ~part.missing for part in parts]
     if not any(part.number.any() for part in parts):
         # An empty column is NaN, as in pandas. One of only `None` or `?` is a category.
-        return all(numerals.among(part.text, [""]).all() for part in parts)
-    spelled = pa.concat_arrays([part.text.filter(part.number) for part in parts])
+        return all(values.isna().all() for values in text(parts, known))
+    spelled = pa.concat_arrays([pc.filter(part.text, part.number) for part in parts])
     if numerals.matches(spelled, r"^0\d").any():
         return False
-    words = pa.concat_arrays([p.text.filter(mask) for p, mask in zip(parts, others, strict=True)])
+    words = pa.concat_arrays(
+        [pc.filter(p.text, mask) for p, mask in zip(parts, others, strict=True)]
+    )
     words = words.unique()
     if not len(words) or numerals.matches(words, f"{numerals.INFINITE}|{_ACCOUNTING}").all():
         return True
@@ -101,7 +103,11 @@ def text(parts: Sequence[Cells], known: Collection[object] | None) -> Values:
     absent = [""] if known is None else sorted(numerals.MARKERS)
     result = []
     for part in parts:
-        values = part.text if part is parts[0] else _spelled_like(parts[0].text, part.text)
+        values = _as_written(part, parts)
+        if part is parts[0]:
+            first = values
+        else:
+            values = _spelled_like(first, values)
         values = pc.if_else(numerals.among(values, absent), None, values)
         if spellings:
             exact = pa.array(spellings, values.type)
@@ -121,9 +127,20 @@ def loose(values: pa.Array) -> pa.Array:
     )
 
 
+def _as_written(part: Cells, parts: Sequence[Cells]) -> pa.Array:
+    """A file that stores numbers has lost their spelling: its 7 is another file's 007."""
+    if not part.stored_number.any():
+        return part.text
+    written = pa.concat_arrays([pc.filter(p.text, p.number & ~p.stored_number) for p in parts])
+    bare = pc.replace_substring_regex(loose(written), r"^0+(\d)", r"\1")
+    bare = pc.replace_substring_regex(bare, r"(\.\d*[1-9])0+$|\.0+$", r"\1")
+    at = pc.coalesce(pc.index_in(part.text, written), pc.index_in(part.text, bare))
+    return pc.if_else(part.stored_number, pc.coalesce(written.take(at), part.text), part.text)
+
+
 def _spelled_like(first: pa.Array, values: pa.Array) -> pa.Array:
     # Only where each table has its own spelling; if one has both, they are two categories.
-    theirs = first.filter(~numerals.among(first, values))
+    theirs = pc.filter(first, ~numerals.among(first, values))
     respelled = theirs.take(pc.index_in(loose(values), loose(theirs)))
     return pc.if_else(numerals.among(values, first), values, pc.coalesce(respelled, values))
 

@@ -57,7 +57,7 @@ def build(
     kept = [at for at, text in enumerate(header) if tidy(text) or not _is_blank(columns[at]).all()]
     names = [tidy(header[at]) for at in kept]
     cells = pa.table([columns[at] for at in kept], names=names)
-    # Rows of the first records, from which the kind of each column is judged.
+    # The first records show which columns are numeric, leaving aside a possible row of units.
     head = [pc.utf8_trim_whitespace(column) for column in cells.slice(0, HEAD_ROWS).columns]
     numeric = [at for at, text in enumerate(head) if _is_numeric(text[1:] or text)]
     _check_header(name, names, head, numeric)
@@ -106,15 +106,15 @@ def _check_header(
     if numeric:
         above = pa.array([names[at] for at in numeric])
         numbers = numerals.is_number(above)
-        like_data = numbers.any() and (numbers | numerals.is_missing(above)).all()
+        like_data = bool(numbers.any() and (numbers | numerals.is_missing(above)).all())
         # Columns may be named 0, 1, 2 by pandas, or after years or wavelengths.
         with suppress(ValueError):
-            run = [float(text) for text in above.filter(numbers).to_pylist()]
+            run = [float(text) for text in pc.filter(above, numbers).to_pylist()]
             rising = len(run) > 3 and all(a < b for a, b in pairwise(run))
             if rising or (len(run) > 1 and run == list(range(len(run)))):
                 like_data = False
     else:
-        # Text alone: a name does not recur among its own values, unless as a whole second header.
+        # With text alone, the sign is that the names recur among their own values.
         recurs = sum(
             name != "" and name in text.to_pylist() for name, text in zip(names, head, strict=True)
         )
@@ -127,12 +127,13 @@ def _check_header(
 
 
 def _check_further_headers(table: Table, head: list[pa.ChunkedArray], numeric: list[int]) -> None:
-    first = pa.array([head[at][0].as_py() for at in numeric], pa.string())
-    words = ~numerals.is_missing(first)
-    if len(table) > 2 and words.sum() > 1 and not numerals.is_number(first).any():
+    row = [text[0].as_py() for text in head]
+    first = pa.array([row[at] for at in numeric], pa.string())
+    words = not numerals.is_missing(first).all() and not numerals.is_number(first).any()
+    if len(table) > 2 and len(first) > 1 and (words or not "".join(row).strip("-–=")):
         raise InputError(
             f"{table.place(0)} looks like units or a second header row "
-            f"({listing(first.filter(words).to_pylist(), most=3)}). Keep one row of names."
+            f"({listing(filter(None, row), most=3)}). Keep one row of names."
         )
     # Files that were joined end to end repeat their header.
     rows = np.arange(len(table))
@@ -170,7 +171,7 @@ def _check_foot(table: Table, numeric: list[int]) -> None:
 def _ends_with_sum(column: pa.ChunkedArray) -> bool:
     def values(text: pa.ChunkedArray) -> NDArray[np.float64]:
         text = pc.utf8_trim_whitespace(text)
-        text = text.filter(numerals.is_number(text))
+        text = pc.filter(text, numerals.is_number(text))
         if not (marks := numerals.marks_that_fit(text)):
             return np.zeros(0)
         return np.asarray(numerals.plain(text, marks[0]).cast(pa.float64()))

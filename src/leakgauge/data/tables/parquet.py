@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +20,7 @@ def read_parquet(path: Path, name: str) -> Table:
             _check_size(file.metadata, name)
             cells = file.read()
         cells.validate(full=True)
-        pandas = cells.schema.pandas_metadata or {}
+        pandas: dict[str, Any] = cells.schema.pandas_metadata or {}
         index = [field for field in pandas.get("index_columns", ()) if isinstance(field, str)]
     except InputError:
         raise
@@ -29,7 +30,7 @@ def read_parquet(path: Path, name: str) -> Table:
         ) from error
     if pandas:
         # The rest of pandas' notes restore dtypes such as Int64, one column at a time.
-        notes = pandas | {"index_columns": [], "column_indexes": []}
+        notes: dict[str, Any] = pandas | {"index_columns": [], "column_indexes": []}
         cells = cells.replace_schema_metadata({"pandas": json.dumps(notes)})
     names = {field: tidy(field) for field in cells.column_names}
     if "__index_level_0__" in names and "Unnamed: 0" not in names:

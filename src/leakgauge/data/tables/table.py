@@ -93,10 +93,10 @@ class Table:
         """The decimal mark, if the columns of a text file that prove one all agree."""
         if self.delimiter is None:
             return None
-        marks = set()
+        marks: set[str] = set()
         for column in self.cells.slice(0, 10_000).columns:
             text = pc.utf8_trim_whitespace(column.unique())
-            fits = numerals.marks_that_fit(text.filter(~numerals.is_missing(text)))
+            fits = numerals.marks_that_fit(pc.filter(text, ~numerals.is_missing(text)))
             if len(fits) == 1:
                 marks.update(fits)
         return marks.pop() if len(marks) == 1 else None
