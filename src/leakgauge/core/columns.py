@@ -1,7 +1,10 @@
-"""What a fitted model expects of a column."""
+"""What a fitted model expects of its input."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
+
+from leakgauge.core.arrays import Values
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,9 +16,30 @@ class ColumnForm:
             and None if that is unknown.
         known: The values that the model knows, as it holds them: text, numbers or booleans, and
             None or NaN if it met missing values. With `kind` None they may belong to any column.
+        complete: `known` was learned from the training set, so it holds all of its values.
         pandas_category: The model wants pandas' category dtype, with `known` in this order.
     """
 
     kind: Literal["number", "category"] | None = None
     known: tuple[object, ...] = ()
+    complete: bool = False
     pandas_category: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Expected:
+    """What a model reveals of its input. A model that is yet to be trained expects nothing.
+
+    Attributes:
+        names: Its columns, in order.
+        ignored: Those of `names` that it discards.
+        count: How many columns it takes.
+        texts: It takes one text per record rather than a table.
+    """
+
+    names: tuple[str, ...] | None = None
+    ignored: frozenset[str] = frozenset()
+    count: int | None = None
+    texts: bool = False
+    forms: Mapping[str, ColumnForm] = field(default_factory=dict)
+    classes: Values | None = None

@@ -17,10 +17,10 @@ def quote(value: object, *, width: int = 60) -> str:
     return repr(text if len(text) <= width else text[: width - 1] + "…")
 
 
-def listing(values: Iterable[object], *, most: int = 8) -> str:
+def listing(values: Iterable[object], *, most: int = 8, width: int = 60) -> str:
     """Quote the first few of `values` and count the rest."""
     items = list(values)
-    shown = ", ".join(quote(item) for item in items[:most])
+    shown = ", ".join(quote(item, width=width) for item in items[:most])
     return shown if len(items) <= most else f"{shown} and {len(items) - most} more"
 
 
@@ -36,3 +36,8 @@ def first_line(error: BaseException) -> str:
     """The gist of another library's error, short enough to quote inside ours."""
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, which could move a terminal's cursor or reverse its text."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -9,6 +9,9 @@ from leakgauge.core.findings import Legend, Row, Unit
 
 TPR_1 = "tpr_at_fpr_0.01"
 TPR_01 = "tpr_at_fpr_0.001"
+EXCESS = "excess_tpr_at_fpr_0.01"
+CONTROL = "control_tpr_at_fpr_0.01"
+REHEARSAL = "rehearsal_tpr_at_fpr_0.01"
 FPR_OF = {TPR_1: 0.01, TPR_01: 0.001}
 
 
@@ -24,6 +27,7 @@ class Metric:
 
 METRICS: Mapping[str, Mapping[str, Metric]] = {
     "membership": {
+        "members": Metric("Members", "count"),
         TPR_1: Metric("Identified at 1% false alarms", "rate", "max"),
         TPR_01: Metric("Identified at 0.1% false alarms", "rate", "max"),
         "auc": Metric("Attack AUC", "number", "max"),
@@ -31,10 +35,9 @@ METRICS: Mapping[str, Mapping[str, Metric]] = {
         "confidence_gap": Metric("Confidence gap, in minus out", "number", "max"),
         "confidence_gap_relative": Metric("Confidence gap, relative", "rate", "max", float("inf")),
         "epsilon_lower": Metric("ε is at least", "number", "max", float("inf")),
-        "excess_tpr_at_fpr_0.01": Metric("Excess over the control", "rate", "max"),
-        "control_tpr_at_fpr_0.01": Metric("On a control model", "rate"),
-        "rehearsal_tpr_at_fpr_0.01": Metric("On the references", "rate"),
-        "members": Metric("Members", "count"),
+        EXCESS: Metric("Excess over the control", "rate", "max"),
+        CONTROL: Metric("Identified on a control model", "rate"),
+        REHEARSAL: Metric("Identified on the references", "rate"),
         "identified": Metric("Identified at the overall threshold", "rate"),
     },
     "utility": {

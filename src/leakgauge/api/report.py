@@ -1,0 +1,54 @@
+"""A result that can save and display itself."""
+
+import io
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from rich.console import Console, RenderableType
+
+from leakgauge.core.findings import ReportData, Verdict
+from leakgauge.report import page, saving, terminal
+
+
+class Report:
+    """What an audit found. Print it, display it in a notebook, or save it."""
+
+    def __init__(self, data: ReportData, attachments: Mapping[str, pd.DataFrame]) -> None:
+        self._data = data
+        self._attachments = attachments
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """Either "pass", "fail" or "inconclusive"; None when no limit applies."""
+        return self._data.verdict
+
+    @property
+    def records(self) -> pd.DataFrame | None:
+        """Each record's risk, if `include_records` was set."""
+        return next((table.copy() for table in self._attachments.values()), None)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The content of report.json."""
+        return self._data.model_dump(mode="json")
+
+    def save(self, out: str | os.PathLike[str]) -> Path:
+        """Write report.json and report.html in the folder `out`, and return the page's path."""
+        saving.save(self._data, self._attachments, Path(out))
+        return Path(out) / saving.HTML_FILE
+
+    def __rich__(self) -> RenderableType:
+        return terminal.summary(self._data)
+
+    def __str__(self) -> str:
+        text = io.StringIO()
+        Console(file=text, width=88, color_system=None, force_jupyter=False).print(self)
+        return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+    def __repr__(self) -> str:
+        return f"<Report {self.verdict}: {self._data.title}>"
+
+    def _repr_html_(self) -> str:
+        return page.framed(self._data)

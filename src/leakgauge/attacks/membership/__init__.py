@@ -1,0 +1,1 @@
+"""Membership inference. A higher score always means "member"."""

@@ -1,0 +1,64 @@
+"""Flags that mean the same in every command."""
+
+import ast
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from leakgauge.core.errors import InputError, quote
+
+
+def option(panel: str, text: str, metavar: str | None = None, *names: str) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel)
+
+
+Label = Annotated[str | None, option("Data", "The column to predict.", "COLUMN")]
+Drop = Annotated[
+    list[str] | None, option("Data", "A column that is not a feature. Repeatable.", "COLUMN")
+]
+Encoding = Annotated[str | None, option("Files", "If not UTF-8: cp1252, gb18030, utf-16…", "NAME")]
+Decimal = Annotated[str | None, option("Files", "The decimal mark, if it is ambiguous.", "MARK")]
+Sheet = Annotated[str | None, option("Files", "The sheet, if a workbook has several.", "NAME")]
+Text = Annotated[
+    list[str] | None,
+    option("Files", "Read a numeric-looking column as text. Repeatable.", "COLUMN"),
+]
+Param = Annotated[
+    list[str] | None, option("Model", "A setting of a built-in model. Repeatable.", "NAME=VALUE")
+]
+TrustPickle = Annotated[
+    bool,
+    option("Model", "Load .joblib or .pkl, which can run any code.", None, "--trust-pickle"),
+]
+TrustType = Annotated[
+    list[str] | None, option("Model", "Allow a further type in a .skops file. Repeatable.", "NAME")
+]
+Policy = Annotated[Path | None, option("Report", "Limits other than the defaults.", "FILE.toml")]
+Out = Annotated[Path, option("Report", "The folder for report.html and report.json.", "DIR")]
+IncludeRecords = Annotated[
+    bool,
+    option("Report", "Also write each record's risk, to records.csv.", None, "--include-records"),
+]
+Seed = Annotated[int, option("Running", "Makes the run repeat.", "N")]
+Jobs = Annotated[int | None, option("Running", "Cores to use. The default is all.", "N")]
+Quiet = Annotated[bool, option("Running", "Show no progress.", None, "--quiet")]
+
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+
+
+def parse_params(items: Sequence[str] | None) -> dict[str, object]:
+    """NAME=VALUE pairs, where a value is a Python literal or else text."""
+    params: dict[str, object] = {}
+    for item in items or ():
+        name, equals, text = (part.strip() for part in item.partition("="))
+        if not (name and equals and text):
+            raise InputError(f"--param {quote(item)} must read NAME=VALUE, as in max_depth=8.")
+        try:
+            params[name] = (
+                _WORDS[text.lower()] if text.lower() in _WORDS else ast.literal_eval(text)
+            )
+        except (ValueError, SyntaxError, TypeError, RecursionError):
+            params[name] = text
+    return params

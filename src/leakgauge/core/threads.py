@@ -1,0 +1,33 @@
+"""Running the audit's own computations side by side."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from joblib import effective_n_jobs
+from threadpoolctl import threadpool_limits
+
+T = TypeVar("T")
+
+
+def worker_count(jobs: int | None) -> int:
+    """`jobs`, or every core that this process may use."""
+    return int(effective_n_jobs(jobs or -1))
+
+
+def side_by_side(tasks: Sequence[Callable[[], T]], jobs: int | None) -> list[T]:
+    """Each task's result, computed in threads that keep OpenMP to one thread each.
+
+    OpenMP threads spin while they wait, which makes small boosted fits tens of times slower on a
+    machine that has other work.
+    """
+
+    def run(task: Callable[[], T]) -> T:
+        with threadpool_limits(1, "openmp"):
+            return task()
+
+    executor = ThreadPoolExecutor(worker_count(jobs))
+    try:
+        return list(executor.map(run, tasks))
+    finally:
+        executor.shutdown(cancel_futures=True)

@@ -1,0 +1,79 @@
+"""Matching labels, however they are typed, to classes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from leakgauge.core.arrays import Ints, Values
+from leakgauge.core.errors import InputError, first_line, listing
+
+MAX_CLASSES = 5_000
+# More of the holdout than this in classes that training never had is a fault, not a rare class.
+_UNSEEN_SHARE = 0.05
+
+
+def as_labels(y: Any, where: str) -> Values:
+    """A flat array from a list, a series, or anything with one column."""
+    labels = np.asarray(y)
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.ndim != 1:
+        raise InputError(
+            f"{where}: labels of shape {labels.shape} are not one per record. Give a single "
+            "column of classes, not one-hot or multi-label columns."
+        )
+    if (missing := np.flatnonzero(pd.isna(labels))).size:
+        raise InputError(
+            f"{where}: {missing.size:,} records have no label, the first at position "
+            f"{missing[0]} counting from 0. Fill them in or remove those rows."
+        )
+    return pd.Series(labels).infer_objects().to_numpy()
+
+
+def encode(
+    sets: Sequence[Values], names: Sequence[str], known: Values | None
+) -> tuple[Values, list[Ints]]:
+    """The classes, and each label's position among them. The first set is the training set.
+
+    `known` holds a fitted model's classes; 1, 1.0, "1" and True all match any of those.
+    """
+    try:
+        classes = np.unique(sets[0]) if known is None else known
+    except TypeError as error:
+        raise InputError(
+            f"{names[0]}: the labels mix text and numbers ({first_line(error)}). Use one type."
+        ) from error
+    if not 2 <= len(classes) <= MAX_CLASSES:
+        raise InputError(
+            f"{names[0]}: the label has {len(classes):,} classes ({listing(classes, most=3)}), "
+            f"and an audit needs 2 to {MAX_CLASSES:,}. Check --label."
+        )
+    labels = classes.tolist()
+    position = {_key(label): i for i, label in enumerate(labels)}
+    position |= {label: i for i, label in enumerate(labels)}
+    codes = []
+    for at, (values, name) in enumerate(zip(sets, names, strict=True)):
+        kinds, distinct = pd.factorize(values)
+        found = np.array([position.get(v, position.get(_key(v), -1)) for v in distinct.tolist()])
+        unseen = distinct[found < 0].tolist()
+        if unseen and (at == 0 or np.mean(found[kinds] < 0) > _UNSEEN_SHARE):
+            raise InputError(
+                f"{name} has the labels {listing(unseen, most=4)}, but the model's classes are "
+                f"{listing(classes)}. Give the labels as the model was trained on them."
+            )
+        found[found < 0] = len(labels) + np.arange(len(unseen))
+        labels += unseen
+        codes.append(found[kinds])
+    if len({isinstance(label, str) for label in labels}) > 1:
+        raise InputError(f"{names[-1]}: the labels mix text and numbers. Use one type.")
+    return (classes if len(labels) == len(classes) else np.array(labels)), codes
+
+
+def _key(label: object) -> object:
+    text = str(label).strip()
+    try:
+        return float({"true": "1", "false": "0"}.get(text.lower(), text))
+    except ValueError:
+        return text

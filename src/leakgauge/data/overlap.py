@@ -1,0 +1,94 @@
+"""Finding records that are in both the training set and the holdout."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from leakgauge.core.arrays import Floats, Ints, Mask
+from leakgauge.core.records import Records, is_sparse
+
+# A record is too specific to recur by chance if the training set would hold this few copies of
+# it, were its columns independent. The margin below 1 allows for columns that are not.
+_SPECIFIC = 1e-7
+# Copies of specific records in more of the holdout than this mean that the source had duplicates.
+_WIDESPREAD = 0.01
+_SHUFFLES = 60
+_SIGMAS = 4
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """Attributes:
+    beyond_chance: How many holdout records repeat a training record other than by chance.
+    left_out: The records, of either set, that should not be scored.
+    """
+
+    beyond_chance: int
+    left_out: Mask
+
+
+def find_overlap(pool: Records, member: Mask, rng: np.random.Generator) -> Overlap:
+    """Tell shared records from the repeats that any table of few categories has.
+
+    Two signs count. Records repeat across the sets more than within them, as when rows were
+    copied. Or they are too specific to recur, as when duplicates were split at random.
+    """
+    _, kind = np.unique(pool.row_hashes(), return_inverse=True)
+    shared = _in_both(kind, member)
+    if not shared.any():
+        return Overlap(0, shared)
+    specific = shared.copy()
+    specific[shared] = _log_chance(pool, shared) + np.log(member.sum()) < np.log(_SPECIFIC)
+    count = int((specific & ~member).sum())
+    surplus = _surplus(kind, member, rng)
+    # Then the copies cannot be told from the chance repeats among them, and all go.
+    indistinct = surplus > count or count > _WIDESPREAD * (~member).sum()
+    return Overlap(max(count, surplus), shared if indistinct else specific)
+
+
+def _in_both(kind: Ints, member: Mask) -> Mask:
+    inside, outside = np.zeros((2, kind.max() + 1), dtype=bool)
+    inside[kind[member]] = True
+    outside[kind[~member]] = True
+    return np.asarray((inside & outside)[kind])
+
+
+def _surplus(kind: Ints, member: Mask, rng: np.random.Generator) -> int:
+    """Holdout records that repeat a member beyond chance, or 0 if a random split explains them."""
+    repeated = np.bincount(kind)[kind] > 1
+    kinds = np.unique(kind[repeated], return_inverse=True)[1]
+
+    def matches(side: Mask) -> int:
+        return int((_in_both(kinds, side) & ~side).sum())
+
+    observed = matches(member[repeated])
+    shuffled = [matches(rng.choice(member, len(kinds), replace=False)) for _ in range(_SHUFFLES)]
+    if observed <= np.mean(shuffled) + _SIGMAS * max(float(np.std(shuffled)), 0.5):
+        return 0
+    # A new record matches a member as often as a member matches another one (Good and Turing).
+    chance = float(np.mean(np.bincount(kind[member])[kind[member]] > 1))
+    holdout = int((~member).sum())
+    estimate = (observed - chance * holdout) / (1 - chance) if chance < 1 else 0
+    return round(max(estimate, observed - float(np.mean(shuffled))))
+
+
+def _log_chance(pool: Records, rows: Mask) -> Floats:
+    """The log-probability of the chosen records under independent columns.
+
+    A column's majority value is free, so that a one-hot group counts once and not once a column.
+    """
+    x = pool.x
+    if is_sparse(x):
+        shares = np.bincount(x.indices, minlength=x.shape[1]) / len(pool)
+        costs = np.where(shares < 0.5, np.log(np.maximum(shares, 1e-300)), 0.0)
+        return np.asarray((x[rows] != 0) @ costs)
+    table = pd.DataFrame(x.reshape(len(x), -1) if isinstance(x, np.ndarray) else x)
+    total = np.zeros(int(rows.sum()))
+    for _, column in table.items():
+        codes = pd.factorize(column, use_na_sentinel=False)[0]
+        shares = (np.bincount(codes) / len(codes))[codes[rows]]
+        total += np.where(shares < 0.6, np.log(shares), 0.0)
+        if total.max() < 2 * np.log(_SPECIFIC / len(pool)):
+            break
+    return total

@@ -1,0 +1,260 @@
+"""From whatever the user gave (files, frames or arrays) to records that a model can take."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from leakgauge.core.arrays import Values
+from leakgauge.core.columns import ColumnForm, Expected
+from leakgauge.core.errors import InputError, listing, quote, suggestion
+from leakgauge.core.records import Features, Records, is_sparse, stack
+from leakgauge.data import labels
+from leakgauge.data.arrays import read_arrays
+from leakgauge.data.tables import ReadOptions, Table, read_table, to_frames
+
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | tuple[Any, Any]
+"""A file, a frame that holds the label, or features and labels."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roles:
+    """The columns that are not plain features.
+
+    Attributes:
+        context: Columns to keep beside the records, whether or not the model takes them.
+    """
+
+    label: str | None = None
+    drop: tuple[str, ...] = ()
+    context: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dataset:
+    """The records of all sources, one after another.
+
+    Attributes:
+        names: What to call each source.
+        sizes: The number of records in each.
+        context: The context columns, a row per record.
+    """
+
+    records: Records
+    names: list[str]
+    sizes: list[int]
+    context: pd.DataFrame
+    label: str | None
+
+    @property
+    def features(self) -> str:
+        """The columns or the shape, in words for the report."""
+        x = self.records.x
+        if isinstance(x, pd.DataFrame):
+            return f"{x.shape[1]:,} columns: {listing(x.columns, most=60)}"
+        return " × ".join(map(str, x.shape[1:])) or "1"
+
+
+@dataclass(frozen=True)
+class _Part:
+    x: Features
+    y: Values
+    context: Mapping[str, Any] = field(default_factory=dict)
+
+
+def load(
+    sources: Mapping[str, Source], *, roles: Roles, expected: Expected, options: ReadOptions
+) -> Dataset:
+    """Read the sources, the training set first, and give them the same columns and classes."""
+    paths = [Path(s) for s in sources.values() if isinstance(s, str | os.PathLike)]
+    names = [path.name for path in paths] or list(sources)
+    if paths and len(paths) < len(sources):
+        raise InputError("Give the training set and the holdout both as files or both as data.")
+    if paths and all(path.suffix.lower() != ".npz" for path in paths):
+        parts = _from_tables(
+            [read_table(path, options) for path in paths], roles, expected, options
+        )
+    else:
+        given = [_from_npz(path, roles) for path in paths] or [
+            _from_memory(source, name, roles) for name, source in sources.items()
+        ]
+        parts = _aligned(given, names, roles, expected)
+    classes, codes = labels.encode([part.y for part in parts], names, expected.classes)
+    x = _as_expected(stack([part.x for part in parts]), names[0], expected, from_file=bool(paths))
+    return Dataset(
+        records=Records(x=x, y=np.concatenate(codes), classes=classes),
+        names=names,
+        label=None if roles.label is None else str(roles.label),
+        sizes=[len(part.y) for part in parts],
+        context=pd.concat([pd.DataFrame(part.context) for part in parts], ignore_index=True),
+    )
+
+
+def _from_tables(
+    tables: Sequence[Table], roles: Roles, expected: Expected, options: ReadOptions
+) -> list[_Part]:
+    first = tables[0]
+    if roles.label is None:
+        raise InputError(
+            f"{first.name}: say which column is the label with --label. "
+            f"Its columns are {listing(first.columns)}."
+        )
+    label, *dropped = (first.columns[first.position(c)] for c in (roles.label, *roles.drop))
+    present = [name for name in first.columns if name != label]
+    if expected.names is None and expected.count != len(present) - len(dropped):
+        dropped += first.index_columns
+    features = _features(present, dropped, label, expected)
+
+    # "None" can be a class; "?" and "NA" mark a label that is missing.
+    known = ("None", "none") if expected.classes is None else tuple(expected.classes.tolist())
+    form = ColumnForm(kind=None if expected.classes is None else "category", known=known)
+    ys = to_frames(tables, [label], forms={label: form}, options=options)
+    for table, y in zip(tables, ys, strict=True):
+        if (missing := np.flatnonzero(y[label].isna())).size:
+            raise InputError(
+                f"{table.place(int(missing[0]))}, column {quote(label)}: the label is missing, "
+                f"in {missing.size:,} rows in all. Fill it in or remove those rows."
+            )
+    xs = to_frames(tables, features, forms=expected.forms, options=options)
+    contexts = to_frames(tables, roles.context, options=options)
+    return [
+        _Part(x, labels.as_labels(y, table.name), {name: context[name] for name in roles.context})
+        for table, x, y, context in zip(tables, xs, ys, contexts, strict=True)
+    ]
+
+
+def _features(
+    present: Sequence[Any], dropped: Sequence[str], label: str | None, expected: Expected
+) -> list[Any]:
+    """The columns that the model gets, in its own order if it has one."""
+    if expected.names is None:
+        features = [name for name in present if name not in dropped]
+        if not features:
+            raise InputError("No feature columns are left. Check --label and --drop.")
+        return features
+    for name in (*dropped, label):
+        if name in expected.names and name not in expected.ignored:
+            raise InputError(
+                f"The model takes the column {quote(name)} as an input, so it can be neither the "
+                "label nor dropped. Check --label and --drop, or train the model without it."
+            )
+    # LightGBM remembers "blood pressure" as "blood_pressure".
+    spaced = {str(name).replace(" ", "_"): name for name in present} | {n: n for n in present}
+    return [spaced.get(name, name) for name in expected.names if name not in expected.ignored]
+
+
+def _from_npz(path: Path, roles: Roles) -> _Part:
+    if path.suffix.lower() != ".npz":
+        raise InputError(f"{path.name} is a table, but the other file is not. Give two of a kind.")
+    if roles.label is not None or roles.drop:
+        raise InputError(f"{path.name} holds arrays x and y, so leave out --label and --drop.")
+    x, y, *context = read_arrays(path, ["x", "y", *roles.context])
+    named = dict(zip(roles.context, context, strict=True))
+    for name, values in named.items():
+        if values.ndim != 1:
+            raise InputError(f"{path.name}: {quote(name)} must hold one value per record.")
+    return _Part(x, labels.as_labels(y, path.name), named)
+
+
+def _from_memory(source: Source, name: str, roles: Roles) -> _Part:
+    if isinstance(source, pd.DataFrame):
+        if roles.label is None:
+            raise InputError(f"{name}: give label=, or features and labels as a pair (X, y).")
+        whole, y = source, _column(source, roles.label, name)
+        x = source.drop(columns=roles.label)
+    elif isinstance(source, tuple | list) and len(source) == 2:
+        whole = x = _as_features(source[0])
+        y = source[1]
+    else:
+        raise InputError(f"{name} must be a file, a data frame, or a pair (X, y).")
+    part = _Part(
+        x,
+        labels.as_labels(y, name),
+        {key: _column(whole, key, name).reset_index(drop=True) for key in roles.context},
+    )
+    if x.shape[:1] != part.y.shape or not len(part.y):
+        raise InputError(
+            f"{name} has features of shape {x.shape} and {len(part.y):,} labels. Give one label "
+            "for each row, and at least one row."
+        )
+    return part
+
+
+def _as_features(x: Any) -> Features:
+    if is_sparse(x):
+        return sparse.csr_matrix(x)
+    if isinstance(x, pd.DataFrame | pd.Series):
+        return x
+    if hasattr(x, "to_pandas"):
+        return x.to_pandas()
+    texts = isinstance(x, list) and x and isinstance(x[0], str)
+    return pd.Series(x) if texts else np.asarray(x)
+
+
+def _column(x: Features, column: str, name: str) -> "pd.Series[Any]":
+    if not isinstance(x, pd.DataFrame):
+        raise InputError(f"{name} has no named columns, so {quote(column)} is not among them.")
+    if x.columns.has_duplicates:
+        repeated = listing(x.columns[x.columns.duplicated()])
+        raise InputError(f"{name} has several columns named {repeated}. Give each its own name.")
+    if column not in x.columns:
+        raise InputError(f"{name} has no column {quote(column)}. {suggestion(column, x.columns)}")
+    return x[column]
+
+
+def _aligned(
+    parts: Sequence[_Part], names: Sequence[str], roles: Roles, expected: Expected
+) -> list[_Part]:
+    """Give frames the same columns in the same order, and check that arrays agree in shape."""
+    first = parts[0].x
+    for column in roles.drop:
+        _column(first, column, names[0])
+    if not isinstance(first, pd.DataFrame):
+        for part, name in zip(parts, names, strict=True):
+            if type(part.x) is not type(first) or part.x.shape[1:] != first.shape[1:]:
+                raise InputError(
+                    f"{name} is a {type(part.x).__name__} of shape {part.x.shape} and {names[0]} "
+                    f"a {type(first).__name__} of shape {first.shape}. Give both in one form."
+                )
+        return list(parts)
+
+    features = _features(list(first.columns), roles.drop, roles.label, expected)
+    frames = [
+        pd.DataFrame({c: _column(part.x, c, name).reset_index(drop=True) for c in features})
+        for part, name in zip(parts, names, strict=True)
+    ]
+    for column in features:
+        if isinstance(dtype := frames[0][column].dtype, pd.CategoricalDtype):
+            # Joined as they are, categories that differ between the sets would turn into text.
+            seen = [dtype.categories.to_series(), *(f[column].dropna() for f in frames[1:])]
+            levels = pd.concat([values.astype(object) for values in seen]).unique()
+            joint = pd.CategoricalDtype(list(levels), ordered=dtype.ordered)
+            for frame in frames:
+                frame[column] = frame[column].astype(joint)
+    return [_Part(x, part.y, part.context) for x, part in zip(frames, parts, strict=True)]
+
+
+def _as_expected(x: Features, name: str, expected: Expected, *, from_file: bool) -> Features:
+    if not isinstance(x, pd.DataFrame):
+        flatten = from_file and x.ndim > 2 and expected.count == np.prod(x.shape[1:])
+        return x.reshape(len(x), -1) if flatten else x
+    if expected.names is not None:
+        # What the model ignores must not count as a shift or hide an overlap, so it is blank.
+        taken = iter(x.items())
+        columns = [
+            (column, 0) if column in expected.ignored else next(taken) for column in expected.names
+        ]
+        return pd.DataFrame(dict(columns), index=x.index)
+    if expected.count not in (None, x.shape[1]):
+        raise InputError(
+            f"{name} has {x.shape[1]:,} feature columns, but the model takes {expected.count:,} "
+            "and does not know their names. Give the columns in its order and --drop the others."
+        )
+    if from_file and expected.texts:
+        return x.iloc[:, 0].fillna("")
+    return x.to_numpy() if from_file and expected.count is not None else x

@@ -1,0 +1,58 @@
+"""Laying out a finding's figures, the same way for every renderer."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from pydantic import JsonValue
+
+from leakgauge.core.estimate import Estimate
+from leakgauge.core.findings import Finding, Legend, Limit, Row
+from leakgauge.core.words import figure, interval, setting
+
+DEFAULTS_NOTE = "Default limits are leakgauge's own choice, not a legal standard."
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A figure as text, with its interval or the reason that it is missing."""
+
+    value: str
+    detail: str = ""
+
+
+def legend_of(finding: Finding, metric: str) -> Legend:
+    return finding.legend.get(metric) or Legend(label=metric, unit="number")
+
+
+def cell(finding: Finding, metric: str, estimate: Estimate | None) -> Cell:
+    if estimate is None:
+        return Cell("")
+    if estimate.value is None:
+        return Cell("–", f"needs {estimate.needed:,}" if estimate.needed else "")
+    unit = legend_of(finding, metric).unit
+    return Cell(figure(estimate.value, unit), interval(estimate, unit))
+
+
+def columns(rows: Sequence[Row]) -> list[str]:
+    return list(dict.fromkeys(metric for row in rows for metric in row.metrics))
+
+
+def bound(finding: Finding, limit: Limit) -> str:
+    unit = legend_of(finding, limit.metric).unit
+    ends = (("at least", limit.min), ("at most", limit.max))
+    return ", ".join(f"{word} {setting(end, unit)}" for word, end in ends if end is not None)
+
+
+def flattened(tree: Mapping[str, JsonValue], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Nested provenance as pairs of a name and a text, less what is empty."""
+    for key, value in tree.items():
+        name = f"{prefix} {key}".strip().replace("_", " ")
+        if isinstance(value, dict) and key in ("versions", "settings"):
+            pairs = flattened(value)
+            yield name, "; ".join(f"{inner} {text}" for inner, text in pairs)
+        elif isinstance(value, dict):
+            yield from flattened(value, name)
+        elif isinstance(value, bool):
+            yield name, "yes" if value else "no"
+        elif value not in (None, []):
+            yield name, ", ".join(map(str, value)) if isinstance(value, list) else str(value)

@@ -1,0 +1,58 @@
+"""A short summary for the terminal. Users' text is never read as markup or control codes."""
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from leakgauge.core.errors import printable
+from leakgauge.core.findings import Finding, ReportData
+from leakgauge.report import cells
+
+_STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
+
+
+def summary(report: ReportData) -> RenderableType:
+    verdict = report.verdict or "measured"
+    heading = Text.assemble(
+        (verdict.upper(), _STYLES.get(verdict, "bold")), "  ", _text(report.title)
+    )
+    blocks: list[RenderableType] = [heading]
+    for finding in report.findings.values():
+        title = Text.assemble(
+            "\n",
+            _text(finding.title, "bold"),
+            ": ",
+            (finding.status, _STYLES.get(finding.status, "")),
+        )
+        body: list[RenderableType] = [_text(f"{finding.summary} {finding.meaning}".strip())]
+        if finding.limits:
+            body += [Text(), _figures(finding)]
+        blocks += [title, Padding(Group(*body), (0, 0, 0, 2), expand=False)]
+    steps = [step for finding in report.findings.values() for step in finding.next_steps]
+    for title_text, items in (
+        ("Warnings", [f"{warning.code}: {warning.message}" for warning in report.warnings]),
+        ("Next", steps),
+    ):
+        if items:
+            bullets = Table.grid(padding=(0, 1))
+            for item in items:
+                bullets.add_row(" -", _text(item))
+            blocks += [Text(f"\n{title_text}", "bold"), bullets]
+    return Group(*blocks)
+
+
+def _figures(finding: Finding) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for header in ("", "", "95% interval", "Limit"):
+        table.add_column(header, justify="left" if header or not table.columns else "right")
+    limits = {limit.metric: cells.bound(finding, limit) for limit in finding.limits}
+    for metric, estimate in finding.metrics.items():
+        cell = cells.cell(finding, metric, estimate)
+        label = cells.legend_of(finding, metric).label
+        table.add_row(*map(_text, (label, cell.value, cell.detail, limits.get(metric, ""))))
+    return table
+
+
+def _text(content: str, style: str = "") -> Text:
+    return Text(printable(content), style)

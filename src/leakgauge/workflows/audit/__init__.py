@@ -1,0 +1,1 @@
+"""`leakgauge audit`: does a model reveal who was in its training data?"""

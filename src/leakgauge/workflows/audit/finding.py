@@ -1,0 +1,132 @@
+"""Assembling the finding `membership` from one trial or several."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import pandas as pd
+
+from leakgauge.core.errors import quote
+from leakgauge.core.findings import Caution, Control, Finding, Row, Table
+from leakgauge.core.metrics import EXCESS, TPR_01, TPR_1, legend
+from leakgauge.core.words import percent
+from leakgauge.data.sources import Dataset
+from leakgauge.models.target import Target
+from leakgauge.workflows.audit import figures, groups, wording
+from leakgauge.workflows.audit.settings import Settings
+from leakgauge.workflows.audit.trial import Trial
+
+
+def membership(
+    trial: Trial, seeds: Sequence[Row], target: Target, data: Dataset, settings: Settings
+) -> Finding:
+    """`trial` gives the figures. The rows in `seeds` can only take a pass away."""
+    attacked, experiment = trial.attacked, trial.attacked.experiment
+    status, controls, blockers = trial.status, list(trial.controls), list(trial.blockers)
+    tables = _group_tables(trial, data, settings)
+    if len(seeds) > 1:
+        stable, table = _spread(seeds)
+        tables.append(table)
+        controls.append(stable)
+        if status == "pass" and stable.outcome == "raised":
+            status, blockers = "inconclusive", [stable]
+
+    # The words follow the attack that decided, which is not always the headline.
+    decider = next((r.attack for r in attacked.rulings if r.limit.status == status), None)
+    other = decider if experiment and decider != experiment.headline_name else None
+    told = attacked.metrics
+    if other:
+        told = {metric: attacked.curves[other].measure(metric) for metric in (TPR_1, EXCESS)}
+    excess = told[EXCESS] if attacked.shifted else None
+
+    rows = figures.attack_rows(experiment, [*attacked.curves.values()]) if experiment else []
+    limit = settings.policy.of("membership")[TPR_1].max
+    file_released = settings.release == "model"
+    return Finding(
+        status=status,
+        title="Membership",
+        summary=wording.summary(
+            status, told[TPR_1], attacked.rulings, blockers, excess=excess, attack=other
+        ),
+        meaning="" if attacked.shifted else wording.in_people(told[TPR_1], settings.prior),
+        next_steps=wording.next_steps(status, attacked.rulings, blockers, target.settings),
+        threat_model=wording.threat_model(settings.prior, file_released=file_released),
+        metrics=attacked.metrics,
+        rows=rows,
+        rows_title="Attacks compared",
+        rows_note="The headline attack was chosen on the reference models, where the attacker "
+        "knows the answers, and never on this model. A control model did not train on the record "
+        "scored, so about 1% is expected there.",
+        tables=tables,
+        plots=figures.roc_plots(experiment, limit) if experiment else [],
+        limits=[ruling.limit for ruling in attacked.rulings],
+        controls=controls,
+        not_tested=wording.not_tested(
+            fitted_here=target.model is None,
+            file_released=file_released,
+            unused_holdout=trial.cohort.unused_holdout,
+        ),
+        legend=legend(
+            "membership", attacked.metrics, [*rows, *(r for t in tables for r in t.rows)]
+        ),
+    )
+
+
+def seed_row(trial: Trial) -> Row:
+    """What is kept of a trial for the table of repeats. Its note is the trial's status."""
+    metrics = {metric: trial.attacked.metrics[metric] for metric in (TPR_1, TPR_01, "auc")}
+    return Row(name=f"seed {trial.seed}", note=trial.status, metrics=metrics)
+
+
+def exposed_groups(finding: Finding, settings: Settings) -> list[Caution]:
+    """Groups that are clearly above the limit, where the average hides them."""
+    limit = settings.policy.of("membership")[TPR_1].max
+    if finding.status != "pass" or limit is None:
+        return []
+    cautions = []
+    for table in finding.tables:
+        rates = {
+            quote(row.name): estimate.value or 0.0
+            for row in table.rows
+            for estimate in row.metrics.values()
+            if estimate in (row.metrics.get("identified"), row.metrics[TPR_1])
+            and estimate.above(limit)
+        }
+        if rates:
+            message = wording.exposed(table.title, [*rates], max(rates.values()), limit)
+            cautions.append(Caution(code="exposed_group", message=message))
+    return cautions
+
+
+def _group_tables(trial: Trial, data: Dataset, settings: Settings) -> list[Table]:
+    if trial.attacked.experiment is None:
+        return []
+    headline, rows = trial.attacked.experiment.headline, trial.cohort.scored_rows
+    table = partial(groups.by_group, scores=headline.scores, truth=headline.truth)
+    classes = pd.Series(data.records.classes[data.records.y[rows]])
+    return [
+        table("class", "Risk by class", classes),
+        *(
+            table(f"by:{name}", f"Risk by {name}", groups.banded(data.context[name].iloc[rows]))
+            for name in settings.by
+        ),
+    ]
+
+
+def _spread(seeds: Sequence[Row]) -> tuple[Control, Table]:
+    rates = [rate for row in seeds if (rate := row.metrics[TPR_1].value) is not None]
+    note = f"Over {len(seeds)} seeds" + (
+        f", {percent(min(rates))} to {percent(max(rates))} of members are identified, "
+        f"{percent(sum(rates) / len(rates))} on average."
+        if rates
+        else " nothing could be measured."
+    )
+    control = partial(Control, code="unstable", title="Other seeds agree")
+    if len(statuses := sorted({row.note for row in seeds})) == 1:
+        stable = control(outcome="holds", message=note)
+    else:
+        stable = control(
+            outcome="raised",
+            message=f"{note} Their outcomes differ: {', '.join(statuses)}.",
+            remedy="Reduce the leak, or audit with more records or more --references.",
+        )
+    return stable, Table(id="repeats", title="Repeats", note=note, rows=list(seeds))

@@ -1,0 +1,151 @@
+"""The `shifted_holdout` control: can the two sets be told apart without the model?"""
+
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from sklearn.decomposition import TruncatedSVD
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.feature_extraction.text import HashingVectorizer
+
+from leakgauge.core.arrays import Floats, Mask
+from leakgauge.core.errors import listing
+from leakgauge.core.findings import Control
+from leakgauge.core.records import Features, Records, is_sparse
+from leakgauge.core.roc import Roc
+from leakgauge.core.seeds import stream, subseed
+from leakgauge.core.threads import side_by_side
+from leakgauge.core.words import percent
+from leakgauge.data.plain import plain_table, text_columns
+from leakgauge.data.splits import deal, sample
+
+# A difference is material when a test is surely beyond one of these. Chance gives 0.5 and 1%.
+MATERIAL_AUC = 0.55
+MATERIAL_TPR = 0.025
+_LEVEL = 0.99
+
+_MOST_PER_SIDE = 10_000
+_MOST_COLUMNS = 500
+_COMPONENTS = 48
+_MOST_CATEGORIES = 60
+_LABEL = "(the label)"
+
+_control = partial(Control, code="shifted_holdout", title="The holdout is like the training set")
+
+
+def check_shift(
+    records: Records, member: Mask, blind: Mapping[str, Roc], *, seed: int, jobs: int | None
+) -> Control:
+    """Try a classifier on the records themselves, and each attack on a control model.
+
+    Both ends of each curve count. Odd members mimic a leak; odd holdout records use up the
+    attacker's false alarms and hide one.
+    """
+    rng = stream(seed, "shift")
+    sides = (sample(np.flatnonzero(side), _MOST_PER_SIDE, rng) for side in (member, ~member))
+    rows = np.sort(np.concatenate(list(sides)))
+    table, named = _encode(records.take(rows), seed)
+    scores = _cross_fitted(table, member[rows], seed, jobs)
+    own = Roc.by_truth(scores, member[rows])
+
+    tests = {
+        "a classifier on the records alone": (own, Roc.by_truth(-scores, ~member[rows])),
+        **{
+            f"the {name} attack on a model that never saw them": (roc, roc.swapped())
+            for name, roc in blind.items()
+        },
+    }
+    for test, curves in tests.items():
+        if evidence := next(filter(None, map(_material, curves)), None):
+            differing = [name for name in _most_different(table, member[rows]) if name in named]
+            where = f" They differ most in {listing(differing, most=3)}." if differing else ""
+            return _control(
+                outcome="raised",
+                message=f"The training set and the holdout differ: {test} tells them apart "
+                f"({evidence}).{where} That can both mimic a leak and hide one.",
+                remedy="Audit with a holdout drawn at random from the same records as the "
+                "training set.",
+            )
+    return _control(
+        outcome="holds",
+        message=f"Neither a classifier on the records (AUC {own.auc().value:.2f}) nor any attack "
+        "on a control model tells the two sets apart materially.",
+    )
+
+
+def not_tested(reason: str) -> Control:
+    return _control(outcome="not_tested", message=reason)
+
+
+def _material(roc: Roc) -> str | None:
+    auc, tpr = roc.auc(level=_LEVEL), roc.tpr_at(0.01, level=_LEVEL)
+    if auc.above(MATERIAL_AUC):
+        return f"AUC {auc.value:.2f}"
+    if tpr.value is not None and tpr.above(MATERIAL_TPR):
+        return f"it picks out {percent(tpr.value)} of one set at 1% false alarms"
+    return None
+
+
+def _encode(records: Records, seed: int) -> tuple[pd.DataFrame, set[str]]:
+    """Numbers and categories for the classifier, and the columns whose names mean something."""
+    table = _table(records.x, seed)
+    named = set(table.columns) if isinstance(records.x, pd.DataFrame) else set()
+    for name in text_columns(table):
+        common = table[name].value_counts().index[:_MOST_CATEGORIES]
+        table[name] = pd.Categorical(common.get_indexer(pd.Index(table[name])))
+    label = pd.Series(records.y, name=_LABEL, dtype=float)
+    return pd.concat([table, label], axis=1), {*named, _LABEL}
+
+
+def _table(x: Features, seed: int) -> pd.DataFrame:
+    if isinstance(x, pd.Series) or x.ndim == 1:
+        x = HashingVectorizer(n_features=2**14).transform(map(str, x))
+    if not is_sparse(x):
+        table = plain_table(x).replace([np.inf, -np.inf], np.nan)
+        if table.shape[1] <= _MOST_COLUMNS or isinstance(x, pd.DataFrame) or text_columns(table):
+            return table
+        x = table.fillna(0).to_numpy(np.float32)
+    elif x.shape[1] <= _MOST_COLUMNS:
+        return plain_table(x.toarray())
+    reducer = TruncatedSVD(
+        min(_COMPONENTS, x.shape[0] - 1), n_iter=2, random_state=subseed(seed, "shift")
+    )
+    return plain_table(reducer.fit_transform(x))
+
+
+def _cross_fitted(table: pd.DataFrame, member: Mask, seed: int, jobs: int | None) -> Floats:
+    fold = deal(member, 2, stream(seed, "shift folds"))
+
+    def score(held: int) -> Floats:
+        known = table[fold != held]
+        # Boosting cannot bin a column that is empty.
+        filled = known.columns[known.notna().any()]
+        classifier = HistGradientBoostingClassifier(
+            max_iter=40,
+            learning_rate=0.2,
+            max_depth=3,
+            l2_regularization=5.0,
+            early_stopping=False,
+            random_state=subseed(seed, "shift"),
+        ).fit(known[filled], member[fold != held])
+        return np.asarray(classifier.decision_function(table.loc[fold == held, filled]))
+
+    scores = np.empty(len(table))
+    for held, part in enumerate(side_by_side([partial(score, 0), partial(score, 1)], jobs)):
+        scores[fold == held] = part
+    return scores
+
+
+def _most_different(table: pd.DataFrame, member: Mask) -> list[str]:
+    """Columns whose share of some value, or below some value, clearly differs; the most first."""
+    gaps = {}
+    for name, column in table.items():
+        inside, outside = (
+            column[side].value_counts(normalize=True, dropna=False) for side in (member, ~member)
+        )
+        gap = inside.sub(outside, fill_value=0).sort_index()
+        ordered = not isinstance(column.dtype, pd.CategoricalDtype)
+        gaps[str(name)] = float((gap.cumsum() if ordered else gap).abs().max())
+    noise = 2 * np.sqrt(1 / member.sum() + 1 / (~member).sum())
+    return sorted((n for n in gaps if gaps[n] > noise), key=gaps.__getitem__, reverse=True)[:3]

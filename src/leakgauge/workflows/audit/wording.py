@@ -1,0 +1,156 @@
+"""The membership finding in words, for a reader who knows no attack papers."""
+
+from collections.abc import Sequence
+
+from leakgauge.core.estimate import Estimate
+from leakgauge.core.findings import Control, Verdict
+from leakgauge.core.metrics import FPR_OF, METRICS, TPR_1
+from leakgauge.core.words import described, percent, setting
+from leakgauge.workflows.audit.gate import Ruling
+
+# What usually cuts the leak, by a setting that marks the kind of model.
+_FIXES = {
+    "min_child_weight": "fewer or shallower trees, or a larger minimum leaf",
+    "max_leaf_nodes": "a larger min_samples_leaf (try 50 or 100), or shallower trees",
+    "hidden_layer_sizes": "a larger alpha, early stopping, or a smaller network",
+    "n_neighbors": "more neighbours with uniform weights",
+    "C": "a smaller C",
+}
+
+
+def summary(
+    status: Verdict,
+    tpr: Estimate,
+    rulings: Sequence[Ruling],
+    blockers: Sequence[Control],
+    *,
+    excess: Estimate | None,
+    attack: str | None,
+) -> str:
+    """`excess` is given under a shift, and `attack` when the deciding one is not the headline."""
+    if tpr.value is None:
+        opening = "The share of training records that an attacker identifies could not be measured."
+    else:
+        who = f"An attacker who uses the {attack} attack and" if attack else "An attacker who"
+        opening = (
+            f"{who} wrongly flags 1% of outsiders identifies {described(tpr)} of the training "
+            "records."
+        )
+    reasons = [_against(ruling, excess) for ruling in rulings if ruling.limit.status == status]
+    if status == "pass":
+        return " ".join([opening, *reasons])
+    if status == "fail":
+        stored = [c.message for c in blockers if c.code == "stores_training_rows"]
+        return " ".join([*stored, opening, *reasons])
+    if blockers:
+        failed = "; ".join(_DOUBTS[control.code] for control in blockers)
+        return f"{opening} That settles nothing, because {failed}."
+    return " ".join([opening, *reasons])
+
+
+_DOUBTS = {
+    "underfit": "the model is no better than a trivial guess",
+    "shifted_holdout": "the holdout differs from the training set",
+    "overlap": "too many records are in both sets",
+    "too_few_records": "there are too few records to decide",
+    "reference_mismatch": "the reference models do not behave like the model",
+    "unstable": "other seeds do not pass",
+}
+
+
+def _against(ruling: Ruling, excess: Estimate | None) -> str:
+    limit, metric = ruling.limit, METRICS["membership"][ruling.limit.metric]
+    ends = " to ".join(
+        setting(end, metric.unit) for end in (limit.min, limit.max) if end is not None
+    )
+    if limit.metric == TPR_1 and limit.min is None:
+        if excess is not None:
+            return (
+                f"The holdout differs from the training set, but even the excess over a control "
+                f"model, {described(excess)}, is above the limit of {ends}."
+            )
+        if limit.status == "pass":
+            return f"Every attack stays under the limit of {ends}."
+        where = "is above" if limit.status == "fail" else "may lie on either side of"
+        return f"That {where} the limit of {ends}."
+    verb = {"pass": "meets", "fail": "breaks", "inconclusive": "is not settled against"}
+    return f"{limit.metric} {verb[limit.status]} its limit of {ends}."
+
+
+def in_people(tpr: Estimate, prior: float) -> str:
+    if tpr.value is None:
+        return ""
+    checked = 10_000
+    while checked * prior < 99.5:
+        checked *= 10
+    members = round(checked * prior)
+    right = round(members * tpr.value)
+    flagged = right + round((checked - members) * FPR_OF[TPR_1])
+    return (
+        f"Of {checked:,} people checked, {members:,} of whom are in the data, the attacker flags "
+        f"{flagged:,} and is right about {right:,}. Flagging as many at random would be right "
+        f"about {round(flagged * prior):,}."
+    )
+
+
+def next_steps(
+    status: Verdict, rulings: Sequence[Ruling], blockers: Sequence[Control], settings: Sequence[str]
+) -> list[str]:
+    remedies = [control.remedy for control in blockers]
+    if status == "pass":
+        return [
+            "Read what was not tested, below, before you sign. A pass means that these attacks "
+            "stayed under the limit, not that no attack can do better.",
+            "Audit again whenever the model or its data changes.",
+        ]
+    if status == "inconclusive":
+        return remedies or ["Audit with more records, or reduce the leak."]
+    steps = ["Do not release this model as it is."]
+    if any(ruling.limit.status == "fail" for ruling in rulings):
+        fix = next((_FIXES[key] for key in _FIXES if key in settings), "stronger regularisation")
+        steps.append(f"Make it remember less, with {fix}, and audit it again.")
+    return steps + remedies
+
+
+def threat_model(prior: float, *, file_released: bool) -> dict[str, str]:
+    return {
+        "attacker": "Anyone who gets the model or can query it."
+        if file_released
+        else "Anyone who can query the model. The model file stays private.",
+        "sees": "The model's full output for any record that they choose.",
+        "knows": "The whole record of the person checked, with its label; how the model was "
+        "trained; and enough data like the training set to train copies of it.",
+        "wants": "To learn whether that record was in the training set.",
+        "unit": "One record. A person with several records is more exposed.",
+        "prior": f"{setting(prior)} of the people checked are in the training set.",
+    }
+
+
+def not_tested(*, fitted_here: bool, file_released: bool, unused_holdout: int) -> list[str]:
+    items = [
+        "Attacks stronger than those listed. What is measured is a floor on the risk.",
+        "The worst-placed individual. The rates are averages over the training set.",
+        "Inferring hidden attributes, rebuilding records, and copying the model.",
+    ]
+    if file_released:
+        items.append(
+            "Reading the model's insides, such as its trees or its lists of categories, beyond "
+            "the check for stored rows."
+        )
+    if fitted_here:
+        items.append(
+            "Any model other than the one fitted for this audit. Audit the one you release."
+        )
+    if unused_holdout:
+        items.append(
+            f"{unused_holdout:,} holdout records, set aside at random so that the references train "
+            "on about as many records as the model did."
+        )
+    return items
+
+
+def exposed(table: str, names: Sequence[str], worst: float, limit: float) -> str:
+    return (
+        f"{table}: although the model as a whole does not fail, some groups are above the limit of "
+        f"{setting(limit)}, up to {percent(worst)}: {', '.join(names)}."
+    )
