@@ -3,13 +3,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints-dev.txt
 
-.PHONY: demo test lint dev
+.PHONY: demo test lint dev schema
 
 demo: $(VENV)/.core
 	$(BIN)/leakgauge demo
 
 test: dev
-	$(BIN)/pytest -n auto
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto
 
 lint: dev
 	$(BIN)/ruff check .
@@ -29,3 +29,7 @@ $(VENV)/.core: pyproject.toml constraints-dev.txt | $(BIN)/python
 $(VENV)/.dev: pyproject.toml constraints-dev.txt | $(BIN)/python
 	$(INSTALL) --editable '.[dev]'
 	touch $@ $(VENV)/.core
+
+schema: dev
+	$(BIN)/python -c "import json; from leakgauge.core.findings import ReportData; \
+	print(json.dumps(ReportData.model_json_schema(), indent=2))" > docs/report.schema.json

@@ -17,8 +17,9 @@ _FLOOR = -70.0
 def class_signals(log_probabilities: Floats, y: Ints) -> dict[str, Floats]:
     """Reduce a classifier's log-probabilities to a few figures a record.
 
-    `logit` is the log-odds of the true class, `top` that of the predicted class and `rival` that
-    of the likeliest wrong one. They are infinite for a probability of exactly 0 or 1.
+    `confidence` is the probability of the true class. `logit` is its log-odds, `top` those of the
+    predicted class and `rival` those of the likeliest wrong one; they are infinite for a
+    probability of exactly 0 or 1.
     """
     rows = np.arange(len(y))
     wrong = log_probabilities.copy()
@@ -29,7 +30,13 @@ def class_signals(log_probabilities: Floats, y: Ints) -> dict[str, Floats]:
     own = np.maximum(log_probabilities[rows, y], _FLOOR)
     others = np.exp(wrong)
     entropy = -expit(-logit) * own - (others * np.log1p(-np.minimum(others, 1 - 1e-16))).sum(1)
-    return {"logit": logit, "top": np.maximum(logit, rival), "rival": rival, "entropy": entropy}
+    return {
+        "confidence": expit(logit),
+        "logit": logit,
+        "top": np.maximum(logit, rival),
+        "rival": rival,
+        "entropy": entropy,
+    }
 
 
 def log_odds(log_probabilities: Floats, chosen: Ints) -> Floats:

@@ -54,7 +54,7 @@ def utility(
         legend=legend("utility", metrics, rows),
     )
 
-    control = partial(Control, code="underfit", title="The model learned something")
+    control = partial(Control, code="underfit", title="Did the model learn something?")
     if guess.value is None:
         return finding, control(outcome="not_tested", message="No holdout records are left.")
     sure = _measure(outputs[holdout], y[holdout], _WORKS_LEVEL)

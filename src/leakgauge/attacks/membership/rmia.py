@@ -7,18 +7,18 @@ label than models in general do. It costs nothing beyond the reference models.
 import numpy as np
 from scipy.special import expit
 
-from leakgauge.attacks.membership.view import Moments, View
+from leakgauge.attacks.membership.view import View
 from leakgauge.core.arrays import Floats
 from leakgauge.core.roc import share_below
 
 
 def ratio(view: View) -> Floats:
     """The target's probability over the references', with "in" and "out" weighing the same."""
-    references = view.references
-    probability = expit(references.signals["logit"])
-    inside = Moments.of(probability, references.included).mean
-    outside = Moments.of(probability, ~references.included).mean
-    return np.asarray(expit(view.targets["logit"]) / np.maximum((inside + outside) / 2, 1e-300))
+    inside, outside = view.references.in_and_out("confidence")
+    # The smallest step that the models can express keeps a probability of 0 from dividing.
+    step = max(float(expit(-np.abs(view.references.signals["logit"]).max())), 1e-30)
+    usual = (inside.mean + outside.mean) / 2
+    return np.asarray((view.targets["confidence"] + step) / (usual + step))
 
 
 def online(view: View) -> Floats:

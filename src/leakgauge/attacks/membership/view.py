@@ -1,13 +1,14 @@
 """What a membership attacker sees, and the shape of an attack."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self, TypeAlias
 
 import numpy as np
 
 from leakgauge.core.arrays import Floats, Ints, Mask
 from leakgauge.core.signals import Signals
+from leakgauge.data.neighbours import Neighbours
 
 
 @dataclass(frozen=True)
@@ -50,10 +51,6 @@ class References:
         signals = {name: values[chosen] for name, values in self.signals.items()}
         return type(self)(signals=signals, included=self.included[chosen], block=self.block[chosen])
 
-    def records(self, rows: Ints) -> Self:
-        signals = {name: values[:, rows] for name, values in self.signals.items()}
-        return type(self)(signals=signals, included=self.included[:, rows], block=self.block)
-
 
 @dataclass(frozen=True, kw_only=True)
 class View:
@@ -67,18 +64,20 @@ class View:
     targets: Signals
     references: References
     labels: Ints
+    neighbours: Neighbours
 
 
 Scorer: TypeAlias = Callable[[View], Floats]
 """Scores each record (column) for each target (row)."""
 
 
-def rehearsals(references: References, labels: Ints) -> Iterator[tuple[View, Mask]]:
+def rehearsals(view: View) -> Iterator[tuple[View, Mask]]:
     """Each block in turn plays the target, with the answers that the attacker knows for it.
 
     The whole block leaves the references, since its other models would give the answer away.
     """
+    references = view.references
     for block in references.blocks:
         playing = references.models(references.block == block)
         others = references.models(references.block != block)
-        yield View(targets=playing.signals, references=others, labels=labels), playing.included
+        yield replace(view, targets=playing.signals, references=others), playing.included

@@ -40,7 +40,9 @@ class ScikitModel:
         with np.errstate(divide="ignore", invalid="ignore"):
             if hasattr(self.estimator, "predict_proba"):
                 p = _matrix(self.estimator.predict_proba(x))
-                return np.log(np.hstack([1 - p, p]) if p.shape[1] < len(self.classes) == 2 else p)
+                if p.shape[1] < len(self.classes) == 2:
+                    p = np.hstack([1 - p, p])
+                return np.asarray(np.log(p))
             if hasattr(self.estimator, "decision_function"):
                 margins = _matrix(self.estimator.decision_function(x))
                 if margins.shape[1] == 1:
@@ -86,9 +88,11 @@ class ScikitRecipe:
         seen = records.classes[present]
         # XGBoost wants 0, 1, 2 with no gap, and scikit-learn refuses labels such as 0.5. Others
         # get the user's labels, which a `class_weight` may name.
-        if type_of_target(seen) == "continuous" or any(
-            library_of(part) == "xgboost" for part in parts(estimator)
-        ):
+        boosters = [part for part in parts(estimator) if library_of(part) == "xgboost"]
+        for booster in boosters:
+            if str(getattr(booster, "objective", "")).startswith("multi:") and len(seen) == 2:
+                booster.set_params(objective="binary:logistic", num_class=None)
+        if boosters or type_of_target(seen) == "continuous":
             estimator.fit(records.x, codes)
             return ScikitModel(estimator, seen[np.asarray(estimator.classes_)])
         estimator.fit(records.x, records.classes[records.y])

@@ -18,7 +18,7 @@ OVERLAP_LIMIT = 0.01
 
 def check_overlap(overlap: Overlap, holdout: int) -> tuple[Control, bool]:
     """The control, and whether it rules out a pass."""
-    control = partial(Control, code="overlap", title="No record is in both sets")
+    control = partial(Control, code="overlap", title="Are the two sets separate?")
     if not overlap.beyond_chance:
         return control(outcome="holds", message="No record is in both sets, beyond chance."), False
     share = overlap.beyond_chance / holdout
@@ -40,7 +40,7 @@ def check_size(
     members: int, others: int, bounds: dict[str, Bound], undecided: tuple[Estimate, float] | None
 ) -> Control:
     """`undecided` holds a rate whose interval spans its limit, and that limit."""
-    control = partial(Control, code="too_few_records", title="There are enough records")
+    control = partial(Control, code="too_few_records", title="Are there enough records?")
     counts = f"{members:,} members and {others:,} non-members"
     need_others = max(negatives_needed(FPR_OF[metric]) for metric in bounds if metric in FPR_OF)
     limit = min(max(bounds[TPR_1].max or 0, 1e-6), 0.5)
@@ -78,7 +78,7 @@ def _to_settle(estimate: Estimate, limit: float) -> str:
 
 def check_stored_rows(holders: Sequence[str], *, file_released: bool) -> Control:
     control = partial(
-        Control, code="stores_training_rows", title="The model holds no training rows"
+        Control, code="stores_training_rows", title="Is the model free of training rows?"
     )
     if not holders:
         return control(outcome="holds", message="No part of it is of a kind known to store rows.")

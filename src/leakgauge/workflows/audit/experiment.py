@@ -5,15 +5,19 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from leakgauge.attacks.membership import suite
-from leakgauge.attacks.membership.suite import Scored
+from leakgauge.attacks.membership.suite import Prepared
 from leakgauge.attacks.membership.view import References, View
 from leakgauge.core.arrays import Floats, Mask
+from leakgauge.core.records import take
 from leakgauge.core.roc import Roc
 from leakgauge.core.seeds import stream, subseed
 from leakgauge.core.signals import Signals, finite, stacked
 from leakgauge.core.threads import side_by_side
+from leakgauge.data.embedding import embed
+from leakgauge.data.neighbours import nearest
 from leakgauge.data.splits import deal
 from leakgauge.models.layout import draw_layout
 from leakgauge.models.references import Job, Trainer
@@ -30,7 +34,7 @@ class Outcome:
         controls: Its scores on models that never trained on the record scored.
     """
 
-    prepared: Scored
+    prepared: Prepared
     scores: Floats
     controls: tuple[Floats, ...]
     truth: Mask
@@ -78,6 +82,10 @@ def run_experiment(
         for index, included in enumerate(layout.included)
     ]
     signals = finite(stacked([target, *trainer.train(pool, work, scored, "Reference models")]))
+    trainer.progress("Attacks", 0, 1)
+    with threadpool_limits(1):
+        points = embed(take(pool.x, scored), subseed(seed, "embedding"))
+        neighbours = nearest(points, stream(seed, "neighbours"))
     view = View(
         targets={name: values[:1] for name, values in signals.items()},
         references=References(
@@ -86,16 +94,16 @@ def run_experiment(
             block=layout.block,
         ),
         labels=pool.y[scored],
+        neighbours=neighbours,
     )
 
     def attack(definition: suite.Attack) -> Outcome:
-        prepared = suite.prepare(definition, view.references, view.labels, seed=seed)
+        prepared = suite.prepare(definition, view, seed=seed)
         # Each record's score on the first reference that left it out: a control that is free.
         blind = prepared.rehearsed[view.references.included.argmin(axis=0), np.arange(len(scored))]
         scores = prepared.scorer(view)[0]
         return Outcome(prepared=prepared, scores=scores, controls=(blind,), truth=cohort.truth)
 
-    trainer.progress("Attacks", 0, 1)
     outcomes = side_by_side([partial(attack, each) for each in suite.ATTACKS], trainer.jobs)
     trainer.progress("Attacks", 1, 1)
     best = suite.strongest([outcome.prepared for outcome in outcomes], view.references)
@@ -123,11 +131,10 @@ def with_members_only_control(
         for held in range(_CONTROL_FOLDS)
     ]
     signals = finite(stacked(trainer.train(pool, work, scored, "Control models")))
-    unseen = {name: v[fold[scored], np.arange(len(scored))][None] for name, v in signals.items()}
-    view = replace(experiment.view, targets=unseen)
+    view, unseen = replace(experiment.view, targets=signals), (fold[scored], np.arange(len(scored)))
     scorers = [partial(outcome.prepared.scorer, view) for outcome in experiment.outcomes]
     outcomes = [
-        replace(outcome, controls=(*outcome.controls, scores[0]))
+        replace(outcome, controls=(*outcome.controls, scores[unseen]))
         for outcome, scores in zip(
             experiment.outcomes, side_by_side(scorers, trainer.jobs), strict=True
         )

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
-from scipy.special import expit
 
 from leakgauge.core import intervals
 from leakgauge.core.arrays import Mask
@@ -25,7 +24,7 @@ def headline_metrics(
     experiment: Experiment, curves: Curves, *, shifted: bool, seed: int
 ) -> dict[str, Estimate]:
     scores, truth = experiment.headline.scores, experiment.headline.truth
-    confidence = expit(experiment.view.targets["logit"][0])
+    confidence = experiment.view.targets["confidence"][0]
     inside, outside = intervals.mean(confidence[truth]), intervals.mean(confidence[~truth])
     if shifted:
         epsilon = Estimate.missing("A bound on ε needs a holdout like the training set.")

@@ -120,7 +120,7 @@ def _spread(seeds: Sequence[Row]) -> tuple[Control, Table]:
         if rates
         else " nothing could be measured."
     )
-    control = partial(Control, code="unstable", title="Other seeds agree")
+    control = partial(Control, code="unstable", title="Do other seeds agree?")
     if len(statuses := sorted({row.note for row in seeds})) == 1:
         stable = control(outcome="holds", message=note)
     else:

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy.special import expit
 
-from leakgauge.attacks.membership.view import Moments, View, rehearsals
+from leakgauge.attacks.membership.view import View, rehearsals
 from leakgauge.core.arrays import Floats, Mask
 from leakgauge.core.errors import quote
 from leakgauge.core.findings import Control
@@ -23,7 +22,9 @@ _GAP_SHARE = 0.25
 _SIGMAS = 3
 _SCATTER_RATIO = 2.0
 
-_control = partial(Control, code="reference_mismatch", title="The references behave like the model")
+_control = partial(
+    Control, code="reference_mismatch", title="Do the references behave like the model?"
+)
 _REMEDY = (
     "Check that the training set holds exactly the rows that the model was fitted on, that it is "
     "not swapped with the holdout, and that fitting used nothing else, such as sample weights."
@@ -54,9 +55,7 @@ def check_mismatch(view: View, truth: Mask, unfamiliar: Mapping[str, float]) -> 
             "so it was trained on other rows or another spelling."
         )
     target = _deviations(view, truth[None])[0]
-    usual = [
-        d for v, known in rehearsals(view.references, view.labels) for d in _deviations(v, known)
-    ]
+    usual = [d for v, known in rehearsals(view) for d in _deviations(v, known)]
     inside, outside = _means(view)
     allowed = _TOLERANCE + _GAP_SHARE * abs(float(np.mean(inside - outside)))
 
@@ -93,13 +92,13 @@ def _raised(message: str) -> Control:
 
 
 def _means(view: View) -> tuple[Floats, Floats]:
-    confidence, included = expit(view.references.signals["logit"]), view.references.included
-    return Moments.of(confidence, included).mean, Moments.of(confidence, ~included).mean
+    inside, outside = view.references.in_and_out("confidence")
+    return inside.mean, outside.mean
 
 
 def _deviations(view: View, members: Mask) -> list[_Deviation]:
     inside, outside = _means(view)
     return [
         _Deviation((confidence - inside)[member], (confidence - outside)[~member])
-        for confidence, member in zip(expit(view.targets["logit"]), members, strict=True)
+        for confidence, member in zip(view.targets["confidence"], members, strict=True)
     ]

@@ -2,9 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 
-from leakgauge.attacks.membership.view import Moments
 from leakgauge.core.arrays import Floats
 from leakgauge.core.roc import share_below
 from leakgauge.data.sources import Dataset
@@ -19,13 +17,13 @@ def record_table(trial: Trial, data: Dataset) -> pd.DataFrame:
     rows = cohort.scored_rows[:0]
     if experiment := trial.attacked.experiment:
         scores, references = experiment.headline.scores, experiment.view.references
-        confidence = expit(references.signals["logit"])
+        inside, outside = references.in_and_out("confidence")
         rows = cohort.scored_rows
         scored = {
             "risk": share_below(scores, scores[~cohort.truth]),
             "score": scores,
-            "confidence_in": Moments.of(confidence, references.included).mean,
-            "confidence_out": Moments.of(confidence, ~references.included).mean,
+            "confidence_in": inside.mean,
+            "confidence_out": outside.mean,
         }
     table = pd.DataFrame(
         {

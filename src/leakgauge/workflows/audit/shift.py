@@ -5,9 +5,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from sklearn.decomposition import TruncatedSVD
 from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.feature_extraction.text import HashingVectorizer
 
 from leakgauge.core.arrays import Floats, Mask
 from leakgauge.core.errors import listing
@@ -17,6 +15,7 @@ from leakgauge.core.roc import Roc
 from leakgauge.core.seeds import stream, subseed
 from leakgauge.core.threads import side_by_side
 from leakgauge.core.words import percent
+from leakgauge.data.embedding import embed
 from leakgauge.data.plain import plain_table, text_columns
 from leakgauge.data.splits import deal, sample
 
@@ -27,11 +26,10 @@ _LEVEL = 0.99
 
 _MOST_PER_SIDE = 10_000
 _MOST_COLUMNS = 500
-_COMPONENTS = 48
 _MOST_CATEGORIES = 60
 _LABEL = "(the label)"
 
-_control = partial(Control, code="shifted_holdout", title="The holdout is like the training set")
+_control = partial(Control, code="shifted_holdout", title="Is the holdout like the training set?")
 
 
 def check_shift(
@@ -99,19 +97,9 @@ def _encode(records: Records, seed: int) -> tuple[pd.DataFrame, set[str]]:
 
 
 def _table(x: Features, seed: int) -> pd.DataFrame:
-    if isinstance(x, pd.Series) or x.ndim == 1:
-        x = HashingVectorizer(n_features=2**14).transform(map(str, x))
-    if not is_sparse(x):
-        table = plain_table(x).replace([np.inf, -np.inf], np.nan)
-        if table.shape[1] <= _MOST_COLUMNS or isinstance(x, pd.DataFrame) or text_columns(table):
-            return table
-        x = table.fillna(0).to_numpy(np.float32)
-    elif x.shape[1] <= _MOST_COLUMNS:
-        return plain_table(x.toarray())
-    reducer = TruncatedSVD(
-        min(_COMPONENTS, x.shape[0] - 1), n_iter=2, random_state=subseed(seed, "shift")
-    )
-    return plain_table(reducer.fit_transform(x))
+    if isinstance(x, pd.DataFrame) or (x.ndim == 2 and x.shape[1] <= _MOST_COLUMNS):
+        return plain_table(x.toarray() if is_sparse(x) else x).replace([np.inf, -np.inf], np.nan)
+    return plain_table(embed(x, subseed(seed, "shift")))
 
 
 def _cross_fitted(table: pd.DataFrame, member: Mask, seed: int, jobs: int | None) -> Floats:

@@ -119,7 +119,8 @@ def threat_model(prior: float, *, file_released: bool) -> dict[str, str]:
         else "Anyone who can query the model. The model file stays private.",
         "sees": "The model's full output for any record that they choose.",
         "knows": "The whole record of the person checked, with its label; how the model was "
-        "trained; and enough data like the training set to train copies of it.",
+        "trained; and a list of candidates that includes the training set, "
+        "on which they train copies of it.",
         "wants": "To learn whether that record was in the training set.",
         "unit": "One record. A person with several records is more exposed.",
         "prior": f"{setting(prior)} of the people checked are in the training set.",

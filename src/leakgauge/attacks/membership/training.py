@@ -1,0 +1,80 @@
+"""Fitting an attack's classifier on the references, so that it can be judged on them too."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from sklearn.ensemble import HistGradientBoostingClassifier
+
+from leakgauge.attacks.membership.view import Scorer, View, rehearsals
+from leakgauge.core.arrays import Floats, Ints, Values
+from leakgauge.core.seeds import stream, subseed
+from leakgauge.data.splits import deal, sample
+
+
+@dataclass(frozen=True, kw_only=True)
+class Learner:
+    """A boosted classifier on some inputs.
+
+    Attributes:
+        inputs: Columns that vary by target, by record or by both.
+        calibrated: Whether the inputs draw on the references.
+        examples: The most examples (records times references) worth fitting on.
+    """
+
+    inputs: Callable[[View], Sequence[Values]]
+    calibrated: bool
+    rounds: int
+    leaves: int
+    examples: int
+
+    def train(self, view: View, seed: int) -> tuple[Scorer, Floats]:
+        """A scorer for any target, and the scores with each reference as the target.
+
+        One classifier is fitted on each half of the records and rehearsed on the other half.
+        """
+        rng = stream(seed, "scorer folds")
+        fold = deal(view.labels, 2, rng)
+        halves = [np.flatnonzero(fold == half) for half in (0, 1)]
+        most = self.examples // len(view.references.block)
+        classifiers = [self._fit(view, sample(rows, most, rng), seed) for rows in halves]
+
+        rehearsed = []
+        for practice, known in rehearsals(view):
+            table, scores = self._table(practice), np.empty(known.shape)
+            for classifier, rows in zip(classifiers, reversed(halves), strict=True):
+                scores[:, rows] = _log_odds(classifier, table[:, rows])
+            rehearsed.append(scores)
+
+        def scorer(real: View) -> Floats:
+            tables = map(self._table, _as_practised(real) if self.calibrated else [real])
+            return np.asarray(np.mean([_log_odds(c, t) for t in tables for c in classifiers], 0))
+
+        return scorer, np.concatenate(rehearsed)
+
+    def _table(self, view: View) -> Floats:
+        """The inputs by target, record and column."""
+        return np.stack(np.broadcast_arrays(*self.inputs(view)), axis=-1, dtype=np.float64)
+
+    def _fit(self, view: View, rows: Ints, seed: int) -> HistGradientBoostingClassifier:
+        table = np.concatenate([self._table(practice)[:, rows] for practice, _ in rehearsals(view)])
+        return HistGradientBoostingClassifier(
+            max_iter=self.rounds,
+            learning_rate=8 / self.rounds,
+            max_leaf_nodes=self.leaves,
+            min_samples_leaf=40,
+            l2_regularization=5.0,
+            early_stopping=False,
+            random_state=subseed(seed, "scorer"),
+        ).fit(table.reshape(-1, table.shape[-1]), view.references.included[:, rows].ravel())
+
+
+def _as_practised(view: View) -> Iterator[View]:
+    """The view with one block fewer, as in rehearsal, in each way of leaving one out."""
+    for block in view.references.blocks:
+        yield replace(view, references=view.references.models(view.references.block != block))
+
+
+def _log_odds(classifier: HistGradientBoostingClassifier, table: Floats) -> Floats:
+    flat = classifier.decision_function(table.reshape(-1, table.shape[-1]))
+    return np.asarray(flat).reshape(table.shape[:-1])
