@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 
 PENALTIES = (0.001, 0.01, 0.1, 1.0)
 REPEATS = 60
-RECORDS = 8
+RECORDS = 5
 
 
 def confidence(x, y, record, label, penalty):
@@ -34,19 +34,22 @@ def gap(x, y, index, label, *, rows, penalty, rng, repeats):
 
 
 def table(*, repeats=REPEATS, records=RECORDS, seed=0):
-    """The mean gap of a few records of each kind, by penalty."""
+    """The mean gap of a few records of each kind, by penalty.
+
+    "Near" is a quarter of a standard deviation from the boundary, and "far" is two.
+    """
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(800, 20))
     margin = x @ rng.normal(size=20)
     y = (margin > 0).astype(int)
-    order = np.argsort(np.abs(margin))
-    near, far = order[:records], order[-records:]
+    distance = np.abs(margin) / margin.std()
+    on, near, far = (np.argsort(np.abs(distance - at))[:records] for at in (0, 0.25, 2))
     cases = {
+        "on the boundary, 60 rows": (on, 0, 60),
         "near the boundary, 60 rows": (near, 0, 60),
         "far from it, 60 rows": (far, 0, 60),
         "mislabelled, 60 rows": (far, 1, 60),
         "near the boundary, 600 rows": (near, 0, 600),
-        "mislabelled, 600 rows": (far, 1, 600),
     }
     options = {"rng": rng, "repeats": repeats}
     return {
