@@ -9,9 +9,10 @@ from scipy.stats import norm
 from leakgauge.attacks.membership import lira, rmia, suite
 from leakgauge.attacks.membership.view import References, View, rehearsals
 from leakgauge.core.roc import Roc
-from leakgauge.core.signals import class_signals, finite, stacked
+from leakgauge.core.signals import class_signals, comparable, stacked
+from leakgauge.core.units import Units
 from leakgauge.data.neighbours import nearest
-from leakgauge.models.layout import draw_layout
+from leakgauge.models.references.layout import draw_layout
 
 each_attack = pytest.mark.parametrize("attack", suite.ATTACKS, ids=lambda attack: attack.name)
 
@@ -20,7 +21,7 @@ def world(leak, *, n=2000, references=8, share=0.5, difficulty=1.0, smear=0.0):
     """Logits of a record's difficulty, plus `leak` for a member, plus unit noise."""
     rng = np.random.default_rng(0)
     labels = rng.integers(2, size=n)
-    layout = draw_layout(labels, share=share, references=references, seed=0)
+    layout = draw_layout(labels, Units.of(None, n), share=share, references=references, seed=0)
     truth = rng.random(n) < share
     neighbours = nearest(rng.normal(size=(n, 2)), rng)
     base = rng.normal(2, difficulty, n)
@@ -28,15 +29,22 @@ def world(leak, *, n=2000, references=8, share=0.5, difficulty=1.0, smear=0.0):
     for member in (truth, *layout.included):
         logit = base + leak * member + smear * member[neighbours.index[:, 0]] + rng.normal(size=n)
         outputs = log_softmax(np.eye(2)[labels] * logit[:, None], axis=1)
-        models.append(class_signals(outputs, labels))
-    signals = finite(stacked(models))
+        white_box = {"gradient": -logit, "sensitivity": rng.normal(size=n)}
+        models.append(class_signals(outputs, labels) | white_box)
+    signals = comparable(stacked(models), like=stacked(models))
     known = References(
         signals={name: values[1:] for name, values in signals.items()},
         included=layout.included,
         block=layout.block,
     )
     targets = {name: values[:1] for name, values in signals.items()}
-    return View(targets=targets, references=known, labels=labels, neighbours=neighbours), truth
+    return View(
+        targets=targets,
+        references=known,
+        labels=labels,
+        units=Units.of(None, n),
+        neighbours=neighbours,
+    ), truth
 
 
 def scores(attack, view):
@@ -70,7 +78,8 @@ def test_lira_approaches_the_best_possible_attack():
     view, truth = world(2.0, n=20_000, references=64, difficulty=5.0)
     best = norm.sf(norm.isf(0.01) - 2)
     for attack in (lira.online, lira.offline):
-        assert Roc.by_truth(attack(view)[0], truth).tpr(0.01) == pytest.approx(best, abs=0.04)
+        # Estimating each record's mean and spread from 32 models a side costs a little.
+        assert 0.85 * best < Roc.by_truth(attack(view)[0], truth).tpr(0.01) < 1.1 * best
 
 
 def test_rmia_matches_its_pairwise_definition():
@@ -105,4 +114,4 @@ def test_headline_is_the_attack_that_works_on_the_references():
     view, _ = world(2.0, difficulty=6.0)
     blind = replace(view, targets={})
     prepared = [suite.prepare(attack, blind, seed=0) for attack in suite.ATTACKS]
-    assert suite.strongest(prepared, view.references).attack.name.startswith(("lira", "learned"))
+    assert suite.strongest(prepared).attack.name.startswith(("lira", "learned", "gradient"))

@@ -37,6 +37,8 @@ FRAME = people(80)
         (("forest", FRAME), {"label": "y", "by": "wart"}, "Did you mean 'ward'"),
         (("forest", FRAME), {"label": "y", "drop": list(X)}, "No feature columns"),
         (("forest", (X, Y)), {"references": 3}, "even number"),
+        (("forest", (X, Y)), {"task": "regression"}, "finite numbers"),
+        ((MODEL, (X, Y), (X, Y)), {"task": "regression"}, "--task cannot be"),
         (("forest", (X, Y)), {"prior": 5}, "0.01 for 1%"),
         (("forest", (X, Y)), {"prior": float("nan")}, "--prior"),
         (("forest", (X, Y)), {"seed": -1}, "--seed"),

@@ -162,7 +162,7 @@ def test_stored_rows_only_warn_when_the_file_stays_private():
 @pytest.mark.parametrize(("members", "others"), [(4000, 1000), (4500, 500), (600, 5000)])
 def test_uneven_splits_raise_no_false_alarm(members, others):
     report = fit_and_audit(forest(), blobs(members), blobs(others, 1), references=8)
-    size = report.to_dict()["provenance"]["attack"]["records_per_reference"]
+    size = report.to_dict()["provenance"]["references"]["records_each"]
     assert (report.verdict, codes(report)) == ("fail", set())
     assert size == pytest.approx(members, rel=0.2)
 
@@ -179,3 +179,29 @@ def test_uneven_splits_raise_no_false_alarm(members, others):
 )
 def test_a_policy_changes_the_limits(policy, verdict):
     assert fit_and_audit(forest(), blobs(800), blobs(800, 1), policy=policy).verdict == verdict
+
+
+def test_a_wrong_list_of_members_does_not_pass_a_mild_leak():
+    x, y = blobs(6000)
+    model = forest(min_samples_leaf=6).fit(x[::2], y[::2])
+    assert audit(model, (x[::2], y[::2]), (x[1::2], y[1::2]), references=8).verdict == "fail"
+    report = audit(model, (x[:3000], y[:3000]), (x[3000:], y[3000:]), references=8)
+    assert (report.verdict, codes(report)) == ("inconclusive", {"reference_mismatch"})
+    assert metric(report, "epsilon_lower")["value"] is None
+
+
+@pytest.mark.parametrize("blur", [lambda x: x.astype(np.float32), lambda x: x.round(2)])
+def test_rounded_copies_are_an_overlap(blur):
+    (x, y), (x_test, y_test) = blobs(1500), blobs(1500, 1)
+    x_test[:200], y_test[:200] = blur(x[:200]), y[:200]
+    report = fit_and_audit(LogisticRegression(), (x, y), (x_test, y_test))
+    assert (report.verdict, codes(report)) == ("inconclusive", {"overlap"})
+
+
+def test_a_list_of_categories_that_names_members_fails_the_file():
+    frame = people(3000)
+    frame.loc[::3, "ward"] = [f"bed {i}" for i in range(1000)]
+    model = pipeline(LogisticRegression(C=0.01), handle_unknown="ignore")
+    report = fit_and_audit(model, xy(frame[:1500]), xy(frame[1500:]))
+    assert report.verdict == "fail"
+    assert "identifies 33.3%" in membership(report)["summary"]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax, logit
 
-from leakgauge.core.signals import class_signals, finite
+from leakgauge.core.signals import class_signals, comparable
 
 
 def test_signals_match_their_definitions():
@@ -21,6 +21,7 @@ def test_logit_keeps_its_digits_where_the_probability_rounds_to_one():
 def test_certainty_becomes_finite_and_keeps_its_order():
     p = np.array([0, 0.001, 0.5, 0.999, 1], dtype=np.float32).astype(float)
     with np.errstate(divide="ignore"):
-        signals = finite(class_signals(np.log(np.c_[1 - p, p]), np.ones(5, dtype=int)))
+        raw = class_signals(np.log(np.c_[1 - p, p]), np.ones(5, dtype=int))
+    signals = comparable(raw, like=raw)
     assert all(np.isfinite(values).all() for values in signals.values())
     assert (np.diff(signals["logit"]) > 0).all()

@@ -7,30 +7,41 @@ from pathlib import Path
 from typing import Any
 
 from leakgauge.api.report import Report
+from leakgauge.core.errors import InputError
 from leakgauge.core.policy import Policy
 from leakgauge.core.progress import silent
 from leakgauge.data.sources import Roles, Source, load
 from leakgauge.data.tables import ReadOptions
-from leakgauge.models.target import resolve
+from leakgauge.models.resolve import ModelOptions
 from leakgauge.report.progress import progress_bars
 from leakgauge.report.saving import check_folder
-from leakgauge.workflows.audit.run import check_holdout, run_audit
+from leakgauge.workflows.audit.plan import Offer, make_plan
+from leakgauge.workflows.audit.run import run_audit
 from leakgauge.workflows.audit.settings import Settings
 
 Names = str | Sequence[str]
 
 
 def audit(
-    model: Any,
-    train: Source,
+    model: Any = None,
+    train: Source | None = None,
     holdout: Source | None = None,
     *,
     label: str | None = None,
     drop: Names = (),
+    person: str | None = None,
+    task: str | None = None,
     param: Mapping[str, object] | None = None,
+    weights: Any = None,
+    fit: Any = None,
+    predictions: Any = None,
+    holdout_predictions: Any = None,
+    reference_predictions: Sequence[Any] = (),
+    stand_in: Any = None,
     references: int = 8,
     repeats: int = 1,
     prior: float = 0.01,
+    sample: int = 250_000,
     by: Names = (),
     release: str = "model",
     policy: str | Path | Mapping[str, object] | None = None,
@@ -41,8 +52,12 @@ def audit(
     decimal: str | None = None,
     sheet: str | None = None,
     text: Names = (),
+    image_size: int | None = None,
     seed: int = 0,
     jobs: int | None = None,
+    device: str = "cpu",
+    cache: str | os.PathLike[str] | None = None,
+    scheduler: str | None = None,
     quiet: bool = False,
     out: str | os.PathLike[str] | None = None,
 ) -> Report:
@@ -51,17 +66,30 @@ def audit(
     Neither the model nor the data is changed.
 
     Args:
-        model: A fitted scikit-learn classifier or Pipeline, the path of a saved one, or the name
-            of a built-in model to fit: "logistic", "forest" or "boosting".
-        train: The records that the model was trained on: `(X, y)`, a data frame, or a file.
+        model: A fitted scikit-learn estimator or Pipeline, or the path of a saved one; a trained
+            torch module, or its class (also as "file.py:name") with `weights`; or a built-in model
+            to fit: "logistic", "forest", "boosting", "mlp", "cnn" or "lenet".
+        train: The records that the model was trained on: `(X, y)`, a data frame, a table or .npz
+            file, or a folder of images for each class.
         holdout: Records of the same kind that it never saw. Without them, a built-in model is
             fitted on a random half of `train`.
         label: The label's column, for a data frame or a table.
         drop: Columns that are not features.
-        param: Settings of a built-in model.
+        person: The column that says whose record it is. People are then the protected unit.
+        task: "classification" or "regression", where the labels would suggest the other.
+        param: Settings of a built-in model or stand-in.
+        weights: Of your own network: a .safetensors file or a state_dict.
+        fit: Its training function, `fit(network, x, y)`, or "file.py:name".
+        predictions: In place of a model, its predictions for `train`: a file, frame or array.
+        holdout_predictions: The same for `holdout`.
+        reference_predictions: Those of your own reference models, one table each, for `train` and
+            then `holdout`, with a column `in_training`.
+        stand_in: A built-in model or an estimator, for the references of a model that cannot be
+            trained again. Such an audit can fail but never pass.
         references: How many copies of the model the attacker trains. They are the audit's cost.
         repeats: Run under this many seeds and show the spread. A pass then needs all of them.
         prior: The share of the people checked who are in the training set, for `precision`.
+        sample: The most records to score. References still train on all.
         by: Columns to break the risk down by.
         release: What outsiders will get: "model" (the file) or "predictions" only.
         policy: Limits, as a TOML file or a mapping of the same shape.
@@ -72,14 +100,20 @@ def audit(
         decimal: "." or ",", where a file leaves that open.
         sheet: The sheet of a workbook that has several.
         text: Columns to read as text although they look numeric.
+        image_size: Scale a folder's images to this square.
         seed: Makes the audit repeat.
         jobs: How many cores to use. The default is all.
+        device: Where networks run: "cpu", "cuda" or "mps".
+        cache: A folder that keeps the references' outputs, so that none is trained twice.
+        scheduler: The address of a Dask cluster that trains the references.
         quiet: Show no progress.
         out: A folder to save the report in.
 
     Raises:
         InputError: The data, the model or a setting is wrong or ambiguous.
     """
+    if train is None:
+        raise InputError("Give the records that the model was trained on, as train.")
     with nullcontext(silent) if quiet else progress_bars() as progress:
         settings = Settings(
             references=references,
@@ -89,6 +123,10 @@ def audit(
             release=release,
             policy=Policy.load(policy),
             include_records=include_records,
+            sample=sample,
+            cache=None if cache is None else Path(cache),
+            scheduler=scheduler,
+            device=device,
             seed=seed,
             jobs=jobs,
             progress=progress,
@@ -96,17 +134,37 @@ def audit(
         options = ReadOptions(encoding=encoding, decimal=decimal, sheet=sheet, text=_names(text))
         if out is not None:
             check_folder(Path(out))
-        target = resolve(
-            model, param=param or {}, trust_pickle=trust_pickle, trust_type=_names(trust_type)
+        offer = Offer(
+            model=model,
+            stand_in=stand_in,
+            predictions=predictions,
+            holdout_predictions=holdout_predictions,
+            reference_predictions=list(reference_predictions),
         )
-        check_holdout(target, given=holdout is not None)
+        how = ModelOptions(
+            param=param or {},
+            weights=weights,
+            fit=fit,
+            device=device,
+            trust_pickle=trust_pickle,
+            trust_type=_names(trust_type),
+        )
+        target, substitute = offer.targets(how, holdout=holdout is not None)
         data = load(
             {"train": train} if holdout is None else {"train": train, "holdout": holdout},
-            roles=Roles(label=label, drop=_names(drop), context=settings.by),
-            expected=target.expected,
+            roles=Roles(
+                label=label,
+                person=person,
+                drop=_names(drop),
+                context=settings.by,
+                features_optional=model is None,
+            ),
+            expected=target.expected.for_task(task),
             options=options,
+            image_size=image_size,
         )
-        result = run_audit(target, data, settings)
+        plan = make_plan(offer, target, substitute, data, references=references, options=options)
+        result = run_audit(plan, settings)
     report = Report(result.report, result.attachments)
     if out is not None:
         report.save(out)

@@ -13,7 +13,10 @@ from leakgauge.cli.output import EXIT_CODES, show
 
 def audit(
     train: Annotated[
-        Path, typer.Argument(help="The records that the model was trained on: a table or an .npz.")
+        Path,
+        typer.Argument(
+            help="The model's training records: a table, an .npz or a folder of images."
+        ),
     ],
     *,
     holdout: Annotated[
@@ -22,12 +25,40 @@ def audit(
     ] = None,
     label: common.Label = None,
     drop: common.Drop = None,
+    person: common.Person = None,
+    task: common.Task = None,
     model: Annotated[
-        str, option("Model", "A .skops file, or one to fit: logistic, forest, boosting.", "MODEL")
-    ],
+        str | None,
+        option(
+            "Model",
+            "A .skops file, file.py:name, or a built-in one to fit: logistic, forest, boosting, "
+            "mlp, cnn, lenet.",
+            "MODEL",
+        ),
+    ] = None,
+    weights: Annotated[
+        Path | None, option("Model", "The weights of your own network.", "FILE.safetensors")
+    ] = None,
+    fit: Annotated[
+        str | None,
+        option("Model", "Its training function, if not fit or train in the same file.", "NAME"),
+    ] = None,
     param: common.Param = None,
     trust_pickle: common.TrustPickle = False,
     trust_type: common.TrustType = None,
+    predictions: Annotated[
+        Path | None, option("Without the model", "Its predictions for TRAIN.", "FILE")
+    ] = None,
+    holdout_predictions: Annotated[
+        Path | None, option("Without the model", "Its predictions for the holdout.", "FILE")
+    ] = None,
+    reference_predictions: Annotated[
+        list[Path] | None,
+        option("Without the model", "Those of a reference model of yours. Repeatable.", "FILE"),
+    ] = None,
+    stand_in: Annotated[
+        str | None, option("Without the model", "A built-in model for the references.", "MODEL")
+    ] = None,
     references: Annotated[
         int, option("Attack", "Copies of the model that the attacker trains.", "N")
     ] = 8,
@@ -38,6 +69,7 @@ def audit(
     release: Annotated[
         str, option("Attack", "What outsiders get: model (the file) or predictions.", "WHAT")
     ] = "model",
+    sample: Annotated[int, option("Attack", "The most records to score.", "N")] = 250_000,
     by: Annotated[
         list[str] | None, option("Report", "Break the risk down by a column. Repeatable.", "COLUMN")
     ] = None,
@@ -48,8 +80,16 @@ def audit(
     decimal: common.Decimal = None,
     sheet: common.Sheet = None,
     text: common.Text = None,
+    image_size: common.ImageSize = None,
     seed: common.Seed = 0,
     jobs: common.Jobs = None,
+    device: common.Device = "cpu",
+    cache: Annotated[
+        Path | None, option("Running", "Keeps references, so that none is trained twice.", "DIR")
+    ] = None,
+    scheduler: Annotated[
+        str | None, option("Running", "A Dask cluster to train the references.", "ADDRESS")
+    ] = None,
     quiet: common.Quiet = False,
 ) -> None:
     """Measure whether a model reveals who was in its training data.
@@ -64,6 +104,14 @@ def audit(
         holdout,
         label=label,
         drop=drop or (),
+        person=person,
+        task=task,
+        weights=weights,
+        fit=fit,
+        predictions=predictions,
+        holdout_predictions=holdout_predictions,
+        reference_predictions=reference_predictions or (),
+        stand_in=stand_in,
         param=parse_params(param),
         references=references,
         repeats=repeats,
@@ -78,6 +126,11 @@ def audit(
         decimal=decimal,
         sheet=sheet,
         text=text or (),
+        image_size=image_size,
+        sample=sample,
+        device=device,
+        cache=cache,
+        scheduler=scheduler,
         seed=seed,
         jobs=jobs,
         quiet=quiet,

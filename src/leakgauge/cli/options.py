@@ -18,6 +18,13 @@ Label = Annotated[str | None, option("Data", "The column to predict.", "COLUMN")
 Drop = Annotated[
     list[str] | None, option("Data", "A column that is not a feature. Repeatable.", "COLUMN")
 ]
+Person = Annotated[
+    str | None, option("Data", "Whose record it is. Protects people, not rows.", "COLUMN")
+]
+Task = Annotated[
+    str | None, option("Data", "classification or regression, if the labels mislead.", "TASK")
+]
+ImageSize = Annotated[int | None, option("Files", "Scale images to this square.", "PIXELS")]
 Encoding = Annotated[str | None, option("Files", "If not UTF-8: cp1252, gb18030, utf-16…", "NAME")]
 Decimal = Annotated[str | None, option("Files", "The decimal mark, if it is ambiguous.", "MARK")]
 Sheet = Annotated[str | None, option("Files", "The sheet, if a workbook has several.", "NAME")]
@@ -43,6 +50,7 @@ IncludeRecords = Annotated[
 ]
 Seed = Annotated[int, option("Running", "Makes the run repeat.", "N")]
 Jobs = Annotated[int | None, option("Running", "Cores to use. The default is all.", "N")]
+Device = Annotated[str, option("Running", "Where networks run: cpu, cuda or mps.", "NAME")]
 Quiet = Annotated[bool, option("Running", "Show no progress.", None, "--quiet")]
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}

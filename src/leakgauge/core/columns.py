@@ -1,10 +1,13 @@
 """What a fitted model expects of its input."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self, cast, get_args
 
 from leakgauge.core.arrays import Values
+from leakgauge.core.errors import InputError, quote, suggestion
+
+Task = Literal["classification", "regression"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +38,7 @@ class Expected:
         ignored: Those of `names` that it discards.
         count: How many columns it takes.
         texts: It takes one text per record rather than a table.
+        task: None where the labels must tell.
     """
 
     names: tuple[str, ...] | None = None
@@ -42,4 +46,14 @@ class Expected:
     count: int | None = None
     texts: bool = False
     forms: Mapping[str, ColumnForm] = field(default_factory=dict)
+    task: Task | None = None
     classes: Values | None = None
+
+    def for_task(self, task: str | None) -> Self:
+        """These expectations, with the task that the user named."""
+        if task is None:
+            return self
+        allowed = [each for each in get_args(Task) if self.task in (None, each)]
+        if task not in allowed:
+            raise InputError(f"--task cannot be {quote(task)} here. {suggestion(task, allowed)}")
+        return replace(self, task=cast(Task, task))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class InputError(ValueError):
@@ -30,6 +31,16 @@ def suggestion(name: object, known: Iterable[object]) -> str:
     by_fold = {item.casefold(): item for item in names}
     close = get_close_matches(str(name).casefold(), by_fold, n=1)
     return f"Did you mean {quote(by_fold[close[0]])}?" if close else f"Use one of {listing(names)}."
+
+
+def require(extra: str, *modules: str) -> None:
+    """Refuse, with the command that mends it, if an optional library is not installed."""
+    for module in modules:
+        if find_spec(module) is None:
+            raise InputError(
+                f"This needs {module}, which is not installed. In leakgauge's folder, run: "
+                f"pip install '.[{extra}]'"
+            )
 
 
 def first_line(error: BaseException) -> str:

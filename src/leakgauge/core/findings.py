@@ -87,7 +87,8 @@ class Control(Frozen):
     code: str
     """The code of the warning that the control raises when it does not hold."""
     title: str
-    outcome: Literal["holds", "raised", "not_tested"]
+    outcome: Literal["holds", "noted", "raised", "not_tested"]
+    """A control that is noted gives a warning. One that is raised also rules out a pass."""
     message: str
     remedy: str = ""
 
@@ -149,7 +150,7 @@ class ReportData(Frozen):
             Caution(code=control.code, message=f"{control.message} {control.remedy}".strip())
             for finding in findings.values()
             for control in finding.controls
-            if control.outcome == "raised"
+            if control.outcome in ("noted", "raised")
         ]
         return cls(
             format=1,

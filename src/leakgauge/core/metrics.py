@@ -39,10 +39,12 @@ METRICS: Mapping[str, Mapping[str, Metric]] = {
         CONTROL: Metric("Identified on a control model", "rate"),
         REHEARSAL: Metric("Identified on the references", "rate"),
         "identified": Metric("Identified at the overall threshold", "rate"),
+        "false_alarms": Metric("Wrongly flagged at that threshold", "rate"),
     },
     "utility": {
         "accuracy": Metric("Accuracy", "rate", "min"),
         "auc": Metric("Task AUC", "number", "min"),
+        "r2": Metric("R²", "number", "min"),
     },
 }
 

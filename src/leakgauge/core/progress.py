@@ -1,11 +1,20 @@
 """How long steps tell whoever is watching how far they are."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TypeAlias
 
-Progress: TypeAlias = Callable[[str, int, int], None]
-"""Called with a step's name, the parts done and the parts in all."""
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    done: int = 0
+    total: int = 1
+    seconds_left: float | None = None
 
 
-def silent(step: str, done: int, total: int) -> None:
+Progress: TypeAlias = Callable[[Step], None]
+
+
+def silent(step: Step) -> None:
     """Show no progress."""

@@ -7,11 +7,22 @@ import numpy as np
 from scipy.special import expit, logsumexp
 
 from leakgauge.core.arrays import Floats, Ints
+from leakgauge.core.records import Records
 
 Signals: TypeAlias = Mapping[str, Floats]
 """Arrays by name. The last axis runs over records; a first one, if any, over models."""
 
+WHITE_BOX = ("gradient", "sensitivity")
+"""The logarithms of the norm of the loss's gradient, and of the logit's or the prediction's."""
+
 _FLOOR = -70.0
+
+
+def output_signals(outputs: Floats, records: Records) -> dict[str, Floats]:
+    """The signals in a model's outputs. A regression's `residual` is prediction minus label."""
+    if records.classes is None:
+        return {"residual": outputs[:, 0] - records.y}
+    return class_signals(outputs, records.y)
 
 
 def class_signals(log_probabilities: Floats, y: Ints) -> dict[str, Floats]:
@@ -48,18 +59,26 @@ def log_odds(log_probabilities: Floats, chosen: Ints) -> Floats:
 
 
 def stacked(models: Sequence[Signals]) -> dict[str, Floats]:
-    """One row per model."""
-    return {name: np.stack([model[name] for model in models]) for name in models[0]}
+    """One row per model, of the signals that all of them have."""
+    shared = [name for name in models[0] if all(name in model for model in models)]
+    return {name: np.stack([model[name] for model in models]) for name in shared}
 
 
-def finite(signals: Signals) -> dict[str, Floats]:
-    """Put infinite log-odds one step beyond the most extreme finite ones.
+def comparable(signals: Signals, like: Signals) -> dict[str, Floats]:
+    """Put signals on the scale that the models in `like` set, and make them finite.
 
-    A forest of 100 trees that answers 1 means "above 0.99", not certainty. A fixed tiny floor
-    would make that one step outweigh all others in every mean and spread.
+    Infinite log-odds go one step beyond the most extreme finite ones. A forest of 100 trees that
+    answers 1 means "above 0.99", and a fixed tiny floor would make that one step outweigh all
+    others in every mean and spread.
+
+    A regression gets a `confidence` too, which falls from 1 as the error passes the usual one.
     """
     result = {}
     for name, values in signals.items():
-        cap = max(np.abs(values[np.isfinite(values)]).max(initial=0.0), 4.0) + np.log(2)
+        usual = like[name][np.isfinite(like[name])]
+        cap = max(np.abs(usual).max(initial=0.0), 4.0) + np.log(2)
         result[name] = np.clip(values, -cap, cap)
+        if name == "residual":
+            result[name] = values / (np.abs(usual).mean() or 1.0)
+            result["confidence"] = np.exp(-np.abs(result[name]))
     return result

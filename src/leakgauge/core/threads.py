@@ -1,7 +1,10 @@
 """Running the audit's own computations side by side."""
 
-from collections.abc import Callable, Sequence
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 from joblib import effective_n_jobs
@@ -13,6 +16,26 @@ T = TypeVar("T")
 def worker_count(jobs: int | None) -> int:
     """`jobs`, or every core that this process may use."""
     return int(effective_n_jobs(jobs or -1))
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Run users' models on one thread, so that results do not depend on the number of cores.
+
+    Their warnings are dropped: the same one would come from every reference.
+    """
+    # torch keeps its own count. It is never imported here.
+    torch = sys.modules.get("torch")
+    before = torch.get_num_threads() if torch else 1
+    with threadpool_limits(1), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            if torch:
+                torch.set_num_threads(1)
+            yield
+        finally:
+            if torch:
+                torch.set_num_threads(before)
 
 
 def side_by_side(tasks: Sequence[Callable[[], T]], jobs: int | None) -> list[T]:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from leakgauge.core.arrays import Ints, Values
+from leakgauge.core.arrays import Floats, Ints, Values
+from leakgauge.core.columns import Task
 from leakgauge.core.errors import InputError, first_line, listing
 
 MAX_CLASSES = 5_000
@@ -32,6 +33,24 @@ def as_labels(y: Any, where: str) -> Values:
     return pd.Series(labels).infer_objects().to_numpy()
 
 
+def task_of(labels: Values) -> Task:
+    """Regression for numbers with many different values: over 100 if whole, else over 10."""
+    if labels.dtype.kind not in "iuf":
+        return "classification"
+    distinct = np.unique(labels)
+    most = 100 if (distinct == np.round(distinct)).all() else 10
+    return "regression" if len(distinct) > most else "classification"
+
+
+def as_numbers(sets: Sequence[Values], names: Sequence[str]) -> list[Floats]:
+    for values, name in zip(sets, names, strict=True):
+        if values.dtype.kind not in "biuf" or not np.isfinite(values).all():
+            raise InputError(
+                f"{name}: a regression's labels must be finite numbers. Check --label."
+            )
+    return [values.astype(np.float64) for values in sets]
+
+
 def encode(
     sets: Sequence[Values], names: Sequence[str], known: Values | None
 ) -> tuple[Values, list[Ints]]:
@@ -51,12 +70,14 @@ def encode(
             f"and an audit needs 2 to {MAX_CLASSES:,}. Check --label."
         )
     labels = classes.tolist()
-    position = {_key(label): i for i, label in enumerate(labels)}
+    position = {label_key(label): i for i, label in enumerate(labels)}
     position |= {label: i for i, label in enumerate(labels)}
     codes = []
     for at, (values, name) in enumerate(zip(sets, names, strict=True)):
         kinds, distinct = pd.factorize(values)
-        found = np.array([position.get(v, position.get(_key(v), -1)) for v in distinct.tolist()])
+        found = np.array(
+            [position.get(v, position.get(label_key(v), -1)) for v in distinct.tolist()]
+        )
         unseen = distinct[found < 0].tolist()
         if unseen and (at == 0 or np.mean(found[kinds] < 0) > _UNSEEN_SHARE):
             raise InputError(
@@ -71,7 +92,7 @@ def encode(
     return (classes if len(labels) == len(classes) else np.array(labels)), codes
 
 
-def _key(label: object) -> object:
+def label_key(label: object) -> object:
     text = str(label).strip()
     try:
         return float({"true": "1", "false": "0"}.get(text.lower(), text))

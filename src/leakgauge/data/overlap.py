@@ -7,21 +7,25 @@ import pandas as pd
 
 from leakgauge.core.arrays import Floats, Ints, Mask
 from leakgauge.core.records import Records, is_sparse
+from leakgauge.data.neighbours import Neighbours
 
 # A record is too specific to recur by chance if the training set would hold this few copies of
 # it, were its columns independent. The margin below 1 allows for columns that are not.
 _SPECIFIC = 1e-7
 # Copies of specific records in more of the holdout than this mean that the source had duplicates.
 _WIDESPREAD = 0.01
+_TWIN = 0.2
 _SHUFFLES = 60
 _SIGMAS = 4
 
 
 @dataclass(frozen=True)
 class Overlap:
-    """Attributes:
-    beyond_chance: How many holdout records repeat a training record other than by chance.
-    left_out: The records, of either set, that should not be scored.
+    """What the two sets share.
+
+    Attributes:
+        beyond_chance: How many holdout records, or people, are in the training set too.
+        left_out: The records, of either set, that should not be scored.
     """
 
     beyond_chance: int
@@ -29,6 +33,20 @@ class Overlap:
 
 
 def find_overlap(pool: Records, member: Mask, rng: np.random.Generator) -> Overlap:
+    """Shared records or, where people are known, the people who have any or are in both sets."""
+    found = Overlap(0, np.zeros(len(pool), dtype=bool))
+    if pool.has_features:
+        found = _shared_records(pool, member, rng)
+    if pool.person is None:
+        return found
+    units = pool.units
+    both = units.any(member) & units.any(~member)
+    left_out = both | units.any(found.left_out)
+    others = int((left_out & ~both & units.any(~member)).sum())
+    return Overlap(int(both.sum()) + min(others, found.beyond_chance), left_out[units.codes])
+
+
+def _shared_records(pool: Records, member: Mask, rng: np.random.Generator) -> Overlap:
     """Tell shared records from the repeats that any table of few categories has.
 
     Two signs count. Records repeat across the sets more than within them, as when rows were
@@ -45,6 +63,22 @@ def find_overlap(pool: Records, member: Mask, rng: np.random.Generator) -> Overl
     # Then the copies cannot be told from the chance repeats among them, and all go.
     indistinct = surplus > count or count > _WIDESPREAD * (~member).sum()
     return Overlap(max(count, surplus), shared if indistinct else specific)
+
+
+def near_copies(neighbours: Neighbours, member: Mask) -> int:
+    """Holdout records that all but equal a member, beyond chance: copies rounded on the way, say.
+
+    Twins are two records far nearer to each other than to any third. After a random split they
+    lie in different sets no more often than any two records do.
+    """
+    other, distance = neighbours.index[:, 0], neighbours.distance
+    own = np.arange(len(other))
+    twins = (other[other] == own) & (own < other) & (distance[:, 0] < _TWIN * distance[:, 1])
+    chance = 2 * member.mean() * (1 - member.mean())
+    surplus = (member != member[other])[twins].sum() - chance * twins.sum()
+    if surplus <= _SIGMAS * np.sqrt(twins.sum() * chance * (1 - chance)) or twins.sum() < 10:
+        return 0
+    return round(float(surplus / (1 - chance)))
 
 
 def _in_both(kind: Ints, member: Mask) -> Mask:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -10,16 +10,20 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from leakgauge.core.arrays import Values
+from leakgauge.core.arrays import Ints, Values
 from leakgauge.core.columns import ColumnForm, Expected
 from leakgauge.core.errors import InputError, listing, quote, suggestion
 from leakgauge.core.records import Features, Records, is_sparse, stack
 from leakgauge.data import labels
 from leakgauge.data.arrays import read_arrays
-from leakgauge.data.tables import ReadOptions, Table, read_table, to_frames
+from leakgauge.data.images import read_folders
+from leakgauge.data.tables import ReadOptions, Table, limits, read_table, to_frames
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | tuple[Any, Any]
 """A file, a frame that holds the label, or features and labels."""
+
+FILE_COLUMN = "(file)"
+"""The context column that names each image's file."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,11 +32,18 @@ class Roles:
 
     Attributes:
         context: Columns to keep beside the records, whether or not the model takes them.
+        features_optional: No model will be asked, so labels alone will do.
     """
 
     label: str | None = None
+    person: str | None = None
     drop: tuple[str, ...] = ()
     context: tuple[str, ...] = ()
+    features_optional: bool = False
+
+    @property
+    def kept(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self.context, *filter(None, [self.person])]))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +61,7 @@ class Dataset:
     sizes: list[int]
     context: pd.DataFrame
     label: str | None
+    person: str | None
 
     @property
     def features(self) -> str:
@@ -68,14 +80,21 @@ class _Part:
 
 
 def load(
-    sources: Mapping[str, Source], *, roles: Roles, expected: Expected, options: ReadOptions
+    sources: Mapping[str, Source],
+    *,
+    roles: Roles,
+    expected: Expected,
+    options: ReadOptions,
+    image_size: int | None = None,
 ) -> Dataset:
     """Read the sources, the training set first, and give them the same columns and classes."""
     paths = [Path(s) for s in sources.values() if isinstance(s, str | os.PathLike)]
     names = [path.name for path in paths] or list(sources)
     if paths and len(paths) < len(sources):
         raise InputError("Give the training set and the holdout both as files or both as data.")
-    if paths and all(path.suffix.lower() != ".npz" for path in paths):
+    if paths and all(path.is_dir() for path in paths):
+        parts = _from_folders(paths, roles, image_size)
+    elif paths and all(path.suffix.lower() != ".npz" for path in paths):
         parts = _from_tables(
             [read_table(path, options) for path in paths], roles, expected, options
         )
@@ -84,15 +103,47 @@ def load(
             _from_memory(source, name, roles) for name, source in sources.items()
         ]
         parts = _aligned(given, names, roles, expected)
-    classes, codes = labels.encode([part.y for part in parts], names, expected.classes)
+    for part, name in zip(parts, names, strict=True):
+        limits.check(name, len(part.y), limits.MAX_ROWS, "rows")
+        if isinstance(part.x, pd.DataFrame):
+            limits.check(name, part.x.shape[1], limits.MAX_COLUMNS, "columns")
+    ys: Sequence[Values] = [part.y for part in parts]
+    if (expected.task or labels.task_of(ys[0])) == "regression":
+        classes, ys = None, labels.as_numbers(ys, names)
+    else:
+        classes, ys = labels.encode(ys, names, expected.classes)
+    contexts = [pd.DataFrame(part.context, pd.RangeIndex(len(part.y))) for part in parts]
+    context = pd.concat(contexts, ignore_index=True)
+    person = None if roles.person is None else _people(context[roles.person], names)
     x = _as_expected(stack([part.x for part in parts]), names[0], expected, from_file=bool(paths))
     return Dataset(
-        records=Records(x=x, y=np.concatenate(codes), classes=classes),
+        records=Records(x=x, y=np.concatenate(ys), classes=classes, person=person),
         names=names,
         label=None if roles.label is None else str(roles.label),
+        person=roles.person,
         sizes=[len(part.y) for part in parts],
-        context=pd.concat([pd.DataFrame(part.context) for part in parts], ignore_index=True),
+        context=context,
     )
+
+
+def _people(ids: "pd.Series[Any]", names: Sequence[str]) -> Ints:
+    """A code for each id, so that 7, 7.0 and "7 " are one person."""
+    text = ids.astype("string").str.strip().str.removesuffix(".0")
+    if missing := int((text.isna() | text.isin(["", "?", "NA"])).sum()):
+        raise InputError(
+            f"{' and '.join(names)}, column {quote(ids.name)}: {missing:,} rows name no person. "
+            "Fill in the ids or remove those rows."
+        )
+    return pd.factorize(text)[0]
+
+
+def _from_folders(paths: Sequence[Path], roles: Roles, size: int | None) -> list[_Part]:
+    if roles.label is not None or roles.drop or roles.kept:
+        raise InputError(
+            f"{paths[0].name} is a folder of images, which has no columns. Leave out --label, "
+            "--drop, --by and --person."
+        )
+    return [_Part(f.x, f.y, {FILE_COLUMN: f.files}) for f in read_folders(paths, size)]
 
 
 def _from_tables(
@@ -106,13 +157,16 @@ def _from_tables(
         )
     label, *dropped = (first.columns[first.position(c)] for c in (roles.label, *roles.drop))
     present = [name for name in first.columns if name != label]
-    if expected.names is None and expected.count != len(present) - len(dropped):
+    if expected.names is None and expected.count != len({*present} - {*dropped, roles.person}):
         dropped += first.index_columns
-    features = _features(present, dropped, label, expected)
+    person = None if roles.person is None else first.columns[first.position(roles.person)]
+    features = _features(present, dropped, replace(roles, label=label, person=person), expected)
 
     # "None" can be a class; "?" and "NA" mark a label that is missing.
     known = ("None", "none") if expected.classes is None else tuple(expected.classes.tolist())
     form = ColumnForm(kind=None if expected.classes is None else "category", known=known)
+    if expected.task == "regression":
+        form = ColumnForm(kind="number")
     ys = to_frames(tables, [label], forms={label: form}, options=options)
     for table, y in zip(tables, ys, strict=True):
         if (missing := np.flatnonzero(y[label].isna())).size:
@@ -121,23 +175,25 @@ def _from_tables(
                 f"in {missing.size:,} rows in all. Fill it in or remove those rows."
             )
     xs = to_frames(tables, features, forms=expected.forms, options=options)
-    contexts = to_frames(tables, roles.context, options=options)
+    contexts = to_frames(tables, roles.kept, options=options)
     return [
-        _Part(x, labels.as_labels(y, table.name), {name: context[name] for name in roles.context})
+        _Part(x, labels.as_labels(y, table.name), {name: context[name] for name in roles.kept})
         for table, x, y, context in zip(tables, xs, ys, contexts, strict=True)
     ]
 
 
 def _features(
-    present: Sequence[Any], dropped: Sequence[str], label: str | None, expected: Expected
+    present: Sequence[Any], dropped: Sequence[str], roles: Roles, expected: Expected
 ) -> list[Any]:
     """The columns that the model gets, in its own order if it has one."""
     if expected.names is None:
         features = [name for name in present if name not in dropped]
-        if not features:
+        if expected.count != len(features):
+            features = [name for name in features if name != roles.person]
+        if not features and not roles.features_optional:
             raise InputError("No feature columns are left. Check --label and --drop.")
         return features
-    for name in (*dropped, label):
+    for name in (*dropped, roles.label):
         if name in expected.names and name not in expected.ignored:
             raise InputError(
                 f"The model takes the column {quote(name)} as an input, so it can be neither the "
@@ -150,11 +206,11 @@ def _features(
 
 def _from_npz(path: Path, roles: Roles) -> _Part:
     if path.suffix.lower() != ".npz":
-        raise InputError(f"{path.name} is a table, but the other file is not. Give two of a kind.")
+        raise InputError(f"{path.name} is not an .npz, but the other file is. Give two of a kind.")
     if roles.label is not None or roles.drop:
         raise InputError(f"{path.name} holds arrays x and y, so leave out --label and --drop.")
-    x, y, *context = read_arrays(path, ["x", "y", *roles.context])
-    named = dict(zip(roles.context, context, strict=True))
+    x, y, *context = read_arrays(path, ["x", "y", *roles.kept])
+    named = dict(zip(roles.kept, context, strict=True))
     for name, values in named.items():
         if values.ndim != 1:
             raise InputError(f"{path.name}: {quote(name)} must hold one value per record.")
@@ -168,14 +224,15 @@ def _from_memory(source: Source, name: str, roles: Roles) -> _Part:
         whole, y = source, _column(source, roles.label, name)
         x = source.drop(columns=roles.label)
     elif isinstance(source, tuple | list) and len(source) == 2:
-        whole = x = _as_features(source[0])
-        y = source[1]
+        x, y = source
+        blank = x is None and roles.features_optional
+        whole = x = pd.DataFrame(index=range(len(y))) if blank else _as_features(x)
     else:
         raise InputError(f"{name} must be a file, a data frame, or a pair (X, y).")
     part = _Part(
         x,
         labels.as_labels(y, name),
-        {key: _column(whole, key, name).reset_index(drop=True) for key in roles.context},
+        {key: _column(whole, key, name).reset_index(drop=True) for key in roles.kept},
     )
     if x.shape[:1] != part.y.shape or not len(part.y):
         raise InputError(
@@ -190,6 +247,8 @@ def _as_features(x: Any) -> Features:
         return sparse.csr_matrix(x)
     if isinstance(x, pd.DataFrame | pd.Series):
         return x
+    if hasattr(x, "detach"):
+        return x.detach().cpu().numpy()
     if hasattr(x, "to_pandas"):
         return x.to_pandas()
     texts = isinstance(x, list) and x and isinstance(x[0], str)
@@ -223,9 +282,12 @@ def _aligned(
                 )
         return list(parts)
 
-    features = _features(list(first.columns), roles.drop, roles.label, expected)
+    features = _features(list(first.columns), roles.drop, roles, expected)
     frames = [
-        pd.DataFrame({c: _column(part.x, c, name).reset_index(drop=True) for c in features})
+        pd.DataFrame(
+            {c: _column(part.x, c, name).reset_index(drop=True) for c in features},
+            pd.RangeIndex(len(part.y)),
+        )
         for part, name in zip(parts, names, strict=True)
     ]
     for column in features:

@@ -1,11 +1,13 @@
 """What the audit needs of any kind of model."""
 
-from typing import Protocol
+from collections.abc import Hashable, Sequence
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
 from leakgauge.core.arrays import Floats
 from leakgauge.core.records import Records
+from leakgauge.core.signals import Signals, output_signals
 
 _BATCH = 20_000
 
@@ -14,7 +16,14 @@ class Model(Protocol):
     """A fitted model."""
 
     def outputs(self, records: Records) -> Floats:
-        """Log-probabilities in float64, with a column for each of `records.classes`."""
+        """In float64: log-probabilities for each of `records.classes`, or one column of numbers."""
+
+
+@runtime_checkable
+class Differentiable(Protocol):
+    """A model whose weights tell more than its outputs do."""
+
+    def white_box(self, records: Records) -> Signals: ...
 
 
 class Recipe(Protocol):
@@ -26,6 +35,24 @@ class Recipe(Protocol):
     def fit(self, records: Records, seed: int) -> Model: ...
 
 
+@runtime_checkable
+class Stackable(Protocol):
+    """A recipe that trains several models faster together than one by one."""
+
+    def stacking(self, records: Records, rows: int) -> tuple[Hashable, int]:
+        """For a model on `rows` of `records`: a key shared by those it can join, and how many."""
+
+    def fit_together(self, sets: Sequence[Records], seeds: Sequence[int]) -> Sequence[Model]: ...
+
+
 def outputs_of(model: Model, records: Records) -> Floats:
     """The model's outputs, asked for in batches that are copies of the data."""
     return np.concatenate([model.outputs(batch) for batch in records.batches(_BATCH)])
+
+
+def signals_of(model: Model | None, outputs: Floats, records: Records, *, weights: bool) -> Signals:
+    """What an attacker reads off `outputs` and, if they have them, off the model's weights."""
+    signals = output_signals(outputs, records)
+    if weights and isinstance(model, Differentiable):
+        signals |= model.white_box(records)
+    return signals

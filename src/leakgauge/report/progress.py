@@ -1,4 +1,4 @@
-"""Progress bars on standard error."""
+"""Progress on standard error."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,18 +6,26 @@ from contextlib import contextmanager
 from rich import progress as bars
 from rich.console import Console
 
-from leakgauge.core.progress import Progress
+from leakgauge.core.progress import Progress, Step
+
+
+def _left(step: Step) -> str:
+    if step.seconds_left is None or step.done == step.total:
+        return ""
+    seconds = max(step.seconds_left, 1)
+    return f"about {seconds:.0f} s left" if seconds < 100 else f"about {seconds / 60:.0f} min left"
 
 
 @contextmanager
 def progress_bars() -> Iterator[Progress]:
-    """Live bars in a terminal; elsewhere, as in a log or a notebook, a line per finished step."""
+    """A live bar in a terminal; elsewhere, as in a log or a notebook, a line per finished part."""
     console = Console(stderr=True, force_jupyter=False)
     if not console.is_terminal:
 
-        def log(step: str, done: int, total: int) -> None:
-            if done and total > 1:
-                console.print(f"{step}: {done}/{total}", markup=False, highlight=False)
+        def log(step: Step) -> None:
+            if step.done and step.total > 1:
+                line = f"{step.name}: {step.done}/{step.total}, {_left(step)}"
+                console.print(line.rstrip(", "), markup=False, highlight=False)
 
         yield log
         return
@@ -26,15 +34,15 @@ def progress_bars() -> Iterator[Progress]:
         bars.SpinnerColumn(),
         bars.TextColumn("{task.description}"),
         bars.BarColumn(),
-        bars.MofNCompleteColumn(),
-        bars.TimeElapsedColumn(),
+        bars.TextColumn("{task.fields[note]}"),
     )
     with bars.Progress(*columns, console=console, transient=True, refresh_per_second=4) as live:
-        task = live.add_task("Reading", total=None)
+        task = live.add_task("Reading", total=None, note="")
 
-        def show(step: str, done: int, total: int) -> None:
-            if done == 0:
-                live.reset(task, description=step, total=total)
-            live.update(task, completed=done)
+        def show(step: Step) -> None:
+            note = f"{step.done}/{step.total}  {_left(step)}" if step.total > 1 else ""
+            live.reset(
+                task, description=step.name, total=step.total, completed=step.done, note=note
+            )
 
         yield show

@@ -3,15 +3,16 @@
 from functools import partial
 
 import numpy as np
+from scipy.stats import rankdata
 
-from leakgauge.core import intervals
-from leakgauge.core.arrays import Floats, Ints, Mask
+from leakgauge.core import intervals, quality
+from leakgauge.core.arrays import Floats, Mask
 from leakgauge.core.estimate import Estimate
 from leakgauge.core.findings import Control, Finding, Row, worst
 from leakgauge.core.metrics import legend
 from leakgauge.core.policy import Policy
-from leakgauge.core.roc import Roc, auc_trials, share_below
-from leakgauge.core.signals import log_odds
+from leakgauge.core.records import Records
+from leakgauge.core.units import Units
 from leakgauge.core.words import described
 
 # Either of two tests can show that a model works, so each is held to more than 95%.
@@ -19,31 +20,50 @@ _WORKS_LEVEL = 0.99
 
 
 def utility(
-    outputs: Floats, y: Ints, train: Mask, holdout: Mask, policy: Policy
+    outputs: Floats, records: Records, train: Mask, holdout: Mask, policy: Policy
 ) -> tuple[Finding, Control]:
-    """The finding and the `underfit` control, from a classifier's log-probabilities."""
-    commonest = np.bincount(y[train]).argmax()
-    guess = intervals.proportion(int((y[holdout] == commonest).sum()), int(holdout.sum()))
-    metrics = _measure(outputs[holdout], y[holdout])
+    """The finding and the `underfit` control, from the model's outputs on all records."""
+    y, regression = records.y, records.classes is None
+
+    def units(rows: Mask) -> Units:
+        return Units.of(records.units.codes[rows], int(rows.sum()))
+
+    def measure(scores: Floats, rows: Mask, level: float = intervals.LEVEL) -> dict[str, Estimate]:
+        if regression:
+            return {"r2": quality.r2(scores[rows, 0], y[rows], units(rows), level)}
+        return {
+            "accuracy": quality.accuracy(
+                scores[rows].argmax(axis=1) == y[rows], units(rows), level
+            ),
+            "auc": quality.auc(scores[rows], y[rows], units(rows), level),
+        }
+
+    metrics = measure(outputs, holdout)
+    if regression:
+        guess, how = measure(np.full_like(outputs, y[train].mean()), holdout), "Always the mean"
+        figures = (
+            f"R² on the holdout is {described(metrics['r2'], 'number')}, where guessing gives 0"
+        )
+    else:
+        right = y[holdout] == np.bincount(y[train]).argmax()
+        guess = {"accuracy": quality.accuracy(right, units(holdout)), "auc": Estimate.exact(0.5)}
+        how = "Always the commonest class"
+        figures = (
+            f"accuracy on the holdout is {described(metrics['accuracy'])} against "
+            f"{described(guess['accuracy'])} for the trivial guess, and its AUC is "
+            f"{described(metrics['auc'], 'number')}"
+        )
     rows = [
         Row(name="holdout", metrics=metrics, headline=True),
-        Row(name="training", metrics=_measure(outputs[train], y[train])),
-        Row(
-            name="trivial guess",
-            metrics={"accuracy": guess, "auc": Estimate.exact(0.5)},
-            note="Always the commonest class",
-        ),
+        Row(name="training", metrics=measure(outputs, train)),
+        Row(name="trivial guess", metrics=guess, note=how),
     ]
-    figures = (
-        f"{described(metrics['accuracy'])} against {described(guess)} for the "
-        f"trivial guess, and its AUC is {described(metrics['auc'], 'number')}"
-    )
     limits = policy.judge("utility", metrics)
     status = worst(limit.status for limit in limits)
     finding = Finding(
         status=status or "measured",
         title="Usefulness",
-        summary=f"The model's accuracy on the holdout is {figures}.",
+        summary=f"The model's {figures}.",
         next_steps=[]
         if status in (None, "pass")
         else ["Improve the model, or test it on more records."],
@@ -55,49 +75,23 @@ def utility(
     )
 
     control = partial(Control, code="underfit", title="Did the model learn something?")
-    if guess.value is None:
+    if not holdout.any():
         return finding, control(outcome="not_tested", message="No holdout records are left.")
-    sure = _measure(outputs[holdout], y[holdout], _WORKS_LEVEL)
-    if sure["accuracy"].above(guess.value) or sure["auc"].above(0.5):
-        return finding, control(outcome="holds", message=f"Its accuracy is {figures}.")
+    sure = measure(outputs, holdout, _WORKS_LEVEL)
+    if regression:
+        # Does it at least rank the upper half of the labels above the lower?
+        upper = (rankdata(y[holdout]) > (holdout.sum() + 1) / 2).astype(int)
+        ranking = np.column_stack([-outputs[holdout, 0], outputs[holdout, 0]])
+        works = sure["r2"].above(0) or quality.auc(
+            ranking, upper, units(holdout), _WORKS_LEVEL
+        ).above(0.5)
+    else:
+        works = sure["accuracy"].above(guess["accuracy"].value or 0) or sure["auc"].above(0.5)
+    if works:
+        return finding, control(outcome="holds", message=f"Its {figures}.")
     return finding, control(
         outcome="raised",
-        message=f"The model is not clearly better than a trivial guess: its accuracy is {figures}. "
-        "Finding no leak says nothing about a model that works.",
+        message=f"The model is not clearly better than a trivial guess: its {figures}. Finding no "
+        "leak says nothing about a model that works.",
         remedy="Check that the columns and labels are as in training, or audit a model that works.",
     )
-
-
-def _measure(outputs: Floats, y: Ints, level: float = intervals.LEVEL) -> dict[str, Estimate]:
-    right = int((outputs.argmax(axis=1) == y).sum())
-    return {
-        "accuracy": intervals.proportion(right, len(y), level=level),
-        "auc": _auc(outputs, y, level),
-    }
-
-
-def _auc(outputs: Floats, y: Ints, level: float) -> Estimate:
-    """The mean over classes of the AUC of that class against the rest, with DeLong's variance."""
-    counts = np.bincount(y, minlength=outputs.shape[1])
-    present = np.flatnonzero((counts >= 2) & (counts <= len(y) - 2))
-    if len(present) < 2:
-        return Estimate.missing("Needs two records in each of two classes.", n=len(y))
-    if outputs.shape[1] == 2:
-        return Roc.by_truth(log_odds(outputs, np.ones_like(y)), y == 1).auc(level=level)
-
-    areas, influence = [], np.zeros(len(y))
-    for label in present:
-        own, column = y == label, outputs[:, label]
-        beats, beaten = (
-            share_below(column[own], column[~own]),
-            1 - share_below(column[~own], column[own]),
-        )
-        areas.append(beats.mean())
-        influence[own] += (beats - areas[-1]) / np.sqrt(own.sum() * (own.sum() - 1))
-        influence[~own] += (beaten - areas[-1]) / (~own).sum()
-    area = float(np.mean(areas))
-    variance = float((influence**2).sum()) / len(present) ** 2
-    # The mean rests on the rare classes as much as on the common ones.
-    weight = len(present) ** 2 / float((1 / counts[present]).sum())
-    effective = auc_trials(area, variance, round(weight), len(y))
-    return intervals.rate(area, effective=effective, n=len(y), level=level)

@@ -1,7 +1,8 @@
 """The likelihood ratio attack (Carlini et al. 2022).
 
-The attacker can train the target's recipe, and fits a normal distribution to each record's logit
-with the record in training and with it out. It costs nothing beyond the reference models.
+The attacker can train the target's recipe, and fits a normal distribution to each record's logit,
+or its signed residual, with the record in training and with it out. It costs nothing beyond the
+reference models.
 """
 
 import numpy as np
@@ -14,24 +15,35 @@ from leakgauge.core.arrays import Floats
 _POOLED_WEIGHT = 8
 
 
-def online(view: View) -> Floats:
+def online(view: View, signal: str | None = None) -> Floats:
     """The log-likelihood ratio of "in" to "out"."""
-    inside, outside = view.references.in_and_out("logit")
-    logit = view.targets["logit"]
+    inside, outside = view.references.in_and_out(signal or view.main)
+    value = view.targets[signal or view.main]
     spread_in, spread_out = _spread(inside, outside), _spread(outside, inside)
-    z_in, z_out = (logit - inside.mean) / spread_in, (logit - outside.mean) / spread_out
+    z_in, z_out = (value - inside.mean) / spread_in, (value - outside.mean) / spread_out
     return np.asarray((z_out**2 - z_in**2) / 2 + np.log(spread_out / spread_in))
 
 
 def offline(view: View) -> Floats:
-    """How far the target lies above the models that never saw the record."""
-    _, outside = view.references.in_and_out("logit")
-    return np.asarray((view.targets["logit"] - outside.mean) / _spread(outside, outside))
+    """How much better the target fits the record than the models that never saw it."""
+    _, outside = view.references.in_and_out(view.main)
+    value = view.targets[view.main]
+    gain = np.abs(outside.mean) - np.abs(value) if view.regression else value - outside.mean
+    return np.asarray(gain / _spread(outside, outside))
+
+
+def gradient_norm(view: View) -> Floats:
+    """The same ratio on the size of the record's gradient, which training shrinks.
+
+    This attacker has the weights (Nasr, Shokri and Houmansadr 2019), and pays a backward pass per
+    record and model. Without references that trained on the record, a small gradient must do.
+    """
+    return online(view, "gradient") if view.references.online else -view.targets["gradient"]
 
 
 def _spread(side: Moments, fallback: Moments) -> Floats:
     # One model a side shows no variance; then the other side's stands in, or else a constant.
     pooled = float(side.variance.mean() or fallback.variance.mean() or 1.0)
-    freedom = side.count - 1
+    freedom = np.maximum(side.count - 1, 0)
     variance = (freedom * side.variance + _POOLED_WEIGHT * pooled) / (freedom + _POOLED_WEIGHT)
-    return np.sqrt(variance)
+    return np.asarray(np.sqrt(variance))

@@ -16,7 +16,7 @@ def ratio(view: View) -> Floats:
     """The target's probability over the references', with "in" and "out" weighing the same."""
     inside, outside = view.references.in_and_out("confidence")
     # The smallest step that the models can express keeps a probability of 0 from dividing.
-    step = max(float(expit(-np.abs(view.references.signals["logit"]).max())), 1e-30)
+    step = max(float(expit(-np.abs(view.references.signals[view.main]).max())), 1e-30)
     usual = (inside.mean + outside.mean) / 2
     return np.asarray((view.targets["confidence"] + step) / (usual + step))
 

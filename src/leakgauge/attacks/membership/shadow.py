@@ -7,7 +7,9 @@ It costs the reference models and a small boosted fit.
 
 from leakgauge.attacks.membership.view import View
 from leakgauge.core.arrays import Values
+from leakgauge.core.signals import WHITE_BOX
 
 
 def inputs(view: View) -> list[Values]:
-    return [*view.targets.values(), view.labels]
+    outputs = (values for name, values in view.targets.items() if name not in WHITE_BOX)
+    return [*outputs, view.labels]

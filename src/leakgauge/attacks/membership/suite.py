@@ -1,13 +1,14 @@
 """Every attack, run on one set of references, and the choice of a headline among them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from leakgauge.attacks.membership import learned, lira, rmia, shadow, thresholds
+from leakgauge.attacks.membership.pooling import poolings
 from leakgauge.attacks.membership.training import Learner
-from leakgauge.attacks.membership.view import References, Scorer, View, rehearsals
+from leakgauge.attacks.membership.view import Scorer, View, rehearsals
 from leakgauge.core.arrays import Floats
 from leakgauge.core.roc import Roc
 
@@ -17,58 +18,90 @@ _CHOICE_FPRS = (0.005, 0.01, 0.02)
 
 @dataclass(frozen=True)
 class Attack:
+    """An attack, and a test of whether an attacker has the access that it needs."""
+
     name: str
     about: str
     method: Scorer | Learner
+    possible: Callable[[View], bool]
 
 
+def _online(view: View) -> bool:
+    return view.references.online
+
+
+def _has(signal: str) -> Callable[[View], bool]:
+    return lambda view: signal in view.references.signals
+
+
+# The likeliest to be strongest come first, which decides where there is nothing to rehearse on.
 ATTACKS = (
     Attack(
         "learned",
         "Scorer learned on the references",
         Learner(inputs=learned.inputs, calibrated=True, rounds=60, leaves=24, examples=200_000),
+        _online,
     ),
-    Attack("rmia", "Ratio to the references' probability", rmia.online),
-    Attack("lira", "Likelihood ratio of in to out", lira.online),
-    Attack("lira_offline", "Distance from models without it", lira.offline),
+    Attack("rmia", "Ratio to the references' probability", rmia.online, _online),
+    Attack("lira", "Likelihood ratio of in to out", lira.online, _online),
+    Attack(
+        "lira_offline",
+        "Distance from models without it",
+        lira.offline,
+        lambda view: len(view.references) > 0,
+    ),
     Attack(
         "shadow",
         "Classifier on shadow models' outputs",
         Learner(inputs=shadow.inputs, calibrated=False, rounds=25, leaves=16, examples=50_000),
+        _online,
     ),
-    Attack("loss", "Low loss", thresholds.loss),
-    Attack("confidence", "High confidence", thresholds.confidence),
-    Attack("entropy", "Low entropy", thresholds.entropy),
+    Attack("loss", "Low loss", thresholds.loss, _has("confidence")),
+    Attack("confidence", "High confidence", thresholds.confidence, _has("top")),
+    Attack("entropy", "Low entropy", thresholds.entropy, _has("entropy")),
+    Attack(
+        "gradient_norm", "Gradient size, from the weights", lira.gradient_norm, _has("gradient")
+    ),
 )
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """An attack that is ready for any target.
+    """An attack that is ready for any target. Its scores are by unit: record or person.
 
     Attributes:
         rehearsed: Its scores with each reference as the target, each from a scorer that was not
-            fitted on that record.
+            fitted on that unit.
+        strength: How well those scores did.
     """
 
     attack: Attack
     scorer: Scorer
     rehearsed: Floats
+    strength: float
 
 
 def prepare(attack: Attack, view: View, *, seed: int) -> Prepared:
     """Train the attack if it learns, and rehearse it. The view's targets play no part."""
     if isinstance(attack.method, Learner):
-        return Prepared(attack, *attack.method.train(view, seed))
-    rehearsed = np.concatenate([attack.method(practice) for practice, _ in rehearsals(view)])
-    return Prepared(attack, attack.method, rehearsed)
+        scorer, rehearsed = attack.method.train(view, seed)
+    else:
+        scorer = attack.method
+        practised = (scorer(practice) for practice, _ in rehearsals(view))
+        rehearsed = np.concatenate([np.empty((0, len(view.labels))), *practised])
+
+    known = view.references.included[:, view.units.first]
+    usual = float(np.median(rehearsed)) if rehearsed.size else 0.0
+
+    def pooled(pool: Callable[[Floats], Floats]) -> Prepared:
+        scores = pool(rehearsed)
+        curves = map(Roc.by_truth, scores, known)
+        strength = sum(roc.tpr(fpr) for roc in curves for fpr in _CHOICE_FPRS)
+        return Prepared(attack, lambda real: pool(scorer(real)), scores, strength)
+
+    return strongest([pooled(pool) for pool in poolings(view.units, usual)])
 
 
-def strongest(candidates: Sequence[Prepared], references: References) -> Prepared:
-    """The attack that did best on the references. The target has no say."""
-
-    def strength(candidate: Prepared) -> float:
-        curves = map(Roc.by_truth, candidate.rehearsed, references.included)
-        return sum(roc.tpr(fpr) for roc in curves for fpr in _CHOICE_FPRS)
-
-    return max(candidates, key=strength)
+def strongest(candidates: Sequence[Prepared]) -> Prepared:
+    """The one that did best on the references, or else the first. The target has no say."""
+    return max(candidates, key=lambda candidate: candidate.strength)

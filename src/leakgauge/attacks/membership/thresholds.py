@@ -4,13 +4,15 @@ The attacker queries the target once per record and knows the record's label. Th
 an easy record from a memorised one, so these are weak at a low false-alarm rate.
 """
 
+import numpy as np
+
 from leakgauge.attacks.membership.view import View
 from leakgauge.core.arrays import Floats
 
 
 def loss(view: View) -> Floats:
     """Members have a low loss (Yeom et al. 2018). The logit orders records as the loss does."""
-    return view.targets["logit"]
+    return -np.abs(view.targets["residual"]) if view.regression else view.targets["logit"]
 
 
 def confidence(view: View) -> Floats:

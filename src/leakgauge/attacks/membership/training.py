@@ -9,7 +9,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from leakgauge.attacks.membership.view import Scorer, View, rehearsals
 from leakgauge.core.arrays import Floats, Ints, Values
 from leakgauge.core.seeds import stream, subseed
-from leakgauge.data.splits import deal, sample
+from leakgauge.data.splits import deal_units, sample
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,9 +34,9 @@ class Learner:
         One classifier is fitted on each half of the records and rehearsed on the other half.
         """
         rng = stream(seed, "scorer folds")
-        fold = deal(view.labels, 2, rng)
+        fold = deal_units(view.labels, view.units, 2, rng)
         halves = [np.flatnonzero(fold == half) for half in (0, 1)]
-        most = self.examples // len(view.references.block)
+        most = self.examples // len(view.references)
         classifiers = [self._fit(view, sample(rows, most, rng), seed) for rows in halves]
 
         rehearsed = []

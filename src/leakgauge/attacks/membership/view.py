@@ -6,8 +6,9 @@ from typing import Self, TypeAlias
 
 import numpy as np
 
-from leakgauge.core.arrays import Floats, Ints, Mask
+from leakgauge.core.arrays import Floats, Ints, Mask, Values
 from leakgauge.core.signals import Signals
+from leakgauge.core.units import Units
 from leakgauge.data.neighbours import Neighbours
 
 
@@ -22,29 +23,43 @@ class Moments:
     @classmethod
     def of(cls, values: Floats, chosen: Mask) -> Self:
         count = chosen.sum(axis=0).astype(np.float64)
-        mean = (values * chosen).sum(axis=0) / count
+        mean = (values * chosen).sum(axis=0) / np.maximum(count, 1)
         squares = ((values - mean) ** 2 * chosen).sum(axis=0)
         return cls(mean, squares / np.maximum(count - 1, 1), count)
+
+    def completed(self, other: Self) -> Self:
+        """Where a record has no model on this side, use the other side plus the usual gap."""
+        both = (self.count > 0) & (other.count > 0)
+        gap = float((self.mean - other.mean)[both].mean()) if both.any() else 0.0
+        return replace(self, mean=np.where(self.count > 0, self.mean, other.mean + gap))
 
 
 @dataclass(frozen=True, kw_only=True)
 class References:
-    """The attacker's own models: their signals, and the records that each trained on."""
+    """The attacker's own models, if any: their signals, and the records that each trained on."""
 
     signals: Signals
     included: Mask
     block: Ints
     _moments: dict[str, tuple[Moments, Moments]] = field(default_factory=dict, repr=False)
 
+    def __len__(self) -> int:
+        return len(self.block)
+
     @property
     def blocks(self) -> list[int]:
         return sorted(set(self.block.tolist()))
 
+    @property
+    def online(self) -> bool:
+        """Whether they show records in training as well as out."""
+        return bool(self.included.any())
+
     def in_and_out(self, signal: str) -> tuple[Moments, Moments]:
         if signal not in self._moments:
             values = self.signals[signal]
-            sides = Moments.of(values, self.included), Moments.of(values, ~self.included)
-            self._moments[signal] = sides
+            inside, outside = Moments.of(values, self.included), Moments.of(values, ~self.included)
+            self._moments[signal] = inside.completed(outside), outside.completed(inside)
         return self._moments[signal]
 
     def models(self, chosen: Mask) -> Self:
@@ -58,13 +73,24 @@ class View:
 
     Attributes:
         targets: The signals of the models under attack, one row each.
-        labels: The class of each record.
+        labels: Each record's class, or its number.
+        neighbours: None if the attacker does not have the features.
     """
 
     targets: Signals
     references: References
-    labels: Ints
-    neighbours: Neighbours
+    labels: Values
+    units: Units
+    neighbours: Neighbours | None
+
+    @property
+    def regression(self) -> bool:
+        return "residual" in self.references.signals
+
+    @property
+    def main(self) -> str:
+        """The signal that membership moves most regularly."""
+        return "residual" if self.regression else "logit"
 
 
 Scorer: TypeAlias = Callable[[View], Floats]

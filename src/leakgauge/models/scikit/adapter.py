@@ -1,4 +1,4 @@
-"""Asking a scikit-learn classifier for outputs, and training copies of it."""
+"""Asking a scikit-learn estimator for outputs, and training copies of it."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -15,17 +15,22 @@ from leakgauge.models.scikit.parts import final_step, library_of, parts
 
 @dataclass(frozen=True)
 class ScikitModel:
-    """A fitted classifier.
+    """A fitted classifier or regressor.
 
     Attributes:
-        classes: The label that each of the estimator's classes stands for.
+        classes: The label that each of the estimator's classes stands for. None for regression.
     """
 
     estimator: Any
-    classes: Values
+    classes: Values | None
 
     def outputs(self, records: Records) -> Floats:
-        own = self._log_probabilities(records.x)
+        if self.classes is None or records.classes is None:
+            numbers = _matrix(self.estimator.predict(records.x))
+            if numbers.shape != (len(records), 1) or not np.isfinite(numbers).all():
+                raise ValueError("it must predict one finite number for each record")
+            return numbers
+        own = self._log_probabilities(records.x, len(self.classes))
         if own.shape != (len(records), len(self.classes)):
             raise ValueError(f"got outputs of shape {own.shape} for {len(self.classes)} classes")
         if np.isnan(own).any() or not np.isfinite(own.max(axis=1)).all():
@@ -36,11 +41,11 @@ class ScikitModel:
         aligned[:, [column[label] for label in self.classes.tolist()]] = own
         return aligned
 
-    def _log_probabilities(self, x: Features) -> Floats:
+    def _log_probabilities(self, x: Features, classes: int) -> Floats:
         with np.errstate(divide="ignore", invalid="ignore"):
             if hasattr(self.estimator, "predict_proba"):
                 p = _matrix(self.estimator.predict_proba(x))
-                if p.shape[1] < len(self.classes) == 2:
+                if p.shape[1] < classes == 2:
                     p = np.hstack([1 - p, p])
                 return np.asarray(np.log(p))
             if hasattr(self.estimator, "decision_function"):
@@ -59,7 +64,7 @@ def _matrix(values: Any) -> Floats:
 
 @dataclass(frozen=True)
 class ScikitRecipe:
-    """An unfitted classifier, of which each fit trains a fresh copy."""
+    """An unfitted estimator, of which each fit trains a fresh copy."""
 
     estimator: Any
 
@@ -84,6 +89,9 @@ class ScikitRecipe:
             if own.get("n_jobs") is not None:
                 part.set_params(n_jobs=1)
 
+        if records.classes is None:
+            estimator.fit(records.x, records.y)
+            return ScikitModel(estimator, None)
         present, codes = np.unique(records.y, return_inverse=True)
         seen = records.classes[present]
         # XGBoost wants 0, 1, 2 with no gap, and scikit-learn refuses labels such as 0.5. Others
@@ -95,5 +103,5 @@ class ScikitRecipe:
         if boosters or type_of_target(seen) == "continuous":
             estimator.fit(records.x, codes)
             return ScikitModel(estimator, seen[np.asarray(estimator.classes_)])
-        estimator.fit(records.x, records.classes[records.y])
+        estimator.fit(records.x, records.labels)
         return ScikitModel(estimator, np.asarray(estimator.classes_))

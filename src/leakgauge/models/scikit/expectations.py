@@ -1,6 +1,7 @@
 """Working out, from a fitted estimator, the form in which it met each column."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
 
+from leakgauge.core.arrays import Mask
 from leakgauge.core.columns import ColumnForm, Expected
 from leakgauge.core.records import Features
 from leakgauge.models.scikit.parts import library_of, parts
@@ -22,14 +24,19 @@ _TAKE_ANYTHING = ("sklearn.dummy", "sklearn.feature_extraction", "sklearn.prepro
 
 
 def expected_by(model: Any) -> Expected:
+    if not hasattr(model, "classes_"):
+        return replace(_features_of(model), task="regression")
+    return replace(_features_of(model), task="classification", classes=np.asarray(model.classes_))
+
+
+def _features_of(model: Any) -> Expected:
     entry = _entry(model)
     first = _steps(entry)[0]
-    classes = np.asarray(model.classes_)
     if isinstance(first, CountVectorizer | HashingVectorizer):
-        return Expected(count=1, texts=True, classes=classes)
+        return Expected(count=1, texts=True)
     names = _names(first) or _names(model)
     if not names:
-        return Expected(count=getattr(first, "n_features_in_", None), classes=classes)
+        return Expected(count=getattr(first, "n_features_in_", None))
 
     forms = _forms(_steps(entry), names)
     # Where a column cannot be followed, a "?" is a category if any encoder knows it as one.
@@ -47,7 +54,6 @@ def expected_by(model: Any) -> Expected:
         ignored=frozenset(ignored),
         count=len(names),
         forms=forms,
-        classes=classes,
     )
 
 
@@ -61,6 +67,17 @@ def unfamiliar(x: Features, expected: Expected) -> dict[str, float]:
         if form.kind == "category" and form.complete and name in x.columns
     }
     return {name: share for name, share in shares.items() if share > 0.05}
+
+
+def singled_out(x: Features, expected: Expected) -> dict[str, Mask]:
+    """By column, the records with a value of their own that is among the model's categories."""
+    if not isinstance(x, pd.DataFrame):
+        return {}
+    return {
+        name: (x[name].isin(form.known) & ~x[name].duplicated(keep=False)).to_numpy()
+        for name, form in expected.forms.items()
+        if form.kind == "category" and name in x.columns
+    }
 
 
 def _names(estimator: Any) -> list[str]:
@@ -111,7 +128,7 @@ def _forms(steps: Sequence[Any], names: Sequence[str]) -> Forms:
         }
     if (entry := _entry(step)) is not step:
         return _forms(_steps(entry), names)
-    computes = all(
+    computes = hasattr(step, "get_params") and all(
         library_of(part) == "sklearn"
         and not type(part).__module__.startswith(_TAKE_ANYTHING)
         and not hasattr(part, "categories_")

@@ -1,6 +1,7 @@
 """Who takes part in an audit, and who is scored."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -9,16 +10,16 @@ from leakgauge.core.records import Records
 from leakgauge.core.seeds import stream
 from leakgauge.data.overlap import Overlap, find_overlap
 from leakgauge.data.sources import Dataset
-from leakgauge.data.splits import deal, sample
-from leakgauge.models.layout import block_sizes
+from leakgauge.data.splits import deal_units, sample_units
+from leakgauge.models.references.layout import block_sizes
 
-# A holdout is never sampled below this, since the threshold needs it.
+# A holdout is never cut to fewer units than this, since the threshold needs them.
 _FEWEST_HOLDOUT = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cohort:
-    """Positions refer to the data set's rows unless stated.
+    """The data's rows by their part in the audit.
 
     Attributes:
         member: For every row, whether the target trained on it.
@@ -27,6 +28,7 @@ class Cohort:
         pool: The records at `rows`.
         scored: The positions in `pool` that the attacks score.
         unused_holdout: Holdout rows set aside so that the references have the target's size.
+        unsampled: Rows of the pool that are not scored only because there are so many.
     """
 
     member: Mask
@@ -35,35 +37,57 @@ class Cohort:
     pool: Records
     scored: Ints
     unused_holdout: int
+    unsampled: int
 
-    @property
+    @cached_property
     def scored_rows(self) -> Ints:
         return self.rows[self.scored]
 
-    @property
-    def truth(self) -> Mask:
+    @cached_property
+    def records(self) -> Records:
+        """The scored records."""
+        return self.pool if len(self.scored) == len(self.pool) else self.pool.take(self.scored)
+
+    @cached_property
+    def record_truth(self) -> Mask:
         """Whether each scored record is a member. Attacks never get this."""
         return self.member[self.scored_rows]
 
+    @cached_property
+    def truth(self) -> Mask:
+        """The same for each scored unit."""
+        return self.record_truth[self.records.units.first]
 
-def assemble(data: Dataset, *, references: int, seed: int) -> Cohort:
-    records = data.records
+
+def assemble(data: Dataset, *, references: int, sample: int, seed: int) -> Cohort:
+    """`references` is the number that will be trained, and `sample` the most rows to score."""
+    records, units = data.records, data.records.units
     if len(data.sizes) == 1:
-        member = deal(records.y, 2, stream(seed, "split")) == 0
+        member = deal_units(records.strata, units, 2, stream(seed, "split")) == 0
     else:
         member = np.arange(len(records)) < data.sizes[0]
     overlap = find_overlap(records, member, stream(seed, "overlap"))
 
-    members = np.flatnonzero(member)
-    holdout = np.flatnonzero(~member & ~overlap.left_out)
-    room = (max(block_sizes(references)) - 1) * len(members)
-    kept = sample(holdout, max(room, _FEWEST_HOLDOUT), stream(seed, "holdout"))
-    rows = stream(seed, "pool").permutation(np.concatenate([members, kept]))
+    holdout = kept = ~member & ~overlap.left_out
+    if references:
+        room = (max(block_sizes(references)) - 1) * int(member.sum())
+        fewest = round(_FEWEST_HOLDOUT * units.sizes.mean())
+        # Up to half as many again leave the references near enough.
+        if holdout.sum() > 1.5 * room:
+            kept = sample_units(holdout, units, max(room, fewest), stream(seed, "holdout"))
+    rows = stream(seed, "pool").permutation(np.flatnonzero(member | kept))
+
+    # The smaller side keeps all that fits in half of the sample.
+    small, large = sorted((member & ~overlap.left_out, kept), key=np.count_nonzero)
+    rng = stream(seed, "sample")
+    chosen = sample_units(small, units, sample // 2, rng)
+    chosen = chosen | sample_units(large, units, sample - int(chosen.sum()), rng)
     return Cohort(
         member=member,
         overlap=overlap,
         rows=rows,
         pool=records.take(rows),
-        scored=np.flatnonzero(~overlap.left_out[rows]),
-        unused_holdout=len(holdout) - len(kept),
+        scored=np.flatnonzero(chosen[rows]),
+        unused_holdout=int(holdout.sum() - kept.sum()),
+        unsampled=int(small.sum() + large.sum() - chosen.sum()),
     )

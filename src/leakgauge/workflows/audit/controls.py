@@ -1,50 +1,94 @@
 """The controls that need no more than counting."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
+from leakgauge.core import intervals
+from leakgauge.core.arrays import Mask
+from leakgauge.core.errors import quote
 from leakgauge.core.estimate import Estimate
 from leakgauge.core.findings import Control
-from leakgauge.core.intervals import LEVEL
 from leakgauge.core.metrics import FPR_OF, TPR_1
 from leakgauge.core.policy import Bound
 from leakgauge.core.roc import negatives_needed
 from leakgauge.core.words import described, percent, setting
-from leakgauge.data.overlap import Overlap
+from leakgauge.workflows.audit.cohort import Cohort
+from leakgauge.workflows.audit.plan import Basis, Plan
 
 OVERLAP_LIMIT = 0.01
 
+_WEAKER: Mapping[Basis, tuple[str, str]] = {
+    "none": ("no_references", "There are no reference models, so only the weakest attacks ran."),
+    "stand_in": (
+        "stand_in_references",
+        "The references follow a stand-in recipe, not the model's.",
+    ),
+    "supplied_offline": (
+        "offline_references",
+        "No reference trained on these records, so the strongest attacks could not run.",
+    ),
+}
 
-def check_overlap(overlap: Overlap, holdout: int) -> tuple[Control, bool]:
-    """The control, and whether it rules out a pass."""
+
+def check_basis(basis: Basis) -> list[Control]:
+    """A control for each kind of audit that is too weak to pass a model."""
+    if basis not in _WEAKER:
+        return []
+    code, message = _WEAKER[basis]
+    return [
+        Control(
+            code=code,
+            title="Is this a full audit?",
+            outcome="raised",
+            message=f"{message} This audit is weaker: it can fail a model but never pass it.",
+            remedy="For a full audit, give a model that can be trained again, or "
+            "--reference-predictions from copies of it trained on random parts of both sets.",
+        )
+    ]
+
+
+def check_overlap(plan: Plan, cohort: Cohort, near: int) -> Control:
+    """`near` counts scored holdout records that all but equal a member."""
     control = partial(Control, code="overlap", title="Are the two sets separate?")
+    records, overlap = plan.data.records, cohort.overlap
+    what = "records" if records.person is None else "people"
+    remedy = f"Keep each of the {what} in one set when you split, then train and audit again."
+    if (share := near / max((~cohort.record_truth).sum(), 1)) > OVERLAP_LIMIT:
+        message = (
+            f"About {near:,} holdout records ({percent(share)}) all but equal a training record, "
+            "as rounded copies do."
+        )
+        return control(outcome="raised", message=message, remedy=remedy)
     if not overlap.beyond_chance:
-        return control(outcome="holds", message="No record is in both sets, beyond chance."), False
-    share = overlap.beyond_chance / holdout
-    serious = share > OVERLAP_LIMIT
-    message = (
-        f"Holdout records that are also in the training set, beyond chance repeats: "
-        f"{overlap.beyond_chance:,} ({percent(share)}). Shared rows left out of the scoring, from "
-        f"both sets: {int(overlap.left_out.sum()):,}."
-    )
-    remedy = (
-        "Remove duplicates before splitting the data, then train and audit again."
+        if not records.has_features and records.person is None:
+            return control(
+                outcome="not_tested", message="Without features, records cannot be compared."
+            )
+        return control(outcome="holds", message=f"No {what} are in both sets, beyond chance.")
+    share = overlap.beyond_chance / records.units.any(~cohort.member).sum()
+    serious = bool(share > OVERLAP_LIMIT)
+    return control(
+        outcome="raised" if serious else "noted",
+        message=f"Holdout {what} that are also in the training set, beyond chance repeats: "
+        f"{overlap.beyond_chance:,} ({percent(share)}). Rows left out of the scoring, from both "
+        f"sets: {int(overlap.left_out.sum()):,}.",
+        remedy=remedy
         if serious
-        else f"Up to {setting(OVERLAP_LIMIT)} of the holdout does not affect the verdict."
+        else f"Up to {setting(OVERLAP_LIMIT)} does not affect the verdict.",
     )
-    return control(outcome="raised", message=message, remedy=remedy), serious
 
 
 def check_size(
-    members: int, others: int, bounds: dict[str, Bound], undecided: tuple[Estimate, float] | None
+    truth: Mask, bounds: Mapping[str, Bound], undecided: tuple[Estimate, float] | None
 ) -> Control:
     """`undecided` holds a rate whose interval spans its limit, and that limit."""
     control = partial(Control, code="too_few_records", title="Are there enough records?")
+    members, others = int(truth.sum()), int((~truth).sum())
     counts = f"{members:,} members and {others:,} non-members"
     need_others = max(negatives_needed(FPR_OF[metric]) for metric in bounds if metric in FPR_OF)
-    limit = min(max(bounds[TPR_1].max or 0, 1e-6), 0.5)
-    need_members = math.ceil(math.log((1 - LEVEL) / 2) / math.log1p(-limit))
+    # Below this, not even an attack that finds nobody has an upper bound under the limit.
+    need_members = negatives_needed(min(max(bounds[TPR_1].max or 0, 1e-6), 0.5))
     if others < need_others or members < need_members:
         return control(
             outcome="raised",
@@ -56,8 +100,8 @@ def check_size(
         estimate, limit = undecided
         return control(
             outcome="raised",
-            message=f"With {counts}, the strongest attack's {described(estimate)} could lie on "
-            f"either side of the limit of {setting(limit)}.",
+            message=f"With {counts}, an attack's {described(estimate)} could lie on either side "
+            f"of the limit of {setting(limit)}.",
             remedy=_to_settle(estimate, limit),
         )
     return control(outcome="holds", message=f"{counts} were scored.")
@@ -76,17 +120,36 @@ def _to_settle(estimate: Estimate, limit: float) -> str:
     )
 
 
-def check_stored_rows(holders: Sequence[str], *, file_released: bool) -> Control:
+def check_stored_rows(
+    holders: Sequence[str] | None,
+    listed: Mapping[str, Mask],
+    *,
+    limit: float | None,
+    file_released: bool,
+) -> Control:
+    """`holders` is None without a model. `listed` marks, by column, members that it singles out."""
     control = partial(
         Control, code="stores_training_rows", title="Is the model free of training rows?"
     )
-    if not holders:
+    if holders is None:
+        return control(outcome="not_tested", message="Only its predictions were given.")
+    faults = [
+        f"{holder} keeps training rows inside the model: whoever gets the file gets the rows."
+        for holder in holders
+    ]
+    for name, marked in listed.items():
+        share = intervals.proportion(int(marked.sum()), len(marked))
+        if limit is not None and share.above(limit):
+            faults.append(
+                f"The model's list of categories for {quote(name)} holds values that belong to "
+                f"one record alone, which identifies {described(share)} of the members."
+            )
+    if not faults:
         return control(outcome="holds", message="No part of it is of a kind known to store rows.")
     return control(
-        outcome="raised",
-        message=f"{' and '.join(holders)} keeps training rows inside the model: whoever gets the "
-        "file gets the rows.",
-        remedy="Use another kind of model, or keep the file private and audit with "
+        outcome="raised" if file_released else "noted",
+        message=" ".join(faults),
+        remedy="Train a model without that part, or keep the file private and audit with "
         "--release predictions."
         if file_released
         else "This verdict covers its predictions only, so the file must stay private.",

@@ -1,43 +1,46 @@
-"""Training the references and running the attacks on the target and on control models."""
+"""Running the attacks on the target and on control models."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from leakgauge.attacks.membership import suite
-from leakgauge.attacks.membership.suite import Prepared
 from leakgauge.attacks.membership.view import References, View
 from leakgauge.core.arrays import Floats, Mask
-from leakgauge.core.records import take
+from leakgauge.core.estimate import Estimate
+from leakgauge.core.metrics import FPR_OF, TPR_1
 from leakgauge.core.roc import Roc
 from leakgauge.core.seeds import stream, subseed
-from leakgauge.core.signals import Signals, finite, stacked
-from leakgauge.core.threads import side_by_side
+from leakgauge.core.signals import Signals, comparable, stacked
+from leakgauge.core.threads import one_thread, side_by_side
 from leakgauge.data.embedding import embed
-from leakgauge.data.neighbours import nearest
-from leakgauge.data.splits import deal
-from leakgauge.models.layout import draw_layout
-from leakgauge.models.references import Job, Trainer
+from leakgauge.data.neighbours import Neighbours, nearest
+from leakgauge.data.splits import deal_units
+from leakgauge.models.references.layout import Layout, draw_layout, layout_of
+from leakgauge.models.references.trainer import Trainer
+from leakgauge.models.references.work import Job
 from leakgauge.workflows.audit.cohort import Cohort
+from leakgauge.workflows.audit.plan import Supplied
 
 _CONTROL_FOLDS = 4
 
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
-    """One attack's scores, beside the truth that it never saw.
+    """One attack's scores by unit, beside the truth that it never saw.
 
     Attributes:
-        controls: Its scores on models that never trained on the record scored.
+        controls: Its scores on models that never trained on the unit scored.
+        known: Which units each reference trained on.
     """
 
-    prepared: Prepared
+    prepared: suite.Prepared
     scores: Floats
     controls: tuple[Floats, ...]
     truth: Mask
+    known: Mask
 
     @property
     def name(self) -> str:
@@ -48,95 +51,152 @@ class Outcome:
         return Roc.by_truth(self.scores, self.truth)
 
     @cached_property
-    def control(self) -> Roc:
+    def control(self) -> Roc | None:
         """The curve of the control that separates the two sets most."""
         curves = (Roc.by_truth(scores, self.truth) for scores in self.controls)
-        return max(curves, key=lambda roc: roc.tpr(0.01))
+        return max(curves, key=lambda roc: roc.tpr(FPR_OF[TPR_1]), default=None)
+
+    @cached_property
+    def rehearsal(self) -> dict[str, Estimate]:
+        """The mean TPR and AUC with references as targets, if they have members.
+
+        They share their records, so a mean claims no more precision than one of them has.
+        """
+        curves = [r for r in map(Roc.by_truth, self.prepared.rehearsed, self.known) if r.positives]
+        if not curves:
+            return {}
+        return {
+            TPR_1: _average([roc.tpr_at(FPR_OF[TPR_1]) for roc in curves]),
+            "auc": _average([roc.auc() for roc in curves]),
+        }
+
+
+def _average(estimates: Sequence[Estimate]) -> Estimate:
+    if missing := next((estimate for estimate in estimates if estimate.value is None), None):
+        return missing
+    value, low, high = np.array([(e.value, e.low, e.high) for e in estimates], float).mean(axis=0)
+    return Estimate(value=value, low=low, high=high, n=estimates[0].n)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """The references' raw signals on the scored records, and their layout over the whole pool."""
+
+    signals: Sequence[Signals]
+    layout: Layout
+
+    @property
+    def size(self) -> int | None:
+        """The mean number of these records that a reference trained on."""
+        return round(self.layout.included.sum(axis=1).mean()) if self.signals else None
+
+
+def trained(cohort: Cohort, trainer: Trainer, *, references: int, seed: int) -> Evidence:
+    pool, share = cohort.pool, float(cohort.member[cohort.rows].mean())
+    layout = draw_layout(pool.strata, pool.units, share=share, references=references, seed=seed)
+    jobs = [
+        Job(index, np.flatnonzero(included), subseed(seed, "reference", index))
+        for index, included in enumerate(layout.included)
+    ]
+    signals = trainer.train(pool, jobs, cohort.scored, "Reference models")
+    return Evidence(signals=signals, layout=layout)
+
+
+def given(cohort: Cohort, supplied: Supplied | None) -> Evidence:
+    """The user's own references, or none."""
+    if supplied is None:
+        nobody = Layout(np.zeros((0, len(cohort.rows)), dtype=bool), np.zeros(0, dtype=int))
+        return Evidence(signals=[], layout=nobody)
+    rows = cohort.scored_rows
+    signals = [{name: values[rows] for name, values in s.items()} for s in supplied.signals]
+    return Evidence(signals=signals, layout=layout_of(supplied.included[:, cohort.rows]))
+
+
+def neighbours_of(cohort: Cohort, seed: int) -> Neighbours | None:
+    if not cohort.records.has_features:
+        return None
+    return nearest(embed(cohort.records.x, subseed(seed, "embedding")), stream(seed, "neighbours"))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Experiment:
-    """Attributes:
-    view: What the attacker saw, with the target as its only row.
-    reference_size: The mean number of records that a reference trained on.
+    """All attacks on one target.
+
+    Attributes:
+        view: What the attacker saw, with the target as its only row.
     """
 
     view: View
+    evidence: Evidence
     outcomes: Sequence[Outcome]
-    headline_name: str
-    reference_size: int
 
-    @property
+    @cached_property
     def headline(self) -> Outcome:
-        return next(outcome for outcome in self.outcomes if outcome.name == self.headline_name)
+        best = suite.strongest([outcome.prepared for outcome in self.outcomes])
+        return next(outcome for outcome in self.outcomes if outcome.prepared is best)
 
 
 def run_experiment(
-    target: Signals, cohort: Cohort, trainer: Trainer, *, references: int, seed: int
+    target: Signals, evidence: Evidence, cohort: Cohort, *, seed: int, jobs: int | None
 ) -> Experiment:
-    pool, scored = cohort.pool, cohort.scored
-    share = float(cohort.member[cohort.rows].mean())
-    layout = draw_layout(pool.y, share=share, references=references, seed=seed)
-    work = [
-        Job(np.flatnonzero(included), subseed(seed, "reference", index))
-        for index, included in enumerate(layout.included)
-    ]
-    signals = finite(stacked([target, *trainer.train(pool, work, scored, "Reference models")]))
-    trainer.progress("Attacks", 0, 1)
-    with threadpool_limits(1):
-        points = embed(take(pool.x, scored), subseed(seed, "embedding"))
-        neighbours = nearest(points, stream(seed, "neighbours"))
+    raw = stacked([target, *evidence.signals])
+    signals = comparable(raw, like=raw)
+    del raw
+    records, included = cohort.records, evidence.layout.included[:, cohort.scored]
+    with one_thread():
+        neighbours = neighbours_of(cohort, seed)
     view = View(
         targets={name: values[:1] for name, values in signals.items()},
         references=References(
             signals={name: values[1:] for name, values in signals.items()},
-            included=layout.included[:, scored],
-            block=layout.block,
+            included=included,
+            block=evidence.layout.block,
         ),
-        labels=pool.y[scored],
+        labels=records.y,
+        units=records.units,
         neighbours=neighbours,
     )
+    known = included[:, records.units.first]
 
     def attack(definition: suite.Attack) -> Outcome:
         prepared = suite.prepare(definition, view, seed=seed)
-        # Each record's score on the first reference that left it out: a control that is free.
-        blind = prepared.rehearsed[view.references.included.argmin(axis=0), np.arange(len(scored))]
+        # Each unit's score on the first reference that left it out: a control that is free.
+        blind = (
+            (prepared.rehearsed[known.argmin(0), np.arange(known.shape[1])],) if len(known) else ()
+        )
         scores = prepared.scorer(view)[0]
-        return Outcome(prepared=prepared, scores=scores, controls=(blind,), truth=cohort.truth)
+        return Outcome(
+            prepared=prepared, scores=scores, controls=blind, truth=cohort.truth, known=known
+        )
 
-    outcomes = side_by_side([partial(attack, each) for each in suite.ATTACKS], trainer.jobs)
-    trainer.progress("Attacks", 1, 1)
-    best = suite.strongest([outcome.prepared for outcome in outcomes], view.references)
-    return Experiment(
-        view=view,
-        outcomes=outcomes,
-        headline_name=best.attack.name,
-        reference_size=round(layout.included.sum(axis=1).mean()),
-    )
+    attacks = [partial(attack, each) for each in suite.ATTACKS if each.possible(view)]
+    return Experiment(view=view, evidence=evidence, outcomes=side_by_side(attacks, jobs))
 
 
 def with_members_only_control(
-    experiment: Experiment, cohort: Cohort, trainer: Trainer, *, seed: int
+    experiment: Experiment, cohort: Cohort, trainer: Trainer, *, seed: int, jobs: int | None
 ) -> Experiment:
     """Add a control that trains on members alone and scores only the ones that it left out.
 
     Under a shift the target does better on the members' kind of record whether or not it
     remembers anyone. References train on both kinds, so they cannot show that effect; this can.
     """
-    pool, scored = cohort.pool, cohort.scored
-    member = cohort.member[cohort.rows]
-    fold = deal(2 * pool.y + member, _CONTROL_FOLDS, stream(seed, "control folds"))
+    pool, member = cohort.pool, cohort.member[cohort.rows]
+    rng = stream(seed, "control folds")
+    fold = deal_units(2 * pool.strata + member, pool.units, _CONTROL_FOLDS, rng)
     work = [
-        Job(np.flatnonzero(member & (fold != held)), subseed(seed, "control", held))
+        Job(held, np.flatnonzero(member & (fold != held)), subseed(seed, "control", held))
         for held in range(_CONTROL_FOLDS)
     ]
-    signals = finite(stacked(trainer.train(pool, work, scored, "Control models")))
-    view, unseen = replace(experiment.view, targets=signals), (fold[scored], np.arange(len(scored)))
+    raw = stacked(trainer.train(pool, work, cohort.scored, "Control models"))
+    signals = comparable(raw, like=stacked(experiment.evidence.signals))
+    view = replace(experiment.view, targets={n: signals[n] for n in experiment.view.targets})
+    left_out_by = fold[cohort.scored][cohort.records.units.first]
     scorers = [partial(outcome.prepared.scorer, view) for outcome in experiment.outcomes]
     outcomes = [
-        replace(outcome, controls=(*outcome.controls, scores[unseen]))
-        for outcome, scores in zip(
-            experiment.outcomes, side_by_side(scorers, trainer.jobs), strict=True
+        replace(
+            outcome, controls=(*outcome.controls, scores[left_out_by, np.arange(len(left_out_by))])
         )
+        for outcome, scores in zip(experiment.outcomes, side_by_side(scorers, jobs), strict=True)
     ]
     return replace(experiment, outcomes=outcomes)

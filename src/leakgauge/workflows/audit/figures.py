@@ -1,12 +1,11 @@
 """The membership finding's metrics, rows and plot."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Literal
 
 import numpy as np
 
 from leakgauge.core import intervals
-from leakgauge.core.arrays import Mask
 from leakgauge.core.epsilon import epsilon_lower
 from leakgauge.core.estimate import Estimate
 from leakgauge.core.findings import Curve, Plot, Row
@@ -18,85 +17,74 @@ from leakgauge.workflows.audit.gate import PER_ATTACK, Curves
 
 HEADLINE_METRICS = (*PER_ATTACK, "confidence_gap", "confidence_gap_relative", "epsilon_lower")
 _FPRS = np.geomspace(1e-4, 1, 41)[:-1]
+# A control model's true ε for these records is 0, so a bound above this comes from the data.
+_CONTROL_EPSILON = 0.2
 
 
 def headline_metrics(
-    experiment: Experiment, curves: Curves, *, shifted: bool, seed: int
+    experiment: Experiment, curves: Curves, *, trusted: bool, seed: int
 ) -> dict[str, Estimate]:
-    scores, truth = experiment.headline.scores, experiment.headline.truth
-    confidence = experiment.view.targets["confidence"][0]
-    inside, outside = intervals.mean(confidence[truth]), intervals.mean(confidence[~truth])
-    if shifted:
-        epsilon = Estimate.missing("A bound on ε needs a holdout like the training set.")
-    else:
-        epsilon = epsilon_lower(scores[truth], scores[~truth], rng=stream(seed, "epsilon"))
-    return {
-        **{metric: curves.measure(metric) for metric in PER_ATTACK},
-        "confidence_gap": intervals.difference(inside, outside),
-        "confidence_gap_relative": intervals.ratio(inside, outside).through(lambda r: r - 1),
-        "epsilon_lower": epsilon,
-    }
+    """`trusted` says that the controls on which a bound on ε rests have held."""
+    view, truth = experiment.view, experiment.headline.truth
+    metrics = {metric: curves.measure(metric) for metric in PER_ATTACK}
+    if not view.regression:
+        confidence = view.units.mean(view.targets["confidence"][0])
+        inside, outside = intervals.mean(confidence[truth]), intervals.mean(confidence[~truth])
+        metrics["confidence_gap"] = intervals.difference(inside, outside)
+        relative = intervals.ratio(inside, outside).through(lambda ratio: ratio - 1)
+        metrics["confidence_gap_relative"] = relative
+    return metrics | {"epsilon_lower": _epsilon(experiment.headline, trusted, seed)}
 
 
-def attack_rows(experiment: Experiment, attacks: Sequence[Curves]) -> list[Row]:
-    return [
-        Row(
-            name=outcome.name,
-            note=outcome.prepared.attack.about,
-            headline=outcome.name == experiment.headline_name,
-            metrics={
-                **{metric: curves.measure(metric) for metric in (TPR_1, TPR_01, "auc")},
-                CONTROL: curves.control.tpr_at(FPR_OF[TPR_1]),
-                REHEARSAL: rehearsed(outcome, experiment.view.references.included),
-            },
-        )
-        for outcome, curves in zip(experiment.outcomes, attacks, strict=True)
-    ]
+def _epsilon(attack: Outcome, trusted: bool, seed: int) -> Estimate:
+    if not trusted:
+        return Estimate.missing("Needs a separate holdout, shown to be like the training set.")
+    bound, *blind = (
+        epsilon_lower(scores[attack.truth], scores[~attack.truth], rng=stream(seed, "epsilon"))
+        for scores in (attack.scores, *attack.controls)
+    )
+    if any(control.above(_CONTROL_EPSILON) for control in blind):
+        return Estimate.missing("A few records stand out even to a model that never saw them.")
+    return bound
 
 
-def rehearsed(outcome: Outcome, included: Mask) -> Estimate:
-    """The mean TPR with references as targets.
-
-    They share their records, so the mean claims no more precision than one of them has.
-    """
-    curves = map(Roc.by_truth, outcome.prepared.rehearsed, included)
-    each = [roc.tpr_at(FPR_OF[TPR_1]) for roc in curves]
-    if missing := next((estimate for estimate in each if estimate.value is None), None):
-        return missing
-    value, low, high = np.mean(np.array([(e.value, e.low, e.high) for e in each], float), axis=0)
-    return Estimate(value=value, low=low, high=high, n=each[0].n)
+def attack_rows(experiment: Experiment, curves: Mapping[str, Curves]) -> list[Row]:
+    rows = []
+    for outcome in experiment.outcomes:
+        metrics = {name: curves[outcome.name].measure(name) for name in (TPR_1, TPR_01, "auc")}
+        if outcome.control:
+            metrics[CONTROL] = outcome.control.tpr_at(FPR_OF[TPR_1])
+        if outcome.rehearsal:
+            metrics[REHEARSAL] = outcome.rehearsal[TPR_1]
+        about, headline = outcome.prepared.attack.about, outcome is experiment.headline
+        rows.append(Row(name=outcome.name, note=about, headline=headline, metrics=metrics))
+    return rows
 
 
 def roc_plots(experiment: Experiment, limit: float | None) -> list[Plot]:
     headline = experiment.headline
-    fprs = [float(f"{x:.3g}") for x in _FPRS if negatives_needed(x) <= headline.roc.negatives]
+    rounded = (float(f"{fpr:.3g}") for fpr in _FPRS)
+    fprs = [fpr for fpr in rounded if negatives_needed(fpr) <= headline.roc.negatives]
     if not fprs:
         return []
 
-    def line(name: str, role: Literal["comparison", "control"], roc: Roc) -> Curve:
+    def line(name: str, role: Literal["headline", "comparison", "control"], roc: Roc) -> Curve:
         return Curve(name=name, role=role, x=[*fprs, 1], y=[*map(roc.tpr, fprs), 1])
 
     band = [headline.roc.tpr_at(fpr) for fpr in fprs]
-    kept = [(fpr, e) for fpr, e in zip(fprs, band, strict=True) if e.value is not None]
-    x, y, low, high = zip(
-        *((fpr, e.value, e.low, e.high) for fpr, e in kept), (1,) * 4, strict=True
-    )
+    ends = {"low": [*(e.low for e in band), 1.0], "high": [*(e.high for e in band), 1.0]}
     curves = [
-        Curve(
-            name=f"{headline.name}, with its 95% band",
-            role="headline",
-            x=list(x),
-            y=list(y),
-            low=list(low),
-            high=list(high),
+        line(f"{headline.name}, with its 95% band", "headline", headline.roc).model_copy(
+            update=ends
         ),
         *(
             line(outcome.name, "comparison", outcome.roc)
             for outcome in experiment.outcomes
             if outcome.name in ("rmia", "lira", "loss") and outcome is not headline
         ),
-        line(f"{headline.name} on a control model", "control", headline.control),
     ]
+    if headline.control:
+        curves.append(line(f"{headline.name} on a control model", "control", headline.control))
     return [
         Plot(
             title="Members identified against false alarms",

@@ -1,28 +1,27 @@
 """Assembling the finding `membership` from one trial or several."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import pandas as pd
 
-from leakgauge.core.errors import quote
+from leakgauge.core import intervals
+from leakgauge.core.estimate import Estimate
 from leakgauge.core.findings import Caution, Control, Finding, Row, Table
 from leakgauge.core.metrics import EXCESS, TPR_01, TPR_1, legend
 from leakgauge.core.words import percent
 from leakgauge.data.sources import Dataset
-from leakgauge.models.target import Target
-from leakgauge.workflows.audit import figures, groups, wording
+from leakgauge.workflows.audit import figures, groups, scope, wording
+from leakgauge.workflows.audit.plan import Plan
 from leakgauge.workflows.audit.settings import Settings
 from leakgauge.workflows.audit.trial import Trial
 
 
-def membership(
-    trial: Trial, seeds: Sequence[Row], target: Target, data: Dataset, settings: Settings
-) -> Finding:
+def membership(trial: Trial, seeds: Sequence[Row], plan: Plan, settings: Settings) -> Finding:
     """`trial` gives the figures. The rows in `seeds` can only take a pass away."""
     attacked, experiment = trial.attacked, trial.attacked.experiment
     status, controls, blockers = trial.status, list(trial.controls), list(trial.blockers)
-    tables = _group_tables(trial, data, settings)
+    tables = _group_tables(trial, plan.data, settings)
     if len(seeds) > 1:
         stable, table = _spread(seeds)
         tables.append(table)
@@ -32,39 +31,43 @@ def membership(
 
     # The words follow the attack that decided, which is not always the headline.
     decider = next((r.attack for r in attacked.rulings if r.limit.status == status), None)
-    other = decider if experiment and decider != experiment.headline_name else None
+    other = decider if experiment and decider != experiment.headline.name else None
     told = attacked.metrics
     if other:
         told = {metric: attacked.curves[other].measure(metric) for metric in (TPR_1, EXCESS)}
     excess = told[EXCESS] if attacked.shifted else None
 
-    rows = figures.attack_rows(experiment, [*attacked.curves.values()]) if experiment else []
+    rows = figures.attack_rows(experiment, attacked.curves) if experiment else []
     limit = settings.policy.of("membership")[TPR_1].max
-    file_released = settings.release == "model"
+    people = plan.data.records.person is not None
     return Finding(
         status=status,
         title="Membership",
         summary=wording.summary(
-            status, told[TPR_1], attacked.rulings, blockers, excess=excess, attack=other
+            status,
+            told[TPR_1],
+            attacked.rulings,
+            blockers,
+            excess=excess,
+            attack=other,
+            people=people,
         ),
         meaning="" if attacked.shifted else wording.in_people(told[TPR_1], settings.prior),
-        next_steps=wording.next_steps(status, attacked.rulings, blockers, target.settings),
-        threat_model=wording.threat_model(settings.prior, file_released=file_released),
+        next_steps=wording.next_steps(status, attacked.rulings, blockers, plan.target.settings),
+        threat_model=scope.threat_model(plan, experiment, settings),
         metrics=attacked.metrics,
         rows=rows,
         rows_title="Attacks compared",
         rows_note="The headline attack was chosen on the reference models, where the attacker "
         "knows the answers, and never on this model. A control model did not train on the record "
-        "scored, so about 1% is expected there.",
+        "scored, so about 1% is expected there."
+        if plan.basis in ("retrained", "supplied", "stand_in")
+        else "The headline attack was fixed in advance.",
         tables=tables,
         plots=figures.roc_plots(experiment, limit) if experiment else [],
         limits=[ruling.limit for ruling in attacked.rulings],
         controls=controls,
-        not_tested=wording.not_tested(
-            fitted_here=target.model is None,
-            file_released=file_released,
-            unused_holdout=trial.cohort.unused_holdout,
-        ),
+        not_tested=scope.not_tested(plan, trial, settings),
         legend=legend(
             "membership", attacked.metrics, [*rows, *(r for t in tables for r in t.rows)]
         ),
@@ -82,33 +85,32 @@ def exposed_groups(finding: Finding, settings: Settings) -> list[Caution]:
     limit = settings.policy.of("membership")[TPR_1].max
     if finding.status != "pass" or limit is None:
         return []
-    cautions = []
-    for table in finding.tables:
-        rates = {
-            quote(row.name): estimate.value or 0.0
-            for row in table.rows
-            for estimate in row.metrics.values()
-            if estimate in (row.metrics.get("identified"), row.metrics[TPR_1])
-            and estimate.above(limit)
-        }
-        if rates:
-            message = wording.exposed(table.title, [*rates], max(rates.values()), limit)
-            cautions.append(Caution(code="exposed_group", message=message))
-    return cautions
+
+    def exposed(metrics: Mapping[str, Estimate]) -> bool:
+        # A group's members and outsiders may both score high, which identifies nobody.
+        excess = intervals.difference(metrics["identified"], metrics["false_alarms"])
+        return metrics[TPR_1].above(limit) or excess.above(limit)
+
+    return [
+        Caution(code="exposed_group", message=wording.exposed(table.title, names, limit))
+        for table in finding.tables
+        if table.id != "repeats" and (names := [r.name for r in table.rows if exposed(r.metrics)])
+    ]
 
 
 def _group_tables(trial: Trial, data: Dataset, settings: Settings) -> list[Table]:
     if trial.attacked.experiment is None:
         return []
-    headline, rows = trial.attacked.experiment.headline, trial.cohort.scored_rows
-    table = partial(groups.by_group, scores=headline.scores, truth=headline.truth)
-    classes = pd.Series(data.records.classes[data.records.y[rows]])
+    headline, records = trial.attacked.experiment.headline, trial.cohort.records
+    table = partial(
+        groups.by_group, units=records.units, scores=headline.scores, truth=headline.truth
+    )
+    labels, context = pd.Series(records.labels), data.context.iloc[trial.cohort.scored_rows]
     return [
-        table("class", "Risk by class", classes),
-        *(
-            table(f"by:{name}", f"Risk by {name}", groups.banded(data.context[name].iloc[rows]))
-            for name in settings.by
-        ),
+        table("label", "Risk by label", groups.banded(labels))
+        if records.classes is None
+        else table("class", "Risk by class", labels),
+        *(table(f"by:{n}", f"Risk by {n}", groups.banded(context[n])) for n in settings.by),
     ]
 
 

@@ -20,7 +20,7 @@ class Curves:
 
     name: str
     target: Roc
-    control: Roc
+    control: Roc | None
     prior: float
 
     def measure(self, metric: str, level: float = intervals.LEVEL) -> Estimate:
@@ -34,6 +34,8 @@ class Curves:
         return self.target.tpr_at(FPR_OF[metric], level=level)
 
     def excess(self, fpr: float, level: float) -> Estimate:
+        if self.control is None:
+            return Estimate.missing("There is no control model without references.")
         sides = (roc.tpr_at(fpr, level=level) for roc in (self.target, self.control))
         return intervals.difference(*sides)
 

@@ -12,6 +12,7 @@ from leakgauge.core.estimate import Estimate
 from leakgauge.core.findings import Row, Table
 from leakgauge.core.metrics import FPR_OF, TPR_1
 from leakgauge.core.roc import Roc
+from leakgauge.core.units import Units
 
 # A group's name is a value from the data, and its figures speak of its people.
 FEWEST_PER_SIDE = 20
@@ -21,22 +22,33 @@ _BANDS = 5
 _POOLED = "(smaller groups together)"
 
 
-def by_group(id_: str, title: str, values: "pd.Series[Any]", scores: Floats, truth: Mask) -> Table:
-    """A row for each group with enough records, and one for the rest if they are enough."""
+def by_group(
+    id_: str, title: str, values: "pd.Series[Any]", units: Units, scores: Floats, truth: Mask
+) -> Table:
+    """A row for each group with enough units, and one for the rest if they are enough.
+
+    `values` is by record, so a person counts in each group that one of their records is in.
+    """
     codes, names = pd.factorize(values, sort=True, use_na_sentinel=False)
-    sizes = np.minimum(
-        *(np.bincount(codes[side], minlength=len(names)) for side in (truth, ~truth))
-    )
+    group, unit = np.unique(np.stack([codes, units.codes]), axis=1)
+    counts = (np.bincount(group[side[unit]], minlength=len(names)) for side in (truth, ~truth))
+    sizes = np.minimum(*counts)
     largest = np.argsort(-sizes, kind="stable")[:MOST_GROUPS]
     shown = np.sort(largest[sizes[largest] >= FEWEST_PER_SIDE])
-    groups = [("(missing)" if pd.isna(names[c]) else str(names[c]), codes == c) for c in shown]
-    rest = ~np.isin(codes, shown)
-    note = ""
+    groups = [
+        ("(missing)" if pd.isna(names[code]) else str(names[code]), units.any(codes == code))
+        for code in shown
+    ]
+    rest, note = units.any(~np.isin(codes, shown)), ""
     if min((rest & truth).sum(), (rest & ~truth).sum()) >= FEWEST_PER_SIDE:
         groups.append((_POOLED, rest))
     elif rest.any():
-        note = f"Groups with under {FEWEST_PER_SIDE} records on either side are not shown."
-    rows = [_row(name, inside, scores, truth) for name, inside in groups]
+        note = f"Groups with under {FEWEST_PER_SIDE} members or non-members are not shown."
+    outsiders = scores[~truth]
+    rows = [
+        _row(name, scores[inside & truth], scores[inside & ~truth], outsiders)
+        for name, inside in groups
+    ]
     return Table(id=id_, title=title, note=note, rows=rows)
 
 
@@ -54,15 +66,16 @@ def banded(column: "pd.Series[Any]") -> "pd.Series[Any]":
     return pd.cut(numbers, [-np.inf, *inner, np.inf], labels=names)
 
 
-def _row(name: str, inside: Mask, scores: Floats, truth: Mask) -> Row:
-    members = scores[inside & truth]
-    own = Roc.of(members, scores[inside & ~truth])
+def _row(name: str, members: Floats, others: Floats, outsiders: Floats) -> Row:
+    """`others` are the group's own non-members, and `outsiders` those of all groups."""
+    fpr, own = FPR_OF[TPR_1], Roc.of(members, others)
     return Row(
         name=name,
         metrics={
             "members": Estimate.exact(len(members)),
-            "identified": Roc.of(members, scores[~truth]).tpr_at(FPR_OF[TPR_1]),
-            TPR_1: own.tpr_at(FPR_OF[TPR_1]),
+            "identified": Roc.of(members, outsiders).tpr_at(fpr),
+            "false_alarms": Roc.of(others, outsiders).tpr_at(fpr),
+            TPR_1: own.tpr_at(fpr),
             "auc": own.auc(),
         },
     )

@@ -13,7 +13,9 @@ from leakgauge.attacks.membership.view import View, rehearsals
 from leakgauge.core.arrays import Floats, Mask
 from leakgauge.core.errors import quote
 from leakgauge.core.findings import Control
-from leakgauge.core.words import percent
+from leakgauge.core.metrics import FPR_OF, TPR_1
+from leakgauge.core.words import described, percent
+from leakgauge.workflows.audit.experiment import Experiment, Outcome
 
 # Differences in mean confidence up to this, plus a share of the in/out gap, do no harm. The
 # share allows for references that train on up to a quarter more or fewer records.
@@ -21,6 +23,8 @@ _TOLERANCE = 0.02
 _GAP_SHARE = 0.25
 _SIGMAS = 3
 _SCATTER_RATIO = 2.0
+# An attack that is this far above chance on the references should keep half of that on the target.
+_CLEAR_AUC, _CLEAR_TPR = 0.55, 0.03
 
 _control = partial(
     Control, code="reference_mismatch", title="Do the references behave like the model?"
@@ -29,6 +33,63 @@ _REMEDY = (
     "Check that the training set holds exactly the rows that the model was fitted on, that it is "
     "not swapped with the holdout, and that fitting used nothing else, such as sample weights."
 )
+
+
+def check_mismatch(
+    experiment: Experiment, member: Mask, unfamiliar: Mapping[str, float], limit: float | None
+) -> Control:
+    """Compare the target with the references, in their outputs and in how they yield to attack.
+
+    `unfamiliar` gives, by column, the share of training values that the model does not know.
+    """
+    fault = (
+        _other_values(unfamiliar)
+        or _other_outputs(experiment.view, member)
+        or _other_leak(experiment.headline, limit)
+    )
+    if fault:
+        return _control(outcome="raised", message=fault, remedy=_REMEDY)
+    rehearsed = experiment.headline.rehearsal[TPR_1]
+    return _control(
+        outcome="holds",
+        message="Their outputs agree with the model's, and the headline attack does about as well "
+        f"on them: {described(rehearsed)}.",
+    )
+
+
+def not_tested(reason: str) -> Control:
+    return _control(outcome="not_tested", message=reason)
+
+
+def _other_values(unfamiliar: Mapping[str, float]) -> str | None:
+    if not unfamiliar:
+        return None
+    name, share = max(unfamiliar.items(), key=lambda item: item[1])
+    return (
+        f"The model never met {percent(share)} of the training set's values of {quote(name)}, so "
+        "it was trained on other rows or another spelling."
+    )
+
+
+def _other_leak(attack: Outcome, limit: float | None) -> str | None:
+    """A wrong list of members makes a leaking model look clean, but its references still leak."""
+    fpr = FPR_OF[TPR_1]
+    tpr, auc = attack.roc.tpr_at(fpr), attack.roc.auc()
+    usual_tpr, usual_auc = attack.rehearsal[TPR_1], attack.rehearsal["auc"]
+    if (limit is not None and usual_tpr.above(limit) and tpr.within(None, limit)) or (
+        usual_tpr.above(_CLEAR_TPR) and tpr.below((fpr + (usual_tpr.low or 0)) / 2)
+    ):
+        return (
+            f"The attack identifies {described(usual_tpr)} of the references' members, but only "
+            f"{described(tpr)} of the model's."
+        )
+    backwards = usual_auc.above(0.5) and attack.roc.auc(level=0.9999).below(0.5)
+    if backwards or (usual_auc.above(_CLEAR_AUC) and auc.below((0.5 + (usual_auc.low or 0)) / 2)):
+        return (
+            f"The attack's AUC is {described(usual_auc, 'number')} on the references, but only "
+            f"{described(auc, 'number')} on the model."
+        )
+    return None
 
 
 @dataclass(frozen=True)
@@ -40,65 +101,35 @@ class _Deviation:
 
     @property
     def scatter(self) -> float:
-        return float(np.sqrt((np.mean(self.inside**2) + np.mean(self.outside**2)) / 2))
+        return float(np.sqrt(np.mean(np.concatenate([self.inside, self.outside]) ** 2)))
 
 
-def check_mismatch(view: View, truth: Mask, unfamiliar: Mapping[str, float]) -> Control:
-    """Compare the target with the references, using one reference against others as the yardstick.
-
-    `unfamiliar` gives, by column, the share of training values that the model does not know.
-    """
-    if unfamiliar:
-        name, share = max(unfamiliar.items(), key=lambda item: item[1])
-        return _raised(
-            f"The model never met {percent(share)} of the training set's values of {quote(name)}, "
-            "so it was trained on other rows or another spelling."
-        )
-    target = _deviations(view, truth[None])[0]
-    usual = [d for v, known in rehearsals(view) for d in _deviations(v, known)]
-    inside, outside = _means(view)
-    allowed = _TOLERANCE + _GAP_SHARE * abs(float(np.mean(inside - outside)))
-
+def _other_outputs(view: View, member: Mask) -> str | None:
+    """One reference against the others is the yardstick."""
+    target = _deviations(view, member[None])[0]
+    usual = [d for practice, known in rehearsals(view) for d in _deviations(practice, known)]
+    inside, outside = view.references.in_and_out("confidence")
+    allowed = _TOLERANCE + _GAP_SHARE * abs(float(np.mean(inside.mean - outside.mean)))
     for side, records in (("inside", "training set"), ("outside", "holdout")):
         own = getattr(target, side)
-        between = np.mean([getattr(d, side).mean() ** 2 for d in usual])
+        between = np.mean([getattr(d, side).mean() ** 2 for d in usual if len(getattr(d, side))])
         if abs(own.mean()) > allowed + _SIGMAS * np.sqrt(between + own.var() / len(own)):
-            more = "more" if own.mean() > 0 else "less"
-            return _raised(
-                f"On the {records}, the model is {abs(own.mean()) * 100:.1f} points {more} "
-                "confident than references trained in the same way."
+            return (
+                f"The model fits the {records} {'better' if own.mean() > 0 else 'worse'} than "
+                f"references trained in the same way, by {abs(own.mean()) * 100:.1f} points in 100."
             )
     scatter = float(np.mean([d.scatter for d in usual]))
     if target.scatter > _SCATTER_RATIO * scatter + _TOLERANCE:
-        return _raised(
-            f"Record by record, the model differs from the references by "
-            f"{target.scatter * 100:.1f} points of confidence; they differ from each other by "
-            f"{scatter * 100:.1f}."
+        return (
+            f"Record by record, the model differs from the references by {target.scatter * 100:.1f}"
+            f" points in 100; they differ from each other by {scatter * 100:.1f}."
         )
-    return _control(
-        outcome="holds",
-        message=f"The model's mean confidence is within {abs(target.inside.mean()) * 100:.1f} "
-        f"points of the references' on members, and {abs(target.outside.mean()) * 100:.1f} "
-        "on others.",
-    )
-
-
-def not_tested(reason: str) -> Control:
-    return _control(outcome="not_tested", message=reason)
-
-
-def _raised(message: str) -> Control:
-    return _control(outcome="raised", message=message, remedy=_REMEDY)
-
-
-def _means(view: View) -> tuple[Floats, Floats]:
-    inside, outside = view.references.in_and_out("confidence")
-    return inside.mean, outside.mean
+    return None
 
 
 def _deviations(view: View, members: Mask) -> list[_Deviation]:
-    inside, outside = _means(view)
+    inside, outside = view.references.in_and_out("confidence")
     return [
-        _Deviation((confidence - inside)[member], (confidence - outside)[~member])
+        _Deviation((confidence - inside.mean)[member], (confidence - outside.mean)[~member])
         for confidence, member in zip(view.targets["confidence"], members, strict=True)
     ]

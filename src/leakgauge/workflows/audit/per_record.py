@@ -5,43 +5,42 @@ import pandas as pd
 
 from leakgauge.core.arrays import Floats
 from leakgauge.core.roc import share_below
-from leakgauge.data.sources import Dataset
+from leakgauge.core.signals import output_signals
+from leakgauge.data.sources import FILE_COLUMN, Dataset
+from leakgauge.workflows.audit.experiment import Experiment
 from leakgauge.workflows.audit.trial import Trial
 
 
 def record_table(trial: Trial, data: Dataset) -> pd.DataFrame:
     """A row per record, in the input's order. Records that were not scored have no risk."""
-    cohort, y = trial.cohort, data.records.y
-    names = ("risk", "score", "confidence_in", "confidence_out")
-    scored: dict[str, Floats] = dict.fromkeys(names, np.empty(0))
-    rows = cohort.scored_rows[:0]
-    if experiment := trial.attacked.experiment:
-        scores, references = experiment.headline.scores, experiment.view.references
-        inside, outside = references.in_and_out("confidence")
-        rows = cohort.scored_rows
-        scored = {
-            "risk": share_below(scores, scores[~cohort.truth]),
-            "score": scores,
-            "confidence_in": inside.mean,
-            "confidence_out": outside.mean,
-        }
+    cohort, records = trial.cohort, data.records
+    signal = "residual" if records.classes is None else "confidence"
     table = pd.DataFrame(
         {
             "set": np.where(cohort.member, "train", "holdout"),
             "row": np.concatenate([np.arange(size) for size in data.sizes]),
-            "label": data.records.classes[y],
-            "confidence": np.exp(trial.outputs[np.arange(len(y)), y]),
+            **({"file": data.context[FILE_COLUMN]} if FILE_COLUMN in data.context else {}),
+            "label": records.labels,
+            "risk": np.nan,
+            "score": np.nan,
+            signal: output_signals(trial.outputs, records)[signal],
+            f"{signal}_in": np.nan,
+            f"{signal}_out": np.nan,
             "overlap": cohort.overlap.left_out,
         }
-    ).join(pd.DataFrame(scored, index=rows))
-    order = [
-        "set",
-        "row",
-        "label",
-        "risk",
-        "score",
-        "confidence",
-        "confidence_in",
-        "confidence_out",
-    ]
-    return table[[*order, "overlap"]]
+    )
+    if experiment := trial.attacked.experiment:
+        table.update(pd.DataFrame(_scored(experiment, signal), index=cohort.scored_rows))
+    return table
+
+
+def _scored(experiment: Experiment, signal: str) -> dict[str, Floats]:
+    """The columns of the scored records. All records of a person share that person's risk."""
+    attack, view = experiment.headline, experiment.view
+    scores = attack.scores[view.units.codes]
+    columns = {"risk": share_below(scores, attack.scores[~attack.truth]), "score": scores}
+    if raw := [signals[signal] for signals in experiment.evidence.signals]:
+        included = view.references.included
+        for side, chosen in (("in", included), ("out", ~included)):
+            columns[f"{signal}_{side}"] = np.ma.array(raw, mask=~chosen).mean(axis=0).filled(np.nan)
+    return columns

@@ -1,24 +1,34 @@
 """The audit from start to finish."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from pydantic import JsonValue
 
-from leakgauge.core.errors import InputError
-from leakgauge.core.findings import ReportData
-from leakgauge.data.sources import Dataset
-from leakgauge.models.base import Recipe
-from leakgauge.models.target import Target
+from leakgauge.core.arrays import Mask
+from leakgauge.core.errors import listing
+from leakgauge.core.findings import Caution, ReportData
+from leakgauge.core.provenance import environment, versions
+from leakgauge.core.threads import one_thread, worker_count
+from leakgauge.data.identifiers import id_like
+from leakgauge.models.base import outputs_of
+from leakgauge.models.references import cluster
+from leakgauge.models.references.cache import Cache
+from leakgauge.models.references.fingerprint import Fingerprint, fingerprint
+from leakgauge.models.references.local import Local
+from leakgauge.models.references.trainer import Runner, Trainer
 from leakgauge.workflows.audit.finding import exposed_groups, membership, seed_row
 from leakgauge.workflows.audit.per_record import record_table
+from leakgauge.workflows.audit.plan import Plan, cannot_predict
 from leakgauge.workflows.audit.settings import Settings
 from leakgauge.workflows.audit.trial import Trial, run_trial
-from leakgauge.workflows.provenance import environment
 
 RECORDS_FILE = "records.csv"
+_PROBE = 2000
 
 
 @dataclass(frozen=True)
@@ -27,69 +37,128 @@ class Result:
     attachments: dict[str, pd.DataFrame]
 
 
-def check_holdout(target: Target, *, given: bool) -> None:
-    if target.model is not None and not given:
-        raise InputError(
-            f"{target.name} is already fitted, so the audit needs records that it never saw. "
-            "Give them with --holdout; only a built-in model can be fitted on half of the data."
-        )
+def run_audit(plan: Plan, settings: Settings) -> Result:
+    made_of = fingerprint(plan.recipe)
+    with plan.target.guard(), _trainer(plan, made_of, settings) as trainer:
+        trial = run_trial(plan, trainer, settings, settings.seed)
+        others = range(settings.seed + 1, settings.seed + settings.repeats)
+        seeds = [
+            seed_row(trial),
+            *(seed_row(run_trial(plan, trainer, settings, s)) for s in others),
+        ]
 
-
-def run_audit(target: Target, data: Dataset, settings: Settings) -> Result:
-    recipe = target.recipe(data.records)
-    trial = run_trial(target, recipe, data, settings, settings.seed)
-    others = range(settings.seed + 1, settings.seed + settings.repeats)
-    seeds = [
-        seed_row(trial),
-        *(seed_row(run_trial(target, recipe, data, settings, s)) for s in others),
-    ]
-
-    finding = membership(trial, seeds, target, data, settings)
-    attachments = {RECORDS_FILE: record_table(trial, data)} if settings.include_records else {}
+    finding = membership(trial, seeds, plan, settings)
+    attachments = {RECORDS_FILE: record_table(trial, plan.data)} if settings.include_records else {}
     report = ReportData.of(
-        f"Membership audit of {target.name}",
+        f"Membership audit of {plan.target.name}",
         {"membership": finding, "utility": trial.utility},
-        warnings=[*exposed_groups(finding, settings), *target.cautions],
-        provenance=_provenance(trial, target, recipe, data, settings),
+        warnings=[*exposed_groups(finding, settings), *_cautions(plan, made_of, settings)],
+        provenance=_provenance(trial, plan, trainer, settings) | environment(made_of.libraries),
         attachments=attachments,
     )
     return Result(report, attachments)
 
 
+@contextmanager
+def _trainer(plan: Plan, made_of: Fingerprint, settings: Settings) -> Iterator[Trainer | None]:
+    if plan.recipe is None or plan.basis == "none":
+        yield None
+        return
+    wanted, cache = versions(made_of.libraries), None
+    if settings.cache and made_of.digest:
+        identity = {"recipe": made_of.digest, "versions": wanted}
+        # The user's code can read what no fingerprint sees. A changed model gives that away.
+        behaviour = {"model": _behaviour(plan)} if made_of.own_code else {}
+        cache = Cache.open(settings.cache, identity | behaviour)
+    with ExitStack() as stack:
+        runner: Runner
+        if settings.scheduler:
+            runner = stack.enter_context(cluster.connected(settings.scheduler, wanted))
+        else:
+            # Processes would only fight over one accelerator.
+            runner = Local(worker_count(settings.jobs) if settings.device == "cpu" else 1)
+        yield Trainer(
+            recipe=plan.recipe,
+            runner=runner,
+            cache=cache,
+            weights=settings.file_released,
+            progress=settings.progress,
+        )
+
+
+def _behaviour(plan: Plan) -> str | None:
+    if plan.model is None:
+        return None
+    probe = plan.data.records.take(np.arange(min(len(plan.data.records), _PROBE)))
+    try:
+        with one_thread():
+            return hashlib.sha256(outputs_of(plan.model, probe).tobytes()).hexdigest()
+    except Exception as error:
+        raise cannot_predict(plan, error) from error
+
+
+def _cautions(plan: Plan, made_of: Fingerprint, settings: Settings) -> Iterator[Caution]:
+    yield from plan.target.cautions
+    if names := id_like(plan.data.records.x, plan.data.person):
+        yield Caution(
+            code="id_like_column",
+            message=f"These features look like ids: {listing(names)}. An id helps a model to "
+            "memorise people and predicts nothing. Train without it (--drop), or name it with "
+            "--person if it says whose record it is.",
+        )
+    if settings.cache and not made_of.digest:
+        message = "The recipe holds something whose content cannot be read, so nothing was cached."
+        yield Caution(code="not_cached", message=message)
+
+
 def _provenance(
-    trial: Trial, target: Target, recipe: Recipe, data: Dataset, settings: Settings
+    trial: Trial, plan: Plan, trainer: Trainer | None, settings: Settings
 ) -> dict[str, JsonValue]:
-    experiment, member = trial.attacked.experiment, trial.cohort.member
+    experiment, member, data = trial.attacked.experiment, trial.cohort.member, plan.data
 
-    def part(source: str, rows: np.ndarray) -> JsonValue:
+    def part(source: str, rows: Mask) -> JsonValue:
         records = data.records.take(np.flatnonzero(rows))
-        return {"source": source, "records": len(records), "sha256": records.digest()}
+        people = None if records.person is None else len(records.units)
+        return {
+            "source": source,
+            "records": len(records),
+            "people": people,
+            "sha256": records.digest(),
+        }
 
+    recipe = plan.recipe.describe() if plan.recipe else None
     return {
         "seed": int(settings.seed),
         "settings": {
-            "references": int(settings.references),
+            "references": len(experiment.view.references) if experiment else 0,
             "repeats": int(settings.repeats),
             "prior": float(settings.prior),
             "release": settings.release,
+            "task": "regression" if data.records.classes is None else "classification",
             "label": data.label,
+            "person": data.person,
             "by": [str(name) for name in settings.by],
+            "sample": int(settings.sample),
+            "device": settings.device,
         },
         "model": {
-            "name": target.name,
-            "recipe": recipe.describe(),
-            "fitted_for_this_audit": target.model is None,
-            "file_sha256": target.sha256,
+            "name": plan.target.name,
+            "recipe": None if plan.basis == "stand_in" else recipe,
+            "fitted_for_this_audit": plan.fitted_here,
+            "file_sha256": plan.target.sha256,
             "outputs_sha256": hashlib.sha256(trial.outputs.tobytes()).hexdigest(),
         },
         "data": {
             "train": part(data.names[0], member),
             "holdout": part(data.names[-1], ~member),
             "features": data.features,
+            "records_scored": len(trial.cohort.scored),
         },
-        "attack": {
-            "headline": experiment.headline_name if experiment else None,
-            "records_per_reference": experiment.reference_size if experiment else None,
+        "references": {
+            "source": plan.basis,
+            "stand_in": recipe if plan.basis == "stand_in" else None,
+            "records_each": experiment.evidence.size if experiment else None,
+            "trained": trainer.tally["trained"] if trainer else 0,
+            "from_cache": trainer.tally["cached"] if trainer else 0,
         },
-        **environment(),
     }

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from numbers import Integral, Real
+from pathlib import Path
 
 from leakgauge.core.errors import InputError, quote, suggestion
 from leakgauge.core.policy import Policy
 from leakgauge.core.progress import Progress
-from leakgauge.models.layout import check_count
+from leakgauge.models.references.layout import check_count
 
 MAX_REPEATS = 100
 RELEASES = ("model", "predictions")
@@ -23,6 +24,10 @@ class Settings:
     release: str
     policy: Policy
     include_records: bool
+    sample: int
+    cache: Path | None
+    scheduler: str | None
+    device: str
     seed: int
     jobs: int | None
     progress: Progress
@@ -31,6 +36,7 @@ class Settings:
         _whole("--references", self.references, 0, None)
         check_count(self.references)
         _whole("--repeats", self.repeats, 1, MAX_REPEATS)
+        _whole("--sample", self.sample, 1000, None)
         _whole("--seed", self.seed, 0, None)
         if self.jobs not in (None, -1):
             _whole("--jobs", self.jobs, 1, 1024)
@@ -41,6 +47,10 @@ class Settings:
         if self.release not in RELEASES:
             remedy = suggestion(self.release, RELEASES)
             raise InputError(f"--release cannot be {quote(self.release)}. {remedy}")
+
+    @property
+    def file_released(self) -> bool:
+        return self.release == "model"
 
 
 def _whole(flag: str, value: object, low: int, high: int | None) -> None:

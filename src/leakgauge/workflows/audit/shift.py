@@ -14,10 +14,11 @@ from leakgauge.core.records import Features, Records, is_sparse
 from leakgauge.core.roc import Roc
 from leakgauge.core.seeds import stream, subseed
 from leakgauge.core.threads import side_by_side
+from leakgauge.core.units import Units
 from leakgauge.core.words import percent
 from leakgauge.data.embedding import embed
 from leakgauge.data.plain import plain_table, text_columns
-from leakgauge.data.splits import deal, sample
+from leakgauge.data.splits import deal_units, sample_units
 
 # A difference is material when a test is surely beyond one of these. Chance gives 0.5 and 1%.
 MATERIAL_AUC = 0.55
@@ -27,7 +28,7 @@ _LEVEL = 0.99
 _MOST_PER_SIDE = 10_000
 _MOST_COLUMNS = 500
 _MOST_CATEGORIES = 60
-_LABEL = "(the label)"
+_LABEL, _COUNT = "(the label)", "(records per person)"
 
 _control = partial(Control, code="shifted_holdout", title="Is the holdout like the training set?")
 
@@ -41,14 +42,18 @@ def check_shift(
     attacker's false alarms and hide one.
     """
     rng = stream(seed, "shift")
-    sides = (sample(np.flatnonzero(side), _MOST_PER_SIDE, rng) for side in (member, ~member))
-    rows = np.sort(np.concatenate(list(sides)))
-    table, named = _encode(records.take(rows), seed)
-    scores = _cross_fitted(table, member[rows], seed, jobs)
-    own = Roc.by_truth(scores, member[rows])
+    inside, outside = (
+        sample_units(s, records.units, _MOST_PER_SIDE, rng) for s in (member, ~member)
+    )
+    rows = np.flatnonzero(inside | outside)
+    records = records.take(rows)
+    table, named = _encode(records, seed)
+    scores = records.units.mean(_cross_fitted(table, member[rows], records.units, seed, jobs))
+    truth = member[rows][records.units.first]
+    own = Roc.by_truth(scores, truth)
 
     tests = {
-        "a classifier on the records alone": (own, Roc.by_truth(-scores, ~member[rows])),
+        "a classifier on the records alone": (own, Roc.by_truth(-scores, ~truth)),
         **{
             f"the {name} attack on a model that never saw them": (roc, roc.swapped())
             for name, roc in blind.items()
@@ -65,11 +70,12 @@ def check_shift(
                 remedy="Audit with a holdout drawn at random from the same records as the "
                 "training set.",
             )
-    return _control(
-        outcome="holds",
-        message=f"Neither a classifier on the records (AUC {own.auc().value:.2f}) nor any attack "
-        "on a control model tells the two sets apart materially.",
-    )
+    if not records.has_features and not blind:
+        return not_tested("Without features or references, shift was not tested beyond the labels.")
+    tried = f"A classifier on the {'records' if records.has_features else 'labels'}"
+    also = ", nor does any attack on a control model" if blind else ""
+    message = f"{tried} does not tell the sets apart (AUC {own.auc().value:.2f}){also}."
+    return _control(outcome="holds", message=message)
 
 
 def not_tested(reason: str) -> Control:
@@ -87,13 +93,15 @@ def _material(roc: Roc) -> str | None:
 
 def _encode(records: Records, seed: int) -> tuple[pd.DataFrame, set[str]]:
     """Numbers and categories for the classifier, and the columns whose names mean something."""
-    table = _table(records.x, seed)
+    table = _table(records.x, seed) if records.has_features else pd.DataFrame()
     named = set(table.columns) if isinstance(records.x, pd.DataFrame) else set()
     for name in text_columns(table):
         common = table[name].value_counts().index[:_MOST_CATEGORIES]
         table[name] = pd.Categorical(common.get_indexer(pd.Index(table[name])))
     label = pd.Series(records.y, name=_LABEL, dtype=float)
-    return pd.concat([table, label], axis=1), {*named, _LABEL}
+    if records.units.grouped:
+        table[_COUNT] = records.units.sizes[records.units.codes].astype(float)
+    return pd.concat([table, label], axis=1), {*named, _LABEL, _COUNT}
 
 
 def _table(x: Features, seed: int) -> pd.DataFrame:
@@ -102,8 +110,10 @@ def _table(x: Features, seed: int) -> pd.DataFrame:
     return plain_table(embed(x, subseed(seed, "shift")))
 
 
-def _cross_fitted(table: pd.DataFrame, member: Mask, seed: int, jobs: int | None) -> Floats:
-    fold = deal(member, 2, stream(seed, "shift folds"))
+def _cross_fitted(
+    table: pd.DataFrame, member: Mask, units: Units, seed: int, jobs: int | None
+) -> Floats:
+    fold = deal_units(member, units, 2, stream(seed, "shift folds"))
 
     def score(held: int) -> Floats:
         known = table[fold != held]

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from leakgauge.core.errors import listing
 from leakgauge.core.estimate import Estimate
 from leakgauge.core.findings import Control, Verdict
 from leakgauge.core.metrics import FPR_OF, METRICS, TPR_1
-from leakgauge.core.words import described, percent, setting
+from leakgauge.core.words import described, setting
 from leakgauge.workflows.audit.gate import Ruling
 
 # What usually cuts the leak, by a setting that marks the kind of model.
@@ -13,6 +14,7 @@ _FIXES = {
     "min_child_weight": "fewer or shallower trees, or a larger minimum leaf",
     "max_leaf_nodes": "a larger min_samples_leaf (try 50 or 100), or shallower trees",
     "hidden_layer_sizes": "a larger alpha, early stopping, or a smaller network",
+    "epochs": "fewer epochs, weight decay, or a smaller network",
     "n_neighbors": "more neighbours with uniform weights",
     "C": "a smaller C",
 }
@@ -26,16 +28,15 @@ def summary(
     *,
     excess: Estimate | None,
     attack: str | None,
+    people: bool,
 ) -> str:
     """`excess` is given under a shift, and `attack` when the deciding one is not the headline."""
+    whom = "people in the training set" if people else "training records"
     if tpr.value is None:
-        opening = "The share of training records that an attacker identifies could not be measured."
+        opening = f"The share of {whom} that an attacker identifies could not be measured."
     else:
         who = f"An attacker who uses the {attack} attack and" if attack else "An attacker who"
-        opening = (
-            f"{who} wrongly flags 1% of outsiders identifies {described(tpr)} of the training "
-            "records."
-        )
+        opening = f"{who} wrongly flags 1% of outsiders identifies {described(tpr)} of the {whom}."
     reasons = [_against(ruling, excess) for ruling in rulings if ruling.limit.status == status]
     if status == "pass":
         return " ".join([opening, *reasons])
@@ -49,11 +50,14 @@ def summary(
 
 
 _DOUBTS = {
-    "underfit": "the model is no better than a trivial guess",
+    "underfit": "the model is not clearly better than a trivial guess",
     "shifted_holdout": "the holdout differs from the training set",
     "overlap": "too many records are in both sets",
     "too_few_records": "there are too few records to decide",
     "reference_mismatch": "the reference models do not behave like the model",
+    "no_references": "an audit without reference models is too weak to pass a model",
+    "stand_in_references": "an audit with stand-in references is too weak to pass a model",
+    "offline_references": "these references make too weak an audit to pass a model",
     "unstable": "other seeds do not pass",
 }
 
@@ -73,6 +77,8 @@ def _against(ruling: Ruling, excess: Estimate | None) -> str:
             return f"Every attack stays under the limit of {ends}."
         where = "is above" if limit.status == "fail" else "may lie on either side of"
         return f"That {where} the limit of {ends}."
+    if limit.metric == "epsilon_lower" and limit.status == "pass":
+        return f"No attack showed an ε above {ends}, which does not prove that ε is below it."
     verb = {"pass": "meets", "fail": "breaks", "inconclusive": "is not settled against"}
     return f"{limit.metric} {verb[limit.status]} its limit of {ends}."
 
@@ -112,46 +118,8 @@ def next_steps(
     return steps + remedies
 
 
-def threat_model(prior: float, *, file_released: bool) -> dict[str, str]:
-    return {
-        "attacker": "Anyone who gets the model or can query it."
-        if file_released
-        else "Anyone who can query the model. The model file stays private.",
-        "sees": "The model's full output for any record that they choose.",
-        "knows": "The whole record of the person checked, with its label; how the model was "
-        "trained; and a list of candidates that includes the training set, "
-        "on which they train copies of it.",
-        "wants": "To learn whether that record was in the training set.",
-        "unit": "One record. A person with several records is more exposed.",
-        "prior": f"{setting(prior)} of the people checked are in the training set.",
-    }
-
-
-def not_tested(*, fitted_here: bool, file_released: bool, unused_holdout: int) -> list[str]:
-    items = [
-        "Attacks stronger than those listed. What is measured is a floor on the risk.",
-        "The worst-placed individual. The rates are averages over the training set.",
-        "Inferring hidden attributes, rebuilding records, and copying the model.",
-    ]
-    if file_released:
-        items.append(
-            "Reading the model's insides, such as its trees or its lists of categories, beyond "
-            "the check for stored rows."
-        )
-    if fitted_here:
-        items.append(
-            "Any model other than the one fitted for this audit. Audit the one you release."
-        )
-    if unused_holdout:
-        items.append(
-            f"{unused_holdout:,} holdout records, set aside at random so that the references train "
-            "on about as many records as the model did."
-        )
-    return items
-
-
-def exposed(table: str, names: Sequence[str], worst: float, limit: float) -> str:
+def exposed(table: str, names: Sequence[str], limit: float) -> str:
     return (
-        f"{table}: although the model as a whole does not fail, some groups are above the limit of "
-        f"{setting(limit)}, up to {percent(worst)}: {', '.join(names)}."
+        f"{table}: although the model as a whole passes, some groups are above the limit of "
+        f"{setting(limit)}: {listing(names)}."
     )

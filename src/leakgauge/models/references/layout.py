@@ -7,7 +7,8 @@ import numpy as np
 from leakgauge.core.arrays import Ints, Mask, Values
 from leakgauge.core.errors import InputError
 from leakgauge.core.seeds import stream
-from leakgauge.data.splits import deal
+from leakgauge.core.units import Units
+from leakgauge.data.splits import deal_units
 
 MAX_REFERENCES = 512
 
@@ -26,10 +27,10 @@ class Layout:
 
 
 def check_count(references: int) -> None:
-    if not 4 <= references <= MAX_REFERENCES or references % 2:
+    if references == 2 or references > MAX_REFERENCES or references % 2:
         raise InputError(
-            f"--references must be an even number from 4 to {MAX_REFERENCES}, not {references}: "
-            "they are trained in at least two blocks. The default is 8."
+            f"--references must be 0 or an even number from 4 to {MAX_REFERENCES}, not "
+            f"{references}: they are trained in at least two blocks. The default is 8."
         )
 
 
@@ -38,15 +39,31 @@ def block_sizes(references: int) -> list[int]:
     return [size for size in range(2, references // 2 + 1) if references % size == 0]
 
 
-def draw_layout(strata: Values, *, share: float, references: int, seed: int) -> Layout:
+def draw_layout(
+    strata: Values, units: Units, *, share: float, references: int, seed: int
+) -> Layout:
     """Draw blocks whose references each train on about `share` of the records.
 
     In a block of k, each record is left out exactly once, so a reference trains on (k − 1)/k of
     them; for a share below a half, each is included exactly once instead. Either way every block
-    shows every record both in and out. True membership plays no part.
+    shows every record both in and out. A person's records stay together. True membership plays
+    no part.
     """
     minority = min(share, 1 - share)
     size = min(block_sizes(references), key=lambda k: abs(1 / k - minority))
-    folds = [deal(strata, size, stream(seed, "layout", b)) for b in range(references // size)]
+    folds = [
+        deal_units(strata, units, size, stream(seed, "layout", b))
+        for b in range(references // size)
+    ]
     own = np.array([fold == position for fold in folds for position in range(size)])
     return Layout(own if share < 0.5 else ~own, np.arange(references) // size)
+
+
+def layout_of(included: Mask) -> Layout:
+    """Find the blocks in references that someone else laid out; failing that, each is its own."""
+    count = len(included)
+    for size in block_sizes(count):
+        times_in = included.reshape(count // size, size, -1).sum(axis=1)
+        if (times_in == size - 1).all() or (times_in == 1).all():
+            return Layout(included, np.arange(count) // size)
+    return Layout(included, np.arange(count))

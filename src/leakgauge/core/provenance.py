@@ -1,0 +1,24 @@
+"""When, and with what software, a result was made."""
+
+import platform
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC, datetime
+from importlib.metadata import PackageNotFoundError, version
+
+from pydantic import JsonValue
+
+_ALWAYS = ("leakgauge", "numpy", "scipy", "pandas", "scikit-learn")
+
+
+def versions(libraries: Iterable[str] = ()) -> dict[str, str]:
+    """The versions of Python, of the libraries that always shape a result, and of `libraries`."""
+    found = {"python": ".".join(platform.python_version_tuple()[:2])}
+    for name in (*_ALWAYS, *sorted(libraries)):
+        with suppress(PackageNotFoundError):
+            found[name] = version(name)
+    return found
+
+
+def environment(libraries: Iterable[str] = ()) -> dict[str, JsonValue]:
+    return {"date": datetime.now(UTC).date().isoformat(), "versions": {**versions(libraries)}}

@@ -1,0 +1,1 @@
+"""PyTorch models. Only this package imports torch, and only when one is audited."""

@@ -1,0 +1,129 @@
+"""Asking a network for outputs and gradients."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.special import log_expit, log_softmax
+from torch import nn
+
+from leakgauge.core.arrays import Floats, Ints
+from leakgauge.core.errors import InputError, listing
+from leakgauge.core.records import Records
+from leakgauge.core.signals import Signals, log_odds
+from leakgauge.models.base import outputs_of
+from leakgauge.models.neural.encoding import Encode
+from leakgauge.models.neural.gradients import gradient_norms
+
+_VALUES_PER_BATCH = 200_000
+_ROWS_PER_BATCH = 4096
+
+
+@dataclass(frozen=True, kw_only=True)
+class NeuralModel:
+    """A trained network that is ours to use: a copy, in evaluation mode, that gives logits.
+
+    Attributes:
+        columns: The output that stands for each class. None for regression.
+        centre: With `scale`, turns a regression's output into the label's unit.
+        probabilities: The network applies softmax or a sigmoid in a way that cannot be removed.
+    """
+
+    network: nn.Module
+    encode: Encode
+    columns: Ints | None
+    centre: float = 0.0
+    scale: float = 1.0
+    probabilities: bool = False
+
+    def outputs(self, records: Records) -> Floats:
+        with torch.no_grad():
+            parts = [self._logits(self.network(x)).cpu() for x, _ in self._batches(records)]
+        raw = torch.cat(parts).double().numpy()
+        if not np.isfinite(raw).all():
+            raise ValueError("some of its outputs are not finite; training may have diverged")
+        if self.columns is None:
+            return np.asarray(raw * self.scale + self.centre)
+        everything = log_softmax(raw, axis=1)
+        aligned = everything[:, self.columns]
+        if raw.shape[1] > len(self.columns):
+            aligned = log_softmax(aligned, axis=1)
+        return np.asarray(aligned)
+
+    def white_box(self, records: Records) -> Signals:
+        """The loss's gradient is that of the logit, or prediction, times the error.
+
+        Taken apart like that, it keeps its digits where a confident answer would round it to 0.
+        """
+        norms = [gradient_norms(self.network, self._quantity, *b) for b in self._batches(records)]
+        sensitivity = np.log(np.maximum(torch.cat(norms).cpu().double().numpy(), 1e-30))
+        outputs = outputs_of(self, records)
+        if self.columns is None:
+            error = np.log(np.maximum(np.abs(outputs[:, 0] - records.y) / self.scale, 1e-12))
+        else:
+            error = log_expit(-log_odds(outputs, records.y))
+        return {"gradient": error + sensitivity, "sensitivity": sensitivity}
+
+    def _batches(self, records: Records) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        size = min(max(_VALUES_PER_BATCH // int(np.prod(records.x.shape[1:])), 1), _ROWS_PER_BATCH)
+        for batch in records.batches(size):
+            own = np.zeros(len(batch), int) if self.columns is None else self.columns[batch.y]
+            x = placed(self.encode(batch.x), self.network)
+            yield x, torch.as_tensor(own, dtype=torch.int64, device=x.device)
+
+    def _logits(self, output: torch.Tensor) -> torch.Tensor:
+        output = as_matrix(output)
+        if self.columns is None:
+            return output
+        if self.probabilities:
+            output = torch.cat([1 - output, output], dim=1) if output.shape[1] == 1 else output
+            return output.clamp_min(torch.finfo(output.dtype).tiny).log()
+        return torch.cat([torch.zeros_like(output), output], 1) if output.shape[1] == 1 else output
+
+    def _quantity(self, output: torch.Tensor, column: torch.Tensor) -> torch.Tensor:
+        """Each record's log-odds of its own class, or its prediction."""
+        logits = self._logits(output)
+        if self.columns is None:
+            return logits[:, 0]
+        own = torch.arange(logits.shape[1], device=logits.device) == column[:, None]
+        return (logits * own).sum(dim=1) - logits.masked_fill(own, -torch.inf).logsumexp(dim=1)
+
+
+def as_matrix(output: object) -> torch.Tensor:
+    """A row of outputs per record, from a tensor or from a structure whose logits come first."""
+    output = getattr(output, "logits", output)
+    tensor = output[0] if isinstance(output, tuple | list) else output
+    if not isinstance(tensor, torch.Tensor):
+        raise InputError(f"The network returns a {type(tensor).__name__}. Make it return logits.")
+    return tensor.reshape(len(tensor), -1)
+
+
+def placed(x: torch.Tensor, network: nn.Module) -> torch.Tensor:
+    """`x` on the network's device and, unless it holds indices, in its precision."""
+    weight = next(network.parameters())
+    indices = not x.is_floating_point() and any(
+        isinstance(module, nn.Embedding | nn.EmbeddingBag) for module in network.modules()
+    )
+    return x.to(weight.device, torch.int64 if indices else weight.dtype)
+
+
+def output_columns(records: Records, width: int) -> Ints | None:
+    """Labels that are valid indices stand for themselves. Others count in sorted order."""
+    classes = records.classes
+    if classes is None:
+        if width != 1:
+            raise InputError(
+                f"The labels look like a regression's, but the network has {width} outputs. "
+                "Give one output, or pass --task classification."
+            )
+        return None
+    width = max(width, 2)
+    if classes.dtype.kind in "iuf" and np.isin(classes, np.arange(width)).all():
+        return classes.astype(np.int64)
+    if width != len(classes):
+        raise InputError(
+            f"The network has {width} outputs for the {len(classes)} classes {listing(classes)}. "
+            "Give labels that index its outputs or, for a regression, pass --task regression."
+        )
+    return np.argsort(np.argsort(classes))

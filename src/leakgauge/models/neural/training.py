@@ -1,0 +1,93 @@
+"""The training loop of the built-in networks, for one of them or for a stack of dense ones."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from leakgauge.models.neural.networks import Design
+
+
+def train(
+    networks: Sequence[nn.Sequential],
+    xs: Sequence[Tensor],
+    ys: Sequence[Tensor],
+    seeds: Sequence[int],
+    design: Design,
+    device: str,
+) -> None:
+    """Train each network on its own data with Adam, in place.
+
+    Each has its own order of records and, since Adam treats every weight separately, learns just
+    as it would alone. All must need the same number of batches an epoch.
+    """
+    dense = xs[0].ndim == 2
+    model = (_Stack(networks) if dense else _Single(*networks)).to(device)
+    width = max(x.shape[1] for x in xs)
+    x = torch.cat([nn.functional.pad(x, (0, width - x.shape[1])) for x in xs]).to(device)
+    y = torch.cat(list(ys)).to(device)
+    sizes = torch.tensor([len(part) for part in ys])
+    starts = (sizes.cumsum(0) - sizes)[:, None]
+    # A shorter set's last batch is filled up with records that weigh nothing.
+    real = (torch.arange(int(sizes.max())) < sizes[:, None]).split(design.batch_size, dim=1)
+    weights = [(part / part.sum(dim=1, keepdim=True)).flatten().to(device) for part in real]
+    generators = [torch.Generator().manual_seed(seed) for seed in seeds]
+    optimiser = torch.optim.Adam(
+        model.parameters(), lr=design.learning_rate, weight_decay=design.weight_decay, fused=True
+    )
+    for _ in range(design.epochs):
+        orders = [torch.randperm(len(p), generator=g) for p, g in zip(ys, generators, strict=True)]
+        order = (pad_sequence(orders, batch_first=True) + starts).to(device)
+        for batch, weight in zip(order.split(design.batch_size, dim=1), weights, strict=True):
+            rows = batch.flatten()
+            output = model(x.index_select(0, rows).unflatten(0, batch.shape)).flatten(0, 1)
+            optimiser.zero_grad()
+            (_losses(output, y[rows]) @ weight).backward()
+            optimiser.step()
+    if isinstance(model, _Stack):
+        model.write_back()
+
+
+def _losses(output: Tensor, y: Tensor) -> Tensor:
+    if y.is_floating_point():
+        return (output[:, 0] - y).square()
+    return nn.functional.cross_entropy(output, y, reduction="none")
+
+
+class _Single(nn.Module):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, x: Tensor) -> Tensor:
+        output: Tensor = self.network(x[0])
+        return output[None]
+
+
+class _Stack(nn.Module):
+    """Dense networks as one batched product per layer. Narrower inputs are padded with zeros."""
+
+    def __init__(self, networks: Sequence[nn.Sequential]) -> None:
+        super().__init__()
+        self._activation = networks[0][1]
+        self._layers = list(zip(*(network[::2] for network in networks), strict=True))
+        self.weights = nn.ParameterList(
+            pad_sequence([layer.weight.detach().T for layer in level], batch_first=True)
+            for level in self._layers
+        )
+        self.biases = nn.ParameterList(
+            torch.stack([layer.bias.detach()[None] for layer in level]) for level in self._layers
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            x = torch.baddbmm(bias, self._activation(x) if depth else x, weight)
+        return x
+
+    @torch.no_grad()
+    def write_back(self) -> None:
+        for level, weights, biases in zip(self._layers, self.weights, self.biases, strict=True):
+            for layer, weight, bias in zip(level, weights, biases, strict=True):
+                layer.weight.copy_(weight[: layer.in_features].T)
+                layer.bias.copy_(bias[0])

@@ -1,0 +1,99 @@
+"""Training on a Dask cluster."""
+
+import uuid
+import warnings
+from collections.abc import Generator, Mapping, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from leakgauge.core.errors import InputError, first_line, quote, require
+from leakgauge.core.provenance import versions
+from leakgauge.models.references.work import Done, Job, Shared, train
+
+_CONNECT_SECONDS = 10
+_WORKER_SECONDS = 60
+
+
+@contextmanager
+def connected(address: str, wanted: Mapping[str, str]) -> Generator["Cluster"]:
+    """Join the scheduler at `address`, whose workers must have the `wanted` versions."""
+    require("dask", "distributed")
+    from distributed import Client
+
+    try:
+        client: Any = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {quote(address)} ({first_line(error)}). Check "
+            "--scheduler, which reads like tcp://host:8786."
+        ) from error
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=_WORKER_SECONDS)
+        except TimeoutError as error:
+            raise InputError(
+                f"The scheduler at {quote(address)} has had no worker for {_WORKER_SECONDS} s. "
+                "Start one with: dask worker ADDRESS"
+            ) from error
+        yield Cluster(client, wanted)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    client: Any
+    wanted: Mapping[str, str]
+
+    @property
+    def workers(self) -> int:
+        return max(len(self.client.nthreads()), 1)
+
+    def run(self, shared: Shared, batches: Sequence[Sequence[Job]]) -> Generator[Done]:
+        from distributed import as_completed
+
+        run = uuid.uuid4().hex
+        # The data is the argument of a task, and not scattered, so that it is sent once and the
+        # scheduler can still give it out again after every worker that held it has died.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            data = self.client.submit(_opened, _Sealed(shared), key=f"leakgauge-data-{run}")
+        futures = [
+            self.client.submit(_train, data, _Sealed(jobs), self.wanted, key=f"reference-{run}-{i}")
+            for i, jobs in enumerate(batches)
+        ]
+        try:
+            for future in as_completed(futures, loop=self.client.loop):
+                yield future.result()
+        except InputError:
+            raise
+        except (Exception, CancelledError) as error:
+            raise InputError(
+                f"The cluster could not train a reference model ({first_line(error)}). Check that "
+                "its workers have enough memory, leakgauge, and the model's libraries."
+            ) from error
+        finally:
+            for future in (*futures, data):
+                future.release()
+
+
+class _Sealed:
+    """Keeps Dask from taking a dataclass or a list apart in search of other tasks."""
+
+    def __init__(self, content: Any) -> None:
+        self.content = content
+
+
+def _opened(sealed: _Sealed) -> Any:
+    return sealed.content
+
+
+def _train(shared: Shared, jobs: _Sealed, wanted: Mapping[str, str]) -> Done:
+    have = versions(wanted)
+    for name, version in wanted.items():
+        if have.get(name) != version:
+            raise InputError(
+                f"A Dask worker has {name} {have.get(name, '(none)')} and this machine {version}, "
+                "so its references could differ from the model. Install the same version."
+            )
+    return train(shared, jobs.content)

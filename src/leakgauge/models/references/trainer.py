@@ -1,0 +1,86 @@
+"""Getting each reference's signals: from the cache, or by training it here or on a cluster."""
+
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Generator, Hashable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from leakgauge.core.arrays import Ints
+from leakgauge.core.progress import Progress, Step
+from leakgauge.core.records import Records
+from leakgauge.core.signals import Signals
+from leakgauge.models.base import Recipe, Stackable
+from leakgauge.models.references.cache import Cache
+from leakgauge.models.references.work import Done, Job, Shared
+
+
+class Runner(Protocol):
+    """A place to train."""
+
+    @property
+    def workers(self) -> int: ...
+
+    def run(self, shared: Shared, batches: Sequence[Sequence[Job]]) -> Generator[Done]:
+        """Each batch's result, as it is finished."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trainer:
+    """Trains copies of one recipe and keeps only their signals.
+
+    Attributes:
+        weights: Whether the attacker has the weights.
+        tally: How many models were "trained" and how many "cached" so far.
+    """
+
+    recipe: Recipe
+    runner: Runner
+    cache: Cache | None
+    weights: bool
+    progress: Progress
+    tally: Counter[str] = field(default_factory=Counter)
+
+    def train(self, pool: Records, jobs: list[Job], scored: Ints, step: str) -> list[Signals]:
+        """The signals of each job's model on the `scored` rows of `pool`."""
+        shared = Shared(recipe=self.recipe, pool=pool, scored=scored, weights=self.weights)
+        keys = self.cache.keys(shared, jobs) if self.cache else {}
+        done = {i: s for i, key in keys.items() if self.cache and (s := self.cache.get(key))}
+        missing = [job for job in jobs if job.index not in done]
+        self.tally.update(cached=len(done), trained=len(missing))
+        for index, signals in self._run(shared, missing, step):
+            if self.cache:
+                self.cache.put(keys[index], signals)
+            done[index] = signals
+        return [done[job.index] for job in jobs]
+
+    def _run(self, shared: Shared, jobs: list[Job], step: str) -> Iterator[tuple[int, Signals]]:
+        if not jobs:
+            return
+        workers, batches = self.runner.workers, self._batches(shared.pool, jobs)
+        started, count = time.monotonic(), 0
+        self.progress(Step(step, 0, len(jobs)))
+        with closing(self.runner.run(shared, batches)) as results:
+            for finished, result in enumerate(results, 1):
+                yield from result.items()
+                count += len(result)
+                # Workers finish their batches in rounds.
+                past, rounds = math.ceil(finished / workers), math.ceil(len(batches) / workers)
+                left = (time.monotonic() - started) / past * (rounds - past)
+                self.progress(Step(step, count, len(jobs), left))
+
+    def _batches(self, pool: Records, jobs: list[Job]) -> list[list[Job]]:
+        """The jobs in groups that train together, small enough to keep every worker busy."""
+        if not isinstance(self.recipe, Stackable):
+            return [[job] for job in jobs]
+        alike: dict[tuple[Hashable, int], list[Job]] = defaultdict(list)
+        for job in jobs:
+            alike[self.recipe.stacking(pool, len(job.rows))].append(job)
+        fair = math.ceil(len(jobs) / self.runner.workers)
+        return [
+            group[start : start + min(most, fair)]
+            for (_, most), group in alike.items()
+            for start in range(0, len(group), min(most, fair))
+        ]

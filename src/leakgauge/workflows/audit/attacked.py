@@ -1,0 +1,116 @@
+"""Attacking a target, checking the attack against its controls, and ruling on the limits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from leakgauge.core.estimate import Estimate
+from leakgauge.core.findings import Control
+from leakgauge.core.metrics import FPR_OF, TPR_1
+from leakgauge.core.progress import Step
+from leakgauge.core.records import take
+from leakgauge.core.roc import negatives_needed
+from leakgauge.core.signals import Signals
+from leakgauge.data.overlap import near_copies
+from leakgauge.models.references.trainer import Trainer
+from leakgauge.models.scikit.expectations import unfamiliar
+from leakgauge.workflows.audit import controls, experiment, figures, gate, mismatch, shift
+from leakgauge.workflows.audit.cohort import Cohort
+from leakgauge.workflows.audit.experiment import Experiment
+from leakgauge.workflows.audit.plan import Plan
+from leakgauge.workflows.audit.settings import Settings
+
+# With fewer scored units on a side, references cannot be relied on even to train.
+FEWEST = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attacked:
+    """The attacks' results. With too few records there is no experiment."""
+
+    metrics: dict[str, Estimate]
+    rulings: Sequence[gate.Ruling]
+    controls: Sequence[Control]
+    experiment: Experiment | None = None
+    curves: dict[str, gate.Curves] = field(default_factory=dict)
+    shifted: bool = False
+
+    @property
+    def undecided(self) -> tuple[Estimate, float] | None:
+        """A TPR whose interval spans its limit, with that limit."""
+        for ruling in self.rulings:
+            limit = ruling.limit
+            open_ = limit.status == "inconclusive" and limit.metric in FPR_OF
+            if open_ and ruling.attack and limit.max is not None:
+                return self.curves[ruling.attack].measure(limit.metric), limit.max
+        return None
+
+
+def too_few(plan: Plan, cohort: Cohort, settings: Settings) -> Attacked | None:
+    """The result of not attacking, where there are too few units to try."""
+    fewest = int(min(cohort.truth.sum(), (~cohort.truth).sum()))
+    if fewest >= FEWEST:
+        return None
+    reason = f"No attack is run with under {FEWEST} members or non-members."
+    needed = dict.fromkeys(figures.HEADLINE_METRICS, FEWEST)
+    needed |= {metric: negatives_needed(fpr) for metric, fpr in FPR_OF.items()}
+    metrics = {name: Estimate.missing(reason, n=fewest, needed=n) for name, n in needed.items()}
+    bounds = settings.policy.of("membership")
+    overlap = controls.check_overlap(plan, cohort, 0)
+    return Attacked(
+        metrics=metrics,
+        rulings=gate.rulings(bounds, metrics, [], headline="", shifted=False),
+        controls=[shift.not_tested(reason), mismatch.not_tested(reason), overlap],
+    )
+
+
+def attack(
+    target: Signals,
+    plan: Plan,
+    cohort: Cohort,
+    trainer: Trainer | None,
+    settings: Settings,
+    seed: int,
+) -> Attacked:
+    if trainer:
+        evidence = experiment.trained(cohort, trainer, references=settings.references, seed=seed)
+    else:
+        evidence = experiment.given(cohort, plan.supplied)
+    settings.progress(Step("Attacking"))
+    run = experiment.run_experiment(target, evidence, cohort, seed=seed, jobs=settings.jobs)
+    records, member = cohort.records, cohort.record_truth
+    blind = {outcome.name: outcome.control for outcome in run.outcomes if outcome.control}
+    alike = shift.check_shift(records, member, blind, seed=seed, jobs=settings.jobs)
+    shifted = alike.outcome == "raised"
+    if shifted and trainer:
+        run = experiment.with_members_only_control(
+            run, cohort, trainer, seed=seed, jobs=settings.jobs
+        )
+
+    bounds = settings.policy.of("membership")
+    if plan.basis in ("retrained", "supplied"):
+        unknown = unfamiliar(take(records.x, np.flatnonzero(member)), plan.target.expected)
+        matched = mismatch.check_mismatch(run, member, unknown, bounds[TPR_1].max)
+    else:
+        matched = mismatch.not_tested("That needs copies of the model trained on these records.")
+    near = near_copies(run.view.neighbours, member) if run.view.neighbours else 0
+    checks = [alike, matched, controls.check_overlap(plan, cohort, near)]
+
+    curves = {
+        o.name: gate.Curves(name=o.name, target=o.roc, control=o.control, prior=settings.prior)
+        for o in run.outcomes
+    }
+    headline = run.headline.name
+    trusted = alike.outcome == "holds" and all(check.outcome != "raised" for check in checks)
+    metrics = figures.headline_metrics(run, curves[headline], trusted=trusted, seed=seed)
+    return Attacked(
+        metrics=metrics,
+        rulings=gate.rulings(
+            bounds, metrics, [*curves.values()], headline=headline, shifted=shifted
+        ),
+        controls=checks,
+        experiment=run,
+        curves=curves,
+        shifted=shifted,
+    )

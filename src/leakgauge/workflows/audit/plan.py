@@ -1,0 +1,198 @@
+"""What an audit has to work with: a model or its predictions, and some source of references."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from leakgauge.core.arrays import Floats, Mask
+from leakgauge.core.errors import InputError, first_line, quote, suggestion
+from leakgauge.core.signals import Signals, output_signals
+from leakgauge.data import predictions as files
+from leakgauge.data.predictions import Predictions
+from leakgauge.data.sources import Dataset
+from leakgauge.data.tables import ReadOptions
+from leakgauge.models.base import Model, Recipe
+from leakgauge.models.references.layout import MAX_REFERENCES
+from leakgauge.models.resolve import BUILT_IN, ModelOptions, resolve
+from leakgauge.models.scikit import targets
+from leakgauge.models.target import Target
+
+Basis = Literal["retrained", "supplied", "supplied_offline", "stand_in", "none"]
+"""Where the references come from."""
+
+_FEWEST_SUPPLIED = {"supplied": 4, "supplied_offline": 2}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Offer:
+    """What the user brought besides the data. See `leakgauge.audit` for each field."""
+
+    model: Any
+    stand_in: Any
+    predictions: Predictions | None
+    holdout_predictions: Predictions | None
+    reference_predictions: Sequence[Predictions]
+
+    def targets(self, options: ModelOptions, *, holdout: bool) -> tuple[Target, Target | None]:
+        """The target and any stand-in, after checking that the parts fit together."""
+        given = (self.predictions is not None, self.holdout_predictions is not None)
+        if (self.model is None) != any(given):
+            raise InputError("Give either --model, or --predictions and --holdout-predictions.")
+        if any(given) and not (all(given) and holdout):
+            raise InputError("--predictions needs --holdout and --holdout-predictions too.")
+        if self.stand_in is not None and self.reference_predictions:
+            raise InputError("Give either --stand-in or --reference-predictions, not both.")
+
+        stand_in = None
+        if self.stand_in is not None:
+            stand_in, options = self._stand_in(options), replace(options, param={})
+        if self.model is None:
+            if options.param:
+                raise InputError("--param needs a built-in model, as --model or as --stand-in.")
+            name = self.predictions if isinstance(self.predictions, str | Path) else "predictions"
+            return Target(name=Path(name).name, fitted=None, recipe=None), stand_in
+        target = resolve(self.model, options)
+        if target.fitted is None and (stand_in or self.reference_predictions):
+            raise InputError(f"{target.name} is fitted by the audit, so it is its own reference.")
+        if target.fitted is not None and not holdout:
+            raise InputError(
+                f"{target.name} is already fitted, so the audit needs records that it never saw. "
+                "Give them with --holdout; only an unfitted model can be fitted on half the data."
+            )
+        return target, stand_in
+
+    def _stand_in(self, options: ModelOptions) -> Target:
+        if hasattr(self.stand_in, "get_params"):
+            return targets.stand_in(self.stand_in)
+        if self.stand_in not in BUILT_IN:
+            remedy = suggestion(self.stand_in, BUILT_IN)
+            raise InputError(f"--stand-in {quote(self.stand_in)} is not a built-in model. {remedy}")
+        return resolve(self.stand_in, replace(options, weights=None, fit=None))
+
+
+@dataclass(frozen=True)
+class Supplied:
+    """The user's own references, for every row of the data."""
+
+    signals: Sequence[Signals]
+    included: Mask
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """The parts of an audit, made for its data.
+
+    Attributes:
+        model: The fitted target. With neither it nor `outputs`, `recipe` is fitted to make one.
+        outputs: The target's, for every row, where only predictions were given.
+        recipe: Trains the references, unless `basis` says that there are others or none.
+    """
+
+    target: Target
+    data: Dataset
+    basis: Basis
+    model: Model | None = None
+    outputs: Floats | None = None
+    recipe: Recipe | None = None
+    supplied: Supplied | None = None
+
+    @property
+    def fitted_here(self) -> bool:
+        return self.model is None and self.outputs is None
+
+
+def make_plan(
+    offer: Offer,
+    target: Target,
+    stand_in: Target | None,
+    data: Dataset,
+    *,
+    references: int,
+    options: ReadOptions,
+) -> Plan:
+    plan = Plan(target=target, data=data, basis="none")
+    if offer.model is None:
+        plan = _with_predictions(plan, offer, options)
+    elif target.fitted is not None:
+        try:
+            plan = replace(plan, model=target.fitted(data.records))
+        except InputError:
+            raise
+        except Exception as error:
+            raise cannot_predict(plan, error) from error
+
+    records = plan.data.records
+    if offer.reference_predictions:
+        return _with_supplied(plan, offer.reference_predictions, options)
+    if stand_in and stand_in.recipe and references:
+        if not records.has_features:
+            raise InputError(
+                f"--stand-in needs features to train on, and {data.names[0]} has none."
+            )
+        return replace(plan, basis="stand_in", recipe=stand_in.recipe(records))
+    if target.recipe and (references or plan.fitted_here):
+        return replace(
+            plan, basis="retrained" if references else "none", recipe=target.recipe(records)
+        )
+    if references and plan.model is not None:
+        raise InputError(
+            f"{target.name} cannot be trained again for the references. {target.why_no_recipe}, "
+            "or settle for a weaker audit with --stand-in or --references 0."
+        )
+    return plan
+
+
+def cannot_predict(plan: Plan, error: Exception) -> InputError:
+    return InputError(
+        f"{plan.target.name} cannot predict on {' and '.join(plan.data.names)} "
+        f"({first_line(error)}). Give the records in the form that it was trained on."
+    )
+
+
+def _with_predictions(plan: Plan, offer: Offer, options: ReadOptions) -> Plan:
+    data, outputs = plan.data, []
+    sources = {"predictions": offer.predictions, "holdout_predictions": offer.holdout_predictions}
+    rows = np.split(np.arange(len(data.records)), data.sizes[:1])
+    for (role, source), own in zip(sources.items(), rows, strict=True):
+        frame, name = files.read_predictions(source, role, options)
+        outputs.append(files.to_outputs(frame, name, data.records.take(own), data.label))
+    if isinstance(x := data.records.x, pd.DataFrame):
+        # One file may serve as both. Predictions among the features would look like a shift.
+        copies = [c for c in files.output_columns(list(frame), data.records) if isinstance(c, str)]
+        data = replace(
+            data, records=replace(data.records, x=x.drop(columns=copies, errors="ignore"))
+        )
+    return replace(plan, data=data, outputs=np.concatenate(outputs))
+
+
+def _with_supplied(plan: Plan, sources: Sequence[Predictions], options: ReadOptions) -> Plan:
+    records, members = plan.data.records, plan.data.sizes[0]
+    if len(sources) > MAX_REFERENCES:
+        raise InputError(f"--reference-predictions takes at most {MAX_REFERENCES} models.")
+    sides = np.split(records.units.codes, [members])
+    noise = np.sqrt(sum(1 / len(np.unique(side)) for side in sides)) / 2
+    signals, included = [], []
+    for number, source in enumerate(sources, 1):
+        frame, name = files.read_predictions(source, f"reference {number}", options)
+        signals.append(
+            output_signals(files.to_outputs(frame, name, records, plan.data.label), records)
+        )
+        included.append(files.trained_on(frame, name))
+        inside, outside = (part.mean() for part in np.split(included[-1], [members]))
+        # Otherwise the references would hand the attacker the very answer that is scored.
+        if abs(inside - outside) > 5 * noise or included[-1].all():
+            raise InputError(
+                f"{name} trained on {inside:.0%} of the training set and {outside:.0%} of the "
+                "holdout. Train each reference on a random part of both together, or on neither."
+            )
+    basis: Basis = "supplied" if np.any(included) else "supplied_offline"
+    if len(sources) < _FEWEST_SUPPLIED[basis]:
+        raise InputError(
+            f"--reference-predictions needs at least {_FEWEST_SUPPLIED[basis]} such models, not "
+            f"{len(sources)}. Repeat the flag for each."
+        )
+    return replace(plan, basis=basis, supplied=Supplied(signals, np.array(included)))

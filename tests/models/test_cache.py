@@ -1,0 +1,185 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+
+import numpy as np
+import psutil
+import pytest
+from samples import audit, blobs, fit_and_audit, forest, people, pipeline, xy
+
+from leakgauge.models.references.fingerprint import fingerprint
+
+TRAIN, HOLDOUT = xy(people(300)), xy(people(300, 1))
+
+
+def run(cache, model=None, train=TRAIN, **options):
+    report = fit_and_audit(
+        pipeline(forest() if model is None else model), train, HOLDOUT, cache=cache, **options
+    ).to_dict()
+    return report["provenance"]["references"]["trained"], report["findings"]
+
+
+def test_a_repeat_trains_nothing_and_more_references_train_only_the_extra(tmp_path):
+    _, plain = run(None)
+    assert run(tmp_path) == (4, plain)
+    assert run(tmp_path) == (0, plain)
+    assert run(tmp_path, references=6) == (2, run(None, references=6)[1])
+
+
+def respelled(x, y):
+    return x.assign(dose=x.dose.where(x.index > 0, 9.0)), y
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"model": forest(min_samples_leaf=2)},
+        {"seed": 1},
+        {"train": respelled(*TRAIN)},
+        {"train": (TRAIN[0][::-1], TRAIN[1][::-1])},
+        {"train": (TRAIN[0], np.roll(TRAIN[1], 1))},
+    ],
+)
+def test_nothing_stale_is_reused(tmp_path, change):
+    run(tmp_path)
+    assert run(tmp_path, **change) == run(None, **change)
+
+
+def test_another_library_version_finds_nothing(tmp_path, monkeypatch):
+    run(tmp_path)
+    monkeypatch.setattr("leakgauge.core.provenance.version", lambda name: "0.0")
+    assert run(tmp_path)[0] == 4
+
+
+def test_damaged_entries_are_rebuilt(tmp_path):
+    _, plain = run(tmp_path, references=6)
+    entries = sorted(tmp_path.rglob("*.npz"))
+    content = entries[0].read_bytes()
+    entries[0].write_bytes(content[:9000] + bytes([content[9000] ^ 1]) + content[9001:])
+    entries[1].write_bytes(entries[1].read_bytes()[:-100])
+    entries[2].write_bytes(b"")
+    entries[3].write_bytes(entries[4].read_bytes())
+    assert run(tmp_path, references=6) == (4, plain)
+    assert run(tmp_path, references=6) == (0, plain)
+
+
+def test_it_is_private_and_holds_no_rows(tmp_path):
+    run(tmp_path / "cache")
+    paths = [tmp_path / "cache", *(tmp_path / "cache").rglob("*")]
+    assert all(path.stat().st_mode & 0o077 == 0 for path in paths)
+    content = b"".join(path.read_bytes() for path in paths if path.is_file())
+    assert not any(value.tobytes() in content for value in TRAIN[0].weight.dropna().to_numpy())
+    assert b"east" not in content
+
+
+CODE = """
+import numpy as np
+RATE, SIZES, history = 0.1, [8, 4], []
+class Step:
+    def apply(self, x):
+        return x * RATE
+def helper(x):
+    return np.sum(x) + 1
+def fit(x, epochs=3):
+    history.append(x)
+    return [Step().apply(helper(x)) for _ in SIZES]
+"""
+
+
+def digest_of(code):
+    names = {"__name__": "a_users_script"}
+    exec(code, names)
+    return fingerprint(names["fit"]).digest
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("0.1", "0.2"),
+        ("8, 4", "8, 5"),
+        ("x * RATE", "x / RATE"),
+        ("+ 1", "+ 2"),
+        ("=3", "=4"),
+        ("sum", "max"),
+    ],
+)
+def test_fingerprint_follows_the_users_code(old, new):
+    assert digest_of(CODE) not in (None, digest_of(CODE.replace(old, new)))
+
+
+def test_fingerprint_ignores_comments_and_history():
+    assert digest_of(CODE) == digest_of("# a note\n" + CODE + "fit(1)")
+
+
+def test_networks_are_cached_too(tmp_path):
+    options = {"param": {"epochs": 2, "width": 8}, "cache": tmp_path}
+    first, more = (audit("mlp", blobs(300), references=n, **options).to_dict() for n in (4, 6))
+    fresh = audit("mlp", blobs(300), references=6, param=options["param"]).to_dict()
+    assert [r["provenance"]["references"]["trained"] for r in (first, more)] == [4, 2]
+    assert more["findings"] == fresh["findings"]
+
+
+# Once two references are cached, each fit waits for as long as "hold" exists.
+SCRIPT = """
+    import os, pathlib, sys, time
+    import numpy as np, leakgauge
+    from sklearn.tree import DecisionTreeClassifier
+
+    class Slow(DecisionTreeClassifier):
+        def fit(self, x, y):
+            while os.path.exists("hold") and len(list(pathlib.Path().glob("cache/*/*.npz"))) >= 2:
+                time.sleep(0.05)
+            time.sleep(0.2)
+            return super().fit(x, y)
+
+    x = np.random.default_rng(0).normal(size=(600, 3))
+    y = x[:, 0] > x[:, 1] ** 2
+    model = DecisionTreeClassifier.fit(Slow(random_state=0), x[:300], y[:300])
+    sets = (x[:300], y[:300]), (x[300:], y[300:])
+    leakgauge.audit(model, *sets, cache="cache", jobs=2, references=12, out=sys.argv[1])
+"""
+
+
+def start(folder, out):
+    (folder / "script.py").write_text(textwrap.dedent(SCRIPT))
+    return subprocess.Popen(
+        [sys.executable, "script.py", out],
+        cwd=folder,
+        stderr=subprocess.DEVNULL,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_audit_ends_its_workers_and_two_more_resume_it_together(tmp_path, how):
+    (tmp_path / "hold").touch()
+    with start(tmp_path, "first") as process:
+        wait_until(lambda: len(list(tmp_path.glob("cache/*/*.npz"))) >= 2)
+        workers = psutil.Process(process.pid).children(recursive=True)
+        os.kill(process.pid, how)
+    assert len(workers) >= 2
+    wait_until(lambda: not any(map(alive, workers)))
+
+    (tmp_path / "hold").unlink()
+    assert [process.wait() for process in [start(tmp_path, out) for out in "ab"]] == [0, 0]
+    a, b = (json.loads((tmp_path / out / "report.json").read_bytes()) for out in "ab")
+    assert a["findings"] == b["findings"]
+    assert min(report["provenance"]["references"]["from_cache"] for report in (a, b)) >= 2
