@@ -66,7 +66,7 @@ def resident(process):
     return sizes
 
 
-def measure(command, work):
+def measure(command, work, fine=(0,)):
     """Run a command in `work`: its seconds, and peak bytes of one process and of all together."""
     # ART keeps its settings under the home folder, and matplotlib its font list.
     env = os.environ | dict.fromkeys(["HOME", "USERPROFILE"], str(work.parent))
@@ -79,7 +79,7 @@ def measure(command, work):
             largest, together = max(largest, *sizes), max(together, sum(sizes))
             time.sleep(0.05)
         seconds = time.perf_counter() - start
-    if process.returncode:
+    if process.returncode not in fine:
         sys.exit(f"{command} failed:\n{(work / 'log.txt').read_text()}")
     return seconds, largest, together
 

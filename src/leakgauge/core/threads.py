@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from joblib import effective_n_jobs
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 T = TypeVar("T")
 
@@ -45,8 +45,10 @@ def side_by_side(tasks: Sequence[Callable[[], T]], jobs: int | None) -> list[T]:
     machine that has other work.
     """
 
+    openmp = ThreadpoolController().select(user_api="openmp")
+
     def run(task: Callable[[], T]) -> T:
-        with threadpool_limits(1, "openmp"):
+        with openmp.limit(limits=1):
             return task()
 
     executor = ThreadPoolExecutor(worker_count(jobs))

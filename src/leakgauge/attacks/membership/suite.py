@@ -81,10 +81,10 @@ class Prepared:
     strength: float
 
 
-def prepare(attack: Attack, view: View, *, seed: int) -> Prepared:
+def prepare(attack: Attack, view: View, *, seed: int, jobs: int | None = 1) -> Prepared:
     """Train the attack if it learns, and rehearse it. The view's targets play no part."""
     if isinstance(attack.method, Learner):
-        scorer, rehearsed = attack.method.train(view, seed)
+        scorer, rehearsed = attack.method.train(view, seed, jobs)
     else:
         scorer = attack.method
         practised = (scorer(practice) for practice, _ in rehearsals(view))

@@ -1,14 +1,16 @@
 """Fitting an attack's classifier on the references, so that it can be judged on them too."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-from leakgauge.attacks.membership.view import Scorer, View, rehearsals
+from leakgauge.attacks.membership.view import Scorer, View, rehearsal, rehearsals
 from leakgauge.core.arrays import Floats, Ints, Values
 from leakgauge.core.seeds import stream, subseed
+from leakgauge.core.threads import side_by_side
 from leakgauge.data.splits import deal_units, sample
 
 
@@ -28,7 +30,7 @@ class Learner:
     leaves: int
     examples: int
 
-    def train(self, view: View, seed: int) -> tuple[Scorer, Floats]:
+    def train(self, view: View, seed: int, jobs: int | None) -> tuple[Scorer, Floats]:
         """A scorer for any target, and the scores with each reference as the target.
 
         One classifier is fitted on each half of the records and rehearsed on the other half.
@@ -37,20 +39,28 @@ class Learner:
         fold = deal_units(view.labels, view.units, 2, rng)
         halves = [np.flatnonzero(fold == half) for half in (0, 1)]
         most = self.examples // len(view.references)
-        classifiers = [self._fit(view, sample(rows, most, rng), seed) for rows in halves]
+        fits = [partial(self._fit, view, sample(rows, most, rng), seed) for rows in halves]
+        classifiers = side_by_side(fits, jobs)
 
-        rehearsed = []
-        for practice, known in rehearsals(view):
-            table, scores = self._table(practice), np.empty(known.shape)
+        def rehearse(block: int) -> Floats:
+            table = self._table(rehearsal(view, block))
+            scores = np.empty(table.shape[:-1])
             for classifier, rows in zip(classifiers, reversed(halves), strict=True):
                 scores[:, rows] = _log_odds(classifier, table[:, rows])
-            rehearsed.append(scores)
+            return scores
+
+        def without(real: View, block: int) -> Floats:
+            """Score with one block fewer, as in rehearsal."""
+            table = self._table(replace(real, references=real.references.without(block)))
+            return np.asarray(np.mean([_log_odds(each, table) for each in classifiers], axis=0))
 
         def scorer(real: View) -> Floats:
-            tables = map(self._table, _as_practised(real) if self.calibrated else [real])
-            return np.asarray(np.mean([_log_odds(c, t) for t in tables for c in classifiers], 0))
+            blocks = real.references.blocks[: None if self.calibrated else 1]
+            scores = side_by_side([partial(without, real, block) for block in blocks], jobs)
+            return np.asarray(np.mean(scores, axis=0))
 
-        return scorer, np.concatenate(rehearsed)
+        blocks = view.references.blocks
+        return scorer, np.concatenate(side_by_side([partial(rehearse, b) for b in blocks], jobs))
 
     def _table(self, view: View) -> Floats:
         """The inputs by target, record and column."""
@@ -67,12 +77,6 @@ class Learner:
             early_stopping=False,
             random_state=subseed(seed, "scorer"),
         ).fit(table.reshape(-1, table.shape[-1]), view.references.included[:, rows].ravel())
-
-
-def _as_practised(view: View) -> Iterator[View]:
-    """The view with one block fewer, as in rehearsal, in each way of leaving one out."""
-    for block in view.references.blocks:
-        yield replace(view, references=view.references.models(view.references.block != block))
 
 
 def _log_odds(classifier: HistGradientBoostingClassifier, table: Floats) -> Floats:

@@ -62,7 +62,8 @@ class References:
             self._moments[signal] = inside.completed(outside), outside.completed(inside)
         return self._moments[signal]
 
-    def models(self, chosen: Mask) -> Self:
+    def without(self, block: int) -> Self:
+        chosen = self.block != block
         signals = {name: values[chosen] for name, values in self.signals.items()}
         return type(self)(signals=signals, included=self.included[chosen], block=self.block[chosen])
 
@@ -97,13 +98,20 @@ Scorer: TypeAlias = Callable[[View], Floats]
 """Scores each record (column) for each target (row)."""
 
 
-def rehearsals(view: View) -> Iterator[tuple[View, Mask]]:
-    """Each block in turn plays the target, with the answers that the attacker knows for it.
+def rehearsal(view: View, block: int) -> View:
+    """The view in which one block plays the target.
 
     The whole block leaves the references, since its other models would give the answer away.
     """
     references = view.references
+    playing = {
+        name: values[references.block == block] for name, values in references.signals.items()
+    }
+    return replace(view, targets=playing, references=references.without(block))
+
+
+def rehearsals(view: View) -> Iterator[tuple[View, Mask]]:
+    """Each block's rehearsal, with the answers that the attacker knows for it."""
+    references = view.references
     for block in references.blocks:
-        playing = references.models(references.block == block)
-        others = references.models(references.block != block)
-        yield replace(view, targets=playing.signals, references=others), playing.included
+        yield rehearsal(view, block), references.included[references.block == block]

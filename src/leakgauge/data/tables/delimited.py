@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-import clevercsv
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -94,6 +93,9 @@ def _sniff(data: bytes, *, spaces: bool) -> str:
     # Separators that only a title or a few cells hold are not candidates.
     found = [mark for mark in ",;\t|" if 2 * sum(mark in line for line in lines) >= len(lines)]
     if len(found) > 1:
+        # Importing it takes half a second, and most files leave no doubt.
+        import clevercsv
+
         dialect = clevercsv.Detector().detect("\n".join(lines), delimiters=found)
         if dialect is not None and dialect.delimiter in found:
             return str(dialect.delimiter)

@@ -8,6 +8,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from leakgauge.models.neural.networks import Design
 
+_LARGE_BLOCK = 30 * 2**20
+
 
 def train(
     networks: Sequence[nn.Sequential],
@@ -22,6 +24,9 @@ def train(
     Each has its own order of records and, since Adam treats every weight separately, learns just
     as it would alone. All must need the same number of batches an epoch.
     """
+    # After freeing one large block, glibc keeps smaller ones for reuse. Otherwise it hands each
+    # step's activations back to the system, and the page faults add a third to the time.
+    torch.empty(_LARGE_BLOCK, dtype=torch.uint8)
     dense = xs[0].ndim == 2
     model = (_Stack(networks) if dense else _Single(*networks)).to(device)
     width = max(x.shape[1] for x in xs)
@@ -31,7 +36,7 @@ def train(
     starts = (sizes.cumsum(0) - sizes)[:, None]
     # A shorter set's last batch is filled up with records that weigh nothing.
     real = (torch.arange(int(sizes.max())) < sizes[:, None]).split(design.batch_size, dim=1)
-    weights = [(part / part.sum(dim=1, keepdim=True)).flatten().to(device) for part in real]
+    weights = [(part / part.sum(dim=1, keepdim=True)).to(device) for part in real]
     generators = [torch.Generator().manual_seed(seed) for seed in seeds]
     optimiser = torch.optim.Adam(
         model.parameters(), lr=design.learning_rate, weight_decay=design.weight_decay, fused=True
@@ -40,16 +45,16 @@ def train(
         orders = [torch.randperm(len(p), generator=g) for p, g in zip(ys, generators, strict=True)]
         order = (pad_sequence(orders, batch_first=True) + starts).to(device)
         for batch, weight in zip(order.split(design.batch_size, dim=1), weights, strict=True):
-            rows = batch.flatten()
-            output = model(x.index_select(0, rows).unflatten(0, batch.shape)).flatten(0, 1)
+            output = model(x.index_select(0, batch.flatten()).unflatten(0, batch.shape))
             optimiser.zero_grad()
-            (_losses(output, y[rows]) @ weight).backward()
+            (_losses(output, y[batch]) * weight).sum().backward()
             optimiser.step()
     if isinstance(model, _Stack):
         model.write_back()
 
 
 def _losses(output: Tensor, y: Tensor) -> Tensor:
+    """By network and record, from outputs by network, unit and record."""
     if y.is_floating_point():
         return (output[:, 0] - y).square()
     return nn.functional.cross_entropy(output, y, reduction="none")
@@ -62,7 +67,7 @@ class _Single(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         output: Tensor = self.network(x[0])
-        return output[None]
+        return output.T[None]
 
 
 class _Stack(nn.Module):
@@ -70,24 +75,27 @@ class _Stack(nn.Module):
 
     def __init__(self, networks: Sequence[nn.Sequential]) -> None:
         super().__init__()
-        self._activation = networks[0][1]
+        activation = networks[0][1]
+        self._activation = torch.relu_ if isinstance(activation, nn.ReLU) else activation
         self._layers = list(zip(*(network[::2] for network in networks), strict=True))
         self.weights = nn.ParameterList(
-            pad_sequence([layer.weight.detach().T for layer in level], batch_first=True)
+            pad_sequence([layer.weight.detach().T for layer in level], True).mT.contiguous()
             for level in self._layers
         )
         self.biases = nn.ParameterList(
-            torch.stack([layer.bias.detach()[None] for layer in level]) for level in self._layers
+            torch.stack([layer.bias.detach()[:, None] for layer in level]) for level in self._layers
         )
 
     def forward(self, x: Tensor) -> Tensor:
+        # With records as columns, the narrow last layer runs at full speed.
+        x = x.mT
         for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            x = torch.baddbmm(bias, self._activation(x) if depth else x, weight)
+            x = torch.baddbmm(bias, weight, self._activation(x) if depth else x)
         return x
 
     @torch.no_grad()
     def write_back(self) -> None:
         for level, weights, biases in zip(self._layers, self.weights, self.biases, strict=True):
             for layer, weight, bias in zip(level, weights, biases, strict=True):
-                layer.weight.copy_(weight[: layer.in_features].T)
-                layer.bias.copy_(bias[0])
+                layer.weight.copy_(weight[:, : layer.in_features])
+                layer.bias.copy_(bias[:, 0])

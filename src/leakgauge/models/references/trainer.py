@@ -60,16 +60,18 @@ class Trainer:
         if not jobs:
             return
         workers, batches = self.runner.workers, self._batches(shared.pool, jobs)
-        started, count = time.monotonic(), 0
+        started, count, expected = time.monotonic(), 0, 0.0
         self.progress(Step(step, 0, len(jobs)))
         with closing(self.runner.run(shared, batches)) as results:
             for finished, result in enumerate(results, 1):
                 yield from result.items()
                 count += len(result)
-                # Workers finish their batches in rounds.
-                past, rounds = math.ceil(finished / workers), math.ceil(len(batches) / workers)
-                left = (time.monotonic() - started) / past * (rounds - past)
-                self.progress(Step(step, count, len(jobs), left))
+                elapsed = time.monotonic() - started
+                # Workers finish their batches in rounds, and the first of each sets the pace.
+                if (finished - 1) % workers == 0:
+                    pace = elapsed / math.ceil(finished / workers)
+                    expected = pace * math.ceil(len(batches) / workers)
+                self.progress(Step(step, count, len(jobs), expected - elapsed))
 
     def _batches(self, pool: Records, jobs: list[Job]) -> list[list[Job]]:
         """The jobs in groups that train together, small enough to keep every worker busy."""

@@ -84,9 +84,7 @@ def attack(
     alike = shift.check_shift(records, member, blind, seed=seed, jobs=settings.jobs)
     shifted = alike.outcome == "raised"
     if shifted and trainer:
-        run = experiment.with_members_only_control(
-            run, cohort, trainer, seed=seed, jobs=settings.jobs
-        )
+        run = experiment.with_members_only_control(run, cohort, trainer, seed=seed)
 
     bounds = settings.policy.of("membership")
     if plan.basis in ("retrained", "supplied"):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from leakgauge.core.metrics import FPR_OF, TPR_1
 from leakgauge.core.roc import Roc
 from leakgauge.core.seeds import stream, subseed
 from leakgauge.core.signals import Signals, comparable, stacked
-from leakgauge.core.threads import one_thread, side_by_side
+from leakgauge.core.threads import one_thread
 from leakgauge.data.embedding import embed
 from leakgauge.data.neighbours import Neighbours, nearest
 from leakgauge.data.splits import deal_units
@@ -112,10 +112,12 @@ def given(cohort: Cohort, supplied: Supplied | None) -> Evidence:
     return Evidence(signals=signals, layout=layout_of(supplied.included[:, cohort.rows]))
 
 
-def neighbours_of(cohort: Cohort, seed: int) -> Neighbours | None:
+def _neighbours(cohort: Cohort, seed: int, jobs: int | None) -> Neighbours | None:
     if not cohort.records.has_features:
         return None
-    return nearest(embed(cohort.records.x, subseed(seed, "embedding")), stream(seed, "neighbours"))
+    return nearest(
+        embed(cohort.records.x, subseed(seed, "embedding")), stream(seed, "neighbours"), jobs
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,7 +146,7 @@ def run_experiment(
     del raw
     records, included = cohort.records, evidence.layout.included[:, cohort.scored]
     with one_thread():
-        neighbours = neighbours_of(cohort, seed)
+        neighbours = _neighbours(cohort, seed, jobs)
     view = View(
         targets={name: values[:1] for name, values in signals.items()},
         references=References(
@@ -159,7 +161,7 @@ def run_experiment(
     known = included[:, records.units.first]
 
     def attack(definition: suite.Attack) -> Outcome:
-        prepared = suite.prepare(definition, view, seed=seed)
+        prepared = suite.prepare(definition, view, seed=seed, jobs=jobs)
         # Each unit's score on the first reference that left it out: a control that is free.
         blind = (
             (prepared.rehearsed[known.argmin(0), np.arange(known.shape[1])],) if len(known) else ()
@@ -169,12 +171,12 @@ def run_experiment(
             prepared=prepared, scores=scores, controls=blind, truth=cohort.truth, known=known
         )
 
-    attacks = [partial(attack, each) for each in suite.ATTACKS if each.possible(view)]
-    return Experiment(view=view, evidence=evidence, outcomes=side_by_side(attacks, jobs))
+    outcomes = [attack(each) for each in suite.ATTACKS if each.possible(view)]
+    return Experiment(view=view, evidence=evidence, outcomes=outcomes)
 
 
 def with_members_only_control(
-    experiment: Experiment, cohort: Cohort, trainer: Trainer, *, seed: int, jobs: int | None
+    experiment: Experiment, cohort: Cohort, trainer: Trainer, *, seed: int
 ) -> Experiment:
     """Add a control that trains on members alone and scores only the ones that it left out.
 
@@ -192,11 +194,9 @@ def with_members_only_control(
     signals = comparable(raw, like=stacked(experiment.evidence.signals))
     view = replace(experiment.view, targets={n: signals[n] for n in experiment.view.targets})
     left_out_by = fold[cohort.scored][cohort.records.units.first]
-    scorers = [partial(outcome.prepared.scorer, view) for outcome in experiment.outcomes]
+    unseen = left_out_by, np.arange(len(left_out_by))
     outcomes = [
-        replace(
-            outcome, controls=(*outcome.controls, scores[left_out_by, np.arange(len(left_out_by))])
-        )
-        for outcome, scores in zip(experiment.outcomes, side_by_side(scorers, jobs), strict=True)
+        replace(outcome, controls=(*outcome.controls, outcome.prepared.scorer(view)[unseen]))
+        for outcome in experiment.outcomes
     ]
     return replace(experiment, outcomes=outcomes)
