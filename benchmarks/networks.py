@@ -4,7 +4,6 @@ python benchmarks/networks.py DATA_FOLDER
 """
 
 import argparse
-import time
 import timeit
 
 import numpy as np
@@ -71,17 +70,14 @@ def main():
     stacked = seconds(trainer.train, records, jobs, rows, "") / REFERENCES
     print(f"All cores, a model: loop {loop:.2f} s, stacked {stacked:.2f} s, {loop / stacked:.1f}×")
 
-    for release in ("model", "predictions")[: 2 * args.seeds]:
-        rates, started = [], time.perf_counter()
-        for seed in range(args.seeds):
-            options = {"references": REFERENCES, "release": release, "seed": seed, "quiet": True}
-            report = leakgauge.audit("mlp", train, holdout, **options).to_dict()
-            rates.append(report["findings"]["membership"]["metrics"]["tpr_at_fpr_0.01"]["value"])
-        each = (time.perf_counter() - started) / args.seeds
-        listed = ", ".join(f"{rate:.1%}" for rate in rates)
-        print(
-            f"--release {release}: {np.mean(rates):.1%} at 1% FPR ({listed}), {each:.0f} s an audit"
+    rates = []
+    for seed in range(args.seeds):
+        report = leakgauge.audit(
+            "mlp", train, holdout, references=REFERENCES, seed=seed, quiet=True
         )
+        metrics = report.to_dict()["findings"]["membership"]["metrics"]
+        rates.append(metrics["tpr_at_fpr_0.01"]["value"])
+        print(f"Seed {seed}: {rates[-1]:.1%} at 1% FPR, mean so far {np.mean(rates):.1%}")
 
 
 if __name__ == "__main__":

@@ -41,6 +41,7 @@ FRAME = people(80)
         ((MODEL, (X, Y), (X, Y)), {"task": "regression"}, "--task cannot be"),
         (("forest", (X, Y)), {"prior": 5}, "0.01 for 1%"),
         (("forest", (X, Y)), {"prior": float("nan")}, "--prior"),
+        (("forest", (X, Y)), {"device": "cuda"}, "for networks"),
         (("forest", (X, Y)), {"seed": -1}, "--seed"),
         (("forest", (X, Y)), {"jobs": 0}, "--jobs"),
         (("forest", (X, Y)), {"release": "prediction"}, "Did you mean 'predictions'"),

@@ -163,3 +163,46 @@ def test_references_that_know_the_answer_are_refused():
     ]
     with pytest.raises(InputError, match="100% of the training set and 0% of the holdout"):
         audit(None, TRAIN, HOLDOUT, reference_predictions=tables, **predicted(HARMLESS))
+
+
+def test_labels_pass_only_if_they_are_all_that_is_released():
+    tables = [table.round() for table in own_references(HARMLESS)]
+    given = predicted(HARMLESS, np.round) | {"reference_predictions": tables}
+    report = audit(None, TRAIN, HOLDOUT, **given)
+    assert (report.verdict, codes(report)) == ("inconclusive", {"labels_only"})
+    assert audit(None, TRAIN, HOLDOUT, release="predictions", **given).verdict == "pass"
+
+
+def test_own_references_without_features_do_not_pass():
+    given = predicted(HARMLESS) | {"reference_predictions": own_references(HARMLESS)}
+    report = audit(None, (None, TRAIN[1]), (None, HOLDOUT[1]), **given)
+    assert (report.verdict, codes(report)) == ("inconclusive", {"no_features"})
+
+
+def test_a_stand_in_cannot_fail_a_model_under_a_shift():
+    report = audit(None, TRAIN, (HOLDOUT[0] + 1, HOLDOUT[1]), stand_in="logistic", **memorised())
+    assert metric(report)["low"] > 0.5
+    assert report.verdict == "inconclusive"
+
+
+def test_references_must_show_whole_people_both_in_and_out():
+    tables = own_references(HARMLESS)
+    few = [t.assign(in_training=t.in_training & (t.index % 50 == 0)) for t in tables]
+    with pytest.raises(InputError, match="Only 2% of the records"):
+        audit(None, TRAIN, HOLDOUT, reference_predictions=few, **predicted(HARMLESS))
+    frame = pd.DataFrame(X).assign(who=np.arange(3000) // 2, y=Y)
+    given = predicted(HARMLESS) | {"reference_predictions": tables}
+    with pytest.raises(InputError, match="whole people"):
+        audit(None, frame[:1500], frame[1500:], label="y", person="who", **given)
+
+
+def test_other_outputs_beside_the_features_are_not_features():
+    sets = [
+        pd.DataFrame({"score": x[:, 0], "y": y, "p_yes": p, "prediction": NAMES[(p > 0.5) * 1]})
+        for (x, y), p in zip((TRAIN, HOLDOUT), memorised().values(), strict=True)
+    ]
+    report = audit(None, *sets, label="y", predictions=sets[0], holdout_predictions=sets[1])
+    assert (report.verdict, codes(report)) == ("fail", {"no_references"})
+    sets = [frame.drop(columns="p_yes") for frame in sets]
+    with pytest.raises(InputError, match="cannot tell which"):
+        audit(None, *sets, label="y", predictions=sets[0], holdout_predictions=sets[1])

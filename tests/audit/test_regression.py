@@ -5,6 +5,7 @@ from lightgbm import LGBMRegressor
 from samples import TPR, audit, codes, fit_and_audit, membership, metric, people, pipeline, xy
 from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import RandomForestRegressor
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import Ridge
 from xgboost import XGBRegressor
 
@@ -78,3 +79,19 @@ def test_r2_interval_covers_the_truth():
     draws = [(x := rng.normal(size=500), x + rng.normal(size=500) / 2) for _ in range(2000)]
     estimates = [r2(x, y, Units.of(None, 500)) for x, y in draws]
     assert 0.94 <= np.mean([e.low <= 0.8 <= e.high for e in estimates]) <= 0.97
+
+
+def test_a_frozen_regressor_is_trained_again():
+    model = FrozenEstimator(pipeline(RandomForestRegressor(20, random_state=0)).fit(*TRAIN))
+    report = audit(model, TRAIN, HOLDOUT)
+    assert (report.verdict, codes(report)) == ("fail", set())
+
+
+def test_a_model_whose_fit_learns_nothing_does_not_pass():
+    inner = pipeline(Ridge()).fit(*TRAIN)
+
+    class Fixed(DummyRegressor):
+        def predict(self, x):
+            return inner.predict(x)
+
+    assert "reference_mismatch" in codes(fit_and_audit(Fixed(), TRAIN, HOLDOUT))

@@ -10,6 +10,7 @@ import numpy as np
 import psutil
 import pytest
 from samples import audit, blobs, fit_and_audit, forest, people, pipeline, xy
+from sklearn.tree import DecisionTreeClassifier
 
 from leakgauge.models.references.fingerprint import fingerprint
 
@@ -81,6 +82,7 @@ import numpy as np
 RATE, SIZES, history = 0.1, [8, 4], []
 class Step:
     def apply(self, x):
+        self.RATE = RATE
         return x * RATE
 def helper(x):
     return np.sum(x) + 1
@@ -121,6 +123,22 @@ def test_networks_are_cached_too(tmp_path):
     fresh = audit("mlp", blobs(300), references=6, param=options["param"]).to_dict()
     assert [r["provenance"]["references"]["trained"] for r in (first, more)] == [4, 2]
     assert more["findings"] == fresh["findings"]
+    assert "torch" in more["provenance"]["versions"]
+
+
+def test_a_setting_that_the_code_reads_from_a_file_is_noticed(tmp_path):
+    setting = tmp_path / "depth"
+
+    class Configured(DecisionTreeClassifier):
+        def fit(self, x, y):
+            self.max_depth = int(setting.read_text())
+            return super().fit(x, y)
+
+    counts = []
+    for depth in "229":
+        setting.write_text(depth)
+        counts.append(run(tmp_path / "cache", Configured(random_state=0))[0])
+    assert counts == [4, 0, 4]
 
 
 # Once two references are cached, each fit waits for as long as "hold" exists.

@@ -23,7 +23,15 @@ def test_every_block_shows_every_record_in_and_out(share, pairs, seed):
 
 @pytest.mark.parametrize(
     ("share", "references", "size"),
-    [(0.5, 8, 500), (0.8, 8, 750), (0.9, 8, 750), (0.8, 10, 800), (0.9, 20, 900), (0.2, 8, 250)],
+    [
+        (0.5, 8, 500),
+        (0.8, 8, 750),
+        (0.9, 8, 750),
+        (0.8, 10, 800),
+        (0.8, 12, 750),
+        (0.9, 20, 900),
+        (0.2, 8, 250),
+    ],
 )
 def test_references_are_as_near_the_targets_size_as_blocks_allow(share, references, size):
     layout = drawn(np.zeros(1000), share=share, references=references, seed=0)

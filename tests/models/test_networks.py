@@ -193,6 +193,7 @@ class Recurrent(nn.Module):
             nn.Conv2d(1, 3, 3), nn.BatchNorm2d(3), nn.Flatten(), nn.Linear(48, 2)
         ),
         Recurrent,
+        lambda: Applied(nn.Sequential(nn.Flatten(), nn.Linear(36, 2)), torch.squeeze),
     ],
 )
 def test_gradient_norms_match_one_backward_pass_per_record(build):
@@ -201,7 +202,7 @@ def test_gradient_norms_match_one_backward_pass_per_record(build):
     naive = []
     for image, label in zip(data.x, data.y, strict=True):
         output = network(torch.from_numpy(image)[None, None] / 255)
-        loss = nn.functional.cross_entropy(output, torch.tensor([label]))
+        loss = nn.functional.cross_entropy(output.reshape(1, 2), torch.tensor([label]))
         parts = torch.autograd.grad(loss, list(network.parameters()))
         naive.append(float(torch.cat([part.flatten() for part in parts]).norm()))
     measured = np.exp(own.wrap(network, data).white_box(data)["gradient"])
@@ -307,3 +308,21 @@ def test_own_regression_network():
 def test_mistakes_are_named(model, options, message):
     with pytest.raises(InputError, match=message):
         audit(model, blobs(100), blobs(100, 1), **options)
+
+
+def test_frozen_weights_in_a_trained_module_rule_out_a_pass():
+    network = trained()
+    network[0].requires_grad_(False)
+    report = audit(network, TRAIN, HOLDOUT, fit=fit, policy={"membership": {"tpr_at_fpr_0.01": 1}})
+    assert report.verdict == "inconclusive"
+    assert "frozen_weights" in codes(report)
+
+
+def test_lazy_layers_and_integer_parameters():
+    def build():
+        network = nn.Sequential(nn.LazyLinear(8), nn.ReLU(), nn.LazyLinear(2))
+        network.register_parameter("steps", nn.Parameter(torch.tensor(3), requires_grad=False))
+        return network
+
+    report = audit(build, TRAIN, HOLDOUT, fit=fit).to_dict()
+    assert report["findings"]["utility"]["metrics"]["auc"]["low"] > 0.6

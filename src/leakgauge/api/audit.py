@@ -10,7 +10,8 @@ from leakgauge.api.report import Report
 from leakgauge.core.errors import InputError
 from leakgauge.core.policy import Policy
 from leakgauge.core.progress import silent
-from leakgauge.data.sources import Roles, Source, load
+from leakgauge.data.features import Roles
+from leakgauge.data.sources import Source, load
 from leakgauge.data.tables import ReadOptions
 from leakgauge.models.resolve import ModelOptions
 from leakgauge.report.progress import progress_bars

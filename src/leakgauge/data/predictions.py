@@ -22,7 +22,8 @@ Predictions: TypeAlias = Any
 
 IN_TRAINING = "in_training"
 _PER_CLASS = re.compile(r"(?is)(logit|p|proba?|probability|score|class)[_ .:]+(.+)")
-_SINGLE = ("prediction", "predicted", "pred", "y_pred", "probability", "proba", "prob", "score")
+_PREDICTED = ("prediction", "predicted", "pred", "y_pred")
+_PROBABILITY = ("probability", "proba", "prob")
 
 
 def read_predictions(
@@ -56,8 +57,17 @@ def output_columns(names: Sequence[Any], records: Records) -> dict[Any, int | No
         }
         if found:
             return found
-    named = {str(name).lower(): name for name in names}
-    return next(({named[name]: None} for name in reversed(_SINGLE) if name in named), {})
+    # "score" is also a likely name for a feature, so beside a prediction it settles nothing.
+    for kinds in (_PROBABILITY if classes else _PREDICTED, (*_PREDICTED, "score")):
+        if single := [name for name in names if str(name).lower() in kinds]:
+            return dict.fromkeys(single) if len(single) == 1 else {}
+    return {}
+
+
+def prediction_like(names: Sequence[Any], records: Records) -> list[str]:
+    """The columns that are outputs of the model, in use or not."""
+    used, kinds = output_columns(names, records), (*_PREDICTED, *_PROBABILITY)
+    return [n for n in names if isinstance(n, str) and (n in used or n.lower() in kinds)]
 
 
 def to_outputs(frame: pd.DataFrame, name: str, records: Records, label: str | None) -> Floats:

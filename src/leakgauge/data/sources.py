@@ -12,10 +12,11 @@ from scipy import sparse
 
 from leakgauge.core.arrays import Ints, Values
 from leakgauge.core.columns import ColumnForm, Expected
-from leakgauge.core.errors import InputError, listing, quote, suggestion
+from leakgauge.core.errors import InputError, listing, quote
 from leakgauge.core.records import Features, Records, is_sparse, stack
 from leakgauge.data import labels
 from leakgauge.data.arrays import read_arrays
+from leakgauge.data.features import Roles, aligned, as_expected, column_of, feature_names
 from leakgauge.data.images import read_folders
 from leakgauge.data.tables import ReadOptions, Table, limits, read_table, to_frames
 
@@ -24,26 +25,6 @@ Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | tuple[Any, Any]
 
 FILE_COLUMN = "(file)"
 """The context column that names each image's file."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Roles:
-    """The columns that are not plain features.
-
-    Attributes:
-        context: Columns to keep beside the records, whether or not the model takes them.
-        features_optional: No model will be asked, so labels alone will do.
-    """
-
-    label: str | None = None
-    person: str | None = None
-    drop: tuple[str, ...] = ()
-    context: tuple[str, ...] = ()
-    features_optional: bool = False
-
-    @property
-    def kept(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys([*self.context, *filter(None, [self.person])]))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,7 +83,8 @@ def load(
         given = [_from_npz(path, roles) for path in paths] or [
             _from_memory(source, name, roles) for name, source in sources.items()
         ]
-        parts = _aligned(given, names, roles, expected)
+        xs = aligned([part.x for part in given], names, roles, expected)
+        parts = [replace(part, x=x) for part, x in zip(given, xs, strict=True)]
     for part, name in zip(parts, names, strict=True):
         limits.check(name, len(part.y), limits.MAX_ROWS, "rows")
         if isinstance(part.x, pd.DataFrame):
@@ -115,7 +97,7 @@ def load(
     contexts = [pd.DataFrame(part.context, pd.RangeIndex(len(part.y))) for part in parts]
     context = pd.concat(contexts, ignore_index=True)
     person = None if roles.person is None else _people(context[roles.person], names)
-    x = _as_expected(stack([part.x for part in parts]), names[0], expected, from_file=bool(paths))
+    x = as_expected(stack([part.x for part in parts]), names[0], expected, from_file=bool(paths))
     return Dataset(
         records=Records(x=x, y=np.concatenate(ys), classes=classes, person=person),
         names=names,
@@ -160,7 +142,7 @@ def _from_tables(
     if expected.names is None and expected.count != len({*present} - {*dropped, roles.person}):
         dropped += first.index_columns
     person = None if roles.person is None else first.columns[first.position(roles.person)]
-    features = _features(present, dropped, replace(roles, label=label, person=person), expected)
+    features = feature_names(present, dropped, replace(roles, label=label, person=person), expected)
 
     # "None" can be a class; "?" and "NA" mark a label that is missing.
     known = ("None", "none") if expected.classes is None else tuple(expected.classes.tolist())
@@ -182,28 +164,6 @@ def _from_tables(
     ]
 
 
-def _features(
-    present: Sequence[Any], dropped: Sequence[str], roles: Roles, expected: Expected
-) -> list[Any]:
-    """The columns that the model gets, in its own order if it has one."""
-    if expected.names is None:
-        features = [name for name in present if name not in dropped]
-        if expected.count != len(features):
-            features = [name for name in features if name != roles.person]
-        if not features and not roles.features_optional:
-            raise InputError("No feature columns are left. Check --label and --drop.")
-        return features
-    for name in (*dropped, roles.label):
-        if name in expected.names and name not in expected.ignored:
-            raise InputError(
-                f"The model takes the column {quote(name)} as an input, so it can be neither the "
-                "label nor dropped. Check --label and --drop, or train the model without it."
-            )
-    # LightGBM remembers "blood pressure" as "blood_pressure".
-    spaced = {str(name).replace(" ", "_"): name for name in present} | {n: n for n in present}
-    return [spaced.get(name, name) for name in expected.names if name not in expected.ignored]
-
-
 def _from_npz(path: Path, roles: Roles) -> _Part:
     if path.suffix.lower() != ".npz":
         raise InputError(f"{path.name} is not an .npz, but the other file is. Give two of a kind.")
@@ -221,7 +181,7 @@ def _from_memory(source: Source, name: str, roles: Roles) -> _Part:
     if isinstance(source, pd.DataFrame):
         if roles.label is None:
             raise InputError(f"{name}: give label=, or features and labels as a pair (X, y).")
-        whole, y = source, _column(source, roles.label, name)
+        whole, y = source, column_of(source, roles.label, name)
         x = source.drop(columns=roles.label)
     elif isinstance(source, tuple | list) and len(source) == 2:
         x, y = source
@@ -232,7 +192,7 @@ def _from_memory(source: Source, name: str, roles: Roles) -> _Part:
     part = _Part(
         x,
         labels.as_labels(y, name),
-        {key: _column(whole, key, name).reset_index(drop=True) for key in roles.kept},
+        {key: column_of(whole, key, name).reset_index(drop=True) for key in roles.kept},
     )
     if x.shape[:1] != part.y.shape or not len(part.y):
         raise InputError(
@@ -253,70 +213,3 @@ def _as_features(x: Any) -> Features:
         return x.to_pandas()
     texts = isinstance(x, list) and x and isinstance(x[0], str)
     return pd.Series(x) if texts else np.asarray(x)
-
-
-def _column(x: Features, column: str, name: str) -> "pd.Series[Any]":
-    if not isinstance(x, pd.DataFrame):
-        raise InputError(f"{name} has no named columns, so {quote(column)} is not among them.")
-    if x.columns.has_duplicates:
-        repeated = listing(x.columns[x.columns.duplicated()])
-        raise InputError(f"{name} has several columns named {repeated}. Give each its own name.")
-    if column not in x.columns:
-        raise InputError(f"{name} has no column {quote(column)}. {suggestion(column, x.columns)}")
-    return x[column]
-
-
-def _aligned(
-    parts: Sequence[_Part], names: Sequence[str], roles: Roles, expected: Expected
-) -> list[_Part]:
-    """Give frames the same columns in the same order, and check that arrays agree in shape."""
-    first = parts[0].x
-    for column in roles.drop:
-        _column(first, column, names[0])
-    if not isinstance(first, pd.DataFrame):
-        for part, name in zip(parts, names, strict=True):
-            if type(part.x) is not type(first) or part.x.shape[1:] != first.shape[1:]:
-                raise InputError(
-                    f"{name} is a {type(part.x).__name__} of shape {part.x.shape} and {names[0]} "
-                    f"a {type(first).__name__} of shape {first.shape}. Give both in one form."
-                )
-        return list(parts)
-
-    features = _features(list(first.columns), roles.drop, roles, expected)
-    frames = [
-        pd.DataFrame(
-            {c: _column(part.x, c, name).reset_index(drop=True) for c in features},
-            pd.RangeIndex(len(part.y)),
-        )
-        for part, name in zip(parts, names, strict=True)
-    ]
-    for column in features:
-        if isinstance(dtype := frames[0][column].dtype, pd.CategoricalDtype):
-            # Joined as they are, categories that differ between the sets would turn into text.
-            seen = [dtype.categories.to_series(), *(f[column].dropna() for f in frames[1:])]
-            levels = pd.concat([values.astype(object) for values in seen]).unique()
-            joint = pd.CategoricalDtype(list(levels), ordered=dtype.ordered)
-            for frame in frames:
-                frame[column] = frame[column].astype(joint)
-    return [_Part(x, part.y, part.context) for x, part in zip(frames, parts, strict=True)]
-
-
-def _as_expected(x: Features, name: str, expected: Expected, *, from_file: bool) -> Features:
-    if not isinstance(x, pd.DataFrame):
-        flatten = from_file and x.ndim > 2 and expected.count == np.prod(x.shape[1:])
-        return x.reshape(len(x), -1) if flatten else x
-    if expected.names is not None:
-        # What the model ignores must not count as a shift or hide an overlap, so it is blank.
-        taken = iter(x.items())
-        columns = [
-            (column, 0) if column in expected.ignored else next(taken) for column in expected.names
-        ]
-        return pd.DataFrame(dict(columns), index=x.index)
-    if expected.count not in (None, x.shape[1]):
-        raise InputError(
-            f"{name} has {x.shape[1]:,} feature columns, but the model takes {expected.count:,} "
-            "and does not know their names. Give the columns in its order and --drop the others."
-        )
-    if from_file and expected.texts:
-        return x.iloc[:, 0].fillna("")
-    return x.to_numpy() if from_file and expected.count is not None else x

@@ -19,6 +19,7 @@ class Target:
         recipe: None for a model that cannot be trained again; `why_no_recipe` has the remedy.
         row_stores: The parts of the model that hold training rows.
         settings: The names of its settings, which tell what kind of model it is.
+        inherited: Weights that references take over from the model and do not learn afresh.
         guard: Keeps the user's own object as it was while their code runs.
     """
 
@@ -29,6 +30,8 @@ class Target:
     expected: Expected = field(default_factory=Expected)
     row_stores: Sequence[str] = ()
     settings: Sequence[str] = ()
+    is_network: bool = False
+    inherited: Sequence[str] = ()
     sha256: str | None = None
     cautions: Sequence[Caution] = ()
     guard: Callable[[], AbstractContextManager[None]] = nullcontext

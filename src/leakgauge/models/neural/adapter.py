@@ -39,7 +39,7 @@ class NeuralModel:
 
     def outputs(self, records: Records) -> Floats:
         with torch.no_grad():
-            parts = [self._logits(self.network(x)).cpu() for x, _ in self._batches(records)]
+            parts = [self._logits(self.network(x), len(x)).cpu() for x, _ in self._batches(records)]
         raw = torch.cat(parts).double().numpy()
         if not np.isfinite(raw).all():
             raise ValueError("some of its outputs are not finite; training may have diverged")
@@ -72,8 +72,8 @@ class NeuralModel:
             x = placed(self.encode(batch.x), self.network)
             yield x, torch.as_tensor(own, dtype=torch.int64, device=x.device)
 
-    def _logits(self, output: torch.Tensor) -> torch.Tensor:
-        output = as_matrix(output)
+    def _logits(self, output: torch.Tensor, rows: int) -> torch.Tensor:
+        output = as_matrix(output, rows)
         if self.columns is None:
             return output
         if self.probabilities:
@@ -83,25 +83,26 @@ class NeuralModel:
 
     def _quantity(self, output: torch.Tensor, column: torch.Tensor) -> torch.Tensor:
         """Each record's log-odds of its own class, or its prediction."""
-        logits = self._logits(output)
+        logits = self._logits(output, len(column))
         if self.columns is None:
             return logits[:, 0]
         own = torch.arange(logits.shape[1], device=logits.device) == column[:, None]
         return (logits * own).sum(dim=1) - logits.masked_fill(own, -torch.inf).logsumexp(dim=1)
 
 
-def as_matrix(output: object) -> torch.Tensor:
+def as_matrix(output: object, rows: int) -> torch.Tensor:
     """A row of outputs per record, from a tensor or from a structure whose logits come first."""
     output = getattr(output, "logits", output)
     tensor = output[0] if isinstance(output, tuple | list) else output
     if not isinstance(tensor, torch.Tensor):
         raise InputError(f"The network returns a {type(tensor).__name__}. Make it return logits.")
-    return tensor.reshape(len(tensor), -1)
+    # A network that ends in squeeze() loses its first axis on a single record.
+    return tensor.reshape(rows, -1)
 
 
 def placed(x: torch.Tensor, network: nn.Module) -> torch.Tensor:
     """`x` on the network's device and, unless it holds indices, in its precision."""
-    weight = next(network.parameters())
+    weight = next(w for w in network.parameters() if w.is_floating_point())
     indices = not x.is_floating_point() and any(
         isinstance(module, nn.Embedding | nn.EmbeddingBag) for module in network.modules()
     )

@@ -23,6 +23,7 @@ class NetworkRecipe:
     name: str
     design: networks.Design
     device: str
+    libraries: tuple[str, ...] = ("torch",)
 
     def describe(self) -> str:
         return f"{self.name}({', '.join(f'{k}={v!r}' for k, v in asdict(self.design).items())})"

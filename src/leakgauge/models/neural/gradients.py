@@ -70,7 +70,9 @@ def _by_layer(network: nn.Sequential, quantity: Quantity, x: Tensor, y: Tensor) 
 
 
 def _vectorised(network: nn.Module, quantity: Quantity, x: Tensor, y: Tensor) -> Tensor:
-    weights = {name: weight.detach() for name, weight in network.named_parameters()}
+    weights = {
+        name: weight.detach() for name, weight in network.named_parameters() if weight.requires_grad
+    }
 
     def value(own: dict[str, Tensor], record: Tensor, label: Tensor) -> Tensor:
         return quantity(functional_call(network, own, record[None]), label[None])[0]
@@ -85,7 +87,7 @@ def _vectorised(network: nn.Module, quantity: Quantity, x: Tensor, y: Tensor) ->
 
 
 def one_by_one(network: nn.Module, quantity: Quantity, x: Tensor, y: Tensor) -> Tensor:
-    weights, norms = list(network.parameters()), []
+    weights, norms = [weight for weight in network.parameters() if weight.requires_grad], []
     for record, label in zip(x.split(1), y.split(1), strict=True):
         parts = torch.autograd.grad(quantity(network(record), label)[0], weights, allow_unused=True)
         norms.append(torch.stack([p.square().sum() for p in parts if p is not None]).sum().sqrt())

@@ -16,7 +16,7 @@ from leakgauge.models.neural.adapter import NeuralModel, as_matrix, output_colum
 from leakgauge.models.neural.encoding import as_given
 from leakgauge.models.neural.runtime import seeded
 
-_PROBE = 64
+_PROBE = 256
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +27,7 @@ class OwnRecipe:
     build: Callable[[], nn.Module]
     train: Callable[..., Any]
     device: str
+    libraries: tuple[str, ...] = ("torch",)
 
     def describe(self) -> str:
         return f"{self.name}, trained by {getattr(self.train, '__name__', 'a function')}"
@@ -34,10 +35,13 @@ class OwnRecipe:
     def fit(self, records: Records, seed: int) -> NeuralModel:
         with seeded(seed):
             network = self.build().to(self.device)
-            columns = wrap(network, records).columns
             x = placed(as_given(records.x), network)
+            with torch.no_grad():
+                # Lazy layers take their shape from a first call.
+                network.eval()(x[:2])
+            columns = wrap(network, records).columns
             if columns is None:
-                y = torch.tensor(records.y).to(x.device, next(network.parameters()).dtype)
+                y = placed(torch.tensor(records.y), network)
             else:
                 y = torch.tensor(columns[records.y], device=x.device)
             before = [weight.detach().clone() for weight in network.parameters()]
@@ -54,8 +58,11 @@ class OwnRecipe:
 
 def wrap(network: nn.Module, records: Records) -> NeuralModel:
     """A copy of `network` that gives logits, found by trying it on a few of `records`."""
-    network = copy.deepcopy(network).eval().requires_grad_(True)
-    x = placed(as_given(records.take(np.arange(min(len(records), _PROBE))).x), network)
+    network = copy.deepcopy(network).eval()
+    for weight in _weights(network).values():
+        weight.requires_grad_(True)
+    probe = np.unique(np.linspace(0, len(records) - 1, _PROBE).astype(int))
+    x = placed(as_given(records.take(probe).x), network)
     calls: list[tuple[nn.Module, torch.Tensor]] = []
     hooks = [
         module.register_forward_hook(lambda module, _, output: calls.append((module, output)))
@@ -63,7 +70,7 @@ def wrap(network: nn.Module, records: Records) -> NeuralModel:
         if isinstance(module, nn.Softmax | nn.Sigmoid) and records.classes is not None
     ]
     with torch.no_grad():
-        output = as_matrix(network(x))
+        output = as_matrix(network(x), len(x))
     for hook in hooks:
         hook.remove()
 
@@ -87,7 +94,7 @@ def _once(module: nn.Module, calls: list[tuple[nn.Module, torch.Tensor]]) -> boo
 
 @dataclass(frozen=True)
 class Blank:
-    """Builds networks shaped like a trained one. Its frozen weights count as public, and stay."""
+    """Builds networks shaped like a trained one. Its frozen weights stay."""
 
     template: nn.Module
 
@@ -100,25 +107,34 @@ class Blank:
         return _reset(copy.deepcopy(self.template))
 
 
+def _weights(network: nn.Module) -> dict[str, nn.Parameter]:
+    return {name: w for name, w in network.named_parameters() if w.is_floating_point()}
+
+
+def frozen(network: nn.Module) -> list[str]:
+    """The weights that are not to be trained. All of them frozen only marks a finished network."""
+    names = [name for name, weight in _weights(network).items() if not weight.requires_grad]
+    return names if len(names) < len(_weights(network)) else []
+
+
 @torch.no_grad()
 def _reset(network: nn.Module) -> nn.Module:
-    if not any(weight.requires_grad for weight in network.parameters()):
-        network.requires_grad_(True)
-    frozen = [(w, w.clone()) for w in network.parameters() if not w.requires_grad]
-    for weight in network.parameters():
+    weights, kept = _weights(network), frozen(network)
+    values = {name: weights[name].clone() for name in kept}
+    for name, weight in weights.items():
         weight.grad = None
-        weight.fill_(torch.nan)
+        weight.requires_grad_(name not in kept).fill_(torch.nan)
     # Children first, as in construction: a parent may then set its children's weights.
     for module in reversed(list(network.modules())):
         own = list(module.parameters(recurse=False))
         reset = getattr(module, "reset_parameters", getattr(module, "_reset_parameters", None))
         if reset and (not own or any(weight.requires_grad for weight in own)):
             reset()
-    for weight, value in frozen:
-        weight.copy_(value)
-    if kept := [name for name, weight in network.named_parameters() if weight.isnan().any()]:
+    for name, value in values.items():
+        weights[name].copy_(value)
+    if stuck := [name for name, weight in weights.items() if weight.isnan().any()]:
         raise InputError(
-            f"The network's {listing(kept)} cannot be drawn afresh, so references would inherit "
+            f"The network's {listing(stuck)} cannot be drawn afresh, so references would inherit "
             "what it learned. Pass its class as the model, and its state_dict as weights."
         )
     for module in network.modules():

@@ -24,7 +24,9 @@ _SETTINGS = list(asdict(networks.DEFAULTS["mlp"]))
 def built_in(name: str, param: Mapping[str, object], device: str) -> Target:
     check_device(device)
     recipe = NetworkRecipe(name=name, design=networks.design(name, param), device=device)
-    return Target(name=name, fitted=None, recipe=lambda _: recipe, settings=_SETTINGS)
+    return Target(
+        name=name, fitted=None, recipe=lambda _: recipe, settings=_SETTINGS, is_network=True
+    )
 
 
 def users_own(model: Any, *, weights: Any, fit: Any, device: str, trust_pickle: bool) -> Target:
@@ -73,6 +75,8 @@ def users_own(model: Any, *, weights: Any, fit: Any, device: str, trust_pickle: 
         recipe=recipe if fit else None,
         why_no_recipe="Name its training function with --fit",
         settings=_SETTINGS,
+        is_network=True,
+        inherited=own.frozen(network) if instance else (),
         sha256=sha256_of(Path(weights)) if isinstance(weights, str | os.PathLike) else None,
         guard=partial(own.preserved, model) if instance else nullcontext,
     )

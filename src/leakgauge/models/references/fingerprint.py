@@ -12,7 +12,6 @@ from typing import Any
 
 from joblib.hashing import NumpyHasher
 
-_STORES = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
 _ALWAYS_PRESENT = {"leakgauge", "numpy", "scipy", "pandas", "sklearn", *sys.stdlib_module_names}
 
 
@@ -40,6 +39,7 @@ def fingerprint(recipe: object) -> Fingerprint:
     modules = hasher.modules - _ALWAYS_PRESENT
     owners = packages_distributions() if modules else {}
     libraries = frozenset(name for module in modules for name in owners.get(module, ()))
+    libraries |= frozenset(getattr(recipe, "libraries", ()))
     return Fingerprint(digest, libraries, hasher.own_code)
 
 
@@ -91,7 +91,10 @@ class _Hasher(NumpyHasher):  # type: ignore[misc]
             return [item.__code__, item.__defaults__, item.__kwdefaults__, _reads(item)]
         members = vars(item)
         logs = {
-            n for m in members.values() if isinstance(m, FunctionType) for n in _logs(m.__code__)
+            n
+            for m in members.values()
+            if isinstance(m, FunctionType)
+            for n in _logs(m.__code__, "ATTR")
         }
         own = {
             key: value
@@ -123,15 +126,16 @@ def _reads(function: FunctionType) -> dict[str, object]:
     values = {name: function.__globals__[name] for name in names if name in function.__globals__}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         values[name] = cell.cell_contents
-    logs = _logs(code)
+    logs = _logs(code, "GLOBAL", "DEREF")
     return {name: value for name, value in values.items() if name not in logs}
 
 
-def _logs(code: CodeType) -> set[str]:
+def _logs(code: CodeType, *kinds: str) -> set[str]:
     """Names that the code assigns or appends to: counters and histories, which differ each run."""
     return {
         str(step.argval)
         for inner in _codes(code)
         for step, following in pairwise(dis.get_instructions(inner))
-        if step.opname in _STORES or following.argval == "append"
+        if step.opname.endswith(kinds)
+        and (step.opname.startswith("STORE") or following.argval == "append")
     }

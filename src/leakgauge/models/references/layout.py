@@ -11,6 +11,7 @@ from leakgauge.core.units import Units
 from leakgauge.data.splits import deal_units
 
 MAX_REFERENCES = 512
+_USUAL, _NEAR_ENOUGH = 4, 0.06
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,9 @@ def draw_layout(
     """
     minority = min(share, 1 - share)
     size = min(block_sizes(references), key=lambda k: abs(1 / k - minority))
+    # Keeping to the default's blocks where they are near enough lets a cache serve more counts.
+    if _USUAL in block_sizes(references) and abs(1 / _USUAL - minority) < _NEAR_ENOUGH:
+        size = _USUAL
     folds = [
         deal_units(strata, units, size, stream(seed, "layout", b))
         for b in range(references // size)

@@ -1,14 +1,15 @@
 """Getting each reference's signals: from the cache, or by training it here or on a cluster."""
 
+import hashlib
 import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Generator, Hashable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
-from typing import Protocol
+from dataclasses import dataclass, field, replace
+from typing import Protocol, Self
 
-from leakgauge.core.arrays import Ints
+from leakgauge.core.arrays import Floats, Ints
 from leakgauge.core.progress import Progress, Step
 from leakgauge.core.records import Records
 from leakgauge.core.signals import Signals
@@ -33,6 +34,7 @@ class Trainer:
 
     Attributes:
         weights: Whether the attacker has the weights.
+        own_code: Whether the recipe runs code of the user's.
         tally: How many models were "trained" and how many "cached" so far.
     """
 
@@ -41,7 +43,15 @@ class Trainer:
     cache: Cache | None
     weights: bool
     progress: Progress
+    own_code: bool = False
     tally: Counter[str] = field(default_factory=Counter)
+
+    def for_target(self, outputs: Floats) -> Self:
+        """Tie the cache to these outputs, if the recipe can read what no fingerprint sees."""
+        if not (self.cache and self.own_code):
+            return self
+        identity = {**self.cache.identity, "target": hashlib.sha256(outputs.tobytes()).hexdigest()}
+        return replace(self, cache=replace(self.cache, identity=identity))
 
     def train(self, pool: Records, jobs: list[Job], scored: Ints, step: str) -> list[Signals]:
         """The signals of each job's model on the `scored` rows of `pool`."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
@@ -41,16 +41,16 @@ def untrained(model: Any) -> Any:
 
 
 def _thawed(model: Any) -> Any:
-    """A clone whose frozen classifiers train again; otherwise each reference is the target."""
-    if _is_frozen_classifier(model):
+    """A clone whose frozen predictors train again; otherwise each reference is the target."""
+    if _is_frozen_predictor(model):
         return _thawed(model.estimator)
     fresh = clone(model)
-    frozen = {k: v for k, v in fresh.get_params().items() if _is_frozen_classifier(v)}
+    frozen = {k: v for k, v in fresh.get_params().items() if _is_frozen_predictor(v)}
     return fresh.set_params(**{name: _thawed(part) for name, part in frozen.items()})
 
 
-def _is_frozen_classifier(part: Any) -> bool:
-    return isinstance(part, FrozenEstimator) and is_classifier(part)
+def _is_frozen_predictor(part: Any) -> bool:
+    return isinstance(part, FrozenEstimator) and hasattr(part, "predict")
 
 
 def _pairs(fitted: Any, fresh: Any) -> Iterator[tuple[Any, Any]]:

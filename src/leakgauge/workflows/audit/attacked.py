@@ -83,7 +83,7 @@ def attack(
     blind = {outcome.name: outcome.control for outcome in run.outcomes if outcome.control}
     alike = shift.check_shift(records, member, blind, seed=seed, jobs=settings.jobs)
     shifted = alike.outcome == "raised"
-    if shifted and trainer:
+    if shifted and trainer and plan.basis == "retrained":
         run = experiment.with_members_only_control(run, cohort, trainer, seed=seed)
 
     bounds = settings.policy.of("membership")
@@ -95,8 +95,12 @@ def attack(
     near = near_copies(run.view.neighbours, member) if run.view.neighbours else 0
     checks = [alike, matched, controls.check_overlap(plan, cohort, near)]
 
+    # Under a shift, only a control of the model's own kind, trained on members, can show an excess.
+    unfit = shifted and plan.basis != "retrained"
     curves = {
-        o.name: gate.Curves(name=o.name, target=o.roc, control=o.control, prior=settings.prior)
+        o.name: gate.Curves(
+            name=o.name, target=o.roc, control=None if unfit else o.control, prior=settings.prior
+        )
         for o in run.outcomes
     }
     headline = run.headline.name

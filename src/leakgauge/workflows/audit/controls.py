@@ -14,38 +14,9 @@ from leakgauge.core.policy import Bound
 from leakgauge.core.roc import negatives_needed
 from leakgauge.core.words import described, percent, setting
 from leakgauge.workflows.audit.cohort import Cohort
-from leakgauge.workflows.audit.plan import Basis, Plan
+from leakgauge.workflows.audit.plan import Plan
 
 OVERLAP_LIMIT = 0.01
-
-_WEAKER: Mapping[Basis, tuple[str, str]] = {
-    "none": ("no_references", "There are no reference models, so only the weakest attacks ran."),
-    "stand_in": (
-        "stand_in_references",
-        "The references follow a stand-in recipe, not the model's.",
-    ),
-    "supplied_offline": (
-        "offline_references",
-        "No reference trained on these records, so the strongest attacks could not run.",
-    ),
-}
-
-
-def check_basis(basis: Basis) -> list[Control]:
-    """A control for each kind of audit that is too weak to pass a model."""
-    if basis not in _WEAKER:
-        return []
-    code, message = _WEAKER[basis]
-    return [
-        Control(
-            code=code,
-            title="Is this a full audit?",
-            outcome="raised",
-            message=f"{message} This audit is weaker: it can fail a model but never pass it.",
-            remedy="For a full audit, give a model that can be trained again, or "
-            "--reference-predictions from copies of it trained on random parts of both sets.",
-        )
-    ]
 
 
 def check_overlap(plan: Plan, cohort: Cohort, near: int) -> Control:
@@ -54,9 +25,11 @@ def check_overlap(plan: Plan, cohort: Cohort, near: int) -> Control:
     records, overlap = plan.data.records, cohort.overlap
     what = "records" if records.person is None else "people"
     remedy = f"Keep each of the {what} in one set when you split, then train and audit again."
-    if (share := near / max((~cohort.record_truth).sum(), 1)) > OVERLAP_LIMIT:
+    # In a sample, a copy shows only if its original was drawn too.
+    drawn = max(cohort.record_truth.sum(), 1) / (cohort.member & ~overlap.left_out).sum().clip(1)
+    if (share := min(near / drawn / max((~cohort.record_truth).sum(), 1), 1)) > OVERLAP_LIMIT:
         message = (
-            f"About {near:,} holdout records ({percent(share)}) all but equal a training record, "
+            f"About {percent(share)} of the holdout's records all but equal a training record, "
             "as rounded copies do."
         )
         return control(outcome="raised", message=message, remedy=remedy)

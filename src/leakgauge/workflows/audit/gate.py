@@ -35,7 +35,7 @@ class Curves:
 
     def excess(self, fpr: float, level: float) -> Estimate:
         if self.control is None:
-            return Estimate.missing("There is no control model without references.")
+            return Estimate.missing("There is no fit control model.")
         sides = (roc.tpr_at(fpr, level=level) for roc in (self.target, self.control))
         return intervals.difference(*sides)
 

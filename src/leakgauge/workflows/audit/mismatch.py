@@ -23,6 +23,7 @@ _TOLERANCE = 0.02
 _GAP_SHARE = 0.25
 _SIGMAS = 3
 _SCATTER_RATIO = 2.0
+_FEW_OUTPUTS = 10
 # An attack that is this far above chance on the references should keep half of that on the target.
 _CLEAR_AUC, _CLEAR_TPR = 0.55, 0.03
 
@@ -44,6 +45,7 @@ def check_mismatch(
     """
     fault = (
         _other_values(unfamiliar)
+        or _not_retrained(experiment.view)
         or _other_outputs(experiment.view, member)
         or _other_leak(experiment.headline, limit)
     )
@@ -69,6 +71,14 @@ def _other_values(unfamiliar: Mapping[str, float]) -> str | None:
         f"The model never met {percent(share)} of the training set's values of {quote(name)}, so "
         "it was trained on other rows or another spelling."
     )
+
+
+def _not_retrained(view: View) -> str | None:
+    outputs = view.references.signals[view.main]
+    # A constant model is alike in every copy too, but `underfit` speaks for that.
+    if not np.ptp(outputs, axis=0).any() and len(np.unique(outputs[0])) > _FEW_OUTPUTS:
+        return "Every reference gives the same outputs, so fitting does not retrain the model."
+    return None
 
 
 def _other_leak(attack: Outcome, limit: float | None) -> str | None:

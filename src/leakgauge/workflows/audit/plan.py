@@ -25,6 +25,8 @@ Basis = Literal["retrained", "supplied", "supplied_offline", "stand_in", "none"]
 """Where the references come from."""
 
 _FEWEST_SUPPLIED = {"supplied": 4, "supplied_offline": 2}
+# Four random halves show seven records in eight both in and out.
+_SEEN_BOTH_WAYS = 0.8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +58,8 @@ class Offer:
             name = self.predictions if isinstance(self.predictions, str | Path) else "predictions"
             return Target(name=Path(name).name, fitted=None, recipe=None), stand_in
         target = resolve(self.model, options)
+        if options.device != "cpu" and not any(t and t.is_network for t in (target, stand_in)):
+            raise InputError(f"--device is for networks, and {target.name} runs on the CPU.")
         if target.fitted is None and (stand_in or self.reference_predictions):
             raise InputError(f"{target.name} is fitted by the audit, so it is its own reference.")
         if target.fitted is not None and not holdout:
@@ -103,6 +107,12 @@ class Plan:
     @property
     def fitted_here(self) -> bool:
         return self.model is None and self.outputs is None
+
+    @property
+    def labels_only(self) -> bool:
+        """Whether the predictions that were given are classes and not probabilities."""
+        given = self.outputs is not None and self.data.records.classes is not None
+        return given and bool(np.isin(np.asarray(self.outputs), (0, -np.inf)).all())
 
 
 def make_plan(
@@ -162,7 +172,7 @@ def _with_predictions(plan: Plan, offer: Offer, options: ReadOptions) -> Plan:
         outputs.append(files.to_outputs(frame, name, data.records.take(own), data.label))
     if isinstance(x := data.records.x, pd.DataFrame):
         # One file may serve as both. Predictions among the features would look like a shift.
-        copies = [c for c in files.output_columns(list(frame), data.records) if isinstance(c, str)]
+        copies = files.prediction_like(list(frame), data.records)
         data = replace(
             data, records=replace(data.records, x=x.drop(columns=copies, errors="ignore"))
         )
@@ -182,6 +192,11 @@ def _with_supplied(plan: Plan, sources: Sequence[Predictions], options: ReadOpti
             output_signals(files.to_outputs(frame, name, records, plan.data.label), records)
         )
         included.append(files.trained_on(frame, name))
+        if (records.units.any(included[-1]) & records.units.any(~included[-1])).any():
+            raise InputError(
+                f"{name} trained on only some of a person's records. With --person, train each "
+                "reference on whole people."
+            )
         inside, outside = (part.mean() for part in np.split(included[-1], [members]))
         # Otherwise the references would hand the attacker the very answer that is scored.
         if abs(inside - outside) > 5 * noise or included[-1].all():
@@ -194,5 +209,11 @@ def _with_supplied(plan: Plan, sources: Sequence[Predictions], options: ReadOpti
         raise InputError(
             f"--reference-predictions needs at least {_FEWEST_SUPPLIED[basis]} such models, not "
             f"{len(sources)}. Repeat the flag for each."
+        )
+    both = float(np.mean(np.any(included, axis=0) & ~np.all(included, axis=0)))
+    if basis == "supplied" and both < _SEEN_BOTH_WAYS:
+        raise InputError(
+            f"Only {both:.0%} of the records are in the training of one reference and out of "
+            "another's. Train the references in pairs, on complementary halves."
         )
     return replace(plan, basis=basis, supplied=Supplied(signals, np.array(included)))

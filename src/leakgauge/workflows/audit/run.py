@@ -13,9 +13,8 @@ from leakgauge.core.arrays import Mask
 from leakgauge.core.errors import listing
 from leakgauge.core.findings import Caution, ReportData
 from leakgauge.core.provenance import environment, versions
-from leakgauge.core.threads import one_thread, worker_count
+from leakgauge.core.threads import worker_count
 from leakgauge.data.identifiers import id_like
-from leakgauge.models.base import outputs_of
 from leakgauge.models.references import cluster
 from leakgauge.models.references.cache import Cache
 from leakgauge.models.references.fingerprint import Fingerprint, fingerprint
@@ -23,12 +22,11 @@ from leakgauge.models.references.local import Local
 from leakgauge.models.references.trainer import Runner, Trainer
 from leakgauge.workflows.audit.finding import exposed_groups, membership, seed_row
 from leakgauge.workflows.audit.per_record import record_table
-from leakgauge.workflows.audit.plan import Plan, cannot_predict
+from leakgauge.workflows.audit.plan import Plan
 from leakgauge.workflows.audit.settings import Settings
 from leakgauge.workflows.audit.trial import Trial, run_trial
 
 RECORDS_FILE = "records.csv"
-_PROBE = 2000
 
 
 @dataclass(frozen=True)
@@ -66,10 +64,7 @@ def _trainer(plan: Plan, made_of: Fingerprint, settings: Settings) -> Iterator[T
         return
     wanted, cache = versions(made_of.libraries), None
     if settings.cache and made_of.digest:
-        identity = {"recipe": made_of.digest, "versions": wanted}
-        # The user's code can read what no fingerprint sees. A changed model gives that away.
-        behaviour = {"model": _behaviour(plan)} if made_of.own_code else {}
-        cache = Cache.open(settings.cache, identity | behaviour)
+        cache = Cache.open(settings.cache, {"recipe": made_of.digest, "versions": wanted})
     with ExitStack() as stack:
         runner: Runner
         if settings.scheduler:
@@ -81,20 +76,10 @@ def _trainer(plan: Plan, made_of: Fingerprint, settings: Settings) -> Iterator[T
             recipe=plan.recipe,
             runner=runner,
             cache=cache,
+            own_code=made_of.own_code,
             weights=settings.file_released,
             progress=settings.progress,
         )
-
-
-def _behaviour(plan: Plan) -> str | None:
-    if plan.model is None:
-        return None
-    probe = plan.data.records.take(np.arange(min(len(plan.data.records), _PROBE)))
-    try:
-        with one_thread():
-            return hashlib.sha256(outputs_of(plan.model, probe).tobytes()).hexdigest()
-    except Exception as error:
-        raise cannot_predict(plan, error) from error
 
 
 def _cautions(plan: Plan, made_of: Fingerprint, settings: Settings) -> Iterator[Caution]:

@@ -22,12 +22,15 @@ def _reads_weights(experiment: Experiment | None) -> bool:
 
 def threat_model(plan: Plan, experiment: Experiment | None, settings: Settings) -> dict[str, str]:
     people = plan.data.records.person is not None
+    output = "The model's full output"
+    if plan.outputs is not None:
+        output = "The predicted label" if plan.labels_only else "A prediction like those given"
     has_file = settings.file_released and plan.outputs is None
     return {
         "attacker": "Anyone who gets the model or can query it."
         if has_file
         else "Anyone who can query the model. The model itself stays private.",
-        "sees": "The model's full output for any record that they choose"
+        "sees": f"{output} for any record that they choose"
         + (", and its weights." if _reads_weights(experiment) else "."),
         "knows": f"{'All records' if people else 'The whole record'} of the person checked, label "
         f"included; {_KNOWS[plan.basis]}.",

@@ -20,6 +20,7 @@ from leakgauge.workflows.audit.attacked import Attacked, attack, too_few
 from leakgauge.workflows.audit.cohort import Cohort, assemble
 from leakgauge.workflows.audit.plan import Plan, cannot_predict
 from leakgauge.workflows.audit.settings import Settings
+from leakgauge.workflows.audit.weaker import weaknesses
 from leakgauge.workflows.utility import utility
 
 
@@ -70,15 +71,17 @@ def run_trial(plan: Plan, trainer: Trainer | None, settings: Settings, seed: int
         except Exception as error:
             raise cannot_predict(plan, error) from error
     del model
+    trainer = trainer.for_target(outputs) if trainer else None
     attacked = attacked or attack(signals, plan, cohort, trainer, settings, seed)
 
     holdout = ~cohort.member & ~cohort.overlap.left_out
     useful, underfit = utility(outputs, records, cohort.member, holdout, settings.policy)
     bounds = settings.policy.of("membership")
+    members = records.units.any(cohort.member & ~cohort.overlap.left_out)
     listed = singled_out(records.x, plan.target.expected)
     stored = controls.check_stored_rows(
         plan.target.row_stores if plan.outputs is None else None,
-        {name: marked[cohort.member & ~cohort.overlap.left_out] for name, marked in listed.items()},
+        {name: records.units.any(marked)[members] for name, marked in listed.items()},
         limit=bounds[TPR_1].max,
         file_released=settings.file_released,
     )
@@ -89,7 +92,13 @@ def run_trial(plan: Plan, trainer: Trainer | None, settings: Settings, seed: int
         outputs=outputs,
         utility=useful,
         attacked=attacked,
-        controls=[*controls.check_basis(plan.basis), underfit, *attacked.controls, size, stored],
+        controls=[
+            *weaknesses(plan, file_released=settings.file_released),
+            underfit,
+            *attacked.controls,
+            size,
+            stored,
+        ],
     )
 
 

@@ -44,20 +44,20 @@ def summary(
         stored = [c.message for c in blockers if c.code == "stores_training_rows"]
         return " ".join([*stored, opening, *reasons])
     if blockers:
-        failed = "; ".join(_DOUBTS[control.code] for control in blockers)
+        failed = "; ".join(
+            dict.fromkeys(_DOUBTS.get(control.code, _WEAKER) for control in blockers)
+        )
         return f"{opening} That settles nothing, because {failed}."
     return " ".join([opening, *reasons])
 
 
+_WEAKER = "this kind of audit is too weak to pass a model"
 _DOUBTS = {
     "underfit": "the model is not clearly better than a trivial guess",
     "shifted_holdout": "the holdout differs from the training set",
     "overlap": "too many records are in both sets",
     "too_few_records": "there are too few records to decide",
     "reference_mismatch": "the reference models do not behave like the model",
-    "no_references": "an audit without reference models is too weak to pass a model",
-    "stand_in_references": "an audit with stand-in references is too weak to pass a model",
-    "offline_references": "these references make too weak an audit to pass a model",
     "unstable": "other seeds do not pass",
 }
 
