@@ -3,7 +3,7 @@
 python benchmarks/peers.py DATA_FOLDER [--venv .venv-peers] [--rows 10000]
 
 Each tool gets the same fitted forest in a fresh process, which is timed from start to exit.
-Memory is resident size, sampled 20 times a second; the total counts a shared page once for
+Memory is resident size, sampled five times a second; the total counts a shared page once for
 each process that maps it.
 """
 
@@ -77,7 +77,7 @@ def measure(command, work, fine=(0,)):
         while process.poll() is None:
             sizes = resident(process)
             largest, together = max(largest, *sizes), max(together, sum(sizes))
-            time.sleep(0.05)
+            time.sleep(0.2)
         seconds = time.perf_counter() - start
     if process.returncode not in fine:
         sys.exit(f"{command} failed:\n{(work / 'log.txt').read_text()}")

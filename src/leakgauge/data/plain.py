@@ -17,6 +17,14 @@ def plain_table(x: Features) -> pd.DataFrame:
     return pd.DataFrame({name: _plain(column) for name, column in frame.items()})
 
 
+def coded_table(x: Features) -> pd.DataFrame:
+    """The plain table with each text as a 64-bit hash, which encoders look up far faster."""
+    table = plain_table(x)
+    for name in text_columns(table):
+        table[name] = pd.util.hash_array(table[name].to_numpy(dtype=object)).view(np.int64)
+    return table
+
+
 def text_columns(table: pd.DataFrame) -> list[str]:
     return [str(name) for name, dtype in table.dtypes.items() if not is_numeric_dtype(dtype)]
 

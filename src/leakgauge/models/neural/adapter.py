@@ -17,7 +17,7 @@ from leakgauge.models.neural.encoding import Encode
 from leakgauge.models.neural.gradients import gradient_norms
 
 _VALUES_PER_BATCH = 200_000
-_ROWS_PER_BATCH = 4096
+_ROWS_PER_BATCH = 10_000
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEnc
 
 from leakgauge.core.errors import InputError, quote, suggestion
 from leakgauge.core.records import Features, Records, is_sparse, take
-from leakgauge.data.plain import plain_table, text_columns
+from leakgauge.data.plain import coded_table, plain_table, text_columns
 
 NAMES = ("logistic", "forest", "boosting")
 
@@ -74,7 +74,7 @@ def table_encoder(
     numeric = make_pipeline(imputer, StandardScaler()) if numbers == "scaled" else "passthrough"
     text_names, number_names = _columns(x)
     both = ColumnTransformer([("texts", textual, text_names), ("numbers", numeric, number_names)])
-    return Pipeline([("table", FunctionTransformer(plain_table)), ("encode", both)])
+    return Pipeline([("table", FunctionTransformer(coded_table)), ("encode", both)])
 
 
 def _columns(x: Features) -> tuple[list[str], list[str]]:
