@@ -1,5 +1,6 @@
 """Matching labels, however they are typed, to classes."""
 
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -70,6 +71,8 @@ def encode(
             f"and an audit needs 2 to {MAX_CLASSES:,}. Check --label."
         )
     labels = classes.tolist()
+    if known is None:
+        _check_spelling(labels, names[0])
     position = {label_key(label): i for i, label in enumerate(labels)}
     position |= {label: i for i, label in enumerate(labels)}
     codes = []
@@ -90,6 +93,18 @@ def encode(
     if len({isinstance(label, str) for label in labels}) > 1:
         raise InputError(f"{names[-1]}: the labels mix text and numbers. Use one type.")
     return (classes if len(labels) == len(classes) else np.array(labels)), codes
+
+
+def _check_spelling(labels: Sequence[object], name: str) -> None:
+    """Refuse "Yes" beside "yes.". Single letters can be classes in both cases."""
+    met: dict[str, str] = {}
+    for label in (label for label in labels if isinstance(label, str) and len(label) > 1):
+        plain = unicodedata.normalize("NFKC", label).casefold().strip(" .")
+        if met.setdefault(plain, label) != label:
+            raise InputError(
+                f"{name}: the labels {listing([met[plain], label])} look like one class. Spell "
+                "them the same, or rename one."
+            )
 
 
 def label_key(label: object) -> object:
