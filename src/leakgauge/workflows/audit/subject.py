@@ -29,7 +29,7 @@ class Subject:
     """The target, who it trained on, and its answers.
 
     Attributes:
-        model: None where only predictions were given, or no check will ask it anything more.
+        model: None where only predictions were given.
         outputs: As a caller sees them, for every row of the data. NaN where it was not asked.
         signals: On the scored records, for the membership attacks.
         copies: How many changed copies of each record those attacks ask about.
@@ -116,7 +116,7 @@ def observe(plan: Plan, settings: Settings, seed: int, *, references: int, allow
     return Subject(
         seed=seed,
         cohort=cohort,
-        model=None if settings.checks == ("membership",) else model,
+        model=model,
         outputs=seen,
         signals=signals,
         copies=copies,
