@@ -6,6 +6,7 @@ import torch
 from federate.federations import federate, finding, value, watching, weights
 from samples import blobs, codes
 
+import leakgauge
 from leakgauge.core.errors import InputError
 from leakgauge.federated import robust
 from leakgauge.federated.journal import Entry, State
@@ -47,6 +48,15 @@ def test_reversed_updates_ruin_a_mean_that_hides_them(plain, protect):
     assert report.to_dict()["provenance"]["settings"]["protect"] == (protect or "masked")
     assert "poisoning" not in plain.to_dict()["findings"]
     assert codes(report) >= {"poisoned_model"}
+
+
+def test_a_poisoned_model_says_so_in_its_own_file(plain, tmp_path):
+    contest(attackers=2, attack="backdoor", aggregate="median", rounds=1, out=tmp_path / "run")
+    moved = (tmp_path / "run/model.safetensors").rename(tmp_path / "alone.safetensors")
+    assert leakgauge.load(moved).card.poisoned == "backdoor"
+    assert leakgauge.load(moved).as_target("cpu").poisoned == "backdoor"
+    assert contest(attackers=0, aggregate="median", rounds=1).model.card.poisoned is None
+    assert "poisoned" not in plain.model.card.model_dump_json()
 
 
 @pytest.mark.parametrize("rule", ["median", "trimmed", "krum", "screen", "validate"])

@@ -25,6 +25,7 @@ class Target:
         settings: The names of its settings, which tell what kind of model it is.
         inherited: Weights that references take over from the model and do not learn afresh.
         guarantee: What its training proved, according to its file.
+        poisoned: The simulated attack that it was trained under, according to its file.
         guard: Keeps the user's own object as it was while their code runs.
     """
 
@@ -40,4 +41,5 @@ class Target:
     sha256: str | None = None
     cautions: Sequence[Caution] = ()
     guarantee: "Guarantee | None" = None
+    poisoned: str | None = None
     guard: Callable[[], AbstractContextManager[None]] = nullcontext

@@ -65,6 +65,8 @@ class Card(Frozen):
     """Null unless a federation trained it."""
     hardening: Hardening | None = None
     """Its defence against crafted inputs. It predicts through it, and references get the same."""
+    poisoned: str | None = Field(default=None, exclude_if=lambda attack: attack is None)
+    """The simulated poisoning attack that it was trained under. Such a model is not for use."""
 
     @property
     def own(self) -> bool:

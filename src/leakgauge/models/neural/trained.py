@@ -139,6 +139,7 @@ class Network:
             settings=networks.SETTINGS,
             is_network=True,
             guarantee=self.card.guarantee,
+            poisoned=self.card.poisoned,
         )
 
     def _recipe(self, device: str) -> Recipe | None:

@@ -69,7 +69,8 @@ def concluded(state: State, *, person: bool) -> Agreed:
         else:
             how = how.model_copy(update={"clip": plan.clip, "noise": noise / terms.cohort})
         guarantee = _guarantee(state, agreed, person=person)
-    card = card.model_copy(update={"averaging": how, "guarantee": guarantee})
+    attack = state.contest.get("attack")
+    card = card.model_copy(update={"averaging": how, "guarantee": guarantee, "poisoned": attack})
     return agreed.model_copy(update={"card": card.model_dump_json()})
 
 
