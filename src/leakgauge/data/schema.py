@@ -17,6 +17,8 @@ from leakgauge.data.plain import as_numbers, as_texts, plain_table, text_columns
 
 MAX_CATEGORIES = 255
 """Of a column's values, the commonest that are told apart. This is histogram boosting's limit."""
+MIN_HOLDERS = 10
+"""The fewest people whose category or figures an encoding may show, where no ε protects them."""
 PIXELS = "pixels"
 
 
