@@ -11,7 +11,7 @@ from samples import audit, blobs, fit_and_audit, people
 from sklearn.ensemble import RandomForestClassifier
 
 from leakgauge import InputError
-from leakgauge.models.references.cluster import connected
+from leakgauge.models.references.cluster import check_address, connected
 
 
 @pytest.fixture(scope="module")
@@ -83,3 +83,41 @@ def test_no_scheduler(monkeypatch):
         unused.bind(("127.0.0.1", 0))
         with pytest.raises(InputError, match="No Dask scheduler answers"):
             audit("logistic", blobs(99), scheduler=f"tcp://127.0.0.1:{unused.getsockname()[1]}")
+
+
+@pytest.mark.parametrize(
+    "remote",
+    [
+        "tcp://192.0.2.1:8786",
+        "192.0.2.1:8786",
+        "tcp://cluster.invalid",
+        "tcp://127.0.0.1.cluster.invalid:8786",
+        "tcp://0.0.0.0:8786",
+        "tcp://:8786",
+        "tcp://[2001:db8::1]:8786",
+        "ws://192.0.2.1:8786",
+        "ucx://192.0.2.1:8786",
+    ],
+)
+def test_a_scheduler_elsewhere_without_tls_is_refused_before_any_connection(remote, monkeypatch):
+    monkeypatch.setattr("distributed.Client", lambda *_, **__: pytest.fail("It tried to connect."))
+    with pytest.raises(InputError, match="not on loopback and has no TLS"):
+        audit("logistic", blobs(99), scheduler=remote)
+
+
+@pytest.mark.parametrize("sound", ["tls://a.invalid:1", "localhost:1", "tcp://[::1]:1"])
+def test_loopback_and_tls_are_accepted(sound):
+    assert check_address(sound) is None
+
+
+def test_a_worker_elsewhere_without_tls_is_sent_nothing(address, monkeypatch):
+    with connected(address, {}) as cluster:
+        monkeypatch.setattr(cluster.client, "nthreads", lambda: {"tcp://192.0.2.1:1": 1})
+        monkeypatch.setattr(cluster.client, "submit", lambda *_, **__: pytest.fail("It sent."))
+        with pytest.raises(InputError, match="The Dask worker at"):
+            list(cluster.run(None, [[]]))
+
+
+def test_tls_without_its_settings_names_them(address):
+    with pytest.raises(InputError, match="needs Dask's TLS settings"):
+        audit("logistic", blobs(99), scheduler=address.replace("tcp", "tls"))

@@ -11,23 +11,52 @@ from typing import Any
 from leakgauge.core.errors import InputError, first_line, quote, require
 from leakgauge.core.provenance import versions
 from leakgauge.models.references.work import Done, Job, Shared, train
+from leakgauge.models.wire import is_loopback
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 60
+# The schemes that are encrypted, and the one that never leaves the process.
+_PROTECTED = ("tls", "wss", "inproc")
+
+
+def check_address(address: str, what: str = "--scheduler") -> None:
+    """Refuse an address that records would cross a network to reach without TLS.
+
+    It goes by the text alone: no name is looked up, and no connection is tried.
+    """
+    require("dask", "distributed")
+    from distributed.comm.addressing import parse_address, parse_host_port
+
+    try:
+        scheme, place = parse_address(address)
+        if scheme in _PROTECTED or is_loopback(parse_host_port(place, 0)[0]):
+            return
+    except (TypeError, ValueError):
+        raise InputError(f"{what} {quote(address)} must read like tls://host:8786.") from None
+    raise InputError(
+        f"{what} {quote(address)} is not on loopback and has no TLS, so anyone on the network "
+        "could read the records or run code. Use tls:// with Dask's TLS settings or, on one "
+        "machine, start the scheduler and the workers with --host 127.0.0.1."
+    )
 
 
 @contextmanager
 def connected(address: str, wanted: Mapping[str, str]) -> Generator["Cluster"]:
     """Join the scheduler at `address`, whose workers must have the `wanted` versions."""
-    require("dask", "distributed")
+    check_address(address)
     from distributed import Client
 
     try:
         client: Any = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except TypeError as error:
+        raise InputError(
+            f"--scheduler {quote(address)} needs Dask's TLS settings ({first_line(error)}). Set "
+            "distributed.comm.tls.ca-file, client.cert and client.key in its configuration."
+        ) from error
     except (OSError, ValueError, RuntimeError) as error:
         raise InputError(
             f"No Dask scheduler answers at {quote(address)} ({first_line(error)}). Check "
-            "--scheduler, which reads like tcp://host:8786."
+            "--scheduler, which reads like tls://host:8786."
         ) from error
     with client:
         try:
@@ -52,6 +81,9 @@ class Cluster:
     def run(self, shared: Shared, batches: Sequence[Sequence[Job]]) -> Generator[Done]:
         from distributed import as_completed
 
+        # A scheduler that was reached on loopback can still have workers elsewhere.
+        for worker in self.client.nthreads():
+            check_address(worker, "The Dask worker at")
         run = uuid.uuid4().hex
         # The data is the argument of a task, and not scattered, so that it is sent once and the
         # scheduler can still give it out again after every worker that held it has died.
