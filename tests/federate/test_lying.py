@@ -44,3 +44,9 @@ def test_a_site_trains_with_the_settings_in_its_own_terms(monkeypatch):
 
     with lying(monkeypatch, one_step), pytest.raises(InputError, match="not the one in its terms"):
         federate(rounds=1, param={"epochs": 3})
+
+
+def test_a_site_encrypts_nothing_for_a_sum_of_itself_alone(monkeypatch):
+    alone = lying(monkeypatch, plan=lambda plan, _: plan.model_copy(update={"min_survivors": 1}))
+    with alone, pytest.raises(InputError, match="at least 3 clients in a sum"):
+        federate(protect="encrypted", rounds=1)

@@ -127,6 +127,8 @@ class Site:
         terms, encoding = self.terms, agreed.encoding(self.terms, len(plan.cohort))
         if (plan.encoding, plan.size) != (encoding, agreed.sent(terms)):
             raise Refused(_ENCODED_OTHERWISE)
+        if terms.protect in SCHEMES and plan.fewest < terms.fewest:
+            raise Refused(f"its terms call for at least {terms.fewest} clients in a sum")
         if terms.protect == "masked":
             # In a cohort of three, two colluders would do.
             if not terms.privacy and len(plan.cohort) != terms.cohort:

@@ -78,7 +78,8 @@ def _trusted(terms: Terms) -> str:
     if terms.protect in SCHEMES:
         return (
             "The server, to follow the protocol, and every client: they share one key, so one "
-            "client that colludes with the server exposes every update."
+            "client that colludes with the server exposes every update. Clients get no sum with "
+            f"fewer than {terms.fewest} of them in it."
         )
     who = f"All but {terms.withstood}" if terms.withstood else "All"
     return (

@@ -41,6 +41,9 @@ def open_journal(
         if earlier is None:
             raise InputError("--resume needs the checkpoint of an earlier run, in --out.")
         before = earlier.state.terms.model_copy(update={"rounds": terms.rounds})
+        if terms.protect in SCHEMES and before.min_survivors < terms.min_survivors:
+            # No noise is sized by it, so a run that was stored with a lower minimum can go on.
+            before = before.model_copy(update={"min_survivors": terms.min_survivors})
         odd = [key for key, value in terms if getattr(before, key) != value]
         was = earlier.state.contest
         odd += [key for key in was | contest if was.get(key) != contest.get(key)]

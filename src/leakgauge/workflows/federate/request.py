@@ -69,7 +69,7 @@ class Request:
         asked = "masked" if self.protect is None else self.protect
         protect: Any = checks.one_of("--protect", asked, get_args(Protect))
         own, declared = name not in MODELS, Declared.load(self.public)
-        usual = MIN_SURVIVORS if protect == "masked" else 1
+        usual = 1 if protect == "none" else MIN_SURVIVORS
         fewest = usual if self.min_survivors is None else self.min_survivors
         limit = (
             (_MAX_OWN_VALUE if own else _MAX_VALUE) if self.max_value is None else self.max_value
@@ -168,7 +168,7 @@ def _check(terms: Terms) -> None:
             "--protect masked."
         )
     if terms.min_survivors > terms.cohort:
-        pair = terms.protect == "masked" and terms.cohort == 2
+        pair = terms.protect != "none" and terms.cohort == 2
         more = "Add clients" if terms.cohort == len(terms.clients) else "Raise --participation"
         raise InputError(
             f"A round takes {terms.cohort} clients, and needs {terms.min_survivors} to survive. "
