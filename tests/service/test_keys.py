@@ -1,3 +1,4 @@
+import shutil
 import sqlite3
 import stat
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,7 @@ from typer.testing import CliRunner
 from leakgauge import InputError
 from leakgauge.api.keys import add_key, list_keys, revoke_key
 from leakgauge.cli.main import app
+from leakgauge.service import revocations
 from leakgauge.service.state import FILE, State
 
 
@@ -28,6 +30,47 @@ def test_add_list_and_revoke(tmp_path):
     assert [row.split()[4] for row in keys("list").splitlines()[1:]] == ["revoked", "active"]
     with State.open(folder) as state:
         assert (state.caller(key), state.caller(new).name) == (None, "clinic-a")
+
+
+def test_a_key_stays_revoked_in_a_state_that_is_restored_from_a_copy(tmp_path):
+    state, copy = tmp_path / "state", tmp_path / "backups/state"
+    gone, kept = add_key("gone", state=state), add_key("kept", state=state)
+    shutil.copytree(state, copy)
+    with State.open(copy) as running:
+        revoke_key("gone", state=state)
+        assert (running.caller(gone), running.caller(kept).name) == (None, "kept")
+    when = list_keys(state=state)[0]["revoked"]
+    shutil.rmtree(state)
+    shutil.copytree(copy, state)
+    assert [key["revoked"] for key in list_keys(state=state)] == [when, None]
+    assert add_key("gone", state=state) != gone
+
+
+def test_a_revocation_that_only_the_state_knows_is_recorded_when_it_is_opened(tmp_path):
+    state, copy = tmp_path / "state", tmp_path / "copy"
+    add_key("gone", state=state)
+    shutil.copytree(state, copy)
+    with closing(sqlite3.connect(state / FILE)) as db, db:
+        db.execute("UPDATE keys SET revoked = '2026-01-01T00:00:00Z'")
+    assert list_keys(state=state) == list_keys(state=copy)
+
+
+def test_a_copy_of_the_database_alone_holds_a_revocation_on_any_machine(tmp_path):
+    add_key("gone", state=tmp_path / "state")
+    with State.open(tmp_path / "state"):
+        revoke_key("gone", state=tmp_path / "state")
+        shutil.copy(tmp_path / "state" / FILE, tmp_path)
+    with closing(sqlite3.connect(tmp_path / FILE)) as db:
+        assert db.execute("SELECT revoked IS NOT NULL FROM keys").fetchall() == [(1,)]
+
+
+def test_a_record_that_cannot_be_written_is_reported(tmp_path, monkeypatch):
+    key = add_key("gone", state=tmp_path)
+    monkeypatch.setattr(revocations, "folder", lambda: tmp_path / FILE / "under a file")
+    with pytest.raises(InputError, match="older copy"):
+        revoke_key("gone", state=tmp_path)
+    with State.open(tmp_path) as state:
+        assert state.caller(key) is None
 
 
 def test_mistakes_are_named(tmp_path):

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from leakgauge.core.errors import InputError, first_line, quote, suggestion
+from leakgauge.service import revocations
 
 FILE = "state.sqlite"
 FORMAT = 1
@@ -80,6 +81,7 @@ class State:
                 writer, reader = (stack.enter_context(closing(_connect(path))) for _ in range(2))
                 state = cls(writer, reader)
                 state._prepare(path)
+                state._merge_revocations()
                 writer.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
                 # Each record's count dirties a page, and each checkpoint waits for the disk.
                 writer.execute("PRAGMA wal_autocheckpoint = 8000")
@@ -113,6 +115,13 @@ class State:
                     raise
                 time.sleep(0.01)
 
+    def _merge_revocations(self) -> None:
+        """Revoke again each key that this state, as a restored copy, takes to be active."""
+        for number, digest, known in self._read("SELECT id, digest, revoked FROM keys"):
+            if (when := revocations.merge(digest, known)) != known:
+                with self.transaction() as db:
+                    db.execute("UPDATE keys SET revoked = ? WHERE id = ?", (when, number))
+
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         """The only writer among all processes. An exception undoes everything."""
@@ -141,7 +150,9 @@ class State:
 
     def caller(self, key: str) -> Key | None:
         """Whose key this is, unless it is unknown or revoked."""
-        return next(iter(self._keys("digest = ? AND revoked IS NULL", _digest(key))), None)
+        found = self._keys("digest = ? AND revoked IS NULL", digest := _digest(key))
+        # The folder may have been replaced since it was opened.
+        return found[0] if found and not revocations.revoked_at(digest) else None
 
     def named(self, name: str) -> Key:
         """The active key of that name."""
@@ -169,9 +180,14 @@ class State:
         return key
 
     def revoke(self, name: str) -> None:
-        holder = self.named(name).id
+        holder, when = self.named(name).id, _now()
         with self.transaction() as db:
-            db.execute("UPDATE keys SET revoked = ? WHERE id = ?", (_now(), holder))
+            db.execute("UPDATE keys SET revoked = ? WHERE id = ?", (when, holder))
+            (digest,) = db.execute("SELECT digest FROM keys WHERE id = ?", [holder]).fetchone()
+        revocations.record(digest, when)
+        # While a service runs, a commit stays in the write-ahead log, which a copy may leave out.
+        with self._writing:
+            self._writer.execute("PRAGMA wal_checkpoint(FULL)")
 
     def add_seal(self, seal: str, *, holder: Key, key: bytes, lease: int) -> None:
         with self.transaction() as db:
