@@ -1,4 +1,5 @@
 import re
+from contextlib import nullcontext
 
 import pytest
 from release.files import AUDIT, RUN, check, sha256, stated, statuses
@@ -8,6 +9,7 @@ import leakgauge
 from leakgauge import InputError
 from leakgauge.api.check import KINDS
 from leakgauge.core.findings import ReportData
+from leakgauge.core.metrics import METRICS
 from leakgauge.core.policy import Policy
 from leakgauge.models.filters import OutputFilter
 from leakgauge.service.evidence import Evidence
@@ -50,6 +52,41 @@ def test_the_statement(whole, folder):
     assert "Protected unit: record." in stated(whole, "threat_models")
     assert re.search("legal basis.*genetic.*ethics", stated(whole, "not_assessed"))
     assert ReportData.model_validate_json((folder / "whole/report.json").read_bytes()).statement
+
+
+def test_a_pass_under_a_loosened_limit_releases_nothing(folder):
+    loose = {f"membership.{TPR}": 1.0, "membership.worst_group_tpr": 1.0}
+    loose = {key: 1.0 for key in loose if key.partition(".")[2] in METRICS["membership"]}
+    text = AUDIT + '[service]\noutputs = "round:2"\nreferences = 4\n'
+    assert check(folder, text, "leaky.skops", policy=loose, out=folder / "loose").verdict == "pass"
+
+    def evidence(policy):
+        whole = Evidence.read(folder / "loose", Policy.load(policy))
+        return whole.about(sha256(folder / "leaky.skops"), "leaky")
+
+    for policy, whose in (None, "the default limit"), (loose | {f"membership.{TPR}": 0.06}, "--p"):
+        with pytest.raises(InputError, match=f"membership.{TPR} within {whose}"):
+            evidence(policy).check_served(OutputFilter.parse("round:2"))
+        with pytest.raises(InputError, match=whose):
+            evidence(policy).check_handed_over()
+    evidence(loose).check_served(OutputFilter.parse("round:2"))
+    evidence(loose).check_handed_over()
+
+
+@pytest.mark.parametrize(
+    ("policy", "refusal"),
+    [
+        ({"membership.auc": 0.7, "utility.accuracy": 0.5, "guarantee.epsilon": 4}, None),
+        ({f"membership.{TPR}": 0.001}, "within --policy's limit"),
+        ({"utility.accuracy": 0.99}, "min 0.99"),
+        ({"guarantee.epsilon": 0.1}, "guarantee.epsilon"),
+        ({"attribute.member_advantage": 0.5}, "does not measure"),
+    ],
+)
+def test_a_report_is_held_to_the_policy_of_whoever_releases(whole, folder, policy, refusal):
+    evidence = Evidence.read(folder / "whole", Policy.load(policy))
+    with pytest.raises(InputError, match=refusal) if refusal else nullcontext():
+        evidence.about(sha256(folder / "tame.skops"), "tame").check_handed_over()
 
 
 def test_a_service_accepts_the_filters_that_were_checked(whole, folder):

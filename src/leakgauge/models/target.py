@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from leakgauge.core.columns import Expected
+from leakgauge.core.errors import InputError
 from leakgauge.core.findings import Caution
 from leakgauge.core.records import Records
 from leakgauge.models.base import Model, Recipe
@@ -43,3 +44,12 @@ class Target:
     guarantee: "Guarantee | None" = None
     poisoned: str | None = None
     guard: Callable[[], AbstractContextManager[None]] = nullcontext
+
+
+def refuse_poisoned(name: str, attack: str | None) -> None:
+    """Stop a model from a poisoning simulation on its way to a release."""
+    if attack is not None:
+        raise InputError(
+            f"{name} was poisoned on purpose, in a simulation with --attack {attack}, and is not "
+            "for use. Train it again without --attack."
+        )

@@ -1,7 +1,7 @@
-"""Letting a model out only on a report that passed for that very model."""
+"""Letting a model out only on a report that passed for that very model, within the limits."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -9,6 +9,9 @@ from pydantic import JsonValue
 
 from leakgauge.core.combining import parts
 from leakgauge.core.errors import InputError, listing, quote
+from leakgauge.core.estimate import Estimate
+from leakgauge.core.findings import Finding, ReportData
+from leakgauge.core.policy import Bound, Policy
 from leakgauge.core.provenance import leaves
 from leakgauge.core.stored import read_report, report_file
 from leakgauge.models.filters import OutputFilter
@@ -18,54 +21,116 @@ _AGAIN = "Audit the model file itself, as it will be released."
 
 @dataclass(frozen=True)
 class Evidence:
-    """The audits in a report whose verdict is a pass, each as what it was made from."""
+    """A report whose verdict is a pass, and the limits that its figures must meet here.
+
+    The report's own limits do not count, since whoever ran the audit could loosen them at will.
+
+    Attributes:
+        audits: Its parts with a membership check that passed.
+        others: Its parts that are no audits, such as a scan or a claim of privacy.
+    """
 
     path: Path
-    audits: Sequence[Mapping[str, JsonValue]]
+    policy: Policy
+    audits: Sequence[ReportData]
+    others: Sequence[ReportData]
 
     @classmethod
-    def read(cls, path: Path) -> Self:
+    def read(cls, path: Path, policy: Policy | None = None) -> Self:
         report = read_report(path := report_file(path))
         if report.verdict != "pass":
             raise InputError(
                 f"{path} did not pass: its verdict is {report.verdict or 'none'}. Release a model "
                 "whose audit passes."
             )
+        sections = parts(report).values()
         audits = [
-            dict(leaves(part.provenance))
-            for part in parts(report).values()
+            part
+            for part in sections
             if (membership := part.findings.get("membership")) and membership.status == "pass"
         ]
         if not audits:
             raise InputError(f"{path} holds no membership check that passed. {_AGAIN}")
-        return cls(path, audits)
+        others = [part for part in sections if "membership" not in part.findings]
+        return cls(path, policy or Policy.load(None), audits, others)
 
     def about(self, sha256: str, name: str) -> Self:
         """Only the audits of that file."""
-        if audits := [each for each in self.audits if each.get("model file_sha256") == sha256]:
-            return type(self)(self.path, audits)
-        raise InputError(f"{self.path} is not about {name}: the SHA-256 differs. {_AGAIN}")
+        audits = [each for each in self.audits if _stated(each, "model file_sha256") == sha256]
+        if not audits:
+            raise InputError(f"{self.path} is not about {name}: the SHA-256 differs. {_AGAIN}")
+        others = [p for p in self.others if _stated(p, "model file_sha256") in (None, sha256)]
+        return replace(self, audits=audits, others=others)
 
     def check_served(self, outputs: OutputFilter) -> None:
-        audited = self._filters("model", "predictions")
+        audited = self._by_filter("model", "predictions")
         if outputs.name not in audited:
             raise InputError(
                 f"{self.path} passed for --outputs {listing(audited)}, not {quote(outputs.name)}. "
                 "Serve with the filter that was audited, or audit with this one."
             )
+        self._check_limits(audited[outputs.name])
 
     def check_handed_over(self) -> None:
         """Whoever holds the weights can take any filter off."""
-        if OutputFilter().name not in self._filters("model"):
+        if not (audits := self._by_filter("model").get(OutputFilter().name)):
             raise InputError(f"{self.path} covers filtered outputs only. Audit without --outputs.")
+        self._check_limits(audits)
 
-    def _filters(self, *releases: str) -> list[JsonValue]:
-        """Those that passed for one of these kinds of release."""
-        covering = [each for each in self.audits if each.get("settings release") in releases]
+    def _by_filter(self, *releases: str) -> dict[str, list[ReportData]]:
+        """The audits for one of these kinds of release, by their output filter."""
+        covering: dict[str, list[ReportData]] = {}
+        for audit in self.audits:
+            if _stated(audit, "settings release") in releases:
+                covering.setdefault(str(_stated(audit, "settings outputs")), []).append(audit)
         if not covering:
-            release = self.audits[0].get("settings release")
+            release = _stated(self.audits[0], "settings release")
             raise InputError(
                 f"{self.path} passed for --release {quote(release)}, which does not cover this. "
                 f"Audit with --release {releases[-1]}."
             )
-        return [each.get("settings outputs") for each in covering]
+        return covering
+
+    def _check_limits(self, audits: Sequence[ReportData]) -> None:
+        sections = [*audits, *self.others]
+        for (kind, metric), bound in self.policy.bounds.items():
+            findings = [part.findings[kind] for part in sections if kind in part.findings]
+            if bound.source == "policy" and not any(metric in f.metrics for f in findings):
+                raise InputError(
+                    f"{self.path} does not measure {kind}.{metric}, which --policy limits. Run "
+                    "the check that does, or remove that limit."
+                )
+            if not all(_meets(kind, finding, metric, bound) for finding in findings):
+                whose = "the default limit" if bound.source == "default" else "--policy's limit"
+                ends = [f"{end} {at:g}" for end, at in _ends(bound).items()]
+                raise InputError(
+                    f"{self.path} does not show {kind}.{metric} within {whose} "
+                    f"({', '.join(ends)}). Release a model that passes it, or give the limits "
+                    "that you accept as --policy."
+                )
+
+
+def _stated(part: ReportData, name: str) -> JsonValue:
+    return dict(leaves(part.provenance)).get(name)
+
+
+def _ends(bound: Bound) -> Mapping[str, float]:
+    return {end: at for end, at in (("min", bound.min), ("max", bound.max)) if at is not None}
+
+
+def _meets(kind: str, finding: Finding, metric: str, bound: Bound) -> bool:
+    """Whether the finding passed a limit at least as strict, or its figures lie within this one."""
+    for limit in finding.limits:
+        low_enough = bound.max is None or (limit.max is not None and limit.max <= bound.max)
+        high_enough = bound.min is None or (limit.min is not None and limit.min >= bound.min)
+        if limit.metric == metric and limit.status == "pass" and low_enough and high_enough:
+            return True
+    return all(bound.judge(figure) == "pass" for figure in _figures(kind, finding, metric))
+
+
+def _figures(kind: str, finding: Finding, metric: str) -> Iterator[Estimate]:
+    """An audit holds every membership attack and every seed to a limit, not the headline alone."""
+    seeds = [row for table in finding.tables if table.id == "repeats" for row in table.rows]
+    for each in (finding, *((*finding.rows, *seeds) if kind == "membership" else ())):
+        if metric in each.metrics:
+            yield each.metrics[metric]

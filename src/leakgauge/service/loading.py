@@ -11,7 +11,9 @@ from typing import Self
 
 from leakgauge.core.errors import InputError
 from leakgauge.crypto.sealing import SIGNATURE, Sealed
-from leakgauge.models.saved import model_file, read_model
+from leakgauge.models.options import ModelOptions
+from leakgauge.models.saved import load_saved, model_file, read_model
+from leakgauge.models.target import Target, refuse_poisoned
 from leakgauge.service.lease import Lease, leased
 
 SEALED = ".sealed"
@@ -29,6 +31,12 @@ class ModelFile:
     def read(cls, path: Path) -> Self:
         path = model_file(path)
         return cls(path.name, read_model(path), path.parent)
+
+    def load(self, options: ModelOptions) -> Target:
+        """The model, unless it is one that must not be released."""
+        target = load_saved(self.content, self.name, options, folder=self.folder)
+        refuse_poisoned(self.name, target.poisoned)
+        return target
 
     @cached_property
     def sha256(self) -> str:

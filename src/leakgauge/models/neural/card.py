@@ -7,11 +7,12 @@ that is not noised or listed as public.
 import json
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 from pydantic import Field, ValidationError
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors import torch as safetensors
 from torch import Tensor
 
@@ -87,6 +88,15 @@ def pack(tensors: Mapping[str, Tensor], card: Card | None = None, **notes: str) 
     # Copies, since the format refuses tensors that share memory.
     own = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
     return safetensors.save(own, {_KEY: card.model_dump_json(), **notes} if card else None)
+
+
+def card_in(path: Path) -> Card | None:
+    """The card in a file's header, if it has one that can be read. No weights are loaded."""
+    try:
+        with safe_open(path, "pt") as file:
+            return Card.model_validate_json((file.metadata() or {})[_KEY])
+    except (SafetensorError, OSError, ValidationError, KeyError):
+        return None
 
 
 def unpack(content: bytes, name: str) -> tuple[dict[str, Tensor], Card | None, dict[str, str]]:

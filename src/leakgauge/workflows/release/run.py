@@ -8,9 +8,10 @@ from pathlib import Path
 from pydantic import JsonValue
 
 from leakgauge.core.combining import combine
-from leakgauge.core.errors import InputError
+from leakgauge.core.errors import InputError, require
 from leakgauge.core.files import sha256_of
 from leakgauge.core.findings import ReportData
+from leakgauge.models.target import refuse_poisoned
 from leakgauge.workflows.refuting import confronted
 from leakgauge.workflows.release import gaps, paths
 from leakgauge.workflows.release.config import Check, Config
@@ -34,6 +35,7 @@ def run_checks(config: Config, run: Callable[[Check], ReportData]) -> Outcome:
     stopped: Exception | None = None
     for check in config.checks:
         try:
+            _refuse_poisoned(check)
             done[check.name] = run(check)
         except InputError as error:
             stopped = InputError(f"{config.path.name}: [{check.name}] {error}")
@@ -60,6 +62,22 @@ def run_checks(config: Config, run: Callable[[Check], ReportData]) -> Outcome:
         "warnings": [*report.warnings, *gaps.ungated(done)],
     }
     return Outcome(report.model_copy(update=additions), stopped)
+
+
+def _refuse_poisoned(check: Check) -> None:
+    for key in ("model", "weights"):
+        path = paths.real(check.arguments.get(key))
+        if isinstance(path, Path) and path.suffix.lower() == ".safetensors" and path.is_file():
+            refuse_poisoned(path.name, _attack_named_in(path))
+
+
+def _attack_named_in(path: Path) -> str | None:
+    """From the file's header alone, since a language model's weights can fill the memory."""
+    require("torch", "torch", "safetensors")
+    from leakgauge.models.neural.card import card_in
+
+    card = card_in(path)
+    return card.poisoned if card else None
 
 
 def _bears(check: Check, claim: Check, done: Mapping[str, ReportData]) -> bool:
