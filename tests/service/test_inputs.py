@@ -8,14 +8,26 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from samples import blobs, forest, people, xy
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.naive_bayes import CategoricalNB
+from sklearn.neighbors import RadiusNeighborsClassifier
+from sklearn.pipeline import make_pipeline, make_union
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    OneHotEncoder,
+    OrdinalEncoder,
+    SplineTransformer,
+)
+from xgboost import XGBClassifier
 
 from leakgauge.core.columns import ColumnForm
+from leakgauge.core.errors import InputError
 from leakgauge.core.records import Records
 from leakgauge.data.plain import plain_table
 from leakgauge.models.filters import FULL, OutputFilter
@@ -26,8 +38,10 @@ from leakgauge.models.target import Target
 from leakgauge.service.inputs import Input
 from leakgauge.service.meter import Allowance, Meter
 from leakgauge.service.predictor import Predictor, predictions
+from leakgauge.service.probing import inputs_of
 from leakgauge.service.refusal import Refusal
 from leakgauge.service.state import State
+from leakgauge.service.tolerance import make_tolerant
 
 
 @pytest.fixture(scope="module")
@@ -163,20 +177,104 @@ def test_a_crash_shows_no_value(served, caplog):
     assert "987" not in caplog.text + caught.value.detail
 
 
-def test_no_error_tells_which_categories_a_tolerant_encoder_knows(served, caplog):
-    x = pd.DataFrame({"postcode": ["A1", "B2"], "site": [1, 2], "dose": [0.0, 0.1]})
-    columns = make_column_transformer(
-        (OneHotEncoder(handle_unknown="ignore"), ["postcode"]),
-        (OneHotEncoder(), ["site"]),
-        remainder=StandardScaler(),
-    )
-    ask = served(make_pipeline(columns, forest().set_params(n_estimators=1)).fit(x, [0, 1]))
-    assert "refuses new categories in 'site', which" in caplog.text
-    for postcode in "A1", "Z9":
-        record = {"postcode": postcode, "site": 1, "dose": 0}
-        assert refusal(ask, record | {"site": 3}) == (422, "site")
-        with np.errstate(over="ignore"):
-            assert refusal(ask, record | {"dose": 3e38}) == (500, None)
+def postcodes(values):
+    return pd.DataFrame({"postcode": values * 10, "dose": np.arange(10.0 * len(values))})
+
+
+def alternating(x):
+    return np.arange(len(x)) % 2
+
+
+def by_postcode(encoder, model=None):
+    columns = make_column_transformer((encoder, ["postcode"]), remainder="passthrough")
+    return make_pipeline(columns, LogisticRegression() if model is None else model)
+
+
+STRICT = {
+    "one-hot": lambda: by_postcode(OneHotEncoder()),
+    "dropped": lambda: by_postcode(OneHotEncoder(drop="first")),
+    "infrequent": lambda: by_postcode(OneHotEncoder(max_categories=2)),
+    "ordinal": lambda: by_postcode(OrdinalEncoder(), forest()),
+    "hidden": lambda: make_pipeline(FunctionTransformer(pd.DataFrame), STRICT["one-hot"]()),
+    "calibrated": lambda: CalibratedClassifierCV(STRICT["one-hot"](), cv=2),
+    "xgboost": lambda: XGBClassifier(n_estimators=2, enable_categorical=True),
+}
+
+
+@pytest.mark.filterwarnings("ignore:Found unknown categories")
+@pytest.mark.parametrize("kind", STRICT)
+@pytest.mark.parametrize("values", [["A1", "B2", "C3"], [11, 22, 33]])
+def test_no_status_tells_which_categories_were_seen(served, kind, values):
+    x = postcodes(values)
+    x = x.astype({"postcode": "category"}) if kind == "xgboost" else x
+    model = STRICT[kind]().fit(x, alternating(x))
+    truth, ask = model.predict_proba(x), served(model)
+    assert chances(ask(as_json(x))) == pytest.approx(truth)
+    others = ["Z9", "A11", "?", ""] if isinstance(values[0], str) else [12, 0.5, -1, 2**70]
+    records = [{"postcode": value, "dose": 1} for value in [values[0], None, *others]]
+    assert [len(ask([record])) for record in records] == [1] * 6
+    assert len(ask(records)) == 6
+
+
+def test_an_unseen_category_is_none_of_the_known_ones(served):
+    x, new = postcodes(["A1", "B2"]), pd.DataFrame({"postcode": ["Z9"], "dose": [3.0]})
+    tolerant = by_postcode(OneHotEncoder(handle_unknown="ignore")).fit(x, alternating(x))
+    ask = served(STRICT["one-hot"]().fit(x, alternating(x)))
+    assert chances(ask(as_json(new))) == pytest.approx(tolerant.predict_proba(new))
+
+
+def test_arrays_of_codes_and_new_gaps_are_answered_too(served):
+    x = np.array([[1.0, np.nan], [2.0, 5.0]] * 5)
+    for step in OneHotEncoder(), make_union(MissingIndicator(), SimpleImputer()):
+        ask = served(make_pipeline(step, LogisticRegression()).fit(x, alternating(x)))
+        assert len(ask([{"x": [7, 7]}, {"x": [None, 5]}])) == 2
+
+
+@pytest.mark.parametrize("extra", ["?", "NA", "", None, np.nan])
+def test_the_published_columns_are_the_same_with_and_without_one_person(extra):
+    def columns(x):
+        expected = resolve(model := STRICT["one-hot"]().fit(x, alternating(x)), ModelOptions())
+        make_tolerant(model)
+        return inputs_of(expected.expected, model.predict, opaque=False).columns
+
+    x = postcodes(["A1", "B2"]).astype({"postcode": object})
+    joined = x.copy()
+    joined.loc[0, "postcode"] = extra
+    assert columns(x) == columns(joined)
+
+
+def test_a_marker_is_a_category_if_the_model_knows_it_and_else_missing(served):
+    x = postcodes(["A1", "?", np.nan])
+    model = STRICT["one-hot"]().fit(x, np.arange(30) % 3)
+    sent = [{"postcode": value, "dose": 1} for value in ("?", "NA", None)]
+    meant = pd.DataFrame({"postcode": ["?", np.nan, np.nan], "dose": 1})
+    assert chances(served(model)(sent)) == pytest.approx(model.predict_proba(meant))
+
+
+class Lookup(TransformerMixin, BaseEstimator):
+    def fit(self, x, y=None):
+        self.codes_ = {value: at for at, value in enumerate(np.unique(x))}
+        return self
+
+    def transform(self, x):
+        return np.array([[self.codes_[value]] for value in np.ravel(x)])
+
+
+@pytest.mark.parametrize(
+    ("model", "values"),
+    [
+        (by_postcode(Lookup()), ["A1", "B2"]),
+        (by_postcode(Lookup()), [1, 2]),
+        (by_postcode(OrdinalEncoder(), CategoricalNB()), ["A1", "B2"]),
+        (by_postcode(SplineTransformer(extrapolation="error")), [1, 2]),
+        (CategoricalNB(), [1, 2]),
+        (RadiusNeighborsClassifier(), [1, 2]),
+    ],
+)
+def test_a_model_whose_errors_would_tell_its_training_values_is_not_served(served, model, values):
+    x = postcodes(values)
+    with pytest.raises(InputError, match="would tell callers which values"):
+        served(model.fit(x, alternating(x)))
 
 
 def test_spaces_make_no_new_record_whether_or_not_the_category_is_known():

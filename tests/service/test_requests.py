@@ -63,7 +63,6 @@ def test_a_revoked_key_stops_at_once(service, client):
     [
         *(("dose", bad) for bad in (np.nan, np.inf, -np.inf, 1e39, 10**400, "1.5", [1], {"a": 1})),
         ("ward", 3),
-        ("ward", None),
         ("wart", "east"),
     ],
 )
@@ -80,12 +79,10 @@ def test_a_missing_column_is_named(client):
     assert (response.status_code, response.json()["column"]) == (422, "weight")
 
 
-def test_a_category_that_the_model_refuses_costs_the_rate_and_one_of_the_budget(client, records):
-    response = ask(client, *records[:59], ONE | {"ward": "north"})
-    assert (response.status_code, response.json()["column"]) == (422, "ward")
-    assert "59" not in response.json()["detail"]
-    assert used(client) == 1
-    assert ask(client, ONE).json()["code"] == "rate"
+@pytest.mark.parametrize("ward", ["north", "NA", "", None])
+def test_an_unseen_category_is_answered_and_charged_like_a_seen_one(client, ward):
+    seen, unseen = ask(client, ONE), ask(client, ONE | {"ward": ward})
+    assert (seen.status_code, unseen.status_code, used(client)) == (200, 200, 2)
 
 
 @pytest.mark.parametrize(
@@ -139,7 +136,7 @@ def test_no_value_and_no_key_is_kept_or_echoed(service):
             client.get("/tell-tale"),
             client.post("/v1/lease/tell-tale"),
         ]
-    assert [each.status_code for each in responses] == [200, 422, 422, 422, 422, 404, 403]
+    assert [each.status_code for each in responses] == [200, 200, 422, 422, 422, 404, 403]
     log = service.log.read_bytes()
     assert re.search(rb"/v1/predict key='caller-\d+' status=200 code=- records=1\n", log)
     kept = [log, *(path.read_bytes() for path in service.state.iterdir())]

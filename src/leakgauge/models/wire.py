@@ -34,7 +34,7 @@ class Column(Frozen):
     nullable: bool = True
     """Whether it may be null, for a missing value."""
     markers: tuple[str, ...] = ()
-    """Texts such as "?" and "NA" that are categories to this model, not missing values."""
+    """Texts such as "?" and "NA" to send as they are. Each is a category or a missing value."""
 
 
 class Limits(Frozen):

@@ -61,7 +61,8 @@ class Input:
         kind: Any = "number" if form.kind == "number" else "any"
         if form.kind == "category" and len(numeric) == 1:
             kind = "number" if True in numeric else "text"
-        markers = sorted(numerals.MARKERS & {tidy(v) for v in known if isinstance(v, str)})
+        # All of them: those that the model knows are values of its training set.
+        markers = sorted(numerals.MARKERS) if any(isinstance(v, str) for v in known) else ()
         return cls(Column(name=name, type=kind, markers=tuple(markers)), form)
 
     @cached_property
@@ -75,17 +76,27 @@ class Input:
         return {**spelled, **{value: value for value in values}}
 
     @cached_property
+    def _unknown_markers(self) -> set[str]:
+        """The texts such as "?" that are no category, and so mean a missing value as in a table."""
+        known = {tidy(value) for value in self.form.known if isinstance(value, str)}
+        return set(self.column.markers) - known
+
+    @cached_property
     def _gap(self) -> object:
         """A missing value as the model met it. Encoders tell None, NaN and "" apart."""
         nones = {value is None for value in self.form.known if pd.isna(value)}
-        if not nones and "" in self.column.markers:
+        if not nones and "" in set(self.column.markers) - self._unknown_markers:
             return ""
         return None if nones == {True} else np.nan
 
     def looked_up(self, value: Any) -> Any:
         if value is None:
             return self._gap
-        return self.known.get(tidy(value), value) if isinstance(value, str) else value
+        if not isinstance(value, str):
+            return value
+        if self.column.nullable and tidy(value) in self._unknown_markers:
+            return self._gap
+        return self.known.get(tidy(value), value)
 
     def read(self, values: list[Any]) -> tuple[Any, list[Any]]:
         """The column for the model, and its values in canonical form."""
@@ -113,6 +124,9 @@ class Input:
         numeric = self.column.type == "number" and not (self._gap is None and NULL in types)
         series: pd.Series[Any] = pd.Series(held, dtype=None if numeric else object)
         if self.form.pandas_category:
+            if known:
+                # XGBoost raises on a new category. The other boosters take it as missing.
+                series = series.where([value in known for value in held])
             (series,) = categories.categorical([series], self.form.known)
         return series, canonical
 
@@ -128,15 +142,10 @@ def _canonical(value: Any) -> object:
 
 @dataclass(frozen=True)
 class Table:
-    """The inputs of a model that knows its columns by name, or takes one text.
-
-    Attributes:
-        strict: The columns in which a category that the model does not know makes it fail.
-    """
+    """The inputs of a model that knows its columns by name, or takes one text."""
 
     inputs: Sequence[Input]
     expected: Expected
-    strict: frozenset[str] = frozenset()
 
     @property
     def columns(self) -> list[Column]:
@@ -157,20 +166,6 @@ class Table:
         blank = np.zeros(len(records))
         columns = {name: given.get(name, blank) for name in self.expected.names}
         return Batch(pd.DataFrame(columns), canonical)
-
-    def suspect(self, records: Sequence[Record]) -> Refusal | None:
-        """Why the model may have failed: a category that it refuses.
-
-        That tells that the value is not in the training set. So only a column that shows it by
-        failing anyway is named, and not the record, which would tell of all before it too.
-        """
-        for each in (each for each in self.inputs if each.column.name in self.strict):
-            name = each.column.name
-            values = (record[name] for record in records if record[name] is not None)
-            if any(each.looked_up(value) not in each.known for value in values):
-                detail = f"Column {quote(name, width=200)} holds a category that the model refuses."
-                return Refusal(422, "invalid", detail, column=name[:200])
-        return None
 
 
 def check_names(records: Sequence[Record], names: Sequence[str], ignored: frozenset[str]) -> None:

@@ -101,8 +101,8 @@ class Meter:
     def refund(self, caller: Key, digests: Sequence[int]) -> None:
         """For records on which the model failed.
 
-        A failure can tell that a category is not in the training set, and that must not be had
-        without limit. So all still count against the rate, and one against the budget.
+        A failure tells something of the model too, and that must not be had without limit. So
+        all still count against the rate, and one against the budget.
         """
         with self._state.transaction() as db:
             query = "UPDATE keys SET answered = answered - ? WHERE id = ?"

@@ -8,10 +8,11 @@ import numpy as np
 from pydantic_core import to_json
 
 from leakgauge.core.arrays import Floats
-from leakgauge.core.errors import InputError, listing
+from leakgauge.core.errors import InputError
 from leakgauge.core.records import Features, Records
 from leakgauge.models import wire
 from leakgauge.models.filters import OutputFilter
+from leakgauge.models.scikit.adapter import ScikitModel
 from leakgauge.models.target import Target
 from leakgauge.service import body
 from leakgauge.service.arrays import Arrays
@@ -19,13 +20,17 @@ from leakgauge.service.meter import Meter
 from leakgauge.service.probing import inputs_of
 from leakgauge.service.refusal import Refusal
 from leakgauge.service.state import Key
+from leakgauge.service.tolerance import has_foreign_parts, make_tolerant
 
 MAX_PROBABILITIES = 1_000_000
 log = logging.getLogger("leakgauge.service")
 
 
 class Predictor:
-    """Not for several threads at once, which a user's model need not bear."""
+    """Not for several threads at once, which a user's model need not bear.
+
+    It changes the target's encoders, so that no response's status depends on a training value.
+    """
 
     def __init__(self, target: Target, sha256: str, outputs: OutputFilter, meter: Meter) -> None:
         expected = target.expected
@@ -37,13 +42,15 @@ class Predictor:
         self._expected, self._fitted = expected, target.fitted
         self._classes = None if expected.classes is None else expected.classes.tolist()
         self._most = min(body.MAX_RECORDS, MAX_PROBABILITIES // len(self._classes or [0]))
-        self._inputs = inputs_of(expected, self._outputs)
-        if not isinstance(self._inputs, Arrays) and self._inputs.strict:
-            log.warning(
-                "Warning: the model refuses new categories in %s, which tells callers the values "
-                'in its training set, whatever the filter. Train with handle_unknown="ignore".',
-                listing(sorted(self._inputs.strict)),
+        model = None if target.is_network else target.fitted(self._unlabelled(np.zeros((1, 1))))
+        estimator = model.estimator if isinstance(model, ScikitModel) else None
+        if changed := make_tolerant(estimator):
+            log.info(
+                "The model's %s would fail on unseen values and so tell callers the seen ones. "
+                "Here it takes them as unknown.",
+                " and ".join(changed),
             )
+        self._inputs = inputs_of(expected, self._outputs, opaque=has_foreign_parts(estimator))
 
     def describe(self, caller: Key) -> wire.Description:
         allowance = self._meter.allowance
@@ -80,13 +87,17 @@ class Predictor:
             # Only the type: the message may quote the record.
             log.warning("The model raised %s.", type(error).__name__)
             detail = "The model failed on these records. Check each column's type and values."
-            raise self._inputs.suspect(records) or Refusal(500, "model", detail) from None
+            shape = self._inputs.suspect(records) if isinstance(self._inputs, Arrays) else None
+            raise shape or Refusal(500, "model", detail) from None
         shown = self._filter.apply(outputs, regression=self._classes is None)
         return to_json({"predictions": predictions(shown, self._classes, self._filter)}), len(shown)
 
     def _outputs(self, x: Features) -> Floats:
-        records = Records(x=x, y=np.zeros(len(x), int), classes=self._expected.classes)
+        records = self._unlabelled(x)
         return self._fitted(records).outputs(records)
+
+    def _unlabelled(self, x: Features) -> Records:
+        return Records(x=x, y=np.zeros(len(x), int), classes=self._expected.classes)
 
 
 def predictions(

@@ -7,33 +7,50 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from leakgauge.core.columns import ColumnForm, Expected
+from leakgauge.core.errors import listing
 from leakgauge.core.records import Features
 from leakgauge.models.wire import ARRAY, Column
 from leakgauge.service.arrays import Arrays
 from leakgauge.service.inputs import Input, Record, Table
+from leakgauge.service.tolerance import oracle
 
 Ask = Callable[[Features], object]
 
-# Of more columns than this only a sample is probed, so that starting stays quick.
+# Of more columns than this a sample is probed first, so that starting stays quick.
 _ONE_BY_ONE = 100
 # No number, and yet a text that a column of dates takes too.
 _TEXT = "2020-01-01"
-# Categories that no model is likely to know.
-_NEW_TEXT, _NEW_NUMBER = "1066-10-14", 987_654_321
+# Categories that no model is likely to know. A list of categories refuses all of a kind, while a
+# column that is parsed or computed with takes at least one.
+_NEW_TEXTS, _NEW_NUMBERS = ("1666-09-02", "1789-07-14", "1.2345"), (987_654_321, 1.2345)
+_TOLERATE = "Make the model answer for any value, as a scikit-learn encoder can."
 
 
-def inputs_of(expected: Expected, ask: Ask) -> Table | Arrays:
+def inputs_of(expected: Expected, ask: Ask, *, opaque: bool) -> Table | Arrays:
+    """The model's inputs. An `opaque` model may hold lists of categories that we cannot see.
+
+    Raises:
+        InputError: The model fails on categories that it did not meet in training.
+    """
     if expected.texts:
         return Table([Input(Column(name="text", type="document", nullable=False))], expected)
     if expected.names is None:
         size = expected.count
         gaps = size is not None and _takes(Arrays(size), ask, {ARRAY: [None] * size})
+        if (
+            opaque
+            and size
+            and not any(_takes(Arrays(size), ask, {ARRAY: [new] * size}) for new in _NEW_NUMBERS)
+        ):
+            raise oracle("The model fails on made-up records", _TOLERATE)
         return Arrays(size, nullable=gaps)
 
     names = [name for name in expected.names if name not in expected.ignored]
     table = Table([Input.of(n, expected.forms.get(n, ColumnForm())) for n in names], expected)
     attempts = (v for v in (1, "1", _TEXT) if _takes(table, ask, _plain_record(table, v)))
     if (unknown := next(attempts, None)) is None:
+        if opaque:
+            raise oracle("The model fails on made-up records", _TOLERATE)
         return table
     plain = _plain_record(table, unknown)
 
@@ -45,18 +62,24 @@ def inputs_of(expected: Expected, ask: Ask) -> Table | Arrays:
             return set()
         if len(among) <= _ONE_BY_ONE:
             return {name for name in among if fails([name])}
-        sample = among[:: len(among) // 20]
-        return set(among) if all(fails([name]) for name in sample) else set()
+        if all(fails([name]) for name in among[:: len(among) // 20]):
+            return set(among)
+        middle = len(among) // 2
+        return refusing(value, among[:middle]) | refusing(value, among[middle:])
 
     open_ended = [column.name for column in table.columns if column.type == "any"]
     texts = refusing(1, open_ended)
     table = _changed(table, refusing(_TEXT, open_ended) - texts, type="number", markers=())
     table = _changed(table, texts, type="text")
     plain = _plain_record(table, unknown) | {name: plain[name] for name in texts}
-    kinds = {each.column.name: each.column.type for each in table.inputs if each.known}
-    strict = refusing(_NEW_NUMBER, [name for name in kinds if kinds[name] == "number"])
-    strict |= refusing(_NEW_TEXT, [name for name in kinds if kinds[name] != "number"])
-    return replace(_changed(table, refusing(None, names), nullable=False), strict=frozenset(strict))
+    listed = [each.column for each in table.inputs if each.known or opaque]
+    strict: set[str] = set()
+    for values, numeric in ((_NEW_NUMBERS, True), (_NEW_TEXTS, False)):
+        among = [column.name for column in listed if (column.type == "number") == numeric]
+        strict |= set.intersection(*(refusing(value, among) for value in values))
+    if strict:
+        raise oracle(f"The model fails on new categories in {listing(sorted(strict))}", _TOLERATE)
+    return _changed(table, refusing(None, names), nullable=False)
 
 
 def _changed(table: Table, names: set[str], **found: object) -> Table:

@@ -1,0 +1,65 @@
+"""Making a model answer for any value, whether or not its training set held it.
+
+A model that fails on an unseen category is a membership oracle: the status of the response tells
+that someone with this postcode or job title was in the training set, whatever the output filter.
+"""
+
+from typing import Any
+
+from leakgauge.core.errors import InputError
+from leakgauge.models.scikit.parts import library_of, parts
+
+_KNOWN_LIBRARIES = {"sklearn", "xgboost", "lightgbm", "imblearn", "leakgauge"}
+_ENCODERS = {"OneHotEncoder", "OrdinalEncoder", "KBinsDiscretizer"}
+
+
+def oracle(cause: str, remedy: str) -> InputError:
+    return InputError(
+        f"{cause}, so its errors would tell callers which values were in its training set, "
+        f"whatever the filter. {remedy}"
+    )
+
+
+def make_tolerant(estimator: Any) -> list[str]:
+    """Change, in place, the parts that raise on an unseen value, and return their class names.
+
+    No answer changes for a record that the estimator took before.
+
+    Raises:
+        InputError: A part fails outside its training data, and has no neutral answer to give.
+    """
+    kinds = [(part, {base.__name__ for base in type(part).__mro__}) for part in parts(estimator)]
+    encoded = any(names & _ENCODERS for _, names in kinds)
+    changed = set()
+    for part, names in kinds:
+        settings: dict[str, object] = {}
+        strict = getattr(part, "handle_unknown", None) == "error"
+        if strict and "OneHotEncoder" in names:
+            settings = {"handle_unknown": "ignore"}
+        elif strict and "OrdinalEncoder" in names and library_of(part) == "sklearn":
+            settings = {"handle_unknown": "use_encoded_value", "unknown_value": -1}
+        elif "MissingIndicator" in names and part.error_on_new:
+            settings = {"error_on_new": False}
+        elif "SplineTransformer" in names and part.extrapolation == "error":
+            raise _bounded(part, 'Train with extrapolation="constant".')
+        elif "IsotonicRegression" in names and part.out_of_bounds != "clip":
+            raise _bounded(part, 'Train with out_of_bounds="clip".')
+        elif "RadiusNeighborsClassifier" in names and part.outlier_label is None:
+            raise _bounded(part, 'Train with outlier_label="most_frequent".')
+        elif "RadiusNeighborsRegressor" in names:
+            raise _bounded(part, "Train a KNeighborsRegressor.")
+        elif "CategoricalNB" in names and not encoded and part.min_categories is None:
+            raise _bounded(part, "Train with min_categories, the number of all possible codes.")
+        if settings:
+            vars(part).update(settings)
+            changed.add(type(part).__name__)
+    return sorted(changed)
+
+
+def has_foreign_parts(estimator: Any) -> bool:
+    """Whether some part is of a class whose learned values cannot be looked up here."""
+    return any(library_of(part) not in _KNOWN_LIBRARIES for part in parts(estimator))
+
+
+def _bounded(part: Any, remedy: str) -> InputError:
+    return oracle(f"The model's {type(part).__name__} fails outside its training data", remedy)
