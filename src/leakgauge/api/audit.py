@@ -4,7 +4,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from leakgauge.api.common import Limits, Location, Names, delivered, names, working
+from leakgauge.api.common import (
+    Limits,
+    Location,
+    Names,
+    command,
+    names,
+    records_file,
+    showing_progress,
+)
 from leakgauge.api.reading import reader
 from leakgauge.api.report import Report
 from leakgauge.core.errors import InputError
@@ -19,6 +27,7 @@ from leakgauge.workflows.audit.run import run_audit
 from leakgauge.workflows.audit.settings import Settings
 
 
+@command("audit", writes=records_file)
 def audit(
     model: Any = None,
     train: Source | None = None,
@@ -62,6 +71,7 @@ def audit(
     scheduler: str | None = None,
     quiet: bool = False,
     out: Location | None = None,
+    overwrite: bool = False,
 ) -> Report:
     """Measure what a model reveals of the records that it was trained on.
 
@@ -118,13 +128,14 @@ def audit(
         scheduler: The address of a Dask cluster that trains the references.
         quiet: Show no progress.
         out: A folder to save the report in.
+        overwrite: Also replace what another command or you put in `out`, or a private model.
 
     Raises:
         InputError: The data, the model or a setting is wrong or ambiguous.
     """
     if train is None:
         raise InputError("Give the records that the model was trained on, as train.")
-    with working(out, quiet=quiet) as progress, reached(endpoint, key, progress) as remote:
+    with showing_progress(quiet=quiet) as progress, reached(endpoint, key, progress) as remote:
         shown = filter_of(outputs, remote)
         if remote and release == "model":
             raise InputError("--endpoint gives only predictions. Leave out --release model.")
@@ -192,4 +203,4 @@ def audit(
             shown=shown,
         )
         result = run_audit(plan, settings)
-    return delivered(Report(result.report, result.attachments), out)
+    return Report(result.report, result.attachments)

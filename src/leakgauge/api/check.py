@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from leakgauge.api.audit import audit
-from leakgauge.api.common import Limits, Location, delivered, working
+from leakgauge.api.common import Limits, Location, claimed
 from leakgauge.api.infer import infer
 from leakgauge.api.poisoning import poisoning
 from leakgauge.api.reconstruct import reconstruct
-from leakgauge.api.report import Report, data_of
+from leakgauge.api.report import Report, data_of, save_in, signed
 from leakgauge.api.robustness import robustness
 from leakgauge.api.scan import scan
 from leakgauge.api.text_audit import text_audit
@@ -50,6 +50,7 @@ def check(
     device: str = "cpu",
     quiet: bool = False,
     out: Location | None = None,
+    overwrite: bool = False,
 ) -> Report:
     """Run every check that a leakgauge.toml lists, into one report with one verdict.
 
@@ -64,27 +65,29 @@ def check(
         InputError: The file is wrong, or what it names is. After an error in a check, `out` holds
             the results so far, in a report that is not a pass.
     """
-    checks.running(seed, jobs)
-    plan = read_config(Path(config), KINDS, policy=Policy.load(policy))
-    flags: dict[str, object] = {
-        "trust_pickle": trust_pickle,
-        "seed": seed,
-        "jobs": jobs,
-        "device": device,
-        "quiet": quiet,
-    }
+    with claimed("check", locals()) as folder:
+        checks.running(seed, jobs)
+        plan = read_config(Path(config), KINDS, policy=Policy.load(policy))
+        flags: dict[str, object] = {
+            "trust_pickle": trust_pickle,
+            "seed": seed,
+            "jobs": jobs,
+            "device": device,
+            "quiet": quiet,
+        }
 
-    def run(each: Check) -> ReportData:
-        if not quiet:
-            announce(f"Check {plan.checks.index(each) + 1} of {len(plan.checks)}: {each.name}")
-        arguments = {key: value for key, value in flags.items() if key in each.kind.parameters}
-        arguments |= {**each.arguments, **each.kind.fixed, "policy": each.policy.as_mapping()}
-        result = each.kind.function(**arguments)
-        return result if isinstance(result, ReportData) else data_of(result)
+        def run(each: Check) -> ReportData:
+            if not quiet:
+                announce(f"Check {plan.checks.index(each) + 1} of {len(plan.checks)}: {each.name}")
+            arguments = {key: value for key, value in flags.items() if key in each.kind.parameters}
+            arguments |= {**each.arguments, **each.kind.fixed, "policy": each.policy.as_mapping()}
+            result = each.kind.function(**arguments)
+            return result if isinstance(result, ReportData) else data_of(result)
 
-    with working(out, quiet=True):
         outcome = run_checks(plan, run)
-    report = delivered(Report(outcome.report), out)
-    if outcome.error:
-        raise outcome.error
+        report = signed(Report(outcome.report), "check")
+        if folder:
+            save_in(folder, report)
+        if outcome.error:
+            raise outcome.error
     return report

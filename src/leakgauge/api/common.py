@@ -1,24 +1,37 @@
 """What the public functions share."""
 
+import inspect
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import wraps
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Any, ParamSpec, TypeAlias
 
-from leakgauge.api.report import Report
-from leakgauge.core.errors import InputError, listing
+from leakgauge.api.report import Report, save_in, signed
+from leakgauge.core.errors import listing
 from leakgauge.core.findings import Caution, ReportData
 from leakgauge.core.progress import Progress, silent
+from leakgauge.models.resolve import BUILT_IN
+from leakgauge.models.saved import NETWORK_FILE, Product
 from leakgauge.report.progress import progress_bars
-from leakgauge.report.saving import check_folder
+from leakgauge.report.saving import JSON_FILE, OutputFolder, claim_folder
 
-if TYPE_CHECKING:
-    from leakgauge.models.saved import Product
-
+P = ParamSpec("P")
+Arguments: TypeAlias = Mapping[str, Any]
 Names: TypeAlias = str | Sequence[str]
 Location: TypeAlias = str | os.PathLike[str]
 Limits: TypeAlias = str | Path | Mapping[str, object] | None
+
+_OUTPUTS = ("out", "write")
+_MOST_PATHS = 10_000
+# What is read from a folder that is given for one of these arguments.
+_IN_FOLDERS = {
+    **dict.fromkeys(("model", "weights", "start"), "model.*"),
+    "base": "*",
+    **dict.fromkeys(("before", "after"), JSON_FILE),
+}
 
 
 def names(given: Names | None) -> tuple[str, ...]:
@@ -28,22 +41,87 @@ def names(given: Names | None) -> tuple[str, ...]:
     return tuple(dict.fromkeys(() if given is None else given))
 
 
-@contextmanager
-def working(out: Location | None, *, quiet: bool) -> Iterator[Progress]:
-    """Check that the result can be saved, then show the progress of the work towards it."""
-    if out is not None:
-        check_folder(Path(out))
-    with nullcontext(silent) if quiet else progress_bars() as progress:
-        yield progress
+def showing_progress(*, quiet: bool) -> AbstractContextManager[Progress]:
+    return nullcontext(silent) if quiet else progress_bars()
 
 
-def delivered(report: Report, out: Location | None) -> Report:
-    if out is not None:
-        report.save(out)
-    return report
+def command(
+    name: str, writes: Callable[[Arguments], Collection[str]] = lambda _: ()
+) -> Callable[[Callable[P, Report]], Callable[P, Report]]:
+    """Make a function that returns a report hold its folder `out` while it runs, and save there.
+
+    The function takes `out` and `overwrite`. See `report.saving` for what may be replaced.
+
+    Args:
+        name: The command, as it is typed in a shell.
+        writes: From the call's arguments, glob patterns for its files other than the report.
+    """
+
+    def decorate(function: Callable[P, Report]) -> Callable[P, Report]:
+        @wraps(function)
+        def run(*args: P.args, **kwargs: P.kwargs) -> Report:
+            call = inspect.signature(function).bind(*args, **kwargs)
+            call.apply_defaults()
+            with claimed(name, call.arguments, writes(call.arguments)) as folder:
+                report = signed(function(*args, **kwargs), name)
+                if folder:
+                    save_in(folder, report)
+            return report
+
+        return run
+
+    return decorate
 
 
-def with_model(data: ReportData, product: "Product | None", out: Location | None) -> Report:
+def claimed(
+    name: str, arguments: Arguments, writes: Collection[str] = ()
+) -> AbstractContextManager[OutputFolder | None]:
+    """Claim the folder `out` of a call with these arguments, if it has one."""
+    if arguments["out"] is None:
+        return nullcontext()
+    return claim_folder(
+        Path(arguments["out"]),
+        name,
+        writes=writes,
+        inputs=input_files(arguments),
+        overwrite=arguments["overwrite"],
+        resume=arguments.get("resume", False),
+    )
+
+
+def input_files(arguments: Arguments) -> list[Path]:
+    """The existing files that a call's arguments name, other than its outputs."""
+    found: list[Path] = []
+    for key, given in arguments.items():
+        values = given.values() if isinstance(given, Mapping) else given
+        many = isinstance(given, Mapping | list | tuple)
+        # A corpus may be a list of millions of texts.
+        for value in islice(values, _MOST_PATHS) if many else [given]:
+            if key in _OUTPUTS or not isinstance(value, str | os.PathLike):
+                continue
+            # A party's file is given as NAME=FILE.
+            for path in {Path(value), Path(os.fspath(value).partition("=")[2] or value)}:
+                # Any text gets here, and may be too long for a path.
+                with suppress(OSError):
+                    if path.is_file():
+                        found.append(path)
+                    elif key in _IN_FOLDERS and value not in BUILT_IN and path.is_dir():
+                        found += filter(Path.is_file, path.glob(_IN_FOLDERS[key]))
+    return found
+
+
+def records_file(arguments: Arguments) -> list[str]:
+    return ["records.csv"] if arguments["include_records"] else []
+
+
+def network_files(arguments: Arguments) -> list[str]:
+    """A network's file and, unless it is a built-in one from scratch, its starting weights."""
+    built_in = isinstance(arguments["model"], str) and arguments["model"] in BUILT_IN
+    fresh = built_in and arguments.get("weights") is None
+    return [NETWORK_FILE] if fresh else [NETWORK_FILE, "start.safetensors"]
+
+
+def with_model(data: ReportData, product: Product | None, out: Location | None) -> Report:
     """The report of a command that trains. An older model in `out` must not pass for its own."""
     older = [
         path.name
@@ -55,14 +133,4 @@ def with_model(data: ReportData, product: "Product | None", out: Location | None
         message = f"The folder still holds {listing(older)}, which this report is not about."
         caution = Caution(code="stale_model", message=message)
         data = data.model_copy(update={"warnings": [caution, *data.warnings]})
-    return delivered(Report(data, product=product), out)
-
-
-def spare(model: object, out: Location | None) -> None:
-    """Refuse to save a new model in the folder of one that was given as input."""
-    if out is None or not isinstance(model, str | os.PathLike) or not Path(out).is_dir():
-        return
-    path = Path(model).resolve()
-    folder = path.parent if path.is_file() and path.stem in ("model", "start") else path
-    if folder == Path(out).resolve():
-        raise InputError(f"--out would overwrite {model}. Choose another folder.")
+    return Report(data, product=product)

@@ -2,15 +2,19 @@
 
 from pathlib import Path
 
-from leakgauge.api.common import Location, delivered
+from leakgauge.api.common import Location, command
 from leakgauge.api.report import Report, data_of
-from leakgauge.core.errors import InputError
 from leakgauge.core.stored import read_report, report_file
 from leakgauge.workflows.release import comparison
 
 
+@command("compare")
 def compare(
-    before: Report | Location, after: Report | Location, *, out: Location | None = None
+    before: Report | Location,
+    after: Report | Location,
+    *,
+    out: Location | None = None,
+    overwrite: bool = False,
 ) -> Report:
     """Show what changed between two reports, and whether noise explains it. Nothing is gated.
 
@@ -18,6 +22,7 @@ def compare(
         before: A report, a report.json, or the folder that holds one.
         after: The later one.
         out: A folder to save the comparison in.
+        overwrite: Also replace what another command or you put in `out`, or a private model.
 
     Raises:
         InputError: A file is not a report, or the two have no finding in common.
@@ -29,8 +34,6 @@ def compare(
             names.append(role)
             continue
         file = report_file(Path(given))
-        if out is not None and file.resolve() == (Path(out) / "report.json").resolve():
-            raise InputError(f"--out would overwrite {file}. Choose another folder.")
         reports.append(read_report(file))
         names.append(file.resolve().parent.name if file.stem == "report" else file.name)
-    return delivered(Report(comparison.compare(reports[0], reports[1], (names[0], names[1]))), out)
+    return Report(comparison.compare(reports[0], reports[1], (names[0], names[1])))

@@ -1,11 +1,12 @@
 """`leakgauge.epsilon`."""
 
-from leakgauge.api.common import Limits, Location, delivered
+from leakgauge.api.common import Limits, Location, command
 from leakgauge.api.report import Report
 from leakgauge.core.policy import Policy
 from leakgauge.workflows.epsilon import Question, run_epsilon
 
 
+@command("epsilon")
 def epsilon(
     *,
     batch_size: int,
@@ -20,6 +21,7 @@ def epsilon(
     prior: float = 0.01,
     policy: Limits = None,
     out: Location | None = None,
+    overwrite: bool = False,
 ) -> Report:
     """Find the ε of DP-SGD with Poisson sampling, or the noise that a given ε needs.
 
@@ -36,6 +38,7 @@ def epsilon(
         prior: The share of the people checked who are in the training set, for `precision`.
         policy: Limits, as a TOML file or a mapping of the same shape.
         out: A folder to save the report in.
+        overwrite: Also replace what another command or you put in `out`, or a private model.
 
     Raises:
         InputError: A setting is missing, not finite or not positive.
@@ -52,4 +55,4 @@ def epsilon(
         per_person=per_person,
         prior=prior,
     )
-    return delivered(Report(run_epsilon(question, Policy.load(policy))), out)
+    return Report(run_epsilon(question, Policy.load(policy)))

@@ -5,7 +5,16 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from leakgauge.api.common import Limits, Location, Names, names, with_model, working
+from leakgauge.api.common import (
+    Limits,
+    Location,
+    Names,
+    command,
+    names,
+    network_files,
+    showing_progress,
+    with_model,
+)
 from leakgauge.api.report import Report
 from leakgauge.core import checks
 from leakgauge.core.errors import listing
@@ -21,6 +30,7 @@ from leakgauge.workflows.federate.reading import Reading
 from leakgauge.workflows.federate.request import Request
 
 
+@command("federate", writes=network_files)
 def federate(
     model: Any,
     train: Source | list[Source] | Mapping[str, Source],
@@ -70,6 +80,7 @@ def federate(
     jobs: int | None = None,
     quiet: bool = False,
     out: Location | None = None,
+    overwrite: bool = False,
 ) -> Report:
     """Simulate clients that train one model without pooling their data. It is `report.model`.
 
@@ -133,7 +144,7 @@ def federate(
         image_size=image_size,
     )
     message = f"BatchNorm mixes records, so GroupNorm took its place at {listing(replaced)}."
-    with working(out, quiet=quiet) as progress, threads(jobs):
+    with showing_progress(quiet=quiet) as progress, threads(jobs):
         divided = divide(
             train,
             holdout,

@@ -115,4 +115,4 @@ def _saved(result: "Result", folder: Folder) -> str:
     from leakgauge.api.report import Report
 
     report = Report(result.report, product=result.product)
-    return f"{report}\n\nReport: {report.save(folder.path / RESULT)}"
+    return f"{report}\n\nReport: {report.save(folder.path / RESULT, overwrite=True)}"

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from leakgauge.api.common import Limits, Location, Names, delivered, names, working
+from leakgauge.api.common import Limits, Location, Names, command, names, showing_progress
 from leakgauge.api.reading import reader
 from leakgauge.api.report import Report
 from leakgauge.core import checks
@@ -16,6 +16,7 @@ from leakgauge.workflows.gradients.sharing import LEARNING_RATE, Sharing
 _MOST_DEFENCES = 32
 
 
+@command("gradients infer")
 def infer(
     data: Source,
     *,
@@ -52,6 +53,7 @@ def infer(
     device: str = "cpu",
     quiet: bool = False,
     out: Location | None = None,
+    overwrite: bool = False,
 ) -> Report:
     """Measure what client updates give away about a secret, under each defence.
 
@@ -121,7 +123,7 @@ def infer(
         context=names(question.secret),
         called=("data", "shadow"),
     )
-    with working(out, quiet=quiet) as progress:
+    with showing_progress(quiet=quiet) as progress:
         report = run_inference(
             subject,
             load(subject.expected),
@@ -133,4 +135,4 @@ def infer(
             jobs=jobs,
             progress=progress,
         )
-    return delivered(Report(report), out)
+    return Report(report)

@@ -115,5 +115,5 @@ def init(
         },
         "text": {"canaries": canaries},
     }
-    write_files(path.parent, {path.name: written(given, seen, path.parent).encode()})
+    write_files(path.parent, {path.name: written(given, seen, path.parent).encode()}, private=False)
     return path

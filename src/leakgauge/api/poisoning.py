@@ -6,7 +6,15 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from leakgauge.api.common import Limits, Location, Names, delivered, names, working
+from leakgauge.api.common import (
+    Limits,
+    Location,
+    Names,
+    command,
+    names,
+    records_file,
+    showing_progress,
+)
 from leakgauge.api.report import Report
 from leakgauge.core import checks
 from leakgauge.core.errors import InputError, quote
@@ -21,6 +29,7 @@ from leakgauge.workflows.poisoning.damage import ATTACKS
 from leakgauge.workflows.poisoning.run import Inquiry
 
 
+@command("poisoning", writes=records_file)
 def poisoning(
     model: str,
     train: Source,
@@ -47,6 +56,7 @@ def poisoning(
     device: str = "cpu",
     quiet: bool = False,
     out: Location | None = None,
+    overwrite: bool = False,
 ) -> Report:
     """Search a training set for bad data, and measure the harm that poison could do.
 
@@ -87,7 +97,7 @@ def poisoning(
     options = ReadOptions(encoding=encoding, decimal=decimal, sheet=sheet, text=names(text))
     roles, expected = Roles(label=label, person=person, drop=names(drop)), inquiry.model.expected
     read = partial(load, expected=expected.for_task(task), options=options, image_size=image_size)
-    with working(out, quiet=quiet) as progress, threads(jobs):
+    with showing_progress(quiet=quiet) as progress, threads(jobs):
         supplier = None
         if source is not None:
             path = Path(train) if isinstance(train, str | os.PathLike) else None
@@ -100,4 +110,4 @@ def poisoning(
             supplier = own.context[source]
         given = {"train": train} if holdout is None else {"train": train, "holdout": holdout}
         data, tables = inquiry.run(read(given, roles=roles), supplier, progress)
-    return delivered(Report(data, tables), out)
+    return Report(data, tables)

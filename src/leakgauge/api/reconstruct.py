@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from leakgauge.api.common import Limits, Location, Names, delivered, names, working
+from leakgauge.api.common import Limits, Location, Names, command, names, showing_progress
 from leakgauge.api.reading import reader
 from leakgauge.api.report import Report
 from leakgauge.core import checks
@@ -13,6 +13,7 @@ from leakgauge.data.sources import Source
 from leakgauge.workflows.gradients.sharing import Sharing
 
 
+@command("gradients reconstruct")
 def reconstruct(
     data: Source,
     *,
@@ -46,6 +47,7 @@ def reconstruct(
     device: str = "cpu",
     quiet: bool = False,
     out: Location | None = None,
+    overwrite: bool = False,
 ) -> Report:
     """Measure how much of a client's records can be rebuilt from the update that it sends.
 
@@ -118,6 +120,6 @@ def reconstruct(
         text=text,
         image_size=image_size,
     )
-    with working(out, quiet=quiet) as progress:
+    with showing_progress(quiet=quiet) as progress:
         result = run.reconstruct(subject, load, sharing, request, names(defence), limits, progress)
-    return delivered(Report(result), out)
+    return Report(result)

@@ -1,5 +1,6 @@
 """A result that can save and display itself."""
 
+import glob
 import io
 import os
 from collections.abc import Mapping
@@ -9,7 +10,6 @@ from typing import Any, Protocol
 import pandas as pd
 from rich.console import Console, RenderableType
 
-from leakgauge.core.files import write_files
 from leakgauge.core.findings import ReportData, Verdict
 from leakgauge.report import page, saving, terminal
 
@@ -56,12 +56,22 @@ class Report:
         """The content of report.json."""
         return self._data.model_dump(mode="json")
 
-    def save(self, out: str | os.PathLike[str]) -> Path:
-        """Write report.json, report.html and any model in `out`, and return the page's path."""
-        if self._product:
-            write_files(Path(out), self._product.files)
-        saving.save(self._data, self._attachments, Path(out))
+    def save(self, out: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
+        """Write report.json, report.html and any model in `out`, and return the page's path.
+
+        Without `overwrite`, it replaces only what the same command wrote, and no private model.
+        """
+        command, models = saving.command_of(self._data), self._models
+        writes = [glob.escape(name) for name in (*models, *self._attachments)]
+        with saving.claim_folder(
+            Path(out), command, writes=writes, overwrite=overwrite, keeping=models
+        ) as folder:
+            save_in(folder, self)
         return Path(out) / saving.HTML_FILE
+
+    @property
+    def _models(self) -> Mapping[str, bytes]:
+        return self._product.files if self._product else {}
 
     def __rich__(self) -> RenderableType:
         return terminal.summary(self._data)
@@ -80,3 +90,14 @@ class Report:
 
 def data_of(report: Report) -> ReportData:
     return report._data
+
+
+def signed(report: Report, command: str) -> Report:
+    """The report with the name of the command that made it in its provenance."""
+    data = report._data
+    data = data.model_copy(update={"provenance": {**data.provenance, "command": command}})
+    return Report(data, report._attachments, report._product)
+
+
+def save_in(folder: saving.OutputFolder, report: Report) -> None:
+    folder.save(report._data, report._attachments, report._models)

@@ -3,7 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
-from leakgauge.api.common import Limits, Location, Names, names, spare, with_model, working
+from leakgauge.api.common import (
+    Limits,
+    Location,
+    Names,
+    command,
+    names,
+    network_files,
+    showing_progress,
+    with_model,
+)
 from leakgauge.api.reading import reader
 from leakgauge.api.report import Report
 from leakgauge.core import checks
@@ -14,6 +23,7 @@ from leakgauge.models.options import ModelOptions
 from leakgauge.workflows.robustness import request as asked
 
 
+@command("robustness", writes=network_files)
 def robustness(
     model: Any,
     train: Source,
@@ -41,6 +51,7 @@ def robustness(
     device: str = "cpu",
     quiet: bool = False,
     out: Location | None = None,
+    overwrite: bool = False,
 ) -> Report:
     """Attack a network with crafted inputs, with and without defences.
 
@@ -87,8 +98,6 @@ def robustness(
         jobs=jobs,
     )
     limits = Policy.load(policy)
-    spare(model, out)
-    spare(weights, out)
     require("robustness", "torch", "safetensors", "art")
     from leakgauge.workflows.robustness.run import assess
 
@@ -105,6 +114,6 @@ def robustness(
         text=text,
         image_size=image_size,
     )
-    with working(out, quiet=quiet) as progress:
+    with showing_progress(quiet=quiet) as progress:
         data, product = assess(request, load, limits, progress)
     return with_model(data, product, out)

@@ -1,18 +1,37 @@
 """`leakgauge.scan`."""
 
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
-from leakgauge.api.common import Limits, Location, Names, delivered, names, working
+from leakgauge.api.common import (
+    Limits,
+    Location,
+    Names,
+    command,
+    input_files,
+    names,
+    showing_progress,
+)
 from leakgauge.api.report import Report
+from leakgauge.core.files import sha256_of
 from leakgauge.core.policy import Policy
 from leakgauge.data.tables import ReadOptions
-from leakgauge.report.saving import HTML_FILE, JSON_FILE
+from leakgauge.report.saving import (
+    HTML_FILE,
+    JSON_FILE,
+    claim_file,
+    is_stamped,
+    recorded_report,
+    stamp,
+)
 from leakgauge.workflows.scan.run import run_scan
 from leakgauge.workflows.scan.settings import Settings, check_apart, with_k
 
 
+@command("scan")
 def scan(
     table: Location | pd.DataFrame,
     *,
@@ -33,6 +52,7 @@ def scan(
     text: Names = (),
     quiet: bool = False,
     out: Location | None = None,
+    overwrite: bool = False,
 ) -> Report:
     """Grade a table's columns, and measure who can be singled out in it.
 
@@ -59,11 +79,13 @@ def scan(
         text: Columns that look numeric but are categories without an order.
         quiet: Show no progress.
         out: A folder to save the report in.
+        overwrite: Also replace files, in `out` or at `write`, that `scan` did not write.
 
     Raises:
         InputError: The table or a setting is wrong or ambiguous.
     """
-    with working(out, quiet=quiet) as progress:
+    inputs = input_files(locals())
+    with showing_progress(quiet=quiet) as progress, ExitStack() as held:
         settings = Settings(
             quasi=names(quasi),
             sensitive=names(sensitive),
@@ -82,6 +104,27 @@ def scan(
             [("the table", table), ("--policy", policy), ("--key", key), ("--write", write)]
             + [("the report", page) for page in pages]
         )
+        if settings.write:
+            is_own = partial(_is_earlier_copy, out=out)
+            held.enter_context(
+                claim_file(
+                    settings.write,
+                    "scan",
+                    is_own=is_own,
+                    inputs=inputs,
+                    overwrite=overwrite,
+                    flag="--write",
+                )
+            )
         options = ReadOptions(encoding=encoding, decimal=decimal, sheet=sheet, text=names(text))
         report = run_scan(table, options, settings)
-    return delivered(Report(report), out)
+        if settings.write:
+            stamp(settings.write, "scan")
+    return Report(report)
+
+
+def _is_earlier_copy(path: Path, out: Location | None) -> bool:
+    earlier = None if out is None else recorded_report(Path(out))
+    written = earlier.provenance.get("written") if earlier else None
+    reported = isinstance(written, dict) and written.get("sha256") == sha256_of(path)
+    return reported or is_stamped(path, "scan")

@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
-from leakgauge.api.common import Location, Names, names
-from leakgauge.core.errors import InputError, first_line
-from leakgauge.core.files import write_atomically
+from leakgauge.api.common import Location, Names, input_files, names
+from leakgauge.core.errors import InputError
+from leakgauge.core.files import write_files
 from leakgauge.crypto import sealing
 from leakgauge.models.options import ModelOptions
 from leakgauge.models.saved import load_saved, model_file
+from leakgauge.report.saving import claim_file
 from leakgauge.service.evidence import Evidence
 from leakgauge.service.lease import MAX_SECONDS
 from leakgauge.service.loading import SEALED, ModelFile
@@ -22,6 +23,7 @@ def seal(
     lease: int = 900,
     require_report: Location | None = None,
     out: Location | None = None,
+    overwrite: bool = False,
     trust_pickle: bool = False,
     trust_type: Names = (),
 ) -> Path:
@@ -37,34 +39,35 @@ def seal(
         lease: The seconds for which the holder may serve without a renewal.
         require_report: The report of an audit or a check that passed for releasing this file.
         out: The sealed file. The default is the model's path with the suffix .sealed.
+        overwrite: Replace a file there even if it is not a sealed one.
         trust_pickle: Allow .joblib and .pkl files, which can run any code when loaded.
         trust_type: Further types to allow in a .skops file.
 
     Raises:
         InputError: The model, the holder, the report or a setting is wrong.
     """
+    inputs = input_files(locals())
     if not isinstance(lease, int) or not 1 <= lease <= MAX_SECONDS:
         raise InputError(f"--lease must be from 1 to {MAX_SECONDS:,} whole seconds, not {lease}.")
     file = ModelFile.read(Path(model))
     if file.is_sealed:
         raise InputError(f"{file.name} is already sealed. Give the model's own file.")
     path = model_file(Path(model)).with_suffix(SEALED) if out is None else Path(out)
-    if path.exists() and path.suffix != SEALED:
-        raise InputError(f"{path} exists, and only a {SEALED} file is replaced. Change --out.")
     if require_report is not None:
         Evidence.read(Path(require_report)).about(file.sha256, file.name).check_handed_over()
-    with State.open(Path(state)) as opened:
-        named = opened.named(holder)
-        # A file that does not load should fail here, not after it has travelled.
-        options = ModelOptions(trust_pickle=trust_pickle, trust_type=names(trust_type))
-        load_saved(file.content, file.name, options)
-        sealed, key = sealing.seal(file.name, file.content)
-        # The key first, so that no file exists that nobody can open.
-        opened.add_seal(sealed.id, holder=named, key=key, lease=lease)
-    try:
-        write_atomically(path, sealed.content)
-    except OSError as error:
-        raise InputError(
-            f"{path} cannot be written ({first_line(error)}). Change --out."
-        ) from error
+    with claim_file(path, "seal", is_own=_is_sealed, inputs=inputs, overwrite=overwrite):
+        with State.open(Path(state)) as opened:
+            named = opened.named(holder)
+            # A file that does not load should fail here, not after it has travelled.
+            options = ModelOptions(trust_pickle=trust_pickle, trust_type=names(trust_type))
+            load_saved(file.content, file.name, options)
+            sealed, key = sealing.seal(file.name, file.content)
+            # The key first, so that no file exists that nobody can open.
+            opened.add_seal(sealed.id, holder=named, key=key, lease=lease)
+        write_files(path.parent, {path.name: sealed.content})
     return path
+
+
+def _is_sealed(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(sealing.SIGNATURE)) == sealing.SIGNATURE

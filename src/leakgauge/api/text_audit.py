@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from leakgauge.api.common import Limits, Location, delivered, working
+from leakgauge.api.common import Arguments, Limits, Location, command, showing_progress
 from leakgauge.api.report import Report
 from leakgauge.core import checks
 from leakgauge.core.errors import require
@@ -12,6 +12,12 @@ from leakgauge.data.texts import TextSource, read_corpus
 from leakgauge.workflows.text.manifest import read_manifest
 
 
+def _tables(arguments: Arguments) -> list[str]:
+    tables = ["records.csv", "samples.csv", *(["canaries.csv"] if arguments["canaries"] else [])]
+    return tables if arguments["include_records"] else []
+
+
+@command("text audit", writes=_tables)
 def text_audit(
     model: Location,
     train: TextSource,
@@ -33,6 +39,7 @@ def text_audit(
     device: str = "cpu",
     quiet: bool = False,
     out: Location | None = None,
+    overwrite: bool = False,
 ) -> Report:
     """Find out whether a fine-tuned causal language model gives its training text back.
 
@@ -73,7 +80,7 @@ def text_audit(
     from leakgauge.workflows.text.audit import run_audit
     from leakgauge.workflows.text.common import Settings
 
-    with working(out, quiet=quiet) as progress, threads(jobs), hushed():
+    with showing_progress(quiet=quiet) as progress, threads(jobs), hushed():
         start = None if base is None else Stored.find(base, "--base", trust_pickle=trust_pickle)
         tuned = Stored.find(model, "--model", trust_pickle=trust_pickle, base=start)
         settings = Settings(
@@ -88,4 +95,4 @@ def text_audit(
             progress=progress,
         )
         report, tables = run_audit(tuned, start or tuned.under, members, held, manifest, settings)
-    return delivered(Report(report, tables), out)
+    return Report(report, tables)

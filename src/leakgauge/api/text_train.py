@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from leakgauge.api.common import Limits, Location, delivered, spare, working
+from leakgauge.api.common import Limits, Location, command, showing_progress
 from leakgauge.api.report import Report
 from leakgauge.core import checks
 from leakgauge.core.epsilon import DELTA
@@ -12,13 +12,22 @@ from leakgauge.core.threads import threads
 from leakgauge.data.texts import TextSource, read_corpus
 from leakgauge.privacy.guarantee import checked_delta, checked_epsilon
 
+# The weights, and what transformers may save with a model and its tokenizer.
+_FILES = (
+    *("model.safetensors", "config.json", "generation_config.json", "chat_template.*"),
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+    *("vocab.json", "vocab.txt", "merges.txt", "tokenizer.model", "spiece.model"),
+)
 
+
+@command("text train", writes=lambda _: _FILES)
 def text_train(
     train: TextSource,
     holdout: TextSource | None = None,
     *,
     base: Location,
     out: Location,
+    overwrite: bool = False,
     trust_pickle: bool = False,
     epochs: int = 2,
     batch_size: int | None = None,
@@ -60,7 +69,6 @@ def text_train(
     """
     checks.running(seed, jobs)
     limits = Policy.load(policy)
-    spare(base, out)
     checks.whole("--epochs", epochs, 1, 10_000)
     checks.whole("--max-tokens", max_tokens, 8, 512)
     for flag, number, most in (("--batch-size", batch_size, 100_000), ("--lora", lora, 1024)):
@@ -95,7 +103,7 @@ def text_train(
         seed=seed,
         device=device,
     )
-    with working(out, quiet=quiet) as progress, threads(jobs), hushed():
+    with showing_progress(quiet=quiet) as progress, threads(jobs), hushed():
         start = Stored.find(base, "--base", trust_pickle=trust_pickle)
         report = fine_tune(start, records, held, recipe, Path(out), limits, progress)
-    return delivered(Report(report), out)
+    return Report(report)

@@ -4,13 +4,22 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from leakgauge.api.common import Limits, Location, Names, names, spare, with_model, working
+from leakgauge.api.common import (
+    Limits,
+    Location,
+    Names,
+    command,
+    names,
+    showing_progress,
+    with_model,
+)
 from leakgauge.api.reading import reader
 from leakgauge.api.report import Report
 from leakgauge.core import checks
 from leakgauge.core.policy import Policy
 from leakgauge.data.sources import Source
 from leakgauge.models.options import ModelOptions
+from leakgauge.models.saved import ESTIMATOR_FILE, NETWORK_FILE
 from leakgauge.privacy.guarantee import checked_delta
 from leakgauge.workflows.audit.settings import Settings
 from leakgauge.workflows.tradeoff.run import run_tradeoff
@@ -18,6 +27,7 @@ from leakgauge.workflows.tradeoff.subject import Subject
 from leakgauge.workflows.train.request import Request
 
 
+@command("tradeoff", writes=lambda _: [ESTIMATOR_FILE, NETWORK_FILE])
 def tradeoff(
     model: Any,
     train: Source,
@@ -46,6 +56,7 @@ def tradeoff(
     cache: Location | None = None,
     quiet: bool = False,
     out: Location | None = None,
+    overwrite: bool = False,
 ) -> Report:
     """Find the most useful setting of a model that passes the audit. It is `report.model`.
 
@@ -62,8 +73,7 @@ def tradeoff(
     Raises:
         InputError: The data, the model or a setting is wrong or ambiguous.
     """
-    spare(model, out)
-    with working(out, quiet=quiet) as progress:
+    with showing_progress(quiet=quiet) as progress:
         settings = Settings(
             references=checks.whole("--references", references, 4),
             repeats=1,

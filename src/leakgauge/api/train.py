@@ -4,7 +4,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from leakgauge.api.common import Limits, Location, Names, spare, with_model, working
+from leakgauge.api.common import (
+    Arguments,
+    Limits,
+    Location,
+    Names,
+    command,
+    network_files,
+    showing_progress,
+    with_model,
+)
 from leakgauge.api.reading import reader
 from leakgauge.api.report import Report
 from leakgauge.core import checks
@@ -12,10 +21,19 @@ from leakgauge.core.epsilon import DELTA
 from leakgauge.core.errors import InputError
 from leakgauge.core.policy import Policy
 from leakgauge.data.sources import Source
+from leakgauge.models.resolve import NETWORKS
+from leakgauge.models.saved import ESTIMATOR_FILE
 from leakgauge.workflows.train.request import Privacy, Request
 from leakgauge.workflows.train.run import train_plainly, train_privately
 
 
+def _model_files(arguments: Arguments) -> list[str]:
+    model, plain = arguments["model"], arguments["epsilon"] is None
+    estimator = plain and isinstance(model, str) and model not in NETWORKS
+    return [ESTIMATOR_FILE] if estimator else network_files(arguments)
+
+
+@command("train", writes=_model_files)
 def train(
     model: Any,
     train: Source,
@@ -45,6 +63,7 @@ def train(
     device: str = "cpu",
     quiet: bool = False,
     out: Location | None = None,
+    overwrite: bool = False,
 ) -> Report:
     """Train a model, with differential privacy if `epsilon` is given. It is `report.model`.
 
@@ -73,7 +92,6 @@ def train(
     """
     checks.running(seed, jobs)
     limits = Policy.load(policy)
-    spare(weights, out)
     request = Request(
         model=model,
         param=param or {},
@@ -96,7 +114,7 @@ def train(
         text=text,
         image_size=image_size,
     )
-    with working(out, quiet=quiet) as progress:
+    with showing_progress(quiet=quiet) as progress:
         if epsilon is not None:
             privacy = Privacy.of(epsilon, delta, noise=noise, clip=clip, public=public)
             folder = None if out is None else Path(out)

@@ -1,6 +1,14 @@
 """`leakgauge.transfer`."""
 
-from leakgauge.api.common import Limits, Location, Names, names, with_model, working
+from leakgauge.api.common import (
+    Limits,
+    Location,
+    Names,
+    command,
+    names,
+    showing_progress,
+    with_model,
+)
 from leakgauge.api.report import Report
 from leakgauge.core import checks
 from leakgauge.core.errors import require
@@ -8,11 +16,13 @@ from leakgauge.core.policy import Policy
 from leakgauge.core.threads import threads
 from leakgauge.data.tables import ReadOptions
 from leakgauge.federated.vertical.holding import Tabular
+from leakgauge.models.saved import ESTIMATOR_FILE
 from leakgauge.privacy.guarantee import checked_epsilon
 from leakgauge.workflows.transfer.reading import read
 from leakgauge.workflows.transfer.run import run_transfer
 
 
+@command("transfer", writes=lambda _: [ESTIMATOR_FILE])
 def transfer(
     from_: Tabular,
     to: Tabular,
@@ -31,6 +41,7 @@ def transfer(
     seed: int = 0,
     quiet: bool = False,
     out: Location | None = None,
+    overwrite: bool = False,
 ) -> Report:
     """Teach a party with few labels or none, through the people whom a labelled one knows too.
 
@@ -62,7 +73,7 @@ def transfer(
     given = {"source": from_, "target": to} | ({} if holdout is None else {"holdout": holdout})
     options = ReadOptions(encoding=encoding, decimal=decimal, sheet=sheet, text=names(text))
     # The fits are small, and more threads only make them slower.
-    with working(out, quiet=quiet) as progress, threads(1):
+    with showing_progress(quiet=quiet) as progress, threads(1):
         tables = read(given, id=id, label=label, drop=names(drop), options=options)
         report, product = run_transfer(
             tables, limits, progress, directions=directions, epsilon=epsilon, seed=seed

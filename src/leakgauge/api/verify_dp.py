@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from leakgauge.api.common import Limits, Location, Names, delivered, working
+from leakgauge.api.common import Limits, Location, Names, command, showing_progress
 from leakgauge.api.reading import reader
 from leakgauge.api.report import Report
 from leakgauge.core import checks
@@ -14,6 +14,7 @@ from leakgauge.workflows.train.request import Privacy, Request
 from leakgauge.workflows.verify_dp.run import run_verification
 
 
+@command("verify-dp")
 def verify_dp(
     model: Any,
     train: Source,
@@ -39,6 +40,7 @@ def verify_dp(
     device: str = "cpu",
     quiet: bool = False,
     out: Location | None = None,
+    overwrite: bool = False,
 ) -> Report:
     """Test the code behind `train` against its own ε, in one run with canaries. No model is kept.
 
@@ -68,6 +70,6 @@ def verify_dp(
         text=text,
         image_size=image_size,
     )
-    with working(out, quiet=quiet) as progress:
+    with showing_progress(quiet=quiet) as progress:
         report = run_verification(request, privacy, load, limits, progress, canaries=canaries)
-    return delivered(Report(report), out)
+    return Report(report)

@@ -1,20 +1,42 @@
 """`leakgauge.vertical`."""
 
+import glob
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from leakgauge.api.common import Limits, Location, Names, delivered, names, working
+from leakgauge.api.common import (
+    Arguments,
+    Limits,
+    Location,
+    Names,
+    command,
+    names,
+    showing_progress,
+)
 from leakgauge.api.report import Report
 from leakgauge.core.errors import InputError, require
 from leakgauge.core.policy import Policy
 from leakgauge.data.tables import ReadOptions
+from leakgauge.federated.vertical.part import SUFFIX
 from leakgauge.workflows.vertical.parties import Tables, named, pairs, read_parties
 from leakgauge.workflows.vertical.remote import Remote
 from leakgauge.workflows.vertical.run import run_vertical
 from leakgauge.workflows.vertical.settings import Settings
 
 
+def _part_files(arguments: Arguments) -> list[str]:
+    try:
+        sources = named(arguments["party"])
+        addresses = pairs("--remote", arguments["remote"], "NAME=HOST:PORT")
+        far = Remote.of(addresses, arguments["keys"], len(sources))
+    except InputError:
+        # The run raises it again, once the old report is out of the way.
+        return []
+    return [glob.escape(name) + SUFFIX for name in ([far.name] if far else sources)]
+
+
+@command("vertical", writes=_part_files)
 def vertical(
     party: Tables,
     *,
@@ -39,6 +61,7 @@ def vertical(
     seed: int = 0,
     quiet: bool = False,
     out: Location | None = None,
+    overwrite: bool = False,
 ) -> Report:
     """Train one model on different columns about the same people. It is `report.model`.
 
@@ -94,7 +117,7 @@ def vertical(
             "that with --protect none."
         )
     options = ReadOptions(encoding=encoding, decimal=decimal, sheet=sheet, text=names(text))
-    with working(out, quiet=quiet) as progress:
+    with showing_progress(quiet=quiet) as progress:
         sources = dict.fromkeys([far.name], *sources.values()) if far else sources
         parties = read_parties(
             sources, starts, id=id, label=label, drop=names(drop), options=options
@@ -108,4 +131,4 @@ def vertical(
             baselines=baselines,
             folder=None if out is None else Path(out),
         )
-    return delivered(Report(report, product=parts), out)
+    return Report(report, product=parts)

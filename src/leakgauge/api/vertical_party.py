@@ -3,14 +3,17 @@
 from pathlib import Path
 from typing import Any, get_args
 
-from leakgauge.api.common import Location, Names, names
+from leakgauge.api.common import Location, Names, input_files, names
 from leakgauge.core import checks
 from leakgauge.core.errors import InputError, require
+from leakgauge.core.files import sha256_of
 from leakgauge.data.tables import ReadOptions
 from leakgauge.federated.vertical.holding import Sheet, Tabular
+from leakgauge.federated.vertical.part import SUFFIX, Part
 from leakgauge.federated.vertical.terms import Kind
 from leakgauge.report.progress import announce
-from leakgauge.report.saving import check_folder
+from leakgauge.report.saving import claim_file, recorded_report, saved_models
+from leakgauge.workflows.federate.keys import read_stored
 from leakgauge.workflows.vertical import serving
 from leakgauge.workflows.vertical.remote import Keys
 
@@ -32,6 +35,7 @@ def vertical_party(
     sheet: str | None = None,
     text: Names = (),
     out: Location = "leakgauge-part",
+    overwrite: bool = False,
 ) -> Path | None:
     """Take part in one run of `vertical` or `vertical_predict`, with only your own table.
 
@@ -54,6 +58,7 @@ def vertical_party(
     Raises:
         InputError: The table or a setting is wrong, or the run ended before it was complete.
     """
+    inputs = input_files(locals())
     require("vertical", "private_set_intersection", "tenseal")
     kind: Any = checks.one_of("--model", model, get_args(Kind))
     if start is not None and (kind != "split" or part is not None):
@@ -65,5 +70,17 @@ def vertical_party(
     if part is not None:
         post.predict(table, Path(part), id=id, drop=names(drop))
         return None
-    check_folder(Path(out))
-    return post.train(table, kind, start, Path(out), id=id, drop=names(drop))
+    file = Path(out) / (own.identity.name + SUFFIX)
+    with claim_file(file, "vertical-party", is_own=_is_own, inputs=inputs, overwrite=overwrite):
+        return post.train(table, kind, start, Path(out), id=id, drop=names(drop))
+
+
+def _is_own(file: Path) -> bool:
+    """Whether the file is a partner's part, and not one that `vertical` saved with its report."""
+    report = recorded_report(file.parent)
+    if report and saved_models(report).get(file.name) == sha256_of(file):
+        return False
+    try:
+        return read_stored(Part, file).head is None
+    except InputError:
+        return False

@@ -2,21 +2,26 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
-from leakgauge.api.common import Location, working
+from leakgauge.api.common import Location, input_files, showing_progress
 from leakgauge.core.errors import InputError, require
 from leakgauge.core.files import write_files
 from leakgauge.core.progress import Step
 from leakgauge.data.tables import ReadOptions
 from leakgauge.data.tables.writing import to_csv
+from leakgauge.report.saving import claim_file, is_stamped, stamp
 from leakgauge.workflows.vertical.joint import Joint
 from leakgauge.workflows.vertical.parties import Tables, named, pairs
 from leakgauge.workflows.vertical.remote import Remote
+
+_COMMAND = "vertical-predict"
 
 
 def vertical_predict(
@@ -31,6 +36,7 @@ def vertical_predict(
     sheet: str | None = None,
     quiet: bool = False,
     out: Location | None = None,
+    overwrite: bool = False,
 ) -> pd.DataFrame:
     """Predict with the parts that `vertical` trained, for each row of the label holder's table.
 
@@ -47,20 +53,26 @@ def vertical_predict(
     Raises:
         InputError: A table or a part is wrong, no id is shared, or a partner refuses.
     """
+    inputs = input_files(locals())
     require("vertical", "private_set_intersection")
     if not isinstance(model, Joint | str | os.PathLike):
         raise InputError("--model must be what `vertical` saved, or its `report.model`.")
     joint, sources = model if isinstance(model, Joint) else Joint.read(Path(model)), named(party)
     far = Remote.of(pairs("--remote", remote, "NAME=HOST:PORT"), keys, len(sources))
     file = None if out is None else Path(out)
-    given = [Path(s).resolve() for s in sources.values() if isinstance(s, str | os.PathLike)]
-    if file and (file.suffix.lower() != ".csv" or file.is_dir() or file.resolve() in given):
-        raise InputError(f"--out must name a .csv file that is no party's table, unlike {file}.")
+    if file and (file.suffix.lower() != ".csv" or file.is_dir()):
+        raise InputError(f"--out must name a .csv file, unlike {file}.")
     options = ReadOptions(encoding=encoding, decimal=decimal, sheet=sheet)
-    with working(file and file.parent, quiet=quiet) as progress:
+    with showing_progress(quiet=quiet) as progress, ExitStack() as held:
+        if file:
+            is_own = partial(is_stamped, command=_COMMAND)
+            held.enter_context(
+                claim_file(file, _COMMAND, is_own=is_own, inputs=inputs, overwrite=overwrite)
+            )
         progress(Step("Finding the people in common, and predicting"))
         table = joint.table(sources, id, options, far)
-    if file:
-        texts = {str(n): pa.array(c.astype("string"), pa.string()) for n, c in table.items()}
-        write_files(file.parent, {file.name: to_csv(texts)})
+        if file:
+            texts = {str(n): pa.array(c.astype("string"), pa.string()) for n, c in table.items()}
+            write_files(file.parent, {file.name: to_csv(texts)})
+            stamp(file, _COMMAND)
     return table

@@ -103,6 +103,7 @@ def audit(
     policy: common.Policy = None,
     include_records: common.IncludeRecords = False,
     out: common.Out = Path("leakgauge-report"),
+    overwrite: common.Overwrite = False,
     encoding: common.Encoding = None,
     decimal: common.Decimal = None,
     sheet: common.Sheet = None,

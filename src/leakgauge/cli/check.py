@@ -17,6 +17,7 @@ def check(
     trust_pickle: common.TrustPickle = False,
     policy: common.Policy = None,
     out: common.Out = Path("leakgauge-report"),
+    overwrite: common.Overwrite = False,
     seed: common.Seed = 0,
     jobs: common.Jobs = None,
     device: common.Device = "cpu",

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 import leakgauge
+from leakgauge.cli import options as common
 from leakgauge.cli.options import option
 from leakgauge.cli.output import run
 
@@ -14,6 +15,7 @@ def compare(
     before: Annotated[Path, typer.Argument(help="A report.json, or its folder.")],
     after: Annotated[Path, typer.Argument(help="The later one.")],
     out: Annotated[Path | None, option("Report", "Also save the comparison here.", "DIR")] = None,
+    overwrite: common.Overwrite = False,
 ) -> None:
     """Show what changed between two reports, and whether it is beyond noise.
 

@@ -16,7 +16,10 @@ _MODELS = {
 
 
 def demo(
-    out: common.Out = Path("leakgauge-demo"), seed: common.Seed = 0, jobs: common.Jobs = None
+    out: common.Out = Path("leakgauge-demo"),
+    overwrite: common.Overwrite = False,
+    seed: common.Seed = 0,
+    jobs: common.Jobs = None,
 ) -> None:
     """Audit a leaky model and a repaired one, on real health data.
 
@@ -39,6 +42,7 @@ def demo(
                 seed=seed,
                 jobs=jobs,
                 out=out / folder,
+                overwrite=overwrite,
             )
             show(report, out / folder)
             findings = report.to_dict()["findings"]

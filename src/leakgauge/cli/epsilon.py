@@ -37,6 +37,7 @@ def epsilon(
     out: Annotated[
         Path | None, option("Report", "The folder for report.html and report.json.", "DIR")
     ] = None,
+    overwrite: common.Overwrite = False,
 ) -> None:
     """Find the ε of a training run, or the noise that an ε needs.
 

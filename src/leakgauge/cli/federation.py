@@ -49,6 +49,8 @@ def parse_budgets(items: Sequence[str] | None) -> dict[str, float]:
     budgets = {}
     for item in items or ():
         name, _, value = item.rpartition("=")
+        if name.strip() in budgets:
+            raise InputError(f"--budget {quote(name.strip())} is given twice. Keep one.")
         try:
             budgets[name.strip()] = float(value)
         except ValueError:

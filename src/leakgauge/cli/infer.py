@@ -58,6 +58,7 @@ def infer(
     ] = True,
     policy: common.Policy = None,
     out: common.Out = Path("leakgauge-report"),
+    overwrite: common.Overwrite = False,
     encoding: common.Encoding = None,
     decimal: common.Decimal = None,
     sheet: common.Sheet = None,

@@ -1,8 +1,8 @@
 """The `leakgauge` command."""
 
-import io
 import os
 import sys
+from concurrent.futures import BrokenExecutor
 from typing import Annotated
 
 import typer
@@ -19,7 +19,8 @@ from leakgauge.cli.infer import infer
 from leakgauge.cli.init import init
 from leakgauge.cli.keygen import keygen
 from leakgauge.cli.keys import keys
-from leakgauge.cli.output import BAD_INPUT, INTERNAL_ERROR, complain
+from leakgauge.cli.options import StrictCommand
+from leakgauge.cli.output import BAD_INPUT, INTERNAL_ERROR, complain, tolerant
 from leakgauge.cli.poisoning import poisoning
 from leakgauge.cli.reconstruct import reconstruct
 from leakgauge.cli.robustness import robustness
@@ -34,7 +35,7 @@ from leakgauge.cli.verify_dp import verify_dp
 from leakgauge.cli.vertical import vertical
 from leakgauge.cli.vertical_party import vertical_party
 from leakgauge.cli.vertical_predict import vertical_predict
-from leakgauge.core.errors import InputError, first_line
+from leakgauge.core.errors import InputError, first_line, lack_of_memory
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -64,6 +65,9 @@ for panel, commands in {
 app.add_typer(text, name="text", rich_help_panel="Measure leakage")
 app.add_typer(gradients, name="gradients", rich_help_panel="Measure leakage")
 app.add_typer(keys, name="keys", rich_help_panel="Give access to a model")
+for group in (app, text, gradients, keys):
+    for registered in group.registered_commands:
+        registered.cls = StrictCommand
 
 
 def _show_version(wanted: bool) -> None:
@@ -87,21 +91,28 @@ def _root(
 def main() -> None:
     # OpenMP threads otherwise spin while they wait, and on a busy machine slow small steps tenfold.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    for stream in (sys.stdout, sys.stderr):
-        # A console that cannot show a column's name must not turn a verdict into a crash.
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    sys.stdout, sys.stderr = tolerant(sys.stdout), tolerant(sys.stderr)
     try:
         app()
-    except InputError as error:
-        complain(str(error))
-        sys.exit(BAD_INPUT)
     except Exception as error:
         # Python's own exit code for a crash is 1, which here means that the model failed.
-        if os.environ.get("LEAKGAUGE_DEBUG"):
+        message, code = _explain(error)
+        if code == INTERNAL_ERROR and os.environ.get("LEAKGAUGE_DEBUG"):
             sys.excepthook(type(error), error, error.__traceback__)
-        complain(
-            f"leakgauge itself failed ({first_line(error)}), so there is no verdict. "
-            "Set LEAKGAUGE_DEBUG=1 for a traceback to report."
-        )
-        sys.exit(INTERNAL_ERROR)
+        complain(message)
+        sys.exit(code)
+
+
+def _explain(error: Exception) -> tuple[str, int]:
+    """What to tell the user about an error, and the exit code."""
+    remedy = "Use fewer rows or a smaller model, lower --jobs, or run it where there is more."
+    if cause := lack_of_memory(error):
+        return f"There is not enough memory ({first_line(cause)}). {remedy}", BAD_INPUT
+    if isinstance(error, InputError):
+        return str(error), BAD_INPUT
+    if isinstance(error, BrokenExecutor):
+        return f"A worker process was stopped, probably for lack of memory. {remedy}", BAD_INPUT
+    return (
+        f"leakgauge itself failed ({first_line(error)}), so there is no verdict. "
+        "Set LEAKGAUGE_DEBUG=1 for a traceback to report."
+    ), INTERNAL_ERROR

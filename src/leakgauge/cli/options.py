@@ -1,13 +1,45 @@
 """Flags that mean the same in every command."""
 
 import ast
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from leakgauge.core.errors import InputError, quote
+
+
+class StrictCommand(TyperCommand):
+    """A command that refuses a repeated flag, and leaves no earlier verdict after a mistake."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        typed = list(args)
+        try:
+            counts = Counter(self.make_parser(ctx).parse_args(list(typed))[2])
+            for flag, count in counts.items():
+                if count > 1 and not (flag.multiple or getattr(flag, "is_flag", False)):
+                    raise InputError(f"{flag.opts[0]} takes one value, and is given {count} times.")
+            rest = super().parse_args(ctx, args)
+            parse_params(ctx.params.get("param"))
+        except typer.Exit:
+            raise
+        except Exception:
+            self._set_report_aside(ctx, typed)
+            raise
+        return rest
+
+    def _set_report_aside(self, ctx: Any, args: list[str]) -> None:
+        ctx.ignore_unknown_options = ctx.resilient_parsing = True
+        default = next((flag.default for flag in self.params if flag.name == "out"), None)
+        out = self.make_parser(ctx).parse_args(list(args))[0].get("out", default)
+        if args and isinstance(out, str | Path) and Path(out, "report.json").is_file():
+            from leakgauge.report.saving import set_report_aside
+
+            group = [ctx.parent.info_name] if ctx.parent.parent else []
+            set_report_aside(Path(out), " ".join([*group, ctx.info_name]))
 
 
 def option(panel: str, text: str, metavar: str | None = None, *names: str) -> Any:
@@ -45,6 +77,10 @@ TrustType = Annotated[
 ]
 Policy = Annotated[Path | None, option("Report", "Limits other than the defaults.", "FILE.toml")]
 Out = Annotated[Path, option("Report", "The folder for report.html and report.json.", "DIR")]
+Overwrite = Annotated[
+    bool,
+    option("Report", "Replace files from elsewhere, or a private model.", None, "--overwrite"),
+]
 IncludeRecords = Annotated[
     bool,
     option("Report", "Also write each record's risk, to records.csv.", None, "--include-records"),
@@ -79,6 +115,8 @@ def parse_params(items: Sequence[str] | None) -> dict[str, object]:
         name, equals, text = (part.strip() for part in item.partition("="))
         if not (name and equals and text):
             raise InputError(f"--param {quote(item)} must read NAME=VALUE, as in max_depth=8.")
+        if name in params:
+            raise InputError(f"--param {quote(name)} is given twice. Keep one.")
         params[name] = literal(text)
     return params
 

@@ -1,8 +1,10 @@
 """What every command prints, and its exit code."""
 
+import io
+import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 import typer
 from rich.console import Console
@@ -40,6 +42,27 @@ def show(report: "Report", out: Path | None) -> None:
         typer.echo(f"\nReport: {printable(str(out / 'report.html'))}")
         if file := report.to_dict()["provenance"].get("model", {}).get("saved_as"):
             typer.echo(f"Model: {printable(str(out / file))}")
+
+
+class _Pipe(io.FileIO):
+    """An output that discards what is written once its reader has gone, as `head` does."""
+
+    def write(self, content: Any, /) -> int:
+        try:
+            return super().write(content)
+        except BrokenPipeError:
+            return len(content)
+
+
+def tolerant(stream: TextIO) -> TextIO:
+    """The stream, such that neither a closed pipe nor an unprintable name changes the exit code."""
+    if not isinstance(stream, io.TextIOWrapper):
+        return stream
+    stream.reconfigure(errors="backslashreplace")
+    if stream.isatty() or stream not in (sys.__stdout__, sys.__stderr__):
+        return stream
+    pipe = io.BufferedWriter(_Pipe(stream.fileno(), "w", closefd=False))
+    return io.TextIOWrapper(pipe, stream.encoding, stream.errors, line_buffering=True)
 
 
 def complain(message: str) -> None:

@@ -37,6 +37,7 @@ def poisoning(
     ] = None,
     policy: common.Policy = None,
     out: common.Out = Path("leakgauge-poisoning"),
+    overwrite: common.Overwrite = False,
     include_records: Annotated[
         bool,
         option("Report", "Also write each label's fit, to records.csv.", None, "--include-records"),

@@ -41,6 +41,7 @@ def reconstruct(
     ] = True,
     policy: common.Policy = None,
     out: common.Out = Path("leakgauge-report"),
+    overwrite: common.Overwrite = False,
     include_records: Annotated[
         bool,
         option("Report", "Show the best, median and worst record.", None, "--include-records"),

@@ -48,6 +48,7 @@ def robustness(
     out: Annotated[
         Path, option("Report", "The folder for the report and the model.", "DIR")
     ] = Path("leakgauge-robustness"),
+    overwrite: common.Overwrite = False,
     encoding: common.Encoding = None,
     decimal: common.Decimal = None,
     sheet: common.Sheet = None,

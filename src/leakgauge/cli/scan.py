@@ -51,6 +51,7 @@ def scan(
     ] = None,
     policy: common.Policy = None,
     out: common.Out = Path("leakgauge-report"),
+    overwrite: common.Overwrite = False,
     encoding: common.Encoding = None,
     decimal: common.Decimal = None,
     sheet: common.Sheet = None,

@@ -25,6 +25,7 @@ def seal(
     out: Annotated[
         Path | None, option("Seal", "The default is MODEL with the suffix .sealed.", "FILE")
     ] = None,
+    overwrite: common.Overwrite = False,
     trust_pickle: common.TrustPickle = False,
     trust_type: common.TrustType = None,
 ) -> None:

@@ -93,6 +93,7 @@ def train(
     out: Annotated[
         Path, option("Report", "The folder for the model and the report.", "DIR")
     ] = Path("tuned"),
+    overwrite: common.Overwrite = False,
     field: Field = "text",
     encoding: common.Encoding = None,
     seed: common.Seed = 0,
@@ -128,6 +129,7 @@ def audit(
     ] = 0.01,
     policy: common.Policy = None,
     out: common.Out = Path("leakgauge-report"),
+    overwrite: common.Overwrite = False,
     include_records: Annotated[
         bool,
         option(

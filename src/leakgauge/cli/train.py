@@ -42,6 +42,7 @@ def train(
     out: Annotated[
         Path, option("Report", "The folder for the model and the report.", "DIR")
     ] = Path("leakgauge-model"),
+    overwrite: common.Overwrite = False,
     encoding: common.Encoding = None,
     decimal: common.Decimal = None,
     sheet: common.Sheet = None,

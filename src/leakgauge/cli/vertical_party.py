@@ -32,6 +32,7 @@ def vertical_party(
     out: Annotated[Path, option("Report", "The folder for your part.", "DIR")] = Path(
         "leakgauge-part"
     ),
+    overwrite: common.Overwrite = False,
     encoding: common.Encoding = None,
     decimal: common.Decimal = None,
     sheet: common.Sheet = None,

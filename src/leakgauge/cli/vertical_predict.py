@@ -22,6 +22,7 @@ def vertical_predict(
     out: Annotated[Path, option("Report", "The file for the predictions.", "FILE.csv")] = Path(
         "predictions.csv"
     ),
+    overwrite: common.Overwrite = False,
     encoding: common.Encoding = None,
     decimal: common.Decimal = None,
     sheet: common.Sheet = None,

@@ -1,8 +1,11 @@
 """The error that users can act on, and helpers for wording it."""
 
+import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib.util import find_spec
+
+_NO_MEMORY = ("can't allocate memory", "CUDA out of memory", "backend out of memory", "bad_alloc")
 
 
 class InputError(ValueError):
@@ -47,6 +50,18 @@ def first_line(error: BaseException) -> str:
     """The gist of another library's error, short enough to quote inside ours."""
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
+
+
+def lack_of_memory(error: BaseException | None) -> BaseException | None:
+    """The failed allocation that `error` is or was raised from, if there is one."""
+    while error is not None:
+        # torch, XGBoost and LightGBM have no exception type for it on a CPU.
+        native = not isinstance(error, InputError) and any(s in str(error) for s in _NO_MEMORY)
+        system = isinstance(error, OSError) and error.errno == errno.ENOMEM
+        if native or system or isinstance(error, MemoryError):
+            return error
+        error = error.__cause__
+    return None
 
 
 def printable(text: str) -> str:

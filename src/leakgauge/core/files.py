@@ -4,7 +4,8 @@ import hashlib
 import os
 import secrets
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,24 +16,34 @@ MAX_TOML_BYTES = 1_000_000
 
 def write_atomically(path: Path, content: bytes, *, private: bool = False) -> None:
     """Replace `path` in one step. Only its owner can read a private file."""
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(8)}.tmp")
-    mode = 0o600 if private else 0o666
+    write_together(path.parent, {path.name: content}, private=[path.name] if private else [])
+
+
+def write_together(folder: Path, files: Mapping[str, bytes], *, private: Collection[str]) -> None:
+    """Replace files in their order, but only once all are on the disk, which may be full.
+
+    Only their owner can read those that `private` names.
+    """
+    drafts = {name: folder / f".{name}.{secrets.token_hex(8)}.tmp" for name in files}
     try:
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        for name, draft in drafts.items():
+            opener = partial(os.open, mode=0o600 if name in private else 0o666)
+            with open(draft, "xb", opener=opener) as file:
+                file.write(files[name])
+                file.flush()
+                os.fsync(file.fileno())
+        for name, draft in drafts.items():
+            draft.replace(folder / name)
     finally:
-        draft.unlink(missing_ok=True)
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)
 
 
-def write_files(folder: Path, files: Mapping[str, bytes], *, private: bool = False) -> None:
-    """Into the folder that the user named with --out."""
+def write_files(folder: Path, files: Mapping[str, bytes], *, private: bool = True) -> None:
+    """Write files together into the folder that the user named, by default for its owner only."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for name, content in files.items():
-            write_atomically(folder / name, content, private=private)
+        write_together(folder, files, private=files if private else [])
     except OSError as error:
         raise InputError(
             f"Cannot write to {folder} ({error.strerror}). Choose another with --out."

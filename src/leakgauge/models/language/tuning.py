@@ -157,6 +157,7 @@ def save(model: LanguageModel, out: Path) -> None:
             model.network.save_pretrained(draft, max_shard_size="1000GB")
             model.tokenizer.save_pretrained(draft)
             for path in list(Path(draft).iterdir()):
+                path.chmod(0o700 if path.is_dir() else 0o600)
                 path.replace(out / path.name)
     except OSError as error:
         raise InputError(

@@ -22,6 +22,7 @@ _ONLY_ELSEWHERE = {
     "trust_pickle": "A file cannot grant that. Run `leakgauge check --trust-pickle`.",
     "key": "Keep keys out of this file. A service's is read from the variable LEAKGAUGE_KEY.",
     "out": "Run `leakgauge check --out DIR`.",
+    "overwrite": "Run `leakgauge check --overwrite`.",
     "quiet": "Run `leakgauge check --quiet`.",
     **dict.fromkeys(
         ("include_records", "write", "hash", "keep_duplicates"),
