@@ -11,6 +11,7 @@ from leakgauge.core.combining import parts
 from leakgauge.core.errors import InputError, listing, quote
 from leakgauge.core.estimate import Estimate
 from leakgauge.core.findings import Finding, ReportData
+from leakgauge.core.metrics import WORST_GROUP
 from leakgauge.core.policy import Bound, Policy
 from leakgauge.core.provenance import leaves
 from leakgauge.core.stored import read_report, report_file
@@ -120,12 +121,17 @@ def _ends(bound: Bound) -> Mapping[str, float]:
 
 def _meets(kind: str, finding: Finding, metric: str, bound: Bound) -> bool:
     """Whether the finding passed a limit at least as strict, or its figures lie within this one."""
+    # The default limit for groups passes unless one is shown to be above it. A policy's asks more.
+    strict = metric == WORST_GROUP
     for limit in finding.limits:
+        if strict and limit.source != "policy":
+            continue
         low_enough = bound.max is None or (limit.max is not None and limit.max <= bound.max)
         high_enough = bound.min is None or (limit.min is not None and limit.min >= bound.min)
         if limit.metric == metric and limit.status == "pass" and low_enough and high_enough:
             return True
-    return all(bound.judge(figure) == "pass" for figure in _figures(kind, finding, metric))
+    figures = _figures(kind, finding, metric)
+    return not strict and all(bound.judge(figure) == "pass" for figure in figures)
 
 
 def _figures(kind: str, finding: Finding, metric: str) -> Iterator[Estimate]:

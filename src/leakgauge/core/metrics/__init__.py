@@ -17,10 +17,28 @@ from leakgauge.core.metrics import (
     transfer,
     vertical,
 )
-from leakgauge.core.metrics.audit import CONTROL, EXCESS, FPR_OF, REHEARSAL, TPR_01, TPR_1
+from leakgauge.core.metrics.audit import (
+    CONTROL,
+    EXCESS,
+    FPR_OF,
+    REHEARSAL,
+    TPR_01,
+    TPR_1,
+    WORST_GROUP,
+)
 from leakgauge.core.metrics.metric import Catalogue
 
-__all__ = ["CONTROL", "EXCESS", "FPR_OF", "METRICS", "REHEARSAL", "TPR_01", "TPR_1", "legend"]
+__all__ = [
+    "CONTROL",
+    "EXCESS",
+    "FPR_OF",
+    "METRICS",
+    "REHEARSAL",
+    "TPR_01",
+    "TPR_1",
+    "WORST_GROUP",
+    "legend",
+]
 
 _AREAS = [
     area.METRICS

@@ -7,6 +7,7 @@ TPR_01 = "tpr_at_fpr_0.001"
 EXCESS = "excess_tpr_at_fpr_0.01"
 CONTROL = "control_tpr_at_fpr_0.01"
 REHEARSAL = "rehearsal_tpr_at_fpr_0.01"
+WORST_GROUP = "worst_group_tpr"
 FPR_OF = {TPR_1: 0.01, TPR_01: 0.001}
 
 _QUERIES = Metric("Queries", "count")
@@ -20,6 +21,7 @@ METRICS: Catalogue = {
         "members": Metric("Members", "count"),
         TPR_1: Metric("Identified at 1% false alarms", "rate", "max", default=0.05),
         TPR_01: Metric("Identified at 0.1% false alarms", "rate", "max"),
+        WORST_GROUP: Metric("Identified in the worst group", "rate", "max"),
         "auc": Metric("Attack AUC", "number", "max"),
         "precision": Metric("Flags that are right", "rate", "max"),
         "confidence_gap": Metric("Confidence gap, in minus out", "number", "max"),

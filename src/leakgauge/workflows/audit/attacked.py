@@ -1,21 +1,23 @@
 """Attacking a target, checking the attack against its controls, and ruling on the limits."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 
 import numpy as np
 
+from leakgauge.core.arrays import Floats
 from leakgauge.core.estimate import Estimate
 from leakgauge.core.findings import Control
 from leakgauge.core.judging import raised
-from leakgauge.core.metrics import FPR_OF, TPR_1
+from leakgauge.core.metrics import FPR_OF, TPR_1, WORST_GROUP
 from leakgauge.core.progress import Step
 from leakgauge.core.records import take
 from leakgauge.core.roc import negatives_needed
 from leakgauge.core.signals import Signals
 from leakgauge.data.overlap import near_copies
 from leakgauge.models.references.trainer import Trainer
-from leakgauge.workflows.audit import controls, experiment, figures, gate, mismatch, shift
+from leakgauge.workflows.audit import controls, experiment, figures, gate, groups, mismatch, shift
 from leakgauge.workflows.audit.categories import unfamiliar
 from leakgauge.workflows.audit.cohort import FEWEST, Cohort
 from leakgauge.workflows.audit.experiment import Experiment
@@ -33,6 +35,8 @@ class Attacked:
     experiment: Experiment | None = None
     curves: dict[str, gate.Curves] = field(default_factory=dict)
     shifted: bool = False
+    breakdowns: Sequence[groups.Breakdown] = ()
+    worst: groups.WorstGroup | None = None
 
     @property
     def undecided(self) -> tuple[Estimate, float] | None:
@@ -50,7 +54,7 @@ def too_few(plan: Plan, cohort: Cohort, settings: Settings) -> Attacked | None:
     if (fewest := cohort.fewest) >= FEWEST:
         return None
     reason = f"No attack is run with under {FEWEST} members or non-members."
-    needed = dict.fromkeys(figures.HEADLINE_METRICS, FEWEST)
+    needed = dict.fromkeys((*figures.HEADLINE_METRICS, WORST_GROUP), FEWEST)
     needed |= {metric: negatives_needed(fpr) for metric, fpr in FPR_OF.items()}
     metrics = {name: Estimate.missing(reason, n=fewest, needed=n) for name, n in needed.items()}
     bounds = settings.policy.of("membership")
@@ -103,13 +107,68 @@ def attack(
     headline = run.headline.name
     trusted = alike.outcome == "holds" and not raised(checks)
     metrics = figures.headline_metrics(run, curves[headline], trusted=trusted, seed=seed)
-    return Attacked(
+    overall = {metric: bound for metric, bound in bounds.items() if metric != WORST_GROUP}
+    rulings = gate.rulings(overall, metrics, [*curves.values()], headline=headline, shifted=shifted)
+    attacked = Attacked(
         metrics=metrics,
-        rulings=gate.rulings(
-            bounds, metrics, [*curves.values()], headline=headline, shifted=shifted
-        ),
+        rulings=rulings,
         controls=checks,
         experiment=run,
         curves=curves,
         shifted=shifted,
+    )
+    return _with_groups(attacked, plan, cohort, trainer, settings, seed)
+
+
+def _with_groups(
+    attacked: Attacked,
+    plan: Plan,
+    cohort: Cohort,
+    trainer: Trainer | None,
+    settings: Settings,
+    seed: int,
+) -> Attacked:
+    """Add the worst group's figure and ruling, and raise a shift that only a group shows."""
+    run, records = attacked.experiment, cohort.records
+    assert run is not None
+    failed = any(ruling.limit.status == "fail" for ruling in attacked.rulings)
+
+    def differs(group: groups.Group) -> bool:
+        if attacked.shifted or failed:
+            return attacked.shifted
+        rows = np.flatnonzero(group.inside[records.units.codes])
+        own, member = records.take(rows), cohort.record_truth[rows]
+        return shift.compare(own, member, {}, seed=seed, jobs=settings.jobs).outcome == "raised"
+
+    @cache
+    def shift_controls() -> Sequence[Floats]:
+        if trainer is None or plan.basis != "retrained":
+            return ()
+        if attacked.shifted:
+            return run.headline.controls
+        fuller = experiment.with_members_only_control(run, cohort, trainer, seed=seed)
+        return fuller.headline.controls
+
+    parts = groups.breakdowns(cohort, plan.data, settings.by)
+    worst = groups.worst_group(
+        parts,
+        run.headline.scores,
+        cohort.truth,
+        groups.limit_of(settings.policy),
+        controls=run.headline.controls,
+        differs=differs,
+        shift_controls=shift_controls,
+    )
+    checks, metrics = list(attacked.controls), attacked.metrics | {WORST_GROUP: worst.figure}
+    if worst.shifted and not attacked.shifted:
+        found = shift.within(worst.shifted.title)
+        checks = [found if check.code == found.code else check for check in checks]
+        metrics["epsilon_lower"] = Estimate.missing("Needs a holdout like the training set.")
+    rulings = list(attacked.rulings)
+    if limit := worst.limit:
+        if attacked.shifted and limit.status == "pass":
+            limit = limit.model_copy(update={"status": "inconclusive"})
+        rulings.append(gate.Ruling(limit, None))
+    return replace(
+        attacked, metrics=metrics, rulings=rulings, controls=checks, breakdowns=parts, worst=worst
     )

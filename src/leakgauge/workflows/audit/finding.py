@@ -3,16 +3,13 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-import pandas as pd
-
 from leakgauge.core import intervals
 from leakgauge.core.estimate import Estimate
 from leakgauge.core.findings import Caution, Control, Finding, Row, Table
 from leakgauge.core.judging import labelled
 from leakgauge.core.metrics import EXCESS, TPR_01, TPR_1
 from leakgauge.core.words import percent
-from leakgauge.data.sources import Dataset
-from leakgauge.workflows.audit import figures, groups, scope, wording
+from leakgauge.workflows.audit import figures, scope, wording
 from leakgauge.workflows.audit.plan import Plan
 from leakgauge.workflows.audit.settings import Settings
 from leakgauge.workflows.audit.trial import Trial
@@ -22,7 +19,11 @@ def membership(trial: Trial, seeds: Sequence[Row], plan: Plan, settings: Setting
     """`trial` gives the figures. The rows in `seeds` can only take a pass away."""
     attacked, experiment = trial.attacked, trial.attacked.experiment
     status, controls, blockers = trial.status, list(trial.controls), list(trial.blockers)
-    tables = _group_tables(trial, plan.data, settings)
+    tables = (
+        [part.table(experiment.headline.scores, trial.cohort.truth) for part in attacked.breakdowns]
+        if experiment
+        else []
+    )
     if len(seeds) > 1:
         stable, table = _spread(seeds)
         tables.append(table)
@@ -55,7 +56,8 @@ def membership(trial: Trial, seeds: Sequence[Row], plan: Plan, settings: Setting
             excess=excess,
             attack=other,
             people=people,
-        ),
+        )
+        + wording.worst_group(attacked.worst),
         meaning="" if attacked.shifted else wording.in_people(told[TPR_1], settings.prior),
         next_steps=wording.next_steps(status, attacked.rulings, blockers, plan.target.settings),
         threat_model=scope.threat_model(plan, experiment, settings),
@@ -97,22 +99,6 @@ def exposed_groups(finding: Finding, settings: Settings) -> list[Caution]:
         Caution(code="exposed_group", message=wording.exposed(table.title, names, limit))
         for table in finding.tables
         if table.id != "repeats" and (names := [r.name for r in table.rows if exposed(r.metrics)])
-    ]
-
-
-def _group_tables(trial: Trial, data: Dataset, settings: Settings) -> list[Table]:
-    if trial.attacked.experiment is None:
-        return []
-    headline, records = trial.attacked.experiment.headline, trial.cohort.records
-    table = partial(
-        groups.by_group, units=records.units, scores=headline.scores, truth=headline.truth
-    )
-    labels, context = pd.Series(records.labels), data.context.iloc[trial.cohort.scored_rows]
-    return [
-        table("label", "Risk by label", groups.banded(labels))
-        if records.classes is None
-        else table("class", "Risk by class", labels),
-        *(table(f"by:{n}", f"Risk by {n}", groups.banded(context[n])) for n in settings.by),
     ]
 
 

@@ -1,5 +1,7 @@
-"""The risk broken down by class or by a column."""
+"""The risk broken down by class or by a column, and the gate on the worst of those groups."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -7,12 +9,18 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
+from leakgauge.core import intervals
 from leakgauge.core.arrays import Floats, Mask
+from leakgauge.core.errors import quote
 from leakgauge.core.estimate import Estimate
-from leakgauge.core.findings import Row, Table
-from leakgauge.core.metrics import FPR_OF, TPR_1
-from leakgauge.core.roc import Roc
+from leakgauge.core.findings import Limit, Row, Table, Verdict
+from leakgauge.core.metrics import FPR_OF, TPR_1, WORST_GROUP
+from leakgauge.core.policy import Bound, Policy
+from leakgauge.core.roc import Roc, negatives_needed
 from leakgauge.core.units import Units
+from leakgauge.data.sources import Dataset
+from leakgauge.workflows.audit.cohort import Cohort
+from leakgauge.workflows.audit.shift import MATERIAL_TPR
 
 # A group's name is a value from the data, and its figures speak of its people.
 FEWEST_PER_SIDE = 20
@@ -20,12 +28,66 @@ MOST_GROUPS = 40
 _MOST_NUMBERS = 12
 _BANDS = 5
 _POOLED = "(smaller groups together)"
+_FPR = FPR_OF[TPR_1]
 
 
-def by_group(
-    id_: str, title: str, values: "pd.Series[Any]", units: Units, scores: Floats, truth: Mask
-) -> Table:
-    """A row for each group with enough units, and one for the rest if they are enough.
+@dataclass(frozen=True)
+class Group:
+    """The units that have a record with one value of the label or of a column."""
+
+    column: str
+    name: str
+    inside: Mask
+
+    @property
+    def title(self) -> str:
+        if self.name == _POOLED:
+            return f"the smaller groups by {self.column} together"
+        return f"{self.column} {quote(self.name)}"
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """The groups of one column. `complete` is false if some units were too few even to pool."""
+
+    id: str
+    column: str
+    groups: Sequence[Group]
+    complete: bool
+
+    def table(self, scores: Floats, truth: Mask) -> Table:
+        rows = [
+            _row(
+                each.name, scores[each.inside & truth], scores[each.inside & ~truth], scores[~truth]
+            )
+            for each in self.groups
+        ]
+        note = f"Groups with under {FEWEST_PER_SIDE} members or non-members are not shown."
+        return Table(
+            id=self.id,
+            title=f"Risk by {self.column}",
+            note="" if self.complete else note,
+            rows=rows,
+        )
+
+
+def breakdowns(cohort: Cohort, data: Dataset, by: Sequence[str]) -> list[Breakdown]:
+    """Group the scored units by class, or by fifths of a numeric label, and by each of `by`."""
+    records, context = cohort.records, data.context.iloc[cohort.scored_rows]
+    labels = pd.Series(records.labels)
+    columns = [
+        ("label", "label", banded(labels))
+        if records.classes is None
+        else ("class", "class", labels),
+        *((f"by:{name}", name, banded(context[name])) for name in by),
+    ]
+    return [break_down(*column, records.units, cohort.truth) for column in columns]
+
+
+def break_down(
+    id_: str, column: str, values: "pd.Series[Any]", units: Units, truth: Mask
+) -> Breakdown:
+    """Make a group of each value with enough units, and one of the rest if they are enough.
 
     `values` is by record, so a person counts in each group that one of their records is in.
     """
@@ -36,20 +98,142 @@ def by_group(
     largest = np.argsort(-sizes, kind="stable")[:MOST_GROUPS]
     shown = np.sort(largest[sizes[largest] >= FEWEST_PER_SIDE])
     groups = [
-        ("(missing)" if pd.isna(names[code]) else str(names[code]), units.any(codes == code))
-        for code in shown
+        Group(column, "(missing)" if pd.isna(names[c]) else str(names[c]), units.any(codes == c))
+        for c in shown
     ]
-    rest, note = units.any(~np.isin(codes, shown)), ""
-    if min((rest & truth).sum(), (rest & ~truth).sum()) >= FEWEST_PER_SIDE:
-        groups.append((_POOLED, rest))
-    elif rest.any():
-        note = f"Groups with under {FEWEST_PER_SIDE} members or non-members are not shown."
-    outsiders = scores[~truth]
-    rows = [
-        _row(name, scores[inside & truth], scores[inside & ~truth], outsiders)
-        for name, inside in groups
-    ]
-    return Table(id=id_, title=title, note=note, rows=rows)
+    rest = units.any(~np.isin(codes, shown))
+    pooled = bool(min((rest & truth).sum(), (rest & ~truth).sum()) >= FEWEST_PER_SIDE)
+    if pooled:
+        groups.append(Group(column, _POOLED, rest))
+    return Breakdown(id_, column, groups, complete=pooled or not rest.any())
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorstGroup:
+    """The most exposed group, and how all groups fared against the limit.
+
+    Attributes:
+        group: None if no group has enough non-members for a figure, and none fails.
+        failing: A group whose interval lies above the limit, with its TPR. The most exposed
+            group's own interval may be too wide for that.
+        limit: None if there is nothing to judge, and the policy asks for nothing.
+        settled: Whether every group's interval lies under the limit.
+        shifted: A group above the limit whose members and non-members differ without the model.
+    """
+
+    group: Group | None
+    tpr: Estimate
+    failing: tuple[Group, Estimate] | None
+    limit: Limit | None
+    settled: bool
+    shifted: Group | None
+
+    @property
+    def figure(self) -> Estimate:
+        """The highest TPR of any group, which is at least the lower bound of each."""
+        if self.failing is None:
+            return self.tpr
+        return self.tpr.model_copy(update={"low": max(self.tpr.low or 0, self.failing[1].low or 0)})
+
+
+def limit_of(policy: Policy) -> Bound:
+    """The policy's limit for groups or, by default, the one that holds for everyone together."""
+    bounds = policy.of("membership")
+    return bounds.get(WORST_GROUP) or Bound(max=bounds[TPR_1].max, source="default")
+
+
+def group_tpr(scores: Floats, truth: Mask, group: Group, level: float) -> Estimate:
+    """The TPR at 1% false positives within a group, with an interval however small the group is.
+
+    Few non-members cannot place the 1% threshold, but they can place one at a higher rate f. An
+    attacker who flags a random 1%/f of those above that gets 1%/f of its TPR, which bounds the
+    figure from below.
+    """
+    roc = Roc.by_truth(scores[group.inside], truth[group.inside])
+    fpr = max(_FPR, 1 - ((1 - level) / 4) ** (1 / roc.negatives))
+    wider = roc.tpr_at(fpr, level=level)
+    thinned = wider.through(lambda tpr: tpr * _FPR / fpr)
+    value = max(roc.tpr(_FPR), thinned.value or 0.0)
+    return wider.model_copy(update={"value": value, "low": thinned.low})
+
+
+def worst_group(
+    parts: Sequence[Breakdown],
+    scores: Floats,
+    truth: Mask,
+    bound: Bound,
+    *,
+    controls: Sequence[Floats],
+    differs: Callable[[Group], bool],
+    shift_controls: Callable[[], Sequence[Floats]],
+) -> WorstGroup:
+    """Hold every group to `bound`, at a level corrected for their number (Bonferroni).
+
+    A group fails when its interval lies above the limit. If its members and non-members differ
+    without the model, only the excess over a control counts. The default limit passes when no
+    group is above it, and a policy's only when every group is under it.
+
+    Args:
+        parts: The groups.
+        scores: The attack's, by unit.
+        truth: Which units are members.
+        bound: From `limit_of`.
+        controls: The attack's scores on models that never trained on the unit scored.
+        differs: Tests a group's records for a shift. Called only where it can change the outcome.
+        shift_controls: Gives the controls that can account for a shift, if there are any.
+    """
+    groups = [group for part in parts for group in part.groups]
+    level = intervals.corrected(len(groups))
+    measured = [(group, group_tpr(scores, truth, group, level)) for group in groups]
+    needed = negatives_needed(_FPR)
+
+    def is_large(group: Group) -> bool:
+        return bool((group.inside & ~truth).sum() >= needed)
+
+    measured.sort(key=lambda pair: pair[1].value or 0.0, reverse=True)
+
+    def fails(group: Group, tpr: Estimate, limit: float) -> bool:
+        blind = (group_tpr(each, truth, group, intervals.LEVEL) for each in controls)
+        if not (any(each.above(MATERIAL_TPR) for each in blind) or differs(group)):
+            return True
+        excess = [
+            intervals.difference(tpr, group_tpr(each, truth, group, level))
+            for each in shift_controls()
+        ]
+        return bool(excess) and all(each.above(limit) for each in excess)
+
+    shifted = failing = None
+    for group, tpr in measured:
+        if bound.max is not None and tpr.above(bound.max):
+            if fails(group, tpr, bound.max):
+                failing = group, tpr
+                break
+            shifted = shifted or group
+
+    settled = all(part.complete for part in parts) and all(
+        tpr.within(None, bound.max) for _, tpr in measured
+    )
+    note = f"Needs a group with {needed:,} non-members."
+    worst, figure = max(
+        (pair for pair in measured if is_large(pair[0]) or (failing and pair[0] is failing[0])),
+        key=lambda pair: pair[1].value or 0.0,
+        default=(None, Estimate.missing(note, needed=needed)),
+    )
+    status: Verdict | None = "pass" if worst else None
+    if failing:
+        status = "fail"
+    elif shifted or (bound.source == "policy" and not settled):
+        status = "inconclusive"
+    elif bound.source == "policy":
+        status = bound.judge(figure)
+    return WorstGroup(
+        group=worst,
+        tpr=figure,
+        failing=failing,
+        limit=bound.record(WORST_GROUP, status) if status else None,
+        settled=settled,
+        shifted=None if failing else shifted,
+    )
 
 
 def banded(column: "pd.Series[Any]") -> "pd.Series[Any]":
@@ -68,14 +252,14 @@ def banded(column: "pd.Series[Any]") -> "pd.Series[Any]":
 
 def _row(name: str, members: Floats, others: Floats, outsiders: Floats) -> Row:
     """`others` are the group's own non-members, and `outsiders` those of all groups."""
-    fpr, own = FPR_OF[TPR_1], Roc.of(members, others)
+    own = Roc.of(members, others)
     return Row(
         name=name,
         metrics={
             "members": Estimate.exact(len(members)),
-            "identified": Roc.of(members, outsiders).tpr_at(fpr),
-            "false_alarms": Roc.of(others, outsiders).tpr_at(fpr),
-            TPR_1: own.tpr_at(fpr),
+            "identified": Roc.of(members, outsiders).tpr_at(_FPR),
+            "false_alarms": Roc.of(others, outsiders).tpr_at(_FPR),
+            TPR_1: own.tpr_at(_FPR),
             "auc": own.auc(),
         },
     )

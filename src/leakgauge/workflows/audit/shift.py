@@ -31,6 +31,7 @@ _MOST_PER_SIDE = 10_000
 _MOST_COLUMNS = 500
 _MOST_CATEGORIES = 60
 _LABEL, _COUNT = "(the label)", "(records per person)"
+_REMEDY = "Audit with a holdout drawn at random from the same records as the training set."
 
 _control = partial(Control, code="shifted_holdout", title="Is the holdout like the training set?")
 
@@ -53,7 +54,17 @@ def check_shift(
         outcome="raised",
         message=f"The training set and the holdout differ: {found.evidence} That can both mimic a "
         "leak and hide one.",
-        remedy="Audit with a holdout drawn at random from the same records as the training set.",
+        remedy=_REMEDY,
+    )
+
+
+def within(group: str) -> Control:
+    """The control, where the sets are alike as a whole but not within one group."""
+    return _control(
+        outcome="raised",
+        message=f"Within {group}, the training set and the holdout can be told apart without the "
+        "model. That can both mimic a leak and hide one.",
+        remedy=_REMEDY,
     )
 
 

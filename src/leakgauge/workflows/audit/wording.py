@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from leakgauge.core.errors import listing
 from leakgauge.core.estimate import Estimate
 from leakgauge.core.findings import Control, Verdict
-from leakgauge.core.metrics import FPR_OF, METRICS, TPR_1
+from leakgauge.core.metrics import FPR_OF, METRICS, TPR_1, WORST_GROUP
 from leakgauge.core.words import described, setting
 from leakgauge.workflows.audit.gate import Ruling
+from leakgauge.workflows.audit.groups import WorstGroup
 
 # What usually cuts the leak, by a setting that marks the kind of model.
 _FIXES = {
@@ -38,7 +39,11 @@ def summary(
     else:
         who = f"An attacker who uses the {attack} attack and" if attack else "An attacker who"
         opening = f"{who} wrongly flags 1% of outsiders identifies {described(tpr)} of the {whom}."
-    reasons = [_against(ruling, excess) for ruling in rulings if ruling.limit.status == status]
+    reasons = [
+        _against(ruling, excess)
+        for ruling in rulings
+        if ruling.limit.status == status and ruling.limit.metric != WORST_GROUP
+    ]
     if status == "pass":
         return " ".join([opening, *reasons])
     if status == "fail":
@@ -50,6 +55,32 @@ def summary(
         )
         return f"{opening} That settles nothing, because {failed}.{_sign(tpr, auc)}"
     return " ".join([opening, *reasons])
+
+
+def worst_group(worst: WorstGroup | None) -> str:
+    """The sentences on groups that end the summary, each with a space before it."""
+    if worst is None:
+        return ""
+    text, limit = "", worst.limit
+    if worst.group:
+        text = (
+            f" The most exposed group is {worst.group.title}: {described(worst.tpr)} of its "
+            "members are identified when 1% of its outsiders are wrongly flagged."
+        )
+    if limit is None or limit.max is None:
+        return text
+    if worst.failing:
+        group, tpr = worst.failing
+        what = (
+            "That" if group is worst.group else f"The figure for {group.title}, {described(tpr)},"
+        )
+        return f"{text} {what} is above the limit of {setting(limit.max)} for a group."
+    if worst.settled or worst.shifted:
+        return text
+    return (
+        f"{text} No group is shown to be above the limit of {setting(limit.max)}, but not every "
+        "group is shown to be under it."
+    )
 
 
 def _sign(tpr: Estimate, auc: Estimate) -> str:
