@@ -106,7 +106,7 @@ def test_seal_refuses_mistakes_and_keeps_the_model(saved, tmp_path):
     _, path = sealed_for("lab", saved, tmp_path, tmp_path)
     before = saved.read_bytes()
     for model, options, message in [
-        (saved, {"out": saved}, "exists"),
+        (saved, {"out": saved}, "which this run reads"),
         (saved, {"holder": "nobody"}, "No active key"),
         (saved, {"lease": 0}, "--lease"),
         (path, {}, "already sealed"),

@@ -1,18 +1,18 @@
 """What the audit needs of any kind of model."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from leakgauge.core.arrays import Floats
+from leakgauge.core.arrays import Floats, Ints
 from leakgauge.core.records import Records
 from leakgauge.core.signals import Signals, output_signals
 from leakgauge.data.nudges import nudged
 from leakgauge.models.filters import FULL, OutputFilter
 
-_BATCH = 20_000
+_BATCH_ROWS, _BATCH_VALUES = 20_000, 4_000_000
 
 
 class Model(Protocol):
@@ -48,14 +48,28 @@ class Stackable(Protocol):
     def fit_together(self, sets: Sequence[Records], seeds: Sequence[int]) -> Sequence[Model]: ...
 
 
+def row_batches(records: Records) -> Iterator[Ints]:
+    """The rows in batches whose outputs take little memory, however many classes there are."""
+    width = 1 if records.classes is None else len(records.classes)
+    size = min(_BATCH_ROWS, max(_BATCH_VALUES // width, 1))
+    for start in range(0, max(len(records), 1), size):
+        yield np.arange(start, min(start + size, len(records)))
+
+
 def outputs_of(model: Model, records: Records) -> Floats:
     """The model's outputs, asked for in batches that are copies of the data."""
-    return np.concatenate([model.outputs(batch) for batch in records.batches(_BATCH)])
+    outputs = np.empty((0, 0))
+    for rows in row_batches(records):
+        batch = model.outputs(records.take(rows))
+        if not len(outputs):
+            outputs = np.empty((len(records), batch.shape[1]))
+        outputs[rows] = batch
+    return outputs
 
 
 def signals_of(
     model: Model | None,
-    outputs: Floats,
+    outputs: Floats | None,
     records: Records,
     *,
     weights: bool,
@@ -64,15 +78,28 @@ def signals_of(
 ) -> Signals:
     """What an attacker reads off `outputs` once filtered, and off the weights if they have them.
 
+    Without `outputs` the model is asked, and each batch of answers is dropped once it is read.
     `stability` is the log-odds of a record's label over that many changed `copies` of it.
     """
-    signals = output_signals(shown.seen(outputs, regression=records.classes is None), records)
-    if weights and isinstance(model, Differentiable):
-        signals |= model.white_box(records)
+    batches = []
+    for rows in row_batches(records):
+        batch = records.take(rows)
+        if outputs is None:
+            assert model is not None
+            answers = model.outputs(records.take(rows))
+        else:
+            answers = outputs[rows]
+        read = output_signals(shown.seen(answers, regression=records.classes is None), batch)
+        if weights and isinstance(model, Differentiable):
+            read |= model.white_box(batch)
+        batches.append(read)
+    signals = {name: np.concatenate([each[name] for each in batches]) for name in batches[0]}
     if model is not None and copies:
         kept = np.zeros(len(records))
         for x in nudged(records.x, copies):
-            answers = shown.seen(outputs_of(model, replace(records, x=x)), regression=False)
-            kept += np.exp(answers[np.arange(len(records)), records.y])
+            for rows in row_batches(records):
+                answers = model.outputs(replace(records, x=x).take(rows))
+                seen = shown.seen(answers, regression=False)
+                kept[rows] += np.exp(seen[np.arange(len(rows)), records.y[rows]])
         signals["stability"] = np.log((kept + 0.5) / (copies - kept + 0.5))
     return signals

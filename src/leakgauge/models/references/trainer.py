@@ -9,6 +9,8 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Protocol, Self
 
+import numpy as np
+
 from leakgauge.core.arrays import Floats, Ints
 from leakgauge.core.progress import Progress, Step
 from leakgauge.core.records import Records
@@ -55,7 +57,8 @@ class Trainer:
         """Tie the cache to these outputs, if the recipe can read what no fingerprint sees."""
         if not (self.cache and self.own_code):
             return self
-        identity = {**self.cache.identity, "target": hashlib.sha256(outputs.tobytes()).hexdigest()}
+        digest = hashlib.sha256(np.ascontiguousarray(outputs).data).hexdigest()
+        identity = {**self.cache.identity, "target": digest}
         return replace(self, cache=replace(self.cache, identity=identity))
 
     def train(self, pool: Records, jobs: list[Job], scored: Ints, step: str) -> list[Signals]:

@@ -13,7 +13,7 @@ from leakgauge.core.errors import InputError, first_line
 from leakgauge.core.records import Records
 from leakgauge.core.signals import Signals
 from leakgauge.core.threads import one_thread
-from leakgauge.models.base import Recipe, Stackable, outputs_of, signals_of
+from leakgauge.models.base import Recipe, Stackable, signals_of
 from leakgauge.models.filters import FULL, OutputFilter
 
 # Seeds and thread limits belong to the whole process, and a cluster's worker may have threads.
@@ -66,7 +66,7 @@ def train(shared: Shared, jobs: Sequence[Job]) -> Done:
             return {
                 job.index: signals_of(
                     m,
-                    outputs_of(m, records),
+                    None,
                     records,
                     weights=shared.weights,
                     shown=shared.shown,

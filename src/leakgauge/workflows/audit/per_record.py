@@ -5,8 +5,8 @@ import pandas as pd
 
 from leakgauge.core.arrays import Floats
 from leakgauge.core.roc import share_below
-from leakgauge.core.signals import output_signals
 from leakgauge.data.sources import FILE_COLUMN, Dataset
+from leakgauge.models.base import signals_of
 from leakgauge.workflows.audit.experiment import Experiment
 from leakgauge.workflows.audit.trial import Trial
 
@@ -23,7 +23,7 @@ def record_table(trial: Trial, data: Dataset) -> pd.DataFrame:
             "label": records.labels,
             "risk": np.nan,
             "score": np.nan,
-            signal: output_signals(trial.subject.outputs, records)[signal],
+            signal: signals_of(None, trial.subject.outputs, records, weights=False)[signal],
             f"{signal}_in": np.nan,
             f"{signal}_out": np.nan,
             "overlap": cohort.overlap.left_out,

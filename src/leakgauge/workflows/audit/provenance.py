@@ -2,6 +2,7 @@
 
 import hashlib
 
+import numpy as np
 from pydantic import JsonValue
 
 from leakgauge.workflows.audit.checks.context import Context
@@ -16,6 +17,7 @@ def provenance(context: Context) -> dict[str, JsonValue]:
         context.subject,
     )
     member, data = subject.cohort.member, plan.data
+    outputs = np.ascontiguousarray(subject.outputs)
     used = context.trial.attacked.experiment if context.trial else None
     copied = "extraction" in settings.checks and trainer and trainer.tally.total()
     evidence = context.evidence if used or copied else None
@@ -42,7 +44,7 @@ def provenance(context: Context) -> dict[str, JsonValue]:
             "recipe": None if plan.basis == "stand_in" else recipe,
             "fitted_for_this_audit": plan.fitted_here,
             "file_sha256": plan.target.sha256,
-            "outputs_sha256": hashlib.sha256(subject.outputs.tobytes()).hexdigest(),
+            "outputs_sha256": hashlib.sha256(outputs.data).hexdigest(),
         },
         "data": of_data(data, member) | {"records_scored": len(subject.cohort.scored)},
         "references": {

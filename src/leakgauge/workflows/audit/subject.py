@@ -14,7 +14,7 @@ from leakgauge.core.seeds import subseed
 from leakgauge.core.signals import Signals
 from leakgauge.data.nudges import COPIES
 from leakgauge.data.space import Space
-from leakgauge.models.base import Model, outputs_of, signals_of
+from leakgauge.models.base import Model, outputs_of, row_batches, signals_of
 from leakgauge.models.references.work import isolated
 from leakgauge.workflows.audit.cohort import FEWEST, Cohort, assemble
 from leakgauge.workflows.audit.plan import Plan, predicting
@@ -100,8 +100,11 @@ def observe(plan: Plan, settings: Settings, seed: int, *, references: int, allow
                 shown=shown,
                 copies=copies,
             )
-    seen = raw.copy()
-    seen[asked] = shown.seen(raw[asked], regression=regression)
+    seen = raw
+    if shown.kind != "full":
+        seen = np.full_like(raw, np.nan)
+        for rows in row_batches(records):
+            seen[rows[asked[rows]]] = shown.seen(raw[rows[asked[rows]]], regression=regression)
 
     sets = cohort.member & asked, ~cohort.member & ~cohort.overlap.left_out & asked
     useful, underfit = utility(seen, records, *sets, settings.policy)

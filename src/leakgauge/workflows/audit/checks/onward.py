@@ -7,7 +7,7 @@ from leakgauge.core.estimate import Estimate
 from leakgauge.core.findings import Control, Row
 from leakgauge.core.metrics import CONTROL, FPR_OF, TPR_1
 from leakgauge.core.roc import Roc
-from leakgauge.models.base import outputs_of, signals_of
+from leakgauge.models.base import signals_of
 from leakgauge.models.filters import FULL
 from leakgauge.workflows.audit.checks import inversion
 from leakgauge.workflows.audit.checks.context import Context
@@ -29,7 +29,7 @@ def membership_rows(context: Context, copy: Copy, owned: Mask) -> list[Row]:
     # The references passed the filter, so the copy must too for them to be alike.
     signals = signals_of(
         copy,
-        outputs_of(copy, records),
+        None,
         records,
         weights=False,
         shown=context.settings.outputs,
