@@ -48,7 +48,7 @@ def partition_by_lot(
     So sizes vary by chance, and a client that gets too few cannot be given another's.
     """
     _check_size(training[records.units.first], clients)
-    lot = lots(records, seed, "clients")
+    lot = lots(records, seed, "clients", groups=training.astype(np.int64))
     if alpha is None:
         return np.minimum(lot * clients, clients - 1).astype(np.int64)
     # A regression's strata are quantiles of everyone's labels, so there only the sizes differ.

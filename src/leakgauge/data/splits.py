@@ -30,22 +30,37 @@ def four_fifths(strata: Values, units: Units, rng: np.random.Generator) -> Mask:
     return np.asarray(deal_units(strata, units, 5, rng) > 0)
 
 
-def lots(records: Records, seed: int, purpose: str) -> Floats:
+def lots(records: Records, seed: int, purpose: str, groups: Values | None = None) -> Floats:
     """A random number from 0 to 1 for each record, the same for all records of a unit.
 
-    It comes from the unit's own first record, so adding a unit changes no other's lot. A split
-    that differential privacy is to hold across needs that.
+    It is a hash of all the unit's records and of how many identical units come before it. So adding
+    a unit adds that unit to one part of a split and changes no part otherwise, which differential
+    privacy needs. `groups` is anything else that decides where a record goes, such as its site.
+    Units that differ in it are not identical.
     """
     # Types and class numbers depend on the other records, so the values are hashed without them.
     x = plain_table(records.x) if isinstance(records.x, pd.DataFrame) else records.x
     y = records.y
     if records.classes is not None:
         y = np.array([str(label_key(label)) for label in records.classes.tolist()], object)[y]
-    content = replace(records, x=x, y=y).row_hashes()[records.units.first]
+    content = _unit_hashes(replace(records, x=x, y=y).row_hashes(), records.units)
     table = pd.DataFrame({"content": content, "draw": f"{seed} {purpose}"})
-    table["copy"] = table.groupby("content").cumcount()
+    # A group's number can depend on which other groups there are, so it is not hashed into the lot.
+    where = np.zeros(len(records), np.uint64) if groups is None else pd.util.hash_array(groups)
+    table["copy"] = table.groupby([content, _unit_hashes(where, records.units)]).cumcount()
     hashes = pd.util.hash_array(pd.util.hash_pandas_object(table, index=False).to_numpy())
     return np.asarray(hashes / 2.0**64)[records.units.codes]
+
+
+def _unit_hashes(hashes: Values, units: Units) -> Values:
+    """Hash each unit's records' hashes in their order. A lone record keeps its own."""
+    if not units.grouped:
+        return hashes
+    position = pd.Series(units.codes).groupby(units.codes).cumcount().to_numpy(np.uint64)
+    placed = np.where(position, pd.util.hash_array(hashes + pd.util.hash_array(position)), hashes)
+    total = np.zeros(len(units), np.uint64)
+    np.add.at(total, units.codes, placed)
+    return total
 
 
 def sample_units(chosen: Mask, units: Units, most: int, rng: np.random.Generator) -> Mask:

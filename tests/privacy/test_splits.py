@@ -1,0 +1,55 @@
+"""Removing a unit takes that unit out of one part of a private split, and changes nothing else."""
+
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from leakgauge.core.records import Records
+from leakgauge.data.partitions import partition_by_lot
+from leakgauge.data.splits import lots
+
+
+def records_of(table):
+    x, y, person = table[["x"]], table.y.to_numpy(), pd.factorize(table.person)[0]
+    return Records(x=x, y=y, classes=np.array(["no", "yes"]), person=person)
+
+
+def placed(table, part):
+    """Each person as training sees them: their records in order, each with where it went."""
+    rows = table.assign(part=part).groupby("person")[["x", "y", "site", "part"]]
+    return Counter(tuple(map(tuple, own.to_numpy())) for _, own in rows)
+
+
+def by_site(table):
+    sites = pd.factorize(table.site, sort=True)[0]
+    return placed(table, lots(records_of(table), 0, "split", groups=sites) < 0.8)
+
+
+def by_client(table):
+    training = table.site.to_numpy() > 0
+    return placed(
+        table.assign(site=training), partition_by_lot(records_of(table), training, 3, 1, 0)
+    )
+
+
+@settings(max_examples=30, deadline=None, derandomize=True)
+@given(st.integers(0, 999), st.booleans(), st.integers(0, 9))
+def test_one_unit_moves_no_other_however_often_rows_repeat(seed, people, removed):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame({name: rng.integers(2, size=90) for name in "xy"})
+    table["site"] = rng.integers(3, size=90)
+    table["person"] = rng.integers(45, size=90) if people else np.arange(90)
+    fewer = table[table.person != table.person[removed]]
+    for split in (by_site, by_client):
+        before, after = split(table), split(fewer)
+        assert ((before - after).total(), (after - before).total()) == (1, 0)
+
+
+def test_identical_people_are_still_spread_evenly():
+    table = pd.DataFrame({"x": 0, "y": 1, "person": np.arange(6000) // 3})
+    lot = lots(records_of(table), 0, "split")
+    assert (lot.reshape(-1, 3).std(axis=1) < 1e-12).all()
+    assert 0.77 < (lot < 0.8).mean() < 0.83
