@@ -91,7 +91,30 @@ def test_parts_compose_and_a_reserved_delta_costs():
     assert reserved.epsilon() == pytest.approx(exact_gaussian(0.5, 1e-6), rel=1e-6)
 
 
-@pytest.mark.parametrize(("epsilon", "rate", "steps"), [(0.1, 0.06, 320), (8, 0.01, 50), (2, 1, 7)])
+def test_a_count_with_laplace_noise_adds_its_whole_epsilon():
+    run = Ledger(entries=(Gaussian(noise=2),), delta=1e-5, pure=0.25)
+    assert run.epsilon() == pytest.approx(exact_gaussian(0.5) + 0.25)
+    assert run.group_epsilon(2) == pytest.approx(exact_gaussian(1) + 0.5)
+    assert run.renyi_epsilon() == pytest.approx(ledger(Gaussian(noise=2)).renyi_epsilon() + 0.25)
+    # The best test on both outputs, by the Neyman-Pearson lemma.
+    rng = np.random.default_rng(0)
+    count, step = rng.laplace(0, 4, 400_000), rng.normal(0, 2, 400_000)
+    absent, present = ((abs(count + d) - abs(count + d - 1) + step + d) / 4 for d in (0, 1))
+    best = np.mean(present > np.quantile(absent, 0.99))
+    assert best < run.highest_tpr(np.array([0.01]))[0] < 1.15 * best
+
+
+def test_extreme_settings_are_no_worse_than_renyi_at_a_low_order():
+    finding = guarantee(records=10**8, batch_size=1024, noise=0.1, steps=976_563, delta=1e-7)
+    other = RDPAccountant()
+    other.history = [(0.1, 1024e-8, 976_563)]
+    assert value(finding) <= rows(finding)["rdp"] <= 1.001 * other.get_epsilon(1e-7, alphas=[1.05])
+
+
+@pytest.mark.parametrize(
+    ("epsilon", "rate", "steps"),
+    [(0.1, 0.06, 320), (8, 0.01, 50), (2, 1, 7), (50, 0.02, 469), (1000, 0.02, 469)],
+)
 def test_the_solved_noise_spends_the_budget_and_no_more(epsilon, rate, steps):
     noise = noise_for(epsilon, ledger(), rate=rate, steps=steps)
     spent = ledger(Gaussian(noise=noise, rate=rate, steps=steps)).epsilon()

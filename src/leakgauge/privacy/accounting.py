@@ -33,6 +33,9 @@ _HOPELESS = 1e5
 _ROUNDING = 1e-15
 _RARE = 1e-3
 _FEW_ORDERS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256)
+# Slower to compute, and the best only for an ε above `_LARGE`.
+_LOW_ORDERS, _LARGE = (1.02, 1.05, 1.1, 1.2, 1.35, 1.5, 1.75), 15.0
+_NEARLY_ALL = 0.99
 
 
 class Gaussian(Frozen):
@@ -53,12 +56,20 @@ class Ledger(Frozen):
     delta: float = Field(gt=0, lt=1)
     reserved: float = Field(default=0.0, ge=0)
     """The part of δ that is the chance of a threshold letting a lone value through."""
+    pure: float = Field(default=0.0, ge=0, exclude_if=lambda epsilon: not epsilon)
+    """The ε of a count with Laplace noise. It is added whole, since the entries depend on it."""
 
     def plus(self, entry: Gaussian) -> Self:
         return self.model_copy(update={"entries": (*self.entries, entry)})
 
     def epsilon(self, coarseness: float = 1) -> float:
-        """An upper bound from the privacy loss distribution, rounded pessimistically."""
+        """An upper bound from the privacy loss distribution, rounded pessimistically.
+
+        In extreme settings the Rényi bound is lower, and is given instead.
+        """
+        return self.pure + self._gaussian_part(coarseness)
+
+    def _gaussian_part(self, coarseness: float) -> float:
         if not self._spent:
             return 0.0
         if all(entry.rate == 1 for entry in self._spent):
@@ -66,14 +77,17 @@ class Ledger(Frozen):
                 sum(e.steps / e.noise**2 for e in self._spent) ** 0.5, self._left
             )
         if self._rough > _HOPELESS:
-            return self.renyi_epsilon()
-        return min(self._read(_losses(self._spent, self._grid(coarseness))), self._rough)
+            return self._renyi_part
+        renyi = self._renyi_part if coarseness == 1 and self._rough > _LARGE else self._rough
+        return min(self._read(_losses(self._spent, self._grid(coarseness))), renyi)
 
     def renyi_epsilon(self) -> float:
-        return _renyi(self._spent, self._left)
+        return self.pure + self._renyi_part
 
     def group_epsilon(self, size: int) -> float:
         """For adding or removing `size` units together, each of which is sampled separately."""
+        if self.pure:
+            return size * self.pure + self.model_copy(update={"pure": 0.0}).group_epsilon(size)
         # Sampling the group as a whole, as often as any of it is sampled, can only reveal more.
         together = [
             Gaussian(noise=e.noise / size, rate=1 - (1 - e.rate) ** size, steps=e.steps)
@@ -100,7 +114,7 @@ class Ledger(Frozen):
         losses = _losses(self._spent, self._grid(1))
         deltas = np.asarray(losses.get_delta_for_epsilon(epsilons.tolist()))
         deltas = np.maximum(deltas, 0) + self.reserved + _ROUNDING * self._steps
-        bounds = highest_tpr(epsilons[:, None], deltas[:, None], fpr)
+        bounds = highest_tpr(epsilons[:, None] + self.pure, deltas[:, None], fpr)
         return np.asarray(
             np.minimum(bounds.min(axis=0), highest_tpr(self.epsilon(), self.delta, fpr))
         )
@@ -120,7 +134,12 @@ class Ledger(Frozen):
 
     @property
     def _rough(self) -> float:
-        return _renyi(self._spent, self._left, _FEW_ORDERS)
+        whole = _renyi(self._spent, self._left, _FEW_ORDERS)
+        return min(whole, _renyi(self._spent, self._left, _LOW_ORDERS)) if whole > _LARGE else whole
+
+    @property
+    def _renyi_part(self) -> float:
+        return min(_renyi(self._spent, self._left), self._rough)
 
     @property
     def _left(self) -> float:
@@ -156,22 +175,32 @@ def gaussian_mu(epsilon: float, delta: float) -> float:
 def noise_for(epsilon: float, ledger: Ledger, *, rate: float, steps: int) -> float:
     """Nearly the least noise with which these further steps keep `ledger` within `epsilon`."""
 
+    def spent(noise: float, coarseness: float) -> float:
+        return ledger.plus(Gaussian(noise=noise, rate=rate, steps=steps)).epsilon(coarseness)
+
     def fits(noise: float, coarseness: float) -> bool:
-        entry = Gaussian(noise=noise, rate=rate, steps=steps)
-        return ledger.plus(entry).epsilon(coarseness) <= epsilon
+        return spent(noise, coarseness) <= epsilon
+
+    def search(high: float, coarseness: float) -> float:
+        low = high
+        while not fits(high, coarseness):
+            low, high = high, high * 1.25
+            if high > MAX_NOISE:
+                raise InputError(
+                    f"No amount of noise stays within --epsilon {epsilon:g}. Raise it."
+                )
+        while low == high > MIN_NOISE and fits(low := max(low / 1.25, MIN_NOISE), coarseness):
+            high = low
+        while high / low > 1.001:
+            middle = math.sqrt(low * high)
+            low, high = (low, middle) if fits(middle, coarseness) else (middle, high)
+        return high
 
     # By the central limit theorem, which is too hopeful but near.
     ratio = gaussian_mu(epsilon, ledger.delta) ** 2 / (rate**2 * steps)
-    low = high = max(1 / math.sqrt(ratio if rate == 1 else math.log1p(ratio)), MIN_NOISE)
-    while not fits(high, _SEARCH):
-        low, high = high, high * 1.25
-        if high > MAX_NOISE:
-            raise InputError(f"No amount of noise stays within --epsilon {epsilon:g}. Raise it.")
-    while low == high > MIN_NOISE and fits(low := max(low / 1.25, MIN_NOISE), _SEARCH):
-        high = low
-    while high / low > 1.001:
-        middle = math.sqrt(low * high)
-        low, high = (low, middle) if fits(middle, _SEARCH) else (middle, high)
+    high = search(max(1 / math.sqrt(ratio if rate == 1 else math.log1p(ratio)), MIN_NOISE), _SEARCH)
+    if spent(high, 1) < _NEARLY_ALL * epsilon:
+        high = search(high, 1)
     # Four digits, rounded up, so that the figure in a report is the figure used.
     unit = 10.0 ** (math.floor(math.log10(high)) - 3)
     noise = math.ceil(high / unit)
@@ -196,7 +225,7 @@ def most_steps(epsilon: float, ledger_after: Callable[[int], Ledger], wanted: in
 
 @lru_cache(maxsize=64)
 def _renyi(
-    entries: tuple[Gaussian, ...], delta: float, orders: tuple[int, ...] | None = None
+    entries: tuple[Gaussian, ...], delta: float, orders: tuple[float, ...] | None = None
 ) -> float:
     accountant, log = dp_accounting.rdp.RdpAccountant(orders), logging.getLogger("absl")
     # It warns of each order that it leaves out, which only makes its bound more cautious.
