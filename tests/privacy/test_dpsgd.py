@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,7 @@ from leakgauge import InputError
 from leakgauge.core.units import Units
 from leakgauge.models.neural.private import Losses
 from leakgauge.privacy.accounting import Gaussian
-from leakgauge.privacy.dpsgd.layers import replace_batch_norm
+from leakgauge.privacy.dpsgd.layers import check_stand_ins, replace_batch_norm
 from leakgauge.privacy.dpsgd.settings import Schedule
 from leakgauge.privacy.dpsgd.trainer import training
 from leakgauge.privacy.entropy import Entropy
@@ -33,6 +35,7 @@ NETWORKS = {
     "convolution": lambda: nn.Sequential(
         nn.Unflatten(1, (1, 2, 2)), nn.Conv2d(1, 4, 2), nn.GroupNorm(1, 4), nn.Flatten()
     ),
+    "one layer twice": lambda: nn.Sequential(layer := nn.Linear(4, 4), nn.Tanh(), layer),
     "called twice": lambda: Odd(lambda m, x: m.a(m.a(x).tanh())),
     "weight outside its layer": lambda: Odd(lambda m, x: m.a(x) + 5 * x @ m.a.weight),
     "mixes records": lambda: Odd(lambda m, x: m.a(x + x.sum(0))),
@@ -176,3 +179,69 @@ def test_a_network_that_keeps_figures_from_its_input_is_refused():
     network.layers.a.register_buffer("seen", torch.zeros(4))
     with pytest.raises(InputError, match="seen"), run(losses_of(network), data()):
         pass
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_write_that_one_record_causes_is_refused_in_its_own_batch(frozen):
+    class Remembers(nn.Linear):
+        def forward(self, x):
+            if (x > 99).any():
+                self.bias.data[0] = 7
+            return super().forward(x)
+
+    network, batch = Remembers(4, 4), data()
+    network.bias.requires_grad_(not frozen)
+    batch[0][1, 0] = 100
+    with run(losses_of(network), batch, rate=1) as trainer:
+        trainer.mechanism.clipped_sum(np.arange(2, 40), 1)
+        with pytest.raises(InputError, match="bias"):
+            trainer.step()
+
+
+@pytest.mark.parametrize("kind", [nn.Embedding, nn.EmbeddingBag])
+def test_an_embedding_with_max_norm_is_refused(kind):
+    network = Odd(lambda m, x: m.a(x), b=kind(9, 4, max_norm=50.0))
+    with pytest.raises(InputError, match="max_norm"), run(losses_of(network), data()):
+        pass
+
+
+@pytest.mark.parametrize("mode", ["zeros", "reflect", "replicate", "circular"])
+def test_an_image_with_a_bright_edge_moves_the_sum_by_one_norm(mode):
+    torch.manual_seed(0)
+    x = nn.functional.pad(torch.randn(40, 1, 2, 2), (2, 2, 2, 2))
+    x[1] = 30 * (x[1] == 0)
+    convolution = nn.Conv2d(1, 2, 3, padding=1, padding_mode=mode)
+    last = nn.Linear(72, 4).requires_grad_(False)
+    losses = losses_of(nn.Sequential(convolution, nn.Flatten(), last))
+    with run(losses, [x, last(convolution(x).flatten(1)).argmin(1)]) as trainer:
+        assert trainer.mechanism.clipped_sum(np.array([1]), 0.1)[0].norm() == pytest.approx(0.1)
+
+
+def test_settings_and_hooks_that_a_probe_can_miss_keep_records_apart():
+    # The probe's rows hold different tokens, and the others share one.
+    tokens = torch.zeros(40, 1, dtype=torch.int64)
+    tokens[np.linspace(0, 39, 8).astype(int), 0] = torch.arange(1, 9)
+    by_frequency = nn.Sequential(nn.Embedding(9, 4, scale_grad_by_freq=True), nn.Flatten())
+    hooked = nn.Sequential(nn.Linear(4, 4))
+    hooked.register_forward_pre_hook(lambda _, x: x[0] + (len(x[0]) > 20) * x[0].sum(0))
+    for network, batch in ((by_frequency, [tokens, data()[1]]), (hooked, data())):
+        losses = losses_of(network)
+        expected = naive(losses, batch, 0.7).sum(0)
+        with run(losses, batch) as trainer:
+            total = trainer.mechanism.clipped_sum(np.arange(40), 0.7)[0]
+        assert total.allclose(expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("layers", "refused"),
+    [
+        ([nn.BatchNorm1d(4), nn.Linear(4, 4)], "the inputs"),
+        ([nn.Tanh(), nn.Unflatten(1, (1, 2, 2)), nn.BatchNorm2d(1)], "the inputs"),
+        ([nn.Linear(4, 1), nn.BatchNorm1d(1)], "so few values"),
+        ([nn.Linear(4, 8).requires_grad_(False), nn.BatchNorm1d(8)], None),
+    ],
+)
+def test_a_stand_in_for_batch_norm_that_would_erase_the_signal_is_refused(layers, refused):
+    network = nn.Sequential(*layers)
+    with pytest.raises(InputError, match=refused) if refused else nullcontext():
+        check_stand_ins(network, replace_batch_norm(network), data()[0])

@@ -41,9 +41,9 @@ class _Twin:
             # Shows up a network that scales by the batch's largest value.
             probe[0][0] *= 3
         self._parts = [*network.parameters(), *network.buffers()]
-        self._open = ExitStack()
+        self.losses, self._open = losses, ExitStack()
         with torch.random.fork_rng(devices=[]):
-            with layers.unchanged(losses, weights_too=True):
+            with layers.WriteGuard(losses).watching():
                 losses(*probe)
             for layer in network.modules():
                 # Opacus refuses a layer with weights and buffers. These have proved constant.
@@ -93,7 +93,8 @@ class Private(Named):
         if twin is None:
             twin = self._twins[model.network] = _Twin(model, x, y)
         twin.follow(model.network)
-        total = twin.clip([x, y], torch.ones(len(y), device=y.device), self.clip).total
+        with layers.WriteGuard(twin.losses).watching():
+            total = twin.clip([x, y], torch.ones(len(y), device=y.device), self.clip).total
         noisy = total.cpu().double()
         if self.noise:
             noisy += self.noise * self.clip * torch.from_numpy(entropy.normal(len(total)))

@@ -19,7 +19,22 @@ Batch: TypeAlias = Sequence[Tensor]
 _BUDGET = 30_000_000
 _TOLERANCE = 1e-3
 _HOOKED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.Embedding, nn.GroupNorm, nn.LayerNorm)
-_STOCK_MODULES = ("torch.nn.modules.", "leakgauge.")
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_PER_RECORD = (
+    *(nn.Sequential, nn.Identity, nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d),
+    *(nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.ELU, nn.SELU, nn.GELU, nn.SiLU, nn.Mish, nn.Softplus),
+    *(nn.Tanh, nn.Hardtanh, nn.Sigmoid, nn.Hardsigmoid, nn.Hardswish),
+    *(nn.MaxPool1d, nn.MaxPool2d, nn.MaxPool3d, nn.AvgPool1d, nn.AvgPool2d, nn.AvgPool3d),
+    *(nn.AdaptiveAvgPool1d, nn.AdaptiveAvgPool2d, nn.AdaptiveAvgPool3d),
+    *(nn.AdaptiveMaxPool1d, nn.AdaptiveMaxPool2d, nn.AdaptiveMaxPool3d),
+)
+_ALONG_AN_AXIS: dict[type, str] = {
+    nn.Flatten: "start_dim",
+    nn.Unflatten: "dim",
+    nn.Softmax: "dim",
+    nn.LogSoftmax: "dim",
+}
+_FROZEN_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 
 
 class Clipped(NamedTuple):
@@ -48,14 +63,16 @@ def clipper(losses: nn.Module, probe: Batch) -> Iterator[Clipper]:
 
     Opacus's hooks go silently wrong on a weight that is used outside its layer, on a batch that
     is not the first axis, and on code that lets records influence each other. So they serve only
-    for stock layers in a row. The other two ways run each record alone.
+    for listed layers in a row. The other two ways run each record alone.
     """
-    slow = _one_by_one(losses)
+    slow, stock = _one_by_one(losses), _is_stock(losses)
+    if stock:
+        probe = _with_random_inputs(probe)
     with steady(losses):
         weights = torch.ones(len(probe[0]), device=probe[0].device)
         limit = float(slow(probe, weights, 1.0).norms.nanmedian().nan_to_num(1, 1)) or 1.0
         truth = slow(probe, weights, limit)
-    for way in (_ghost, _vectorised) if _is_stock(losses) else (_vectorised,):
+    for way in (_ghost, _vectorised) if stock else (_vectorised,):
         with way(losses) as fast:
             agrees = False
             # Each raises errors of many kinds on layers that it cannot follow, some a call late.
@@ -69,17 +86,43 @@ def clipper(losses: nn.Module, probe: Batch) -> Iterator[Clipper]:
     yield slow
 
 
+def _with_random_inputs(probe: Batch) -> Batch:
+    """`probe` twice, once with random inputs. Real ones can hide a fault, as black margins do."""
+    x, *rest = probe
+    generator = torch.Generator().manual_seed(0)
+    if x.is_floating_point():
+        drawn = torch.randn(x.shape, generator=generator).to(x)
+    else:
+        # Only indices that occur are sure to be valid.
+        drawn = x.flatten()[torch.randint(x.numel(), x.shape, generator=generator).to(x.device)]
+    return [torch.cat([x, drawn]), *(torch.cat([part, part]) for part in rest)]
+
+
 def _is_stock(losses: nn.Module) -> bool:
-    """Whether each module is torch's or our own, and each weight is where Opacus looks."""
+    """Whether every layer, with its settings, is one for which ghost clipping is known right."""
+    modules = [module for _, module in losses.named_modules(remove_duplicate=False)]
+    weights = [id(w) for m in modules for w in m.parameters(recurse=False) if w.requires_grad]
+    # The norm of a weight that is used twice is not the norm of its two parts.
+    return len(set(weights)) == len(weights) and all(map(_is_known, modules))
 
-    def stock(module: nn.Module) -> bool:
-        own = [weight for weight in module.parameters(recurse=False) if weight.requires_grad]
-        if own and (type(module) not in _HOOKED or next(module.buffers(), None) is not None):
-            return False
-        across = 0 in (getattr(module, "dim", 1), getattr(module, "start_dim", 1))
-        return not across and type(module).__module__.startswith(_STOCK_MODULES)
 
-    return all(map(stock, losses.modules()))
+def _is_known(module: nn.Module) -> bool:
+    kind = type(module)
+    if "forward" in vars(module) or any(vars(module)[hooks] for hooks in _HOOKS):
+        return False
+    own = {name for name, w in module.named_parameters(recurse=False) if w.requires_grad}
+    if own and (kind not in _HOOKED or not own <= {"weight", "bias"}):
+        return False
+    if isinstance(module, nn.Conv1d | nn.Conv2d | nn.Conv3d) and own:
+        return module.padding_mode == "zeros" and not isinstance(module.padding, str)
+    if isinstance(module, nn.Embedding) and own:
+        return not (module.scale_grad_by_freq or module.sparse) and module.padding_idx is None
+    if kind in _ALONG_AN_AXIS:
+        axis = getattr(module, _ALONG_AN_AXIS[kind])
+        return isinstance(axis, int) and (axis > 0 or axis == -1)
+    if kind in _FROZEN_NORMS:
+        return not module.training and module.running_mean is not None
+    return kind in _HOOKED or kind in _PER_RECORD or kind.__module__.startswith("leakgauge.")
 
 
 def _agree(ours: Clipped, true: Clipped, limit: float) -> bool:

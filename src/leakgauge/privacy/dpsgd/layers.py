@@ -1,15 +1,17 @@
 """Making a network fit for DP-SGD."""
 
+import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.instancenorm import _InstanceNorm
 
-from leakgauge.core.errors import InputError, listing
+from leakgauge.core.errors import InputError, listing, quote
 
 
 def replace_batch_norm(network: nn.Module) -> list[str]:
@@ -47,19 +49,72 @@ def set_for_training(network: nn.Module) -> None:
             vars(module)["inplace"] = False
 
 
-@contextmanager
-def unchanged(network: nn.Module, *, weights_too: bool) -> Iterator[None]:
-    """Refuse a network that writes to itself as it runs, since no noise would cover that."""
+def check_stand_ins(network: nn.Module, replaced: Sequence[str], x: torch.Tensor) -> None:
+    """Refuse a GroupNorm from `replace_batch_norm` that would erase the signal in inputs like `x`.
 
-    def state() -> dict[str, torch.Tensor]:
-        weights = network.named_parameters()
-        watched = {name: w for name, w in weights if weights_too or not w.requires_grad}
-        return watched | dict(network.named_buffers())
+    It removes each record's own mean and spread, where BatchNorm removed the batch's. After a layer
+    with weights the network can learn around that. On the inputs, or on two values, it cannot.
+    """
+    network = copy.deepcopy(network).eval().requires_grad_(False)
+    stand_ins = {path: network.get_submodule(path) for path in replaced}
+    for module in network.modules():
+        for weight in () if module in stand_ins.values() else module.parameters(recurse=False):
+            weight.requires_grad_(weight.is_floating_point())
 
-    before = {name: value.detach().clone() for name, value in state().items()}
-    yield
-    if changed := [n for n, v in state().items() if n not in before or not v.equal(before[n])]:
-        raise InputError(
-            f"The network changes its own {listing(changed)} as it runs, which would store "
-            "figures from the data without noise. Remove or replace that layer."
-        )
+    def check(path: str, norm: nn.GroupNorm, inputs: tuple[torch.Tensor, ...]) -> None:
+        if not inputs[0].requires_grad or inputs[0][0].numel() <= 2 * norm.num_groups:
+            where = "so few values" if inputs[0].requires_grad else "the inputs"
+            raise InputError(
+                f"The BatchNorm at {quote(path)} mixes records, and on {where} a GroupNorm in its "
+                "place would erase what they say. Remove it and scale the data by public figures, "
+                "or freeze it with public statistics."
+            )
+
+    for path, norm in stand_ins.items():
+        norm.register_forward_pre_hook(partial(check, path))
+    with torch.enable_grad():
+        network(torch.zeros_like(x))
+
+
+def refuse_max_norm(network: nn.Module) -> None:
+    """Refuse such an embedding up front, since whether it writes to itself depends on the data."""
+    for path, module in network.named_modules():
+        if isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.max_norm is not None:
+            raise InputError(
+                f"The embedding {quote(path)} has a max_norm, which rescales without noise just "
+                "the rows that the data looks up. Remove max_norm."
+            )
+
+
+class WriteGuard:
+    """Refuses a network that writes to its weights or buffers as it runs. No noise covers that."""
+
+    def __init__(self, network: nn.Module) -> None:
+        refuse_max_norm(network)
+        self._network = network
+        self._before = {name: value.detach().clone() for name, value in self._state().items()}
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Allows what the optimiser did to trainable weights before the block, and nothing else."""
+        for name, weight in self._network.named_parameters():
+            if weight.requires_grad and name in self._before:
+                self._before[name].copy_(weight.detach())
+        yield
+        now = self._state()
+        names = now | self._before
+        if changed := [n for n in names if not _same(now.get(n), self._before.get(n))]:
+            raise InputError(
+                f"The network changes its own {listing(changed)} as it runs, which would store "
+                "figures from the data without noise. Remove or replace that layer."
+            )
+
+    def _state(self) -> dict[str, torch.Tensor]:
+        return dict(self._network.named_parameters()) | dict(self._network.named_buffers())
+
+
+def _same(now: torch.Tensor | None, before: torch.Tensor | None) -> bool:
+    """By value, since a write through `.data` leaves no other trace. NaN equals NaN."""
+    if now is None or before is None or now.shape != before.shape:
+        return False
+    return now.equal(before) or bool(((now == before) | (now.isnan() & before.isnan())).all())

@@ -1,6 +1,8 @@
 """One step's private gradient. Sampling, clipping and noise are bound together here."""
 
 import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -40,10 +42,12 @@ class Mechanism:
     A person's gradient is the mean of their records' clipped ones, so it is within the norm too.
 
     Attributes:
+        watching: Surrounds each batch, and raises if the network wrote to itself.
         size: The number of trainable weights.
     """
 
     clip: Clipper
+    watching: Callable[[], AbstractContextManager[None]]
     data: Batch
     units: Units
     size: int
@@ -62,12 +66,13 @@ class Mechanism:
         shares = torch.tensor(1 / self.units.sizes[self.units.codes[rows]], dtype=torch.float32)
         total, surplus = torch.zeros(self.size, dtype=torch.float64), 0.0
         chunk = max(_VALUES // self.data[0][0].numel(), 1)
-        for start in range(0, len(rows), chunk):
-            index = torch.as_tensor(rows[start : start + chunk], device=device)
-            share = shares[start : start + chunk].to(device)
-            part, norms = self.clip([values[index] for values in self.data], share, limit)
-            total += part.cpu()
-            surplus += float(share @ ((norms <= limit).float() - 0.5))
+        with self.watching():
+            for start in range(0, len(rows), chunk):
+                index = torch.as_tensor(rows[start : start + chunk], device=device)
+                share = shares[start : start + chunk].to(device)
+                part, norms = self.clip([values[index] for values in self.data], share, limit)
+                total += part.cpu()
+                surplus += float(share @ ((norms <= limit).float() - 0.5))
         return total, surplus
 
     def release(self, limit: float) -> Release:

@@ -4,7 +4,7 @@ import math
 
 from pydantic import Field
 
-from leakgauge.core.estimate import Frozen
+from leakgauge.core.estimate import Frozen, is_none
 from leakgauge.privacy.accounting import Gaussian
 
 _WARM_UP = 0.05
@@ -21,6 +21,8 @@ class Schedule(Frozen):
     adaptive: bool = False
     learning_rate: float
     weight_decay: float = 0.0
+    units: int | None = Field(default=None, ge=1, exclude_if=is_none)
+    """The noisy count of units. Without one, their number to two digits is taken as public."""
 
     def rate_at(self, step: int) -> float:
         warm = max(round(_WARM_UP * self.entry.steps), 1)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
@@ -41,7 +41,8 @@ class Trainer:
         released = self.mechanism.release(self.clip)
         self.done += 1
         # The batch's own size is private, so the sum is divided by its expected size.
-        batch = self.schedule.entry.rate * rough_count(len(self.mechanism.units))
+        units = self.schedule.units or rough_count(len(self.mechanism.units))
+        batch = self.schedule.entry.rate * units
         parts = (released.gradient / batch).split([weight.numel() for weight in self._weights])
         for weight, part in zip(self._weights, parts, strict=True):
             weight.grad = torch.empty_like(weight).copy_(part.view(weight.shape))
@@ -79,11 +80,15 @@ def training(
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         # With a known seed, a record's presence would show in the others' dropout masks.
         torch.manual_seed(int(entropy.generator().integers(2**63)))
-        with layers.unchanged(losses, weights_too=True):
+        guard = layers.WriteGuard(losses)
+        with guard.watching():
             losses(*probe)
-        with layers.unchanged(losses, weights_too=False), clipper(losses, probe) as clip:
+        with ExitStack() as stack:
+            with guard.watching():
+                clip = stack.enter_context(clipper(losses, probe))
             mechanism = Mechanism(
                 clip=clip,
+                watching=guard.watching,
                 data=data,
                 units=units,
                 size=sum(weight.numel() for weight in trainable(losses)),
