@@ -144,6 +144,21 @@ def test_the_labels_type_makes_no_difference(spell, plain):
     assert metric(spelled, "auc") == metric(plain, "auc")
 
 
+def test_a_model_that_only_predicts_is_a_regressor_only_if_the_labels_or_the_user_say_so():
+    import lightgbm as lgb
+
+    def booster(objective, x, y):
+        return lgb.train({"objective": objective, "verbose": -1}, lgb.Dataset(x, y), 5)
+
+    train, holdout = blobs(300), blobs(300, 1)
+    with pytest.raises(InputError, match="labels look like classes"):
+        audit(booster("binary", *train), train, holdout, references=0)
+    numbers = [(x, x[:, 0]) for x, _ in (train, holdout)]
+    for sets, task in ((numbers, None), ((train, holdout), "regression")):
+        report = audit(booster("regression", *sets[0]), *sets, references=0, task=task)
+        assert report.to_dict()["provenance"]["settings"]["task"] == "regression"
+
+
 class OneOutput(ClassifierMixin, BaseEstimator):
     def fit(self, x, y):
         self.inner_ = forest().fit(x, y)

@@ -34,7 +34,7 @@ class Predictor:
 
     def __init__(self, target: Target, sha256: str, outputs: OutputFilter, meter: Meter) -> None:
         expected = target.expected
-        if target.fitted is None or expected.task is None:
+        if target.fitted is None or (target.is_network and expected.task is None):
             raise InputError(f"{target.name} is not a fitted model that says what it predicts.")
         outputs.check(regression=expected.classes is None)
         self.release = f"{sha256} {outputs.name}"

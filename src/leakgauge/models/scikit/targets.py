@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from leakgauge.core.errors import InputError, first_line
 from leakgauge.core.findings import Caution
+from leakgauge.core.records import Records
 from leakgauge.models.scikit import builtin, files
 from leakgauge.models.scikit.adapter import ScikitModel, ScikitRecipe
 from leakgauge.models.scikit.expectations import expected_by
@@ -67,9 +68,22 @@ def in_memory(estimator: Any, name: str) -> Target:
     if classes is not None and any(getattr(label, "shape", ()) for label in classes):
         raise InputError(f"{name} predicts several labels at once. Audit one model per label.")
     expected = expected_by(estimator)
+    if classes is None and not _declares_its_kind(estimator):
+        # A native booster's one number may as well be a probability, so the labels must tell.
+        expected = replace(expected, task=None)
+
+    def fitted(records: Records) -> ScikitModel:
+        if classes is None and records.classes is not None:
+            raise InputError(
+                f"The labels look like classes, and {name} does not say which it predicts. Give a "
+                "classifier with classes_, such as LGBMClassifier or XGBClassifier in place of a "
+                "Booster, or its --predictions. If it predicts a number, pass --task regression."
+            )
+        return ScikitModel(estimator, expected.classes)
+
     target = Target(
         name=name,
-        fitted=lambda _: ScikitModel(estimator, expected.classes),
+        fitted=fitted,
         recipe=None,
         expected=expected,
         row_stores=row_stores(estimator),
@@ -81,6 +95,11 @@ def in_memory(estimator: Any, name: str) -> Target:
         return replace(target, why_no_recipe=remedy)
     settings = list(final_step(estimator).get_params(deep=False))
     return replace(target, recipe=lambda _: recipe, settings=settings)
+
+
+def _declares_its_kind(estimator: Any) -> bool:
+    older_tag = getattr(estimator, "_estimator_type", None)
+    return hasattr(estimator, "__sklearn_tags__") or older_tag == "regressor"
 
 
 def _is_fitted_regressor(estimator: Any) -> bool:
