@@ -68,6 +68,37 @@ def test_a_coin_that_a_forest_memorised_fails():
     assert metrics["queries"]["value"] == 2 * 2000
 
 
+@pytest.mark.parametrize("secrets", [["seen", "unseen"], ["unseen", "seen"]])
+def test_the_worst_of_several_secrets_decides_and_each_is_as_if_alone(secrets):
+    def run(secret):
+        frame = table(2000, seen=coin, unseen=coin)
+        return inferred(forest(), frame, secret, unseen=["unseen"], drop="unseen")
+
+    report, metrics = run(secrets)
+    rows = {row["name"]: row for row in finding(report, "attribute")["tables"][0]["rows"]}
+    assert (report.verdict, list(rows), metrics) == ("fail", secrets, rows["seen"]["metrics"])
+    alone, figures = run(secrets[0])
+    assert (rows[secrets[0]]["note"], rows[secrets[0]]["metrics"]) == (alone.verdict, figures)
+    assert rows["unseen"]["note"] != "fail"
+    assert "Each secret" in report._repr_html_()
+
+
+@pytest.mark.parametrize("person", [None, "who"])
+@pytest.mark.parametrize(
+    ("check", "options"),
+    [
+        ("attribute", {"secret": "s"}),
+        ("inversion", {"policy": {"inversion.match_rate": 1}}),
+        ("extraction", {"policy": {"extraction.fidelity": 1}}),
+    ],
+)
+def test_a_holdout_that_copies_the_training_set_is_named(check, options, person):
+    frame = table(300, s=coin, who=lambda _, n: np.arange(n) // 2)
+    report = audit("logistic", frame, frame, label="y", check=check, person=person, **options)
+    assert report.verdict == "inconclusive"
+    assert "overlap" in codes(report)
+
+
 def test_a_memorised_number_fails_in_a_regression():
     frame = table(1600, pay=lambda rng, n: rng.lognormal(size=n))
     frame["y"] = frame.a + np.random.default_rng(3).normal(size=1600)

@@ -47,7 +47,7 @@ def audit(
     key: str | None = None,
     stand_in: Any = None,
     check: Names = (),
-    secret: str | None = None,
+    secret: Names | None = None,
     outputs: str | None = None,
     references: int = 8,
     repeats: int = 1,
@@ -102,7 +102,7 @@ def audit(
             trained again. Such an audit can fail but never pass.
         check: What to measure: "membership", which is the default, "attribute", "inversion" or
             "extraction".
-        secret: The column that the attribute check infers.
+        secret: The column or columns that the attribute check infers, each on its own.
         outputs: What callers get: "full", which is the default, "round:N", "top:K" or "labels".
         references: How many copies of the model the attacker trains. They are the audit's cost.
         repeats: Run under this many seeds and show the spread. A pass then needs all of them.
@@ -158,7 +158,7 @@ def audit(
             progress=progress,
             outputs=shown,
             checks=names(check) or ("membership",),
-            secret=secret,
+            secrets=names(secret),
         )
         options = ReadOptions(encoding=encoding, decimal=decimal, sheet=sheet, text=names(text))
         offer = Offer(
@@ -190,7 +190,7 @@ def audit(
             sheet=sheet,
             text=text,
             image_size=image_size,
-            context=settings.by if secret is None else (*settings.by, secret),
+            context=(*settings.by, *settings.secrets),
             features_optional=predictions is not None,
         )
         plan = make_plan(

@@ -75,7 +75,8 @@ def audit(
         ),
     ] = None,
     secret: Annotated[
-        str | None, option("Attack", "The column that the attribute check infers.", "COLUMN")
+        list[str] | None,
+        option("Attack", "A column that the attribute check infers. Repeatable.", "COLUMN"),
     ] = None,
     outputs: Annotated[
         str | None,

@@ -16,7 +16,7 @@ def provenance(context: Context) -> dict[str, JsonValue]:
         context.trainer,
         context.subject,
     )
-    member, data = subject.cohort.member, plan.data
+    member, data, secrets = subject.cohort.member, plan.data, settings.secrets
     outputs = np.ascontiguousarray(subject.outputs)
     used = context.trial.attacked.experiment if context.trial else None
     copied = "extraction" in settings.checks and trainer and trainer.tally.total()
@@ -32,7 +32,7 @@ def provenance(context: Context) -> dict[str, JsonValue]:
             "release": settings.release,
             "outputs": settings.outputs.name,
             "checks": list(settings.checks),
-            "secret": settings.secret,
+            "secret": [*secrets] if len(secrets) > 1 else next(iter(secrets), None),
             **of_task(data),
             "by": [str(name) for name in settings.by],
             "sample": int(settings.sample),

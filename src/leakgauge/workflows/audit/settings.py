@@ -35,7 +35,7 @@ class Settings:
     progress: Progress
     outputs: OutputFilter = FULL
     checks: tuple[str, ...] = ("membership",)
-    secret: str | None = None
+    secrets: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         check_count(checks.whole("--references", self.references, 0))
@@ -46,9 +46,9 @@ class Settings:
         checks.one_of("--release", self.release, RELEASES)
         for name in self.checks:
             checks.one_of("--check", name, CHECKS)
-        if "attribute" in self.checks and self.secret is None:
+        if "attribute" in self.checks and not self.secrets:
             raise InputError("--check attribute needs the column to infer. Name it with --secret.")
-        if "attribute" not in self.checks and self.secret is not None:
+        if "attribute" not in self.checks and self.secrets:
             raise InputError("--secret is for the attribute check. Add --check attribute.")
         if self.by and "membership" not in self.checks:
             raise InputError("--by breaks down the membership risk. Add --check membership.")

@@ -100,6 +100,8 @@ def _given(kind: str, finding: Finding, made: Mapping[str, JsonValue]) -> str:
     """The setting without which the figure would mislead."""
     if kind == "anonymity" and isinstance(quasi := made.get("settings quasi"), list):
         return f" By {listing(quasi)}."
+    if kind == "attribute" and isinstance(secrets := made.get("settings secret"), list):
+        return f" For the worst of {listing(secrets)}."
     if kind == "dp_audit":
         return " For a trial run, not for the released model."
     if kind == "robustness":

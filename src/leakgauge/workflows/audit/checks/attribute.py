@@ -1,5 +1,6 @@
 """The finding `attribute`: does the model give away a hidden column of its members?"""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -7,8 +8,10 @@ import numpy as np
 from leakgauge.attacks import attribute as attack
 from leakgauge.core import intervals
 from leakgauge.core.arrays import Floats, Ints
+from leakgauge.core.errors import quote
 from leakgauge.core.estimate import Estimate
-from leakgauge.core.findings import Control, Finding, Limit, Row, Status, Verdict
+from leakgauge.core.findings import Control, Finding, Limit, Row, Status, Table, Verdict, worst
+from leakgauge.core.judging import labelled, raised
 from leakgauge.core.policy import Bound
 from leakgauge.core.records import take
 from leakgauge.core.seeds import stream
@@ -42,7 +45,38 @@ _STEPS: dict[Status, list[str]] = {
 }
 
 
-def attribute(context: Context, secret: Secret) -> Finding:
+def attribute(context: Context, secrets: Sequence[Secret]) -> Finding:
+    """Infer each secret on its own. The finding is that of the worst, with a table of all."""
+    each = {secret.name: _infer(context, secret) for secret in secrets}
+    status = worst(finding.status for finding in each.values())
+    headline = max(
+        (name for name, finding in each.items() if finding.status == status),
+        key=lambda name: each[name].metrics[GATED].value or 0,
+    )
+    finding = each[headline]
+    if len(each) == 1:
+        return finding
+    rows = [
+        Row(name=name, metrics=own.metrics, note=own.status, headline=name == headline)
+        for name, own in each.items()
+    ]
+    others = [
+        control.model_copy(update={"message": f"For {quote(name)}: {control.message}"})
+        for name, own in each.items()
+        for control in raised(own.controls)
+        if control not in finding.controls
+    ]
+    statuses = ", ".join(f"{quote(name)} ({own.status})" for name, own in each.items())
+    update = {
+        "summary": f"The secrets are {statuses}. These figures are the worst one's. "
+        + finding.summary,
+        "tables": [Table(id="secrets", title="Each secret", rows=rows)],
+        "controls": [*finding.controls, *others],
+    }
+    return labelled("attribute", finding.model_copy(update=update))
+
+
+def _infer(context: Context, secret: Secret) -> Finding:
     subject, settings = context.subject, context.settings
     rows = _sampled(context, secret)
     records, member = context.plan.data.records.take(rows), subject.cohort.member[rows]
@@ -109,7 +143,8 @@ def _sampled(context: Context, secret: Secret) -> Ints:
     """Scored rows, in the cohort's shuffled order, as many as time and the budget allow."""
     cohort, tries = context.subject.cohort, max(sum(map(len, secret.donors)), 1)
     units, rng = cohort.records.units, stream(context.subject.seed, "attribute sample")
-    most = min(context.subject.allowance // tries // 2 - int(units.sizes.max()), _MOST_PER_SIDE)
+    allowed = context.subject.allowance // len(context.settings.secrets)
+    most = min(allowed // tries // 2 - int(units.sizes.max(initial=0)), _MOST_PER_SIDE)
     sides = (cohort.record_truth, ~cohort.record_truth)
     inside, outside = (sample_units(side, units, max(most, 0), rng) for side in sides)
     return cohort.scored_rows[inside | outside]

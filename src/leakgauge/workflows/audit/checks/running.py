@@ -13,6 +13,7 @@ from leakgauge.workflows.audit.checks.context import Context
 from leakgauge.workflows.audit.checks.extraction import extraction
 from leakgauge.workflows.audit.checks.inversion import inversion
 from leakgauge.workflows.audit.checks.secret import find_secret
+from leakgauge.workflows.audit.controls import check_overlap
 from leakgauge.workflows.audit.plan import Plan
 from leakgauge.workflows.audit.settings import Settings
 
@@ -28,10 +29,9 @@ def prepared(plan: Plan, settings: Settings) -> Checks:
             f"--check {wanted[0]} must query the model, and there are only its predictions. Give "
             "--model or --endpoint."
         )
-    if settings.secret is not None:
-        ignored = plan.target.expected.ignored
-        secret = find_secret(settings.secret, plan.data, ignored, plan.categories)
-        known["attribute"] = partial(attribute, secret=secret)
+    ignored = plan.target.expected.ignored
+    secrets = [find_secret(name, plan.data, ignored, plan.categories) for name in settings.secrets]
+    known["attribute"] = partial(attribute, secrets=secrets)
     return {name: known[name] for name in wanted}
 
 
@@ -40,8 +40,22 @@ def run_checks(checks: Checks, context: Context) -> dict[str, Finding]:
     for name, check in checks.items():
         context.settings.progress(Step(f"Checking {name}"))
         with isolated(subseed(context.subject.seed, name)):
-            findings[name] = check(context)
+            findings[name] = _with_overlap(check(context), context)
     return findings
+
+
+def _with_overlap(finding: Finding, context: Context) -> Finding:
+    """Name a holdout that repeats the training set, which rules out a pass and may stop a check."""
+    overlap = check_overlap(context.plan, context.subject.cohort, 0)
+    if overlap.outcome != "raised" or any(each.code == overlap.code for each in finding.controls):
+        return finding
+    update = {
+        "status": "inconclusive" if finding.status == "pass" else finding.status,
+        "summary": f"{finding.summary} The holdout repeats the training set.",
+        "controls": [*finding.controls, overlap],
+        "next_steps": [overlap.remedy, *finding.next_steps],
+    }
+    return finding.model_copy(update=update)
 
 
 def over_seeds(findings: Sequence[Finding]) -> Finding:

@@ -41,6 +41,8 @@ class Question:
         trials: object,
     ) -> Self:
         asked = checks.one_of("--target", target, TARGETS)
+        if isinstance(secret, list | tuple):
+            raise InputError("--secret takes one column here. Run it once for each secret.")
         if asked != "membership" and secret is None:
             raise InputError(f"--target {asked} needs the column to infer. Name it with --secret.")
         if asked == "membership" and (value is not None or threshold is not None):
