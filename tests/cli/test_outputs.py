@@ -14,10 +14,12 @@ import numpy as np
 import pytest
 import typer
 from samples import people
+from sklearn.linear_model import LogisticRegression
 
 import leakgauge
 from leakgauge import InputError
 from leakgauge.cli import main
+from leakgauge.core.errors import lack_of_memory
 from leakgauge.core.stored import read_report
 from leakgauge.report import saving
 
@@ -158,6 +160,30 @@ def test_a_mistyped_command_leaves_no_verdict(tmp_path, monkeypatch, mistake):
     assert contents(tmp_path).keys() == set(saving.PREVIOUS.values())
 
 
+def test_a_run_that_dies_in_its_imports_leaves_no_verdict(tmp_path):
+    scan(tmp_path)
+    code = "import sys; sys.modules['pandas'] = None; from leakgauge.cli.main import main; main()"
+    command = [sys.executable, "-c", code, "scan", "d.csv", "--out", tmp_path]
+    assert subprocess.run(command, capture_output=True, check=False).returncode == 4
+    assert contents(tmp_path).keys() == set(saving.PREVIOUS.values())
+
+
+@pytest.mark.parametrize("model", [["logistic"], ["logistic", "--references", "0"]])
+def test_lack_of_memory_exits_2_with_a_remedy(tmp_path, monkeypatch, capsys, model):
+    fit, spared = LogisticRegression.fit, iter(range("0" not in model))
+
+    def greedy(self, *data):
+        return np.empty(2**58) if next(spared, None) is None else fit(self, *data)
+
+    monkeypatch.setattr(LogisticRegression, "fit", greedy)
+    monkeypatch.chdir(tmp_path)
+    people(200).to_csv("d.csv", index=False)
+    assert shell(monkeypatch, "audit", "d.csv", "--label", "y", "--jobs", 1, "--model", *model) == 2
+    message = " ".join(capsys.readouterr().err.split())
+    assert "not enough memory" in message
+    assert "fewer rows" in message
+
+
 @pytest.mark.parametrize("full_at", [0, 1, 2])
 def test_a_full_disk_leaves_the_old_model_and_neither_new_page(tmp_path, monkeypatch, full_at):
     train(tmp_path)
@@ -171,6 +197,15 @@ def test_a_full_disk_leaves_the_old_model_and_neither_new_page(tmp_path, monkeyp
     with pytest.raises(InputError, match="No space"):
         train(tmp_path, param={"C": 0.01})
     assert contents(tmp_path) == {saving.PREVIOUS.get(n, n): c for n, c in before.items()}
+
+
+def test_torchs_lack_of_memory_is_recognised():
+    import torch
+
+    with pytest.raises(RuntimeError) as failure:
+        torch.empty(2**58)
+    assert lack_of_memory(failure.value)
+    assert not lack_of_memory(RuntimeError("shapes differ"))
 
 
 def test_a_running_process_locks_the_folder_and_a_killed_one_does_not(tmp_path):

@@ -53,7 +53,11 @@ def test_private_training_counts_records_and_does_not_repeat(base, tmp_path):
 
 def test_a_private_report_is_the_same_for_a_neighbouring_corpus(base, tmp_path):
     records, options = tiny.notes(138, 0, length=2), {"epsilon": 2.0, "epochs": 1, "batch_size": 70}
-    first, second = (trained(base, tmp_path, records[:n], **options)[0] for n in (137, 138))
+    first = trained(base, tmp_path, records[:137], **options)[0]
+    with pytest.raises(InputError, match="private model"):
+        trained(base, tmp_path, records)
+    second = trained(base, tmp_path, records, overwrite=True, **options)[0]
+    assert (tmp_path / "model.safetensors").stat().st_mode & 0o077 == 0
     assert first["findings"] == second["findings"]
     assert first["findings"]["guarantee"]["metrics"]["sample_rate"]["value"] == 0.5
     assert first["provenance"]["data"] == second["provenance"]["data"]

@@ -19,7 +19,6 @@ from leakgauge.cli.infer import infer
 from leakgauge.cli.init import init
 from leakgauge.cli.keygen import keygen
 from leakgauge.cli.keys import keys
-from leakgauge.cli.options import StrictCommand
 from leakgauge.cli.output import BAD_INPUT, INTERNAL_ERROR, complain, tolerant
 from leakgauge.cli.poisoning import poisoning
 from leakgauge.cli.reconstruct import reconstruct
@@ -27,6 +26,7 @@ from leakgauge.cli.robustness import robustness
 from leakgauge.cli.scan import scan
 from leakgauge.cli.seal import seal
 from leakgauge.cli.serve import serve
+from leakgauge.cli.strict import StrictCommand
 from leakgauge.cli.text import text
 from leakgauge.cli.tradeoff import tradeoff
 from leakgauge.cli.train import train

@@ -1,45 +1,13 @@
 """Flags that mean the same in every command."""
 
 import ast
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
 from leakgauge.core.errors import InputError, quote
-
-
-class StrictCommand(TyperCommand):
-    """A command that refuses a repeated flag, and leaves no earlier verdict after a mistake."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        typed = list(args)
-        try:
-            counts = Counter(self.make_parser(ctx).parse_args(list(typed))[2])
-            for flag, count in counts.items():
-                if count > 1 and not (flag.multiple or getattr(flag, "is_flag", False)):
-                    raise InputError(f"{flag.opts[0]} takes one value, and is given {count} times.")
-            rest = super().parse_args(ctx, args)
-            parse_params(ctx.params.get("param"))
-        except typer.Exit:
-            raise
-        except Exception:
-            self._set_report_aside(ctx, typed)
-            raise
-        return rest
-
-    def _set_report_aside(self, ctx: Any, args: list[str]) -> None:
-        ctx.ignore_unknown_options = ctx.resilient_parsing = True
-        default = next((flag.default for flag in self.params if flag.name == "out"), None)
-        out = self.make_parser(ctx).parse_args(list(args))[0].get("out", default)
-        if args and isinstance(out, str | Path) and Path(out, "report.json").is_file():
-            from leakgauge.report.saving import set_report_aside
-
-            group = [ctx.parent.info_name] if ctx.parent.parent else []
-            set_report_aside(Path(out), " ".join([*group, ctx.info_name]))
 
 
 def option(panel: str, text: str, metavar: str | None = None, *names: str) -> Any:

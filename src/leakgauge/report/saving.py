@@ -12,10 +12,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
-import pyarrow as pa
 from filelock import FileLock, Timeout
 
 from leakgauge.core.errors import InputError
@@ -24,8 +22,10 @@ from leakgauge.core.findings import ReportData
 from leakgauge.core.stored import HTML_FILE as HTML_FILE
 from leakgauge.core.stored import JSON_FILE as JSON_FILE
 from leakgauge.core.stored import read_report
-from leakgauge.data.tables.writing import to_csv
-from leakgauge.report.page import page
+
+# The command line moves a report aside before the slow imports, so those wait for `save`.
+if TYPE_CHECKING:
+    import pandas as pd
 
 PREVIOUS = {JSON_FILE: "report.previous.json", HTML_FILE: "report.previous.html"}
 LOCK_FILE = ".leakgauge.lock"
@@ -133,10 +133,12 @@ class OutputFolder:
     def save(
         self,
         report: ReportData,
-        attachments: Mapping[str, pd.DataFrame],
+        attachments: Mapping[str, "pd.DataFrame"],
         models: Mapping[str, bytes],
     ) -> None:
         """Write all the files or none. Only the report itself is readable by others."""
+        from leakgauge.report.page import page
+
         private = {**models, **{name: _csv(table) for name, table in attachments.items()}}
         dumped = report.model_dump(mode="json")
         text = json.dumps(dumped, indent=2, ensure_ascii=False, allow_nan=False)
@@ -343,5 +345,9 @@ def _stamp(path: Path, command: str) -> bytes:
     return json.dumps({"format": 1, "command": command, "sha256": sha256_of(path)}).encode()
 
 
-def _csv(table: pd.DataFrame) -> bytes:
+def _csv(table: "pd.DataFrame") -> bytes:
+    import pyarrow as pa
+
+    from leakgauge.data.tables.writing import to_csv
+
     return to_csv({str(name): pa.array(cells.astype("string")) for name, cells in table.items()})

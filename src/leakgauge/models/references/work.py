@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from leakgauge.core.arrays import Ints
-from leakgauge.core.errors import InputError, first_line
+from leakgauge.core.errors import InputError, first_line, lack_of_memory
 from leakgauge.core.records import Records
 from leakgauge.core.signals import Signals
 from leakgauge.core.threads import one_thread
@@ -77,6 +77,9 @@ def train(shared: Shared, jobs: Sequence[Job]) -> Done:
         except InputError:
             raise
         except Exception as error:
+            # An error's cause does not travel back from a worker process.
+            if cause := lack_of_memory(error):
+                raise MemoryError(first_line(cause)) from error
             raise InputError(
                 f"Reference model {first.index + 1} failed ({first_line(error)}). The model must "
                 f"be able to train on any {len(first.rows):,} of the records and predict the rest."
