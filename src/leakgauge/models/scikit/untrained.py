@@ -15,7 +15,7 @@ from leakgauge.models.scikit.parts import library_of, parts
 def untrained(model: Any) -> Any:
     """An unfitted copy of `model`, changed only where a plain clone would fail or mislead."""
     fresh = _thawed(model)
-    for fitted, part in _pairs(model, fresh):
+    for fitted, part in paired_parts(model, fresh):
         if isinstance(part, ColumnTransformer) and hasattr(fitted, "transformers_"):
             # A selector by dtype could pick other columns from a file than it did in training.
             chosen = {name: columns for name, _, columns in fitted.transformers_}
@@ -53,19 +53,19 @@ def _is_frozen_predictor(part: Any) -> bool:
     return isinstance(part, FrozenEstimator) and hasattr(part, "predict")
 
 
-def _pairs(fitted: Any, fresh: Any) -> Iterator[tuple[Any, Any]]:
+def paired_parts(fitted: Any, fresh: Any) -> Iterator[tuple[Any, Any]]:
     """Each part of the fitted model beside its twin in the clone, where the two can be matched."""
     if fitted is fresh or type(fitted) is not type(fresh):
         return
     yield fitted, fresh
     if isinstance(fresh, Pipeline):
         for (_, before), (_, after) in zip(fitted.steps, fresh.steps, strict=True):
-            yield from _pairs(before, after)
+            yield from paired_parts(before, after)
     elif isinstance(fresh, ColumnTransformer) and hasattr(fitted, "transformers_"):
         for name, after, _ in fresh.transformers:
-            yield from _pairs(fitted.named_transformers_[name], after)
+            yield from paired_parts(fitted.named_transformers_[name], after)
     elif hasattr(fitted, "best_estimator_"):
-        yield from _pairs(fitted.best_estimator_, fresh.estimator)
+        yield from paired_parts(fitted.best_estimator_, fresh.estimator)
 
 
 def _refuses_unknown(part: Any) -> bool:

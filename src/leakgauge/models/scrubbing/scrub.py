@@ -1,0 +1,114 @@
+"""Scrubbing a whole estimator, and giving reference models the same treatment."""
+
+import copy
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import joblib
+import numpy as np
+
+from leakgauge.core.records import Records
+from leakgauge.models.scikit.adapter import ScikitModel, ScikitRecipe
+from leakgauge.models.scikit.parts import library_of, parts
+from leakgauge.models.scrubbing import (
+    histogram_boosting,
+    lightgbm_trees,
+    linear,
+    scikit_trees,
+    xgboost_trees,
+)
+from leakgauge.models.scrubbing.inputs import fed_parts
+from leakgauge.models.scrubbing.leftovers import forget_templates, remove_leftovers
+from leakgauge.models.scrubbing.steps import Steps
+from leakgauge.models.scrubbing.vocabulary import without_rare_entries
+
+_EDITORS = (scikit_trees, histogram_boosting, xgboost_trees, lightgbm_trees, linear)
+# An attribute of plain values, so that the file opens without leakgauge.
+_RECORD = "leakgauge_export_"
+
+
+@dataclass(frozen=True)
+class Scrubbed:
+    """A scrubbed copy of an estimator.
+
+    Attributes:
+        retrained: Whether it was trained again, to be rid of its rare vocabulary.
+        edited: Whether it has trees or weights, without which all steps give the same file.
+    """
+
+    estimator: Any
+    retrained: bool
+    edited: bool
+
+
+def scrubbed(estimator: Any, training: Records, steps: Steps, seed: int) -> Scrubbed:
+    """`training` is what the estimator was fitted on. The estimator itself is left alone."""
+    model, retrained = without_rare_entries(copy.deepcopy(estimator), training, seed)
+    used, edited = {}, False
+    for fed in fed_parts(model, training):
+        editor = next((each for each in _EDITORS if each.accepts(fed.part)), None)
+        if editor and fed.predicts and id(fed.part) not in used:
+            editor.scrub(fed, training.person, steps)
+            edited = True
+        used[id(fed.part)] = fed.part
+    for part in used.values():
+        forget_templates(part, used)
+    for part in _all_parts(model):
+        remove_leftovers(part)
+    vars(model)[_RECORD] = asdict(steps) | {"digest": _digest(model)}
+    return Scrubbed(model, retrained, edited)
+
+
+def steps_of(estimator: Any) -> Steps | None:
+    """The steps that this estimator was exported with, unless it has been fitted since."""
+    match getattr(estimator, "__dict__", {}).get(_RECORD):
+        case {"cells": int(cells), "coarseness": float(coarseness), "digest": digest}:
+            if cells > 0 and 0 <= coarseness < np.inf and digest == _digest(estimator):
+                return Steps(cells=cells, coarseness=coarseness)
+    return None
+
+
+@dataclass(frozen=True)
+class ScrubbingRecipe(ScikitRecipe):
+    """An unfitted estimator, of which each fit trains a copy and scrubs it."""
+
+    steps: Steps
+
+    def describe(self) -> str:
+        return f"{super().describe()}, exported with {self.steps.name}"
+
+    def fit(self, records: Records, seed: int) -> ScikitModel:
+        # A transformer may work in place.
+        model = super().fit(records.take(np.arange(len(records))), seed)
+        result = scrubbed(model.estimator, records, self.steps, seed)
+        return replace(model, estimator=result.estimator)
+
+
+def _all_parts(model: Any) -> list[Any]:
+    """Also the trees of gradient boosting, which it keeps in an array."""
+    found = list(parts(model))
+    arrays = (vars(part).get("estimators_") for part in found)
+    return found + [tree for own in arrays if isinstance(own, np.ndarray) for tree in own.ravel()]
+
+
+def _digest(model: Any) -> str:
+    """A fingerprint of the model's trees and weights, the same after saving and loading."""
+    numbers: list[Any] = []
+    for part in _all_parts(model):
+        own = vars(part)
+        if "tree_" in own:
+            numbers.append(own["tree_"].value)
+        elif isinstance(own.get("coef_"), np.ndarray):
+            numbers.append(own["coef_"])
+        elif "_predictors" in own:
+            numbers += [tree.nodes["value"] for each in own["_predictors"] for tree in each]
+        elif (booster := own.get("_Booster")) is not None:
+            is_lightgbm = library_of(part) == "lightgbm"
+            numbers.append(booster.feature_importance("gain") if is_lightgbm else _covers(booster))
+    return str(joblib.hash([np.asarray(each, dtype=float).tobytes() for each in numbers]))
+
+
+def _covers(booster: Any) -> list[Any]:
+    """XGBoost's, by column. They are all 1 until it is fitted again."""
+    kind = "weight" if '"gblinear"' in booster.save_config() else "total_cover"
+    return sorted(booster.get_score(importance_type=kind).values())
