@@ -25,9 +25,16 @@ class Entropy:
 
     def normal(self, count: int) -> Floats:
         """In float64, from 64 bits each: a sign, and a tail probability down to 2⁻⁶⁵."""
+        return self._symmetric(count, ndtri)
+
+    def laplace(self, count: int) -> Floats:
+        """Of scale 1, and made as `normal` is."""
+        return self._symmetric(count, lambda tail: np.log(2 * tail))
+
+    def _symmetric(self, count: int, quantile: Callable[[Floats], Floats]) -> Floats:
         words = np.frombuffer(self.read(8 * count), dtype=np.int64)
         tail = ((words & (2**63 - 1)) + 0.5) * 2.0**-64
-        return np.asarray(np.copysign(ndtri(tail), words))
+        return np.asarray(np.copysign(quantile(tail), words))
 
     def chosen(self, count: int, rate: float) -> Mask:
         """Each of `count` things independently, with a chance of at most `rate`."""

@@ -1,5 +1,7 @@
 """A guarantee with its small print, as it is stored with a model."""
 
+import json
+from pathlib import Path
 from typing import Literal
 
 from leakgauge.core import checks
@@ -7,6 +9,14 @@ from leakgauge.core.errors import InputError
 from leakgauge.core.estimate import Frozen
 from leakgauge.privacy import accounting
 from leakgauge.privacy.accounting import Ledger
+from leakgauge.privacy.entropy import Entropy
+
+COUNT_SHARE = 0.02
+"""Of a run's ε, the share that counting its units costs."""
+METADATA_KEY = "leakgauge"
+"""In a .safetensors file, the key of the JSON that holds `guarantee`."""
+
+_MAX_HEADER = 100_000_000
 
 
 class Guarantee(Frozen):
@@ -15,15 +25,40 @@ class Guarantee(Frozen):
     ledger: Ledger
     unit: Literal["record", "person", "client"] = "record"
     units: int | None = None
-    """About how many of them there are, if that is public."""
+    """About how many of them there are: counted with noise, unless it is listed as public."""
     public: tuple[str, ...] = ()
     """What was taken as known to everyone, and is therefore not protected."""
     trusted: str = "Whoever runs the training, who sees the data."
 
 
 def rough_count(units: int) -> int:
-    """To two digits. The exact count would show whether one more unit took part."""
+    """Round to two digits. That alone hides nothing: 1,249 and 1,251 round apart."""
     return int(float(f"{units:.2g}"))
+
+
+def noisy_count(units: int, epsilon: float, entropy: Entropy) -> int:
+    """The count under (`epsilon`, 0)-DP, to two digits. Enter the cost as `Ledger.pure`.
+
+    It is never below the noise's own scale, so that a small set still gets a usable schedule.
+    """
+    return rough_count(round(max(units + entropy.laplace(1)[0] / epsilon, 1 / epsilon, 1)))
+
+
+def is_near(units: int, counted: int, epsilon: float) -> bool:
+    """Whether `noisy_count` could have given `counted`. An `epsilon` of 0 stands for no noise."""
+    return abs(units - counted) <= 0.05 * counted + (20 / epsilon if epsilon else 0)
+
+
+def stored_guarantee(path: Path) -> tuple[Guarantee | None, dict[str, str]]:
+    """The guarantee in a .safetensors file, if it has one, and the file's other metadata."""
+    try:
+        # Only the header is read, and without the library, which is in an extra.
+        with path.open("rb") as file:
+            size = min(int.from_bytes(file.read(8), "little"), _MAX_HEADER)
+            notes = json.loads(file.read(size))["__metadata__"]
+        return Guarantee.model_validate(json.loads(notes.pop(METADATA_KEY))["guarantee"]), notes
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        return None, {}
 
 
 def checked_epsilon(epsilon: object) -> float:

@@ -14,6 +14,7 @@ from leakgauge.core.policy import Policy
 from leakgauge.core.words import percent, setting
 from leakgauge.privacy.accounting import Ledger
 from leakgauge.privacy.guarantee import Guarantee
+from leakgauge.privacy.spending import Account
 
 PRIOR = 0.01
 _FPRS = np.geomspace(1e-4, 1, 41)
@@ -40,10 +41,14 @@ def guarantee_finding(
     metrics: Mapping[str, Estimate] | None = None,
     rows: Sequence[Row] = (),
     caveats: Sequence[str] = (),
+    account: Account | None = None,
 ) -> Finding:
-    """ε is computed afresh from the ledger. `metrics`, `rows` and `caveats` add to the usual."""
+    """ε is computed afresh from the ledger. `metrics`, `rows` and `caveats` add to the usual.
+
+    With the settled `account` of the run, the finding also gives the folder's total.
+    """
     ledger, unit, fpr = guarantee.ledger, guarantee.unit, FPR_OF[TPR_1]
-    epsilon = ledger.epsilon()
+    epsilon, renyi = ledger.epsilon(), ledger.renyi_epsilon()
     *curve, tpr = ledger.highest_tpr(np.append(_FPRS, fpr)).tolist()
     precision = intervals.precision(tpr, fpr=fpr, prior=prior)
     figures = {
@@ -52,16 +57,19 @@ def guarantee_finding(
         TPR_1: Estimate.exact(tpr),
         "precision": Estimate.exact(precision, note=f"At a prior of {setting(prior)}."),
         **(_entry(ledger, -1) if ledger.entries else {}),
+        **(total_metrics(account) if account else {}),
         **(metrics or {}),
     }
     accountants = [
         Row(
             name="pld",
             metrics={"epsilon": bound(epsilon)},
-            note="Privacy loss distribution: nearly exact.",
+            note="Privacy loss distribution, rounded pessimistically."
+            if epsilon < renyi or not ledger.entries
+            else "The Rényi bound: these settings are too extreme for the distribution to beat it.",
             headline=True,
         ),
-        Row(name="rdp", metrics={"epsilon": bound(ledger.renyi_epsilon())}, note="Rényi DP."),
+        Row(name="rdp", metrics={"epsilon": bound(renyi)}, note="Rényi DP."),
         *rows,
     ]
     parts = _parts(ledger)
@@ -88,7 +96,10 @@ def guarantee_finding(
                 curves=[Curve(name="proven bound", role="headline", x=_FPRS.tolist(), y=curve)],
             )
         ],
-        controls=[] if guarantee.units is None else [_delta(ledger.delta, guarantee.units)],
+        controls=[
+            *([] if guarantee.units is None else [_delta(ledger.delta, guarantee.units)]),
+            *(earlier_runs(account) if account else []),
+        ],
         not_tested=[
             *caveats,
             *(["A person with several records is protected less."] if unit == "record" else []),
@@ -101,6 +112,30 @@ def guarantee_finding(
     )
     tighten = ["Use more noise, or fewer steps."]
     return judged("guarantee", finding, policy, steps={"fail": tighten, "inconclusive": tighten})
+
+
+def total_metrics(account: Account) -> dict[str, Estimate]:
+    """What all private runs into the folder have spent together, this one included."""
+    epsilon, delta = account.total
+    return {"epsilon_total": bound(epsilon), "delta_total": Estimate.exact(delta)}
+
+
+def earlier_runs(account: Account) -> list[Control]:
+    """The control that raises `earlier_run`, if the folder has had other private runs."""
+    if not (count := len(account.earlier)):
+        return []
+    before, (epsilon, delta) = sum(run.epsilon for run in account.earlier), account.total
+    runs = "An earlier run" if count == 1 else f"{count:,} earlier runs"
+    control = Control(
+        code="earlier_run",
+        title="Is this the folder's only private run?",
+        outcome="noted",
+        message=f"{runs} in this folder spent ε = {before:,.3f}, which with this one makes "
+        f"ε = {epsilon:,.3f} and δ = {delta:.3g}.",
+        remedy="Quote that total if the runs were on the same people, and you released an earlier "
+        "model or chose settings by it.",
+    )
+    return [control]
 
 
 def _customary(epsilon: float) -> str:
@@ -118,9 +153,10 @@ def _entry(ledger: Ledger, at: int) -> dict[str, Estimate]:
 
 
 def _parts(ledger: Ledger) -> list[Row]:
-    if len(ledger.entries) < 2:
+    count = Row(name="count", metrics={"epsilon": bound(ledger.pure)}, note="It adds to the rest.")
+    if len(ledger.entries) + bool(ledger.pure) < 2:
         return []
-    return [
+    return [count] * bool(ledger.pure) + [
         Row(
             name=entry.name,
             metrics={

@@ -28,6 +28,15 @@ def of_data(data: Dataset, member: Mask) -> dict[str, JsonValue]:
     }
 
 
+def of_private_data(data: Dataset) -> dict[str, JsonValue]:
+    """For a report beside a private model, where a hash or an exact count would undo its ε."""
+    return {
+        "train": {"source": data.names[0]},
+        "holdout": {"source": data.names[-1]},
+        "features": data.features,
+    }
+
+
 def of_task(data: Dataset) -> dict[str, JsonValue]:
     task = "regression" if data.records.classes is None else "classification"
     return {"task": task, "label": data.label, "person": data.person}

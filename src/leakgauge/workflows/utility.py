@@ -1,6 +1,7 @@
 """The finding `utility`: does the model do its job?"""
 
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 from scipy.stats import rankdata
@@ -14,15 +15,23 @@ from leakgauge.core.policy import Policy
 from leakgauge.core.records import Records
 from leakgauge.core.units import Units
 from leakgauge.core.words import described
+from leakgauge.privacy import evaluation
+from leakgauge.privacy.entropy import Entropy
+from leakgauge.privacy.preprocessing import one_each
 
 # Either of two tests can show that a model works, so each is held to more than 95%.
 _WORKS_LEVEL = 0.99
+_control = partial(Control, code="underfit", title="Did the model learn something?")
+_Metrics: TypeAlias = dict[str, Estimate]
 
 
 def utility(
     outputs: Floats, records: Records, train: Mask, holdout: Mask, policy: Policy
 ) -> tuple[Finding, Control]:
-    """The finding and the `underfit` control, from the model's outputs on all records."""
+    """The finding and the `underfit` control, from the model's outputs on all records.
+
+    With no row marked in `train`, nothing in them depends on the training rows but the model.
+    """
     y, regression = records.y, records.classes is None
 
     def units(rows: Mask) -> Units:
@@ -38,53 +47,91 @@ def utility(
             "auc": quality.auc(scores[rows], y[rows], units(rows), level),
         }
 
-    metrics = measure(outputs, holdout)
+    metrics, known = measure(outputs, holdout), train if train.any() else holdout
     if regression:
-        guess, how = measure(np.full_like(outputs, y[train].mean()), holdout), "Always the mean"
-        figures = (
-            f"R² on the holdout is {described(metrics['r2'], 'number')}, where guessing gives 0"
-        )
+        guess = measure(np.full_like(outputs, y[known].mean()), holdout)
     else:
-        right = y[holdout] == np.bincount(y[train]).argmax()
+        right = y[holdout] == np.bincount(y[known]).argmax()
         guess = {"accuracy": quality.accuracy(right, units(holdout)), "auc": Estimate.exact(0.5)}
-        how = "Always the commonest class"
-        figures = (
-            f"accuracy on the holdout is {described(metrics['accuracy'])} against "
-            f"{described(guess['accuracy'])} for the trivial guess, and its AUC is "
-            f"{described(metrics['auc'], 'number')}"
-        )
-    rows = [
-        Row(name="holdout", metrics=metrics, headline=True),
-        Row(name="training", metrics=measure(outputs, train)),
-        Row(name="trivial guess", metrics=guess, note=how),
-    ]
-    finding = Finding(
-        status="measured",
-        title="Usefulness",
-        summary=f"The model's {figures}.",
-        metrics=metrics,
-        rows=rows,
-        rows_title="Records",
-    )
-    improve = ["Improve the model, or test it on more records."]
-    finding = judged("utility", finding, policy, steps={"fail": improve, "inconclusive": improve})
-
-    control = partial(Control, code="underfit", title="Did the model learn something?")
+    trained = [Row(name="training", metrics=measure(outputs, train))] if train.any() else []
+    finding = _finding(metrics, guess, trained, policy)
     if not holdout.any():
-        return finding, control(outcome="not_tested", message="No holdout records are left.")
+        return finding, _control(outcome="not_tested", message="No holdout records are left.")
     sure = measure(outputs, holdout, _WORKS_LEVEL)
     if regression:
         # Does it at least rank the upper half of the labels above the lower?
         upper = (rankdata(y[holdout]) > (holdout.sum() + 1) / 2).astype(int)
         ranking = np.column_stack([-outputs[holdout, 0], outputs[holdout, 0]])
-        works = sure["r2"].above(0) or quality.auc(
-            ranking, upper, units(holdout), _WORKS_LEVEL
-        ).above(0.5)
+        sure["auc"] = quality.auc(ranking, upper, units(holdout), _WORKS_LEVEL)
+    return finding, _works(metrics, sure, guess)
+
+
+def noisy_utility(
+    outputs: Floats,
+    records: Records,
+    policy: Policy,
+    *,
+    classes: int | None,
+    mu: float,
+    entropy: Entropy,
+) -> tuple[Finding, Control]:
+    """As `utility`, under `mu`-Gaussian DP, for `records` that were held out of a protected file.
+
+    The model's own `classes` are the first so many of `records.classes`. None is a regression.
+    """
+    rows = one_each(records.units, entropy)
+    outputs, y = outputs[rows], records.y[rows]
+    if classes is None:
+        figures = evaluation.regression(outputs[:, 0], y, mu, entropy)
+        names, guess = ["r2"], {"r2": Estimate.exact(0.0)}
     else:
-        works = sure["accuracy"].above(guess["accuracy"].value or 0) or sure["auc"].above(0.5)
-    if works:
-        return finding, control(outcome="holds", message=f"Its {figures}.")
-    return finding, control(
+        figures = evaluation.classification(outputs, y, classes, mu, entropy)
+        names = ["accuracy", "auc"]
+        guess = {"accuracy": figures["trivial"].at(intervals.LEVEL), "auc": Estimate.exact(0.5)}
+    lost = Estimate.missing("It would be lost in the noise. Give --holdout.")
+    metrics, sure = (
+        {name: figures[name].at(level) if name in figures else lost for name in names}
+        for level in (intervals.LEVEL, _WORKS_LEVEL)
+    )
+    return _finding(metrics, guess, [], policy), _works(metrics, sure, guess)
+
+
+def _finding(metrics: _Metrics, guess: _Metrics, others: list[Row], policy: Policy) -> Finding:
+    how = "Always the mean" if "r2" in metrics else "Always the commonest class"
+    finding = Finding(
+        status="measured",
+        title="Usefulness",
+        summary=f"The model's {_described(metrics, guess)}.",
+        metrics=metrics,
+        rows=[
+            Row(name="holdout", metrics=metrics, headline=True),
+            *others,
+            Row(name="trivial guess", metrics=guess, note=how),
+        ],
+        rows_title="Records",
+    )
+    improve = ["Improve the model, or test it on more records."]
+    return judged("utility", finding, policy, steps={"fail": improve, "inconclusive": improve})
+
+
+def _described(metrics: _Metrics, guess: _Metrics) -> str:
+    if "r2" in metrics:
+        return f"R² on the holdout is {described(metrics['r2'], 'number')}, where guessing gives 0"
+    return (
+        f"accuracy on the holdout is {described(metrics['accuracy'])} against "
+        f"{described(guess['accuracy'])} for the trivial guess, and its AUC is "
+        f"{described(metrics['auc'], 'number')}"
+    )
+
+
+def _works(metrics: _Metrics, sure: _Metrics, guess: _Metrics) -> Control:
+    """`sure` holds the figures with wider intervals, of which one must beat the trivial guess."""
+    trivial = {"r2": 0.0, "auc": 0.5}
+    trivial |= {"accuracy": guess["accuracy"].value or 0} if "accuracy" in guess else {}
+    figures = _described(metrics, guess)
+    if any(estimate.above(trivial[name]) for name, estimate in sure.items()):
+        return _control(outcome="holds", message=f"Its {figures}.")
+    return _control(
         outcome="raised",
         message=f"The model is not clearly better than a trivial guess: its {figures}. Finding no "
         "leak says nothing about a model that works.",

@@ -12,6 +12,8 @@ METRICS: Catalogue = {
     "guarantee": {
         "epsilon": Metric("ε", "number", "max", UNBOUNDED),
         "delta": Metric("δ", "precise", "max"),
+        "epsilon_total": Metric("ε of all runs in the folder", "number", "max", UNBOUNDED),
+        "delta_total": Metric("δ of all runs in the folder", "precise", "max"),
         "epsilon_person": Metric("ε for a person", "number", "max", UNBOUNDED),
         TPR_1: Metric("Most identified at 1% false alarms", "rate", "max"),
         "precision": Metric("Most flags that are right", "rate", "max"),
