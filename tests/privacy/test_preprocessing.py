@@ -3,20 +3,27 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.stats import kstest
+from scipy.stats import kstest, norm
 
 from leakgauge import InputError
 from leakgauge.core.records import Records
 from leakgauge.privacy import histograms
+from leakgauge.privacy.accounting import Ledger
 from leakgauge.privacy.declared import Declared
 from leakgauge.privacy.entropy import Entropy
-from leakgauge.privacy.preprocessing import preprocess
+from leakgauge.privacy.guarantee import noisy_count
+from leakgauge.privacy.preprocessing import common_classes, preprocess
 
 
 def encoded(frame, public=None, person=None, seed=0):
     records = Records(x=frame, y=np.zeros(len(frame), int), classes=np.arange(2), person=person)
-    options = {"label": "y", "epsilon": 1, "delta": 1e-5, "entropy": Entropy.seeded(seed)}
-    return preprocess(records, Declared.load(public), **options)
+    options = {
+        "label": "y",
+        "epsilon": 1,
+        "units": len(records.units),
+        "entropy": Entropy.seeded(seed),
+    }
+    return preprocess(records, Declared.load(public), ledger=Ledger(delta=1e-5), **options)
 
 
 def test_the_systems_draws_are_normal_and_bernoulli_and_never_repeat():
@@ -69,6 +76,31 @@ def test_the_ledger_pays_for_every_histogram_that_is_drawn(monkeypatch):
     assert len(spreads) == 8
     assert ledger.entries[0].noise == pytest.approx(made[0].spread / 8**0.5)
     assert ledger.reserved == pytest.approx(1e-6)
+
+
+def test_a_count_does_not_tell_neighbours_apart_where_they_round_apart():
+    entropy = Entropy.seeded(0)
+    assert kstest(entropy.laplace(50_000), "laplace").pvalue > 1e-3
+    for units, exact in ((1249, 0.5 * np.exp(-0.15)), (1251, 1 - 0.5 * np.exp(-0.05))):
+        above = np.mean([noisy_count(units, 0.1, entropy) > 1250 for _ in range(4000)])
+        assert above == pytest.approx(exact, abs=0.03)
+
+
+def test_a_class_enters_by_chance_as_its_holders_grow_and_a_person_counts_once():
+    def entered(holders, person=None):
+        y = np.repeat([0, 1, 2], [500, 500, holders])
+        records = Records(x=y[:, None], y=y, classes=np.array([*"abc"]), person=person)
+        options = {"epsilon": 1, "ledger": Ledger(delta=1e-5), "units": 1000}
+        runs = [common_classes(records, entropy=Entropy.seeded(s), **options) for s in range(200)]
+        assert all(found[:2] == ("a", "b") for found, _ in runs)
+        return np.mean(["c" in found for found, _ in runs]), runs[0][1]
+
+    share, ledger = entered(5)
+    assert (share, ledger.reserved) == (0, pytest.approx(1e-6))
+    # At the threshold that the ledger pays for, half of the runs let it in.
+    threshold = round(1 - ledger.entries[0].noise * norm.ppf(ledger.reserved))
+    assert entered(threshold)[0] == pytest.approx(0.5, abs=0.12)
+    assert entered(400, person=np.minimum(np.arange(1400), 1000))[0] == 0
 
 
 def test_declared_columns_cost_nothing_and_ignore_the_data():

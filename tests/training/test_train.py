@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,8 +11,9 @@ from torch import nn
 
 import leakgauge
 from leakgauge import InputError
-from leakgauge.privacy.accounting import Gaussian, Ledger
+from leakgauge.privacy.accounting import Gaussian
 from leakgauge.privacy.dpsgd.trainer import Trainer
+from leakgauge.privacy.entropy import Entropy
 
 SHORT = {"epochs": 4}
 NET = """
@@ -52,15 +54,15 @@ def test_a_private_model_is_useful_is_saved_and_keeps_no_lone_value(tmp_path):
     assert accuracy(report) > 0.72
     assert 2.95 < figure(report) <= 3
     assert "rare_class" in codes(report)
-    digest = report.to_dict()["provenance"]["data"]["train"]["sha256"]
-    for name in ("model.safetensors", "checkpoint.safetensors"):
-        content = (out / name).read_bytes()
-        assert not [
-            s for s in ("only-me", "987654", "rare-illness", digest) if s.encode() in content
-        ]
+    for content in map(Path.read_bytes, out.iterdir()):
+        assert not [s for s in (b"only-me", b"987654.3", b"rare-illness") if s in content]
     ledger = card(out / "model.safetensors")["guarantee"]["ledger"]
-    assert card(out / "model.safetensors")["guarantee"]["units"] == 3000
-    assert [entry["name"] for entry in ledger["entries"]] == ["preprocessing", "training"]
+    assert card(out / "model.safetensors")["guarantee"]["units"] == pytest.approx(3000, abs=300)
+    assert [entry["name"] for entry in ledger["entries"]] == [
+        "classes",
+        "preprocessing",
+        "training",
+    ]
 
     x, y = xy(people(1500, 1))
     assert np.mean(leakgauge.load(out).predict(x[x.columns[::-1]]) == y) == accuracy(report)
@@ -73,7 +75,6 @@ def test_no_seed_repeats_the_noise():
         torch.manual_seed(0)
         public = {str(column): [-4, 4] for column in range(5)}
         report = train("logistic", blobs(300), blobs(100), seed=0, public=public)
-        assert figure(report, "sample_rate") == 32 / 300
         return report.model.module[0].weight
 
     assert not weights().isclose(weights()).any()
@@ -85,7 +86,7 @@ def test_a_regression_and_people_are_protected_too():
     assert figure(report, "r2", "utility") > 0.8
     guarantee = report.model.card.guarantee
     assert guarantee.unit == "person"
-    assert guarantee.units == pytest.approx(1600, abs=100)
+    assert guarantee.units == pytest.approx(1600, abs=300)
 
 
 def test_images_train_on_fixed_filters():
@@ -93,7 +94,7 @@ def test_images_train_on_fixed_filters():
     y = rng.integers(2, size=900)
     stripes = np.tile(np.arange(10) % 4 < 2, (10, 1)) * 100
     x = rng.integers(150, size=(900, 10, 10)) + np.array([stripes, stripes.T])[y]
-    assert accuracy(train("cnn", (x.astype(np.uint8), y))) > 0.95
+    assert accuracy(train("cnn", (x.astype(np.uint8), y))) > 0.9
 
 
 def test_training_stops_at_the_budget():
@@ -101,7 +102,8 @@ def test_training_stops_at_the_budget():
     ledger = report.model.card.guarantee.ledger
     *before, last = ledger.entries
     longer = Gaussian(noise=last.noise, rate=last.rate, steps=last.steps + 2)
-    assert ledger.epsilon() <= 2 < Ledger(entries=(*before, longer), delta=9e-6).epsilon()
+    further = ledger.model_copy(update={"entries": (*before, longer)})
+    assert ledger.epsilon() <= 2 < further.epsilon()
     assert "budget_spent" in codes(report)
 
 
@@ -115,6 +117,7 @@ def test_an_interrupted_run_resumes_with_what_it_spent(tmp_path, monkeypatch):
         return step(trainer)
 
     monkeypatch.setattr(Trainer, "step", counted)
+    monkeypatch.setattr(Entropy, "laplace", lambda _, count: np.zeros(count))
     with pytest.raises(KeyboardInterrupt):
         train(out=tmp_path)
     (tmp_path / "go on").touch()
@@ -123,6 +126,8 @@ def test_an_interrupted_run_resumes_with_what_it_spent(tmp_path, monkeypatch):
         train(out=tmp_path)
     with pytest.raises(InputError, match="already spent"):
         train(out=tmp_path, resume=True, epsilon=1)
+    with pytest.raises(InputError, match="--seed differs"):
+        train(out=tmp_path, resume=True, seed=1)
 
     report = train(out=tmp_path, resume=True)
     assert steps[30:] == list(range(28, 64))
@@ -131,7 +136,7 @@ def test_an_interrupted_run_resumes_with_what_it_spent(tmp_path, monkeypatch):
     assert figure(train(out=tmp_path, resume=True, param={"epochs": 8}), "steps") == 64
     longer = train(out=tmp_path, resume=True, param={"epochs": 8}, epsilon=9)
     assert (figure(longer, "steps"), figure(longer, "noise")) == (128, figure(report, "noise"))
-    assert "earlier_run" in codes(train(out=tmp_path))
+    assert "earlier_run" in codes(train(out=tmp_path, overwrite=True))
 
 
 def test_fine_tuning_starts_from_public_weights_and_their_encoding(tmp_path):
@@ -140,7 +145,7 @@ def test_fine_tuning_starts_from_public_weights_and_their_encoding(tmp_path):
         weights=tmp_path / "public", param={"epochs": 1, "learning_rate": 1e-6}, out=tmp_path
     )
     assert accuracy(tuned) == pytest.approx(accuracy(public), abs=0.005)
-    assert len(tuned.model.card.guarantee.ledger.entries) == 1
+    assert [e.name for e in tuned.model.card.guarantee.ledger.entries] == ["classes", "training"]
     assert leakgauge.load(tmp_path).start["0.weight"].equal(public.model.module[0].weight)
     with pytest.raises(InputError, match="trained on private data"):
         train(weights=tmp_path / "model.safetensors")

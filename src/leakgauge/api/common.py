@@ -121,7 +121,12 @@ def network_files(arguments: Arguments) -> list[str]:
     return [NETWORK_FILE] if fresh else [NETWORK_FILE, "start.safetensors"]
 
 
-def with_model(data: ReportData, product: Product | None, out: Location | None) -> Report:
+def with_model(
+    data: ReportData,
+    product: Product | None,
+    out: Location | None,
+    unsaved: Sequence[Caution] = (),
+) -> Report:
     """The report of a command that trains. An older model in `out` must not pass for its own."""
     older = [
         path.name
@@ -133,4 +138,4 @@ def with_model(data: ReportData, product: Product | None, out: Location | None) 
         message = f"The folder still holds {listing(older)}, which this report is not about."
         caution = Caution(code="stale_model", message=message)
         data = data.model_copy(update={"warnings": [caution, *data.warnings]})
-    return Report(data, product=product)
+    return Report(data, product=product, unsaved=unsaved)

@@ -3,14 +3,14 @@
 import glob
 import io
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
 import pandas as pd
 from rich.console import Console, RenderableType
 
-from leakgauge.core.findings import ReportData, Verdict
+from leakgauge.core.findings import Caution, ReportData, Verdict
 from leakgauge.report import page, saving, terminal
 
 
@@ -32,8 +32,11 @@ class Report:
         data: ReportData,
         attachments: Mapping[str, pd.DataFrame] | None = None,
         product: Product | None = None,
+        unsaved: Sequence[Caution] = (),
     ) -> None:
-        self._data = data
+        """`unsaved` warnings are outside a private model's ε, so are shown and never saved."""
+        self._saved, self._unsaved = data, unsaved
+        self._data = data.model_copy(update={"warnings": _warnings(data, unsaved)})
         self._attachments = attachments or {}
         self._product = product
 
@@ -53,7 +56,7 @@ class Report:
         return self._product.usable if self._product else None
 
     def to_dict(self) -> dict[str, Any]:
-        """The content of report.json."""
+        """The content of report.json, with any warnings that a private model's folder omits."""
         return self._data.model_dump(mode="json")
 
     def save(self, out: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
@@ -88,16 +91,26 @@ class Report:
         return page.framed(self._data)
 
 
+def _warnings(data: ReportData, unsaved: Sequence[Caution]) -> list[Caution]:
+    """An unsaved warning takes the place of a saved one with its code, which says less."""
+    codes = {caution.code for caution in unsaved}
+    note = "This warning is not saved, since ε does not cover it."
+    return [
+        *(each.model_copy(update={"message": f"{each.message} {note}"}) for each in unsaved),
+        *(each for each in data.warnings if each.code not in codes),
+    ]
+
+
 def data_of(report: Report) -> ReportData:
     return report._data
 
 
 def signed(report: Report, command: str) -> Report:
     """The report with the name of the command that made it in its provenance."""
-    data = report._data
+    data = report._saved
     data = data.model_copy(update={"provenance": {**data.provenance, "command": command}})
-    return Report(data, report._attachments, report._product)
+    return Report(data, report._attachments, report._product, report._unsaved)
 
 
 def save_in(folder: saving.OutputFolder, report: Report) -> None:
-    folder.save(report._data, report._attachments, report._models)
+    folder.save(report._saved, report._attachments, report._models)

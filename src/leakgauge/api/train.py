@@ -82,8 +82,9 @@ def train(
         clip: The norm that gradients are clipped to, 1 by default, or "auto" to adapt it privately.
         public: Ranges and categories that everyone knows, as a TOML file or a mapping.
         resume: Go on from the checkpoint in `out`, with what it has spent.
-        seed: Draws the first weights and the split, and never the noise or the batches.
-        out: A folder for the model, the checkpoint and the report.
+        seed: Draws the first weights and the split, and never the noise or the batches. A resumed
+            run needs the same one.
+        out: A folder for the model, the checkpoint, the report and the ε spent there so far.
 
     The other arguments are those of `audit`.
 
@@ -119,10 +120,17 @@ def train(
             privacy = Privacy.of(epsilon, delta, noise=noise, clip=clip, public=public)
             folder = None if out is None else Path(out)
             result = train_privately(
-                request, privacy, load, limits, progress, folder=folder, resume=resume
+                request,
+                privacy,
+                load,
+                limits,
+                progress,
+                folder=folder,
+                resume=resume,
+                overwrite=overwrite,
             )
         elif resume or delta != DELTA or any(each is not None for each in (noise, clip, public)):
             raise InputError("--delta, --noise, --clip, --public and --resume need --epsilon.")
         else:
             result = train_plainly(request, load, limits, progress)
-    return with_model(result.report, result.product, out)
+    return with_model(result.report, result.product, out, result.unsaved)

@@ -14,7 +14,6 @@ from scipy.special import ndtri
 from leakgauge.core.arrays import Floats, Ints
 from leakgauge.data.schema import MAX_CATEGORIES, Category, Number
 from leakgauge.privacy.entropy import Entropy
-from leakgauge.privacy.guarantee import rough_count
 
 PER_NUMBER = 3
 """The histograms that a numeric column costs: one for its magnitude, and two that close in."""
@@ -87,15 +86,19 @@ class Counter:
 
     def category(self, name: str, values: "pd.Series[Any]", *, delta: float) -> Category:
         """The common values. One that a single unit holds gets through with a chance of `delta`."""
-        counts = values.value_counts().sort_index()
-        noisy = counts + self.spread * self.entropy.normal(len(counts))
-        kept = noisy[noisy > 1 - self.spread * ndtri(delta)].nlargest(MAX_CATEGORIES)
+        kept = self.common(values, delta=delta).nlargest(MAX_CATEGORIES)
         return Category(name=name, values=tuple(sorted(kept.index)))
 
-    def number(self, name: str, values: Floats) -> Number | None:
-        """None if no range of values stands out from the noise."""
+    def common(self, values: "pd.Series[Any]", *, delta: float) -> "pd.Series[float]":
+        """The noisy counts that clear the threshold for `delta`, by value."""
+        counts = values.value_counts().sort_index()
+        noisy: pd.Series[float] = counts + self.spread * self.entropy.normal(len(counts))
+        return noisy[noisy > 1 - self.spread * ndtri(delta)]
+
+    def number(self, name: str, values: Floats, units: int) -> Number | None:
+        """None if no range stands out from the noise. `units` is the values' noisy count."""
         noisy = self._noisy(histogram(values, None))
-        if (search := Search.start(name, noisy, self.spread, rough_count(len(values)))) is None:
+        if (search := Search.start(name, noisy, self.spread, units)) is None:
             return None
         if search.span == _INDICATOR:
             return unscaled(name, flagged=search.column.flagged)

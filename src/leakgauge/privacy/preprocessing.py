@@ -2,24 +2,29 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from leakgauge.core.arrays import Ints
 from leakgauge.core.errors import InputError, listing
 from leakgauge.core.records import Features, Records, is_sparse
+from leakgauge.core.units import Units
 from leakgauge.data.plain import plain_table, text_columns
 from leakgauge.data.schema import PIXELS, Category, Number, Schema
 from leakgauge.privacy import histograms
 from leakgauge.privacy.accounting import Gaussian, Ledger, gaussian_mu
 from leakgauge.privacy.declared import Declared
 from leakgauge.privacy.entropy import Entropy
-from leakgauge.privacy.guarantee import rough_count
 
 # The noise on a count aims at this share of the units, within these shares of the budget.
 _NOISE_SHARE = 1 / 500
 _LEAST, _MOST = 0.02, 0.3
 _THRESHOLD_SHARE_OF_DELTA = 0.1
+# The most for the list of classes, which is one histogram.
+_CLASSES_MOST = 0.15
+_FEWEST_IN_CLASS = 5
 _BYTES = Number(name=PIXELS, centre=127.5, scale=63.75, fill=127.5)
 
 
@@ -44,10 +49,14 @@ def preprocess(
     *,
     label: str,
     epsilon: float,
-    delta: float,
+    ledger: Ledger,
+    units: int,
     entropy: Entropy,
 ) -> Preprocessing:
-    """`epsilon` is the whole budget, of which this spends a part that depends on public figures."""
+    """Find the encoding, and add its cost to `ledger`.
+
+    `epsilon` is the whole budget. The part that is spent depends on `units`, the noisy count.
+    """
     # One record a person, so that a person moves each count by at most 1.
     first = records.take(records.units.first) if records.units.grouped else records
     table = _columns(first.x, entropy)
@@ -62,23 +71,21 @@ def preprocess(
     if first.x.ndim > 2 and first.x.dtype == np.uint8:
         known[PIXELS] = known[PIXELS] or _BYTES
 
-    ledger, unresolved = Ledger(delta=delta), []
+    delta, unresolved = ledger.delta, []
     if wanted := [name for name, column in known.items() if column is None]:
         lists = len(texts.intersection(wanted))
         sensitivity = math.sqrt(lists + histograms.PER_NUMBER * (len(wanted) - lists))
         mu = gaussian_mu(epsilon, delta)
-        share = np.clip(
-            (sensitivity / (_NOISE_SHARE * rough_count(len(first))) / mu) ** 2, _LEAST, _MOST
-        )
+        share = np.clip((sensitivity / (_NOISE_SHARE * units) / mu) ** 2, _LEAST, _MOST)
         entry = Gaussian(name="preprocessing", noise=1 / (mu * math.sqrt(share)))
         reserved = _THRESHOLD_SHARE_OF_DELTA * delta if lists else 0.0
-        ledger = Ledger(entries=(entry,), delta=delta, reserved=reserved)
+        ledger = _paid(ledger, entry, reserved)
         counter = histograms.Counter(entry.noise * sensitivity, entropy)
         for name in wanted:
             known[name] = column = (
                 counter.category(name, table[name], delta=reserved / lists)
                 if name in texts
-                else counter.number(name, table[name].to_numpy())
+                else counter.number(name, table[name].to_numpy(), units)
             )
             unresolved += [] if column and column.width else [name]
 
@@ -96,6 +103,31 @@ def preprocess(
         ledger=ledger,
         unresolved=tuple(unresolved),
     )
+
+
+def common_classes(
+    records: Records, *, epsilon: float, ledger: Ledger, units: int, entropy: Entropy
+) -> tuple[tuple[Any, ...], Ledger]:
+    """The classes whose noisy counts clear a threshold, in order, and `ledger` with that cost."""
+    assert records.classes is not None
+    mu = gaussian_mu(epsilon, ledger.delta)
+    share = np.clip((_NOISE_SHARE * units * mu) ** -2, _LEAST, _CLASSES_MOST)
+    entry = Gaussian(name="classes", noise=1 / (mu * math.sqrt(share)))
+    reserved = _THRESHOLD_SHARE_OF_DELTA * ledger.delta
+    labels = pd.Series(records.y[one_each(records.units, entropy)])
+    counts = histograms.Counter(entry.noise, entropy).common(labels, delta=reserved)
+    kept = records.classes[counts.index[counts >= _FEWEST_IN_CLASS]]
+    return tuple(kept.tolist()), _paid(ledger, entry, reserved)
+
+
+def one_each(units: Units, entropy: Entropy) -> Ints:
+    """A record of each unit at random, since a person's first may never have the later labels."""
+    order = entropy.generator().permutation(len(units.codes))
+    return np.asarray(order[np.unique(units.codes[order], return_index=True)[1]])
+
+
+def _paid(ledger: Ledger, entry: Gaussian, reserved: float) -> Ledger:
+    return ledger.plus(entry).model_copy(update={"reserved": ledger.reserved + reserved})
 
 
 def _columns(x: Features, entropy: Entropy) -> pd.DataFrame:

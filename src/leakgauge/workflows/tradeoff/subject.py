@@ -117,7 +117,7 @@ class Subject:
         from leakgauge.models.neural.private import PrivateRecipe
         from leakgauge.workflows.train.origin import Origin
         from leakgauge.workflows.train.private import fit_privately
-        from leakgauge.workflows.train.setup import set_up
+        from leakgauge.workflows.train.setup import rare_classes, set_up
 
         if not self.target.is_network:
             # scikit-learn's settings mean nothing to the network that stands in for it.
@@ -127,8 +127,9 @@ class Subject:
         public = (*setup.before.public, "the choice among settings, which was made on this data")
         setup = replace(setup, before=setup.before.model_copy(update={"public": public}))
         network = fit_privately(setup, training, request, privacy.entropy, progress)
+        cautions = (*setup.cautions, *rare_classes(network.card, training))
         return Mended(
             product=network.product(everything),
-            target=replace(network.as_target(request.device), cautions=setup.cautions),
+            target=replace(network.as_target(request.device), cautions=cautions),
             recipe=PrivateRecipe(network.blueprint, request.device),
         )

@@ -1,6 +1,7 @@
 """A private run's checkpoint: its model so far, its optimiser, and what it has spent."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -9,15 +10,16 @@ from torch import Tensor, nn
 
 from leakgauge.core.errors import InputError
 from leakgauge.core.files import write_files
-from leakgauge.core.findings import Caution
 from leakgauge.core.records import Records
+from leakgauge.core.stored import read_report
 from leakgauge.models import saved
 from leakgauge.models.neural import networks
 from leakgauge.models.neural.blueprint import Blueprint, fill
 from leakgauge.models.neural.card import Card, pack, unpack
 from leakgauge.privacy.dpsgd.settings import Schedule
 from leakgauge.privacy.dpsgd.trainer import Trainer
-from leakgauge.privacy.guarantee import Guarantee, rough_count
+from leakgauge.privacy.guarantee import Guarantee, is_near
+from leakgauge.privacy.spending import UNNAMED, Account
 from leakgauge.workflows.train.origin import Origin
 from leakgauge.workflows.train.request import Privacy, Request
 from leakgauge.workflows.train.setup import Setup, steps_of
@@ -26,7 +28,24 @@ FILE = "checkpoint.safetensors"
 _WEIGHTS, _MEMORY, _START = "weights/", "optimiser/", "start/"
 
 
-def save(folder: Path, setup: Setup, network: nn.Module, trainer: Trainer) -> None:
+@dataclass(frozen=True)
+class Split:
+    """What decides the records that a run trains on, which a resumed run must keep."""
+
+    seed: int
+    holdout: bool
+
+    @property
+    def notes(self) -> dict[str, str]:
+        return {"seed": str(self.seed), "holdout": "given" if self.holdout else "drawn"}
+
+
+def save(
+    account: Account, split: Split, setup: Setup, network: nn.Module, trainer: Trainer
+) -> None:
+    """Write the checkpoint into the account's folder, if it has one."""
+    if account.folder is None:
+        return
     groups = {
         _WEIGHTS: network.state_dict(),
         _MEMORY: trainer.memory(),
@@ -35,9 +54,11 @@ def save(folder: Path, setup: Setup, network: nn.Module, trainer: Trainer) -> No
     tensors = {
         prefix + key: value for prefix, group in groups.items() for key, value in group.items()
     }
-    write_files(
-        folder, {FILE: pack(tensors, setup.card_after(trainer.done), clip=repr(trainer.clip))}
-    )
+    notes = {"clip": repr(trainer.clip), "run": account.run.id, **split.notes}
+    content = pack(tensors, setup.card_after(trainer.done), **notes)
+    account.charge()
+    write_files(account.folder, {FILE: content}, private=True)
+    account.reached(trainer.done)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +66,7 @@ class Checkpoint:
     card: Card
     schedule: Schedule
     guarantee: Guarantee
-    clip: float
+    notes: Mapping[str, str]
     tensors: Mapping[str, Tensor]
 
     @classmethod
@@ -59,13 +80,32 @@ class Checkpoint:
             card=card,
             schedule=card.schedule,
             guarantee=card.guarantee,
-            clip=float(notes["clip"]),
+            notes=notes if "seed" in notes else {**notes, **_reported_seed(folder)},
             tensors=tensors,
         )
 
     @property
     def done(self) -> int:
         return self.guarantee.ledger.entries[-1].steps
+
+    @property
+    def run(self) -> str:
+        """The run's id in the folder's spending."""
+        return self.notes.get("run", UNNAMED)
+
+    def check_split(self, split: Split) -> None:
+        """Refuse to go on with other records than the run began with."""
+        if "holdout" not in self.notes and self.guarantee.unit == "person" and not split.holdout:
+            raise InputError(
+                "This run held people out in a way that its ε did not cover, so it cannot be "
+                "resumed. Train again, in another folder."
+            )
+        for name, now in split.notes.items():
+            if (before := self.notes.get(name, now)) != now:
+                raise InputError(
+                    f"--{name} differs from the run that is resumed, where it was {before}. That "
+                    "can change which records are trained on, so keep it the same."
+                )
 
     @property
     def finished(self) -> bool:
@@ -84,7 +124,9 @@ class Checkpoint:
             "--clip": privacy.clip in (None, schedule.clip)
             and privacy.adaptive <= schedule.adaptive,
             "--person": unit == spent.unit,
-            "The training set's size": rough_count(len(records.units)) == spent.units,
+            "The training set's size": is_near(
+                len(records.units), spent.units or 0, spent.ledger.pure
+            ),
         }
         if differs := [name for name, agrees in same.items() if not agrees]:
             raise InputError(
@@ -101,33 +143,38 @@ class Checkpoint:
             fill(origin.code, start or {}, FILE)
         setup = Setup(
             blueprint=Blueprint(card.model_copy(update={"design": design}), origin.code, start),
-            schedule=schedule,
+            schedule=schedule.model_copy(update={"units": spent.units}),
             before=spent.model_copy(update={"ledger": before}),
         )
         return setup.within(privacy.epsilon, max(steps_of(design, schedule.entry.rate), self.done))
 
     def restore(self, network: nn.Module, trainer: Trainer) -> None:
         fill(network, self._group(_WEIGHTS), FILE)
-        trainer.restore(self._group(_MEMORY), done=self.done, clip=self.clip)
+        trainer.restore(self._group(_MEMORY), done=self.done, clip=float(self.notes["clip"]))
 
     def _group(self, prefix: str) -> dict[str, Tensor]:
         items = self.tensors.items()
         return {key.removeprefix(prefix): value for key, value in items if key.startswith(prefix)}
 
 
-def earlier_run(earlier: Checkpoint | None, *, resume: bool) -> list[Caution]:
-    """Refuse to lose an unfinished run, or to resume none, and recall what a finished one spent."""
+def _reported_seed(folder: Path) -> dict[str, str]:
+    """For a checkpoint that does not name its seed: the one in the report beside it."""
+    for path in sorted(folder.glob("report*.json")):
+        with suppress(InputError, KeyError):
+            return {"seed": str(read_report(path).provenance["seed"])}
+    return {}
+
+
+def to_resume(folder: Path | None, *, resume: bool, overwrite: bool) -> Checkpoint | None:
+    """The checkpoint to go on from. Refuses to lose an unfinished run, or to resume none."""
+    if overwrite and not resume:
+        return None
+    earlier = Checkpoint.read(folder)
     if resume and earlier is None:
         raise InputError(f"--resume needs the {FILE} of an earlier run, in the folder of --out.")
-    if resume or earlier is None:
-        return []
-    if not earlier.finished:
+    if not (resume or earlier is None or earlier.finished):
         raise InputError(
             f"--out holds a run that stopped after {earlier.done:,} steps. Go on with --resume, "
-            "or choose another folder."
+            "choose another folder, or start again with --overwrite."
         )
-    message = (
-        f"An earlier run in this folder spent ε = {earlier.guarantee.epsilon:.3f}. If it was on "
-        "the same people, and you released its model or chose settings by it, that adds to this ε."
-    )
-    return [Caution(code="earlier_run", message=message)]
+    return earlier if resume else None

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from leakgauge.core.arrays import Floats, Mask
+from leakgauge.core.arrays import Floats
 from leakgauge.core.findings import Caution
 from leakgauge.core.progress import Progress, Step
 from leakgauge.core.records import Records
@@ -27,14 +27,16 @@ _GAIN = 0.05
 def diagnose(
     setup: Setup,
     outputs: Floats | None,
-    records: Records,
-    member: Mask,
+    train: Records,
+    holdout: Records,
     request: Request,
     progress: Progress,
 ) -> Caution | None:
-    """None if the model is fine or no trial mends it. `outputs` is None if it diverged."""
-    train, holdout = (records.take(np.flatnonzero(rows)) for rows in (member, ~member))
-    achieved = -1.0 if outputs is None else _skill(outputs[~member], holdout)
+    """None if the model is fine or no trial mends it. `outputs` is None if it diverged.
+
+    The trials are outside ε, so the warning is never to be saved beside the model.
+    """
+    achieved = -1.0 if outputs is None else _skill(outputs, holdout)
     if achieved >= _POOR:
         return None
 
@@ -53,9 +55,16 @@ def diagnose(
     # In the order of the trials: what costs no privacy comes before less noise.
     enough = max(_GAIN, max(gains) / 2)
     cause = next((t[0] for t, gain in zip(trials, gains, strict=True) if gain >= enough), None)
-    if cause is None:
-        return None
-    message = f"The model is little better than a trivial guess. The likely cause is {cause}"
+    return None if cause is None else _warning(cause)
+
+
+def suspected(setup: Setup) -> Caution:
+    """The warning for a model that learned little, from its settings alone."""
+    return _warning(next(_trials(setup))[0], "If the label can be predicted at all, suspect")
+
+
+def _warning(cause: str, lead: str = "The likely cause is") -> Caution:
+    message = f"The model is little better than a trivial guess. {lead} {cause}"
     return Caution(code="poor_training", message=message)
 
 

@@ -2,15 +2,16 @@
 
 import copy
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from leakgauge.core.arrays import Values
 from leakgauge.core.columns import Expected
 from leakgauge.core.errors import InputError, first_line, listing, quote
 from leakgauge.core.records import Records
@@ -26,11 +27,11 @@ from leakgauge.models.neural.runtime import check_device
 from leakgauge.models.neural.trained import Network, with_code
 from leakgauge.models.resolve import NETWORKS, is_own_network
 from leakgauge.privacy.declared import Declared
-from leakgauge.privacy.dpsgd.layers import replace_batch_norm
+from leakgauge.privacy.dpsgd import layers
 from leakgauge.workflows.train.request import Request
 
 PRIVATE_MODELS = ("logistic", *NETWORKS)
-FEWEST_IN_CLASS = 5
+Classes: TypeAlias = tuple[Any, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,11 +62,12 @@ class Origin:
             )
         given = own_network(model, seed=request.seed)
         if weights is not None:
-            _refuse_private(with_code(weights, copy.deepcopy(given.network)))
+            _check_public(with_code(weights, copy.deepcopy(given.network)))
             files.load_weights(given.network, weights, trust_pickle=request.trust_pickle)
         if not any(weight.requires_grad for weight in given.network.parameters()):
             given.network.requires_grad_(True)
-        replaced = tuple(replace_batch_norm(given.network))
+        layers.refuse_max_norm(given.network)
+        replaced = tuple(layers.replace_batch_norm(given.network))
         # A class called mlp must not pass for the built-in one.
         name = f"{given.name} (your own)" if given.name in PRIVATE_MODELS else given.name
         return cls(name=name, code=given.network.cpu(), replaced=replaced)
@@ -76,30 +78,36 @@ class Origin:
             return Expected()
         return replace(self.public.card.expected, classes=None)
 
-    def classes(self, records: Records, declared: Declared, label: str) -> tuple[Any, ...] | None:
-        """The label of each output."""
-        if self.code is not None:
-            return _own_classes(self.code, records, self.name)
+    def classes(
+        self, records: Records, declared: Declared, label: str, common: Callable[[], Classes]
+    ) -> Classes | None:
+        """The label of each output. `common` finds classes with noise, and spends budget on it."""
+        width = None if self.code is None else _width(self.code, records, self.name)
         if records.classes is None:
+            # This refuses a network with several outputs.
+            output_columns(records, width or 1)
             return None
-        if (listed := declared.lists.get(label)) is not None:
-            keys = {label_key(each): each for each in listed}
-            if len(keys) < 2 or not keys.keys() & map(label_key, records.classes.tolist()):
-                raise InputError(
-                    f"{declared.name}: {quote(label)} must list the classes, such as "
-                    f"{listing(records.classes, most=3)}."
-                )
-            return tuple(keys.values())
-        sizes = np.bincount(
-            np.unique(np.column_stack([records.y, records.units.codes]), axis=0)[:, 0],
-            minlength=len(records.classes),
+        listed = _declared_classes(records.classes, declared, label)
+        if width is not None:
+            return _own_classes(max(width, 2), records.classes, listed, common)
+        if len(found := listed or common()) >= 2:
+            return found
+        # Too few stood out, but public weights, booleans and indicators bring a list of their own.
+        public = self.public and self.public.card.classes
+        if public and set(map(label_key, found)) <= set(map(label_key, public)):
+            return public
+        if records.classes.dtype.kind in "biuf" and set(found) <= {0, 1}:
+            return tuple(np.array([0, 1], records.classes.dtype).tolist())
+        raise InputError(
+            "Fewer than two classes are common enough to stand out from the noise. Check --label, "
+            "or declare the classes with --public."
         )
-        if (common := sizes >= FEWEST_IN_CLASS).sum() < 2:
-            raise InputError(
-                f"Fewer than two classes have {FEWEST_IN_CLASS} records or people, so listing them "
-                "would give those away. Check --label, or declare the classes with --public."
-            )
-        return tuple(records.classes[common].tolist())
+
+    def check_stand_ins(self, records: Records) -> None:
+        """Refuse a BatchNorm whose replacement would erase what the network is to learn from."""
+        if self.code is not None and self.replaced:
+            x = placed(as_given(records.take(np.zeros(2, int)).x), self.code)
+            layers.check_stand_ins(self.code, self.replaced, x)
 
     def start(self, card: Card, seed: int) -> Mapping[str, Tensor] | None:
         """The public weights to begin with. Other classes need a new last layer."""
@@ -130,11 +138,15 @@ def _public(weights: Any, name: str) -> Network:
         weights = Network.read(saved.read_model(path), path.name, None)
     if not isinstance(weights, Network) or weights.card.network != name:
         raise InputError(f"--weights must be a model that train made with --model {name}.")
-    _refuse_private(weights)
+    _check_public(weights)
     return weights.bare("--weights")
 
 
-def _refuse_private(network: Network | None) -> None:
+def _check_public(network: Network | None) -> None:
+    if network and network.card.poisoned:
+        raise InputError(
+            "--weights come from a simulation of poisoning, and are not for use. Give others."
+        )
     if network and network.card.guarantee is not None:
         raise InputError(
             "--weights are taken as public, but these were trained on private data. To go on with "
@@ -142,7 +154,8 @@ def _refuse_private(network: Network | None) -> None:
         )
 
 
-def _own_classes(network: nn.Module, records: Records, name: str) -> tuple[Any, ...] | None:
+def _width(network: nn.Module, records: Records, name: str) -> int:
+    """The number of outputs of the user's network, which must be able to take the records."""
     x = placed(as_given(records.x), network)
     if not x.isfinite().all():
         raise InputError(f"{name} needs numbers, but some are missing or infinite. Fill them in.")
@@ -153,8 +166,40 @@ def _own_classes(network: nn.Module, records: Records, name: str) -> tuple[Any, 
         raise InputError(
             f"{name} cannot take records of shape {tuple(x.shape[1:])} ({first_line(error)})."
         ) from error
-    if (columns := output_columns(records, width)) is None or records.classes is None:
+    return width
+
+
+def _declared_classes(present: Values, declared: Declared, label: str) -> Classes | None:
+    if (listed := declared.lists.get(label)) is None:
         return None
-    if np.array_equal(columns, records.classes) and records.classes.dtype.kind in "iuf":
-        return tuple(range(max(width, 2)))
-    return tuple(records.classes[np.argsort(columns)].tolist())
+    keys = {label_key(each): each for each in listed}
+    if len(keys) < 2 or not keys.keys() & map(label_key, present.tolist()):
+        raise InputError(
+            f"{declared.name}: {quote(label)} must list the classes, such as "
+            f"{listing(present, most=3)}."
+        )
+    return tuple(keys.values())
+
+
+def _own_classes(
+    width: int, present: Values, listed: Classes | None, common: Callable[[], Classes]
+) -> Classes:
+    """Labels that index the outputs need no list. Others count in sorted order, as in an audit."""
+    labels = present if listed is None else np.array(listed)
+    if labels.dtype.kind in "iuf" and np.isin(labels, np.arange(width)).all():
+        return tuple(range(width))
+    if listed is None and labels.dtype.kind == "b" and width == 2:
+        return False, True
+    if len(found := listed or common()) != width:
+        how = "are declared" if listed else "stand out from the noise"
+        raise InputError(
+            f"The network has {width} outputs, but {len(found)} classes {how}. Give labels that "
+            "index its outputs, or declare a class for each with --public."
+        )
+    if listed is None and labels.dtype.kind in "iuf" and np.isin(found, np.arange(width)).all():
+        # Without the odd labels nothing would be spent on the list, so the ledger would show them.
+        raise InputError(
+            f"The network has {width} outputs, but a few labels are not from 0 to {width - 1}. "
+            "Correct them, or declare the classes with --public."
+        )
+    return tuple(np.sort(found).tolist())

@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator
+
+from torch import nn
 
 from leakgauge.core.progress import Progress, Step
 from leakgauge.core.records import Records
@@ -12,7 +13,6 @@ from leakgauge.models.neural.private import private_training
 from leakgauge.models.neural.trained import Network
 from leakgauge.privacy.dpsgd.trainer import Trainer
 from leakgauge.privacy.entropy import Entropy
-from leakgauge.workflows.train import checkpoint
 from leakgauge.workflows.train.checkpoint import Checkpoint
 from leakgauge.workflows.train.request import Request
 from leakgauge.workflows.train.setup import Setup
@@ -37,10 +37,10 @@ def fit_privately(
     entropy: Entropy,
     progress: Progress,
     *,
-    folder: Path | None = None,
+    save: Callable[[nn.Module, Trainer], None] | None = None,
     resumed: Checkpoint | None = None,
 ) -> Network:
-    """Train until the schedule ends, with checkpoints in `folder`."""
+    """Train until the schedule ends, and `save` a checkpoint after each stage."""
     blueprint = setup.blueprint
     model = blueprint.model(blueprint.fresh(request.seed).to(request.device), records)
     with (
@@ -49,14 +49,14 @@ def fit_privately(
     ):
         if resumed:
             resumed.restore(model.network, trainer)
-        elif folder:
+        elif save:
             # The noisy encoding has been paid for already.
-            checkpoint.save(folder, setup, model.network, trainer)
+            save(model.network, trainer)
         for stage in stages(trainer, progress):
             for _ in stage:
                 trainer.step()
-            if folder:
-                checkpoint.save(folder, setup, model.network, trainer)
+            if save:
+                save(model.network, trainer)
     # A clean copy, without the hooks and changes that training needed.
     module = blueprint.fresh(0)
     module.load_state_dict(model.network.state_dict())

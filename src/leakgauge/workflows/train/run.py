@@ -1,7 +1,8 @@
 """`train` from start to finish."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
@@ -12,29 +13,32 @@ from leakgauge.core import checks
 from leakgauge.core.arrays import Floats, Mask
 from leakgauge.core.columns import Expected
 from leakgauge.core.errors import InputError, require
-from leakgauge.core.findings import Finding, ReportData
+from leakgauge.core.findings import Caution, Control, Finding, ReportData
 from leakgauge.core.policy import Policy
 from leakgauge.core.progress import Progress, Step
 from leakgauge.core.provenance import environment
+from leakgauge.core.records import Records
 from leakgauge.core.threads import threads
+from leakgauge.data.labels import label_key
 from leakgauge.data.sources import Dataset
 from leakgauge.data.splits import lots
 from leakgauge.models.base import outputs_of
 from leakgauge.models.options import ModelOptions
 from leakgauge.models.resolve import BUILT_IN, NETWORKS, is_own_network, resolve
 from leakgauge.models.saved import Product
+from leakgauge.privacy.spending import Account
 from leakgauge.workflows import provenance
 from leakgauge.workflows.guarantee import guarantee_finding, of_model
 from leakgauge.workflows.train.plain import fit_plainly, recipe_of
 from leakgauge.workflows.train.request import Privacy, Request
-from leakgauge.workflows.utility import utility
+from leakgauge.workflows.utility import noisy_utility, utility
 
 Load: TypeAlias = Callable[[Expected], Dataset]
 """Reads the data in the form that a model expects."""
 
 _OUTSIDE = (
-    "The usefulness, the warnings and the data's hashes and counts in this report are computed "
-    "without noise and are outside ε. Only the model and its checkpoint are inside."
+    "The usefulness is computed from --holdout without noise, so ε does not protect the records "
+    "in that file."
 )
 _DIVERGED = "Training diverged, so there is no model."
 
@@ -43,6 +47,8 @@ _DIVERGED = "Training diverged, so there is no model."
 class Trained:
     report: ReportData
     product: Product
+    unsaved: tuple[Caution, ...] = ()
+    """Warnings that are outside ε: for whoever ran the training, and not for the model's folder."""
 
 
 def training_rows(data: Dataset, seed: int) -> Mask:
@@ -67,13 +73,17 @@ def train_plainly(request: Request, load: Load, policy: Policy, progress: Progre
     progress(Step("Fitting the model"))
     with threads(request.jobs):
         product = fit_plainly(recipe, training, request.seed)
-    if (outputs := _outputs(product, data)) is None:
+    if (outputs := _outputs(product, data.records)) is None:
         raise InputError(f"{_DIVERGED} Try a lower --param learning_rate.")
+    useful = _usefulness(*utility(outputs, data.records, member, ~member, policy))
     report = ReportData.of(
         f"Training of {name}",
-        {**of_model(None, policy), "utility": _usefulness(outputs, data, member, policy)},
-        provenance=_provenance(request, data, member, getattr(recipe, "libraries", ()))
-        | {"model": provenance.of_product(name, recipe.describe(), product)},
+        {**of_model(None, policy), "utility": useful},
+        provenance=_provenance(request, data, getattr(recipe, "libraries", ()))
+        | {
+            "data": provenance.of_data(data, member),
+            "model": provenance.of_product(name, recipe.describe(), product),
+        },
     )
     return Trained(report=report, product=product)
 
@@ -87,64 +97,103 @@ def train_privately(
     *,
     folder: Path | None,
     resume: bool,
+    overwrite: bool,
 ) -> Trained:
     require("torch", "torch", "opacus", "safetensors")
     from leakgauge.models.neural.private import PrivateRecipe
-    from leakgauge.workflows.train.checkpoint import Checkpoint, earlier_run
-    from leakgauge.workflows.train.diagnosis import diagnose
+    from leakgauge.workflows.train import checkpoint
+    from leakgauge.workflows.train.diagnosis import diagnose, suspected
     from leakgauge.workflows.train.origin import Origin
     from leakgauge.workflows.train.private import fit_privately
-    from leakgauge.workflows.train.setup import set_up
+    from leakgauge.workflows.train.setup import rare_classes, set_up
 
-    origin, earlier = Origin.of(request), Checkpoint.read(folder)
-    cautions = earlier_run(earlier, resume=resume)
-    resumed = earlier if resume else None
+    origin = Origin.of(request)
+    resumed = checkpoint.to_resume(folder, resume=resume, overwrite=overwrite)
+    account = Account.open(
+        folder,
+        "train",
+        epsilon=privacy.epsilon,
+        delta=privacy.delta,
+        resumes=resumed.run if resumed else None,
+        done=resumed.done if resumed else 0,
+    )
     data = load(resumed.card.expected if resumed else origin.expected)
+    split = checkpoint.Split(request.seed, holdout=len(data.sizes) > 1)
     member = training_rows(data, request.seed)
-    training = data.records.take(np.flatnonzero(member))
+    training, holdout = (data.records.take(np.flatnonzero(rows)) for rows in (member, ~member))
     if resumed:
+        resumed.check_split(split)
         setup = resumed.setup(origin, training, request, privacy)
     else:
         setup = set_up(origin, training, data.label or "y", request, privacy)
+    save = partial(checkpoint.save, account, split, setup)
     network = fit_privately(
-        setup, training, request, privacy.entropy, progress, folder=folder, resumed=resumed
+        setup, training, request, privacy.entropy, progress, save=save, resumed=resumed
     )
+    guarantee, classes = network.card.guarantee, network.card.classes
+    assert guarantee is not None
+    account.settle(guarantee.epsilon)
     product = network.product(data.records)
-    outputs = _outputs(product, data)
-    cause = diagnose(setup, outputs, data.records, member, request, progress)
-    if outputs is None:
+    cause = diagnose(setup, _outputs(product, holdout), training, holdout, request, progress)
+    held = as_classes(holdout, classes)
+    if (outputs := _outputs(network.product(held), held)) is None:
         raise InputError(f"{_DIVERGED} {cause.message if cause else 'Lower the learning rate.'}")
 
-    assert network.card.guarantee is not None
-    recipe = PrivateRecipe(network.blueprint, request.device)
-    useful = _usefulness(outputs, data, member, policy)
+    if split.holdout:
+        everyone = np.ones(len(held), dtype=bool)
+        useful, works = utility(outputs, held, ~everyone, everyone, policy)
+    else:
+        useful, works = noisy_utility(
+            outputs,
+            held,
+            policy,
+            classes=None if classes is None else len(classes),
+            mu=account.evaluation_mu(guarantee.ledger),
+            entropy=privacy.entropy,
+        )
+    recipe, caveats = PrivateRecipe(network.blueprint, request.device), [_OUTSIDE] * split.holdout
     report = ReportData.of(
         f"Private training of {origin.name}",
         {
-            "guarantee": guarantee_finding(network.card.guarantee, policy, caveats=[_OUTSIDE]),
-            "utility": useful.model_copy(update={"meaning": "ε does not cover these figures."}),
+            "guarantee": guarantee_finding(guarantee, policy, caveats=caveats, account=account),
+            "utility": _usefulness(useful, works),
         },
-        warnings=[*filter(None, [cause]), *cautions, *setup.cautions],
-        provenance=_provenance(request, data, member, [*recipe.libraries, "dp-accounting"])
+        warnings=[*([suspected(setup)] if works.outcome == "raised" else []), *setup.cautions],
+        provenance=_provenance(request, data, [*recipe.libraries, "dp-accounting"])
         | {
+            "data": provenance.of_private_data(data),
             "model": provenance.of_product(origin.name, recipe.describe(), product),
-            "outside_epsilon": _OUTSIDE,
+            "outside_epsilon": _OUTSIDE if split.holdout else None,
         },
     )
-    return Trained(report=report, product=product)
+    unsaved = (*filter(None, [cause]), *rare_classes(network.card, training))
+    return Trained(report=report, product=product, unsaved=unsaved)
 
 
-def _outputs(product: Product, data: Dataset) -> Floats | None:
+def as_classes(records: Records, classes: Sequence[object] | None) -> Records:
+    """`records` with a model's `classes` in place of those that the training set happened to have.
+
+    Any other label is in one further class.
+    """
+    if classes is None or records.classes is None:
+        return records
+    position = {label_key(label): at for at, label in enumerate(classes)}
+    codes = [position.get(label_key(label), len(classes)) for label in records.classes.tolist()]
+    y = np.array(codes)[records.y]
+    other = [object()] if (y == len(classes)).any() else []
+    return replace(records, y=y, classes=np.array([*classes, *other], dtype=object))
+
+
+def _outputs(product: Product, records: Records) -> Floats | None:
     try:
-        return outputs_of(product.model, data.records)
+        return outputs_of(product.model, records)
     except InputError:
         raise
     except ValueError:
         return None
 
 
-def _usefulness(outputs: Floats, data: Dataset, member: Mask, policy: Policy) -> Finding:
-    finding, works = utility(outputs, data.records, member, ~member, policy)
+def _usefulness(finding: Finding, works: Control) -> Finding:
     remedy = "Check the label and the columns, or try another model."
     if works.outcome == "raised":
         message = "The model is not clearly better than a trivial guess."
@@ -152,12 +201,9 @@ def _usefulness(outputs: Floats, data: Dataset, member: Mask, policy: Policy) ->
     return finding.model_copy(update={"controls": [works]})
 
 
-def _provenance(
-    request: Request, data: Dataset, member: Mask, libraries: Sequence[str]
-) -> dict[str, JsonValue]:
+def _provenance(request: Request, data: Dataset, libraries: Sequence[str]) -> dict[str, JsonValue]:
     return {
         "seed": int(request.seed),
         "settings": provenance.of_task(data) | {"device": request.device},
-        "data": provenance.of_data(data, member),
         **environment(libraries),
     }

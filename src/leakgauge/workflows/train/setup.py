@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
+
 from leakgauge.core import checks
 from leakgauge.core.errors import InputError, listing
 from leakgauge.core.findings import Caution
@@ -19,12 +21,12 @@ from leakgauge.models.neural.trained import digest
 from leakgauge.privacy import accounting
 from leakgauge.privacy.accounting import Gaussian, Ledger
 from leakgauge.privacy.dpsgd.settings import Schedule
-from leakgauge.privacy.guarantee import Guarantee, rough_count
-from leakgauge.privacy.preprocessing import Preprocessing, preprocess
-from leakgauge.workflows.train.origin import FEWEST_IN_CLASS, Origin
+from leakgauge.privacy.guarantee import COUNT_SHARE, Guarantee, noisy_count
+from leakgauge.privacy.preprocessing import Preprocessing, common_classes, preprocess
+from leakgauge.workflows.train.origin import Classes, Origin
 from leakgauge.workflows.train.request import Privacy, Request
 
-# A batch of all units is at least this share of their rough count.
+# A batch of all units is at least this share of their noisy count.
 _WHOLE = 0.95
 
 
@@ -76,12 +78,23 @@ def steps_of(design: Design, rate: float) -> int:
 def set_up(
     origin: Origin, records: Records, label: str, request: Request, privacy: Privacy
 ) -> Setup:
-    """`records` is the training set. Only its noisy histograms and listed figures shape the run."""
-    units = rough_count(len(records.units))
+    """`records` is the training set. Only noisy counts of it and listed facts shape the run."""
+    # A mistyped setting is refused before anything is spent.
+    origin.design(request.param, default_design(origin.name, 1))
+    ledger, encoded = Ledger(delta=privacy.delta, pure=COUNT_SHARE * privacy.epsilon), None
+    units = noisy_count(len(records.units), ledger.pure, privacy.entropy)
+
+    def common() -> Classes:
+        nonlocal ledger
+        found, ledger = common_classes(
+            records, epsilon=privacy.epsilon, ledger=ledger, units=units, entropy=privacy.entropy
+        )
+        return found
+
     design = origin.design(request.param, default_design(origin.name, units))
-    classes = origin.classes(records, privacy.declared, label)
+    classes = origin.classes(records, privacy.declared, label, common)
+    origin.check_stand_ins(records)
     card = Card(network=origin.name, design=design, encoding=None, classes=classes)
-    ledger, encoded = Ledger(delta=privacy.delta), None
     if origin.public:
         kept = {key: getattr(origin.public.card, key) for key in ("encoding", "centre", "scale")}
         card = card.model_copy(update=kept)
@@ -91,7 +104,8 @@ def set_up(
             privacy.declared,
             label=label,
             epsilon=privacy.epsilon,
-            delta=privacy.delta,
+            ledger=ledger,
+            units=units,
             entropy=privacy.entropy,
         )
         scale = encoded.label.model_dump(include={"centre", "scale"}) if encoded.label else {}
@@ -110,37 +124,53 @@ def set_up(
             adaptive=privacy.adaptive,
             learning_rate=design.learning_rate,
             weight_decay=design.weight_decay,
+            units=units,
         ),
         before=Guarantee(
             epsilon=ledger.epsilon(),
             ledger=ledger,
             unit="record" if records.person is None else "person",
             units=units,
-            public=tuple(_public(origin, card, records, privacy)),
+            public=tuple(_public(origin, card, privacy)),
         ),
-        cautions=tuple(_cautions(origin, card, records, encoded)),
+        cautions=tuple(_cautions(origin, encoded)),
     )
     return setup.within(privacy.epsilon, steps)
 
 
-def _public(origin: Origin, card: Card, records: Records, privacy: Privacy) -> Iterator[str]:
-    yield f"The number of {'records' if records.person is None else 'people'}, to two digits"
+def _public(origin: Origin, card: Card, privacy: Privacy) -> Iterator[str]:
     named = isinstance(card.encoding, Schema) and card.encoding.shape is None
-    yield "the columns' names, and which hold numbers" if named else "the shape of a record"
-    yield "that the label is a number" if card.classes is None else "the list of classes"
+    yield "The columns' names, and which hold numbers" if named else "The shape of a record"
+    yield (
+        "that the label is a number"
+        if card.classes is None
+        else "that the label is a class, and its type"
+    )
     yield "the settings"
     if origin.code is not None:
         yield "the network and the weights that it started from"
         yield "any scaling or encoding that you applied to the data"
     elif origin.public:
         yield "the weights that it started from, and their encoding"
-    elif privacy.declared.lists:
+    if privacy.declared.lists:
         yield f"what you declared about {listing(privacy.declared.lists, most=50)}"
 
 
-def _cautions(
-    origin: Origin, card: Card, records: Records, encoded: Preprocessing | None
-) -> Iterator[Caution]:
+def rare_classes(card: Card, records: Records) -> list[Caution]:
+    """The warning for classes that the model lacks. It is outside ε, so is never to be saved."""
+    if card.classes is None or records.classes is None:
+        return []
+    present = records.classes[np.unique(records.y)].tolist()
+    if not (omitted := set(map(label_key, present)) - set(map(label_key, card.classes))):
+        return []
+    message = (
+        f"The model leaves out {len(omitted):,} classes that are not declared, or that too few "
+        "hold to stand out from the noise. Declare the classes with --public to keep them."
+    )
+    return [Caution(code="rare_class", message=message)]
+
+
+def _cautions(origin: Origin, encoded: Preprocessing | None) -> Iterator[Caution]:
     if encoded and encoded.unresolved:
         yield Caution(
             code="unresolved_column",
@@ -148,15 +178,6 @@ def _cautions(
             "stand out from the noise, so the model can make little use of them. Declare them "
             "with --public, or --drop them.",
         )
-    if card.classes is not None and records.classes is not None:
-        omitted = set(map(label_key, records.classes.tolist())) - set(map(label_key, card.classes))
-        if omitted:
-            yield Caution(
-                code="rare_class",
-                message=f"The model leaves out {len(omitted):,} classes that are not declared, or "
-                f"that fewer than {FEWEST_IN_CLASS} hold, since listing one would give them away. "
-                "Declare the classes with --public to keep them.",
-            )
     if origin.replaced:
         yield Caution(
             code="batch_norm_replaced",
