@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from text import tiny
@@ -37,26 +38,43 @@ def test_lora_is_merged_into_a_model_that_has_learned(base, tmp_path):
     assert not list(tmp_path.glob("adapter*")) + list(tmp_path.glob("*.bin"))
 
 
-def test_private_training_counts_records_and_does_not_repeat(base, tmp_path):
-    records = [*tiny.notes(7, 0, length=4), *tiny.notes(1, 0, length=60)]
-    options = {"epsilon": 2.0, "batch_size": 4, "epochs": 1, "max_tokens": 16}
+def test_private_training_counts_distinct_records_and_does_not_repeat(base, tmp_path, monkeypatch):
+    monkeypatch.setattr(Entropy, "laplace", lambda _, count: np.zeros(count))
+    records = [*tiny.notes(29, 0, length=4) * 3, *tiny.notes(1, 0, length=60)]
+    options = {"epsilon": 2.0, "batch_size": 15, "epochs": 1, "max_tokens": 16}
     report, first = trained(base, tmp_path / "a", records, **options)
     _, second = trained(base, tmp_path / "b", records, **options)
     finding = report["findings"]["guarantee"]
     figures = {name: estimate["value"] for name, estimate in finding["metrics"].items()}
     assert (figures["sample_rate"], figures["steps"]) == (0.5, 2)
     ledger = Ledger(entries=(Gaussian(noise=figures["noise"], rate=0.5, steps=2),), delta=1e-5)
-    assert 1.98 < figures["epsilon"] == ledger.epsilon() <= 2
-    assert "as a canary is, is several records" in finding["not_tested"][0]
+    assert 1.98 < figures["epsilon"] == ledger.epsilon() + 0.04 <= 2
     assert not torch.equal(first, second)
+    kept = trained(base, tmp_path / "c", records, dedupe=False, **options)[0]
+    assert kept["provenance"]["data"]["used"] == 88
 
 
-def test_a_private_report_is_the_same_for_a_neighbouring_corpus(base, tmp_path):
+def test_the_weights_carry_their_epsilon_to_an_audit_and_to_further_training(base, tmp_path):
+    records, options = tiny.notes(8, 0, length=4), {"epsilon": 2.0, "epochs": 1}
+    report, _ = trained(base, tmp_path / "a", records, **options)
+    for name in ("report.json", "report.html", "spending.json"):
+        (tmp_path / "a" / name).unlink()
+    audit = leakgauge.text_audit(tmp_path / "a", records, samples=1, quiet=True).to_dict()
+    further, _ = trained(tmp_path / "a", tmp_path / "b", records, **options)
+    spent, audited, both = (r["findings"]["guarantee"]["metrics"] for r in (report, audit, further))
+    assert audited["epsilon"] == spent["epsilon"]
+    assert both["epsilon_total"]["value"] == pytest.approx(4, abs=0.05)
+
+
+def test_a_private_report_is_the_same_for_a_neighbouring_corpus(base, tmp_path, monkeypatch):
+    monkeypatch.setattr(Entropy, "laplace", lambda _, count: np.zeros(count))
     records, options = tiny.notes(138, 0, length=2), {"epsilon": 2.0, "epochs": 1, "batch_size": 70}
     first = trained(base, tmp_path, records[:137], **options)[0]
     with pytest.raises(InputError, match="private model"):
         trained(base, tmp_path, records)
-    second = trained(base, tmp_path, records, overwrite=True, **options)[0]
+    second = trained(base, tmp_path / "other", records, **options)[0]
+    again = trained(base, tmp_path, records, overwrite=True, **options)[0]
+    assert [warning["code"] for warning in again["warnings"]] == ["earlier_run"]
     assert (tmp_path / "model.safetensors").stat().st_mode & 0o077 == 0
     assert first["findings"] == second["findings"]
     assert first["findings"]["guarantee"]["metrics"]["sample_rate"]["value"] == 0.5

@@ -34,7 +34,7 @@ def text_train(
     learning_rate: float | None = None,
     max_tokens: int = 128,
     lora: int | None = None,
-    dedupe: bool = False,
+    dedupe: bool | None = None,
     epsilon: float | None = None,
     delta: float = 1e-5,
     clip: float | None = None,
@@ -56,7 +56,8 @@ def text_train(
         learning_rate: 1e-4 by default, or 1e-3 with `lora`.
         max_tokens: A longer record is cut into windows of this size.
         lora: Train adapters of this rank only. They are merged into the saved model.
-        dedupe: Train on each record once, however often it is repeated.
+        dedupe: Train on each record once, however often it is repeated. By default, only with
+            `epsilon`.
         epsilon: Train by DP-SGD within this budget, with a record as the unit.
         delta: The chance that the bound does not hold.
         clip: The norm that a record's gradient is clipped to, 1 by default.
@@ -96,7 +97,7 @@ def text_train(
         learning_rate=learning_rate,
         max_tokens=max_tokens,
         lora=lora,
-        dedupe=dedupe,
+        dedupe=epsilon is not None if dedupe is None else dedupe,
         epsilon=epsilon,
         delta=None if epsilon is None else delta,
         clip=clip,

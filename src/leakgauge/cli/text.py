@@ -80,8 +80,11 @@ def train(
     max_tokens: Annotated[int, option("Training", "Cut longer records into windows.", "N")] = 128,
     lora: Annotated[int | None, option("Training", "Train only LoRA adapters.", "RANK")] = None,
     dedupe: Annotated[
-        bool, option("Privacy", "Remove duplicate records.", None, "--dedupe")
-    ] = False,
+        bool | None,
+        option(
+            "Privacy", "Remove duplicate records, as --epsilon does.", None, "--dedupe/--no-dedupe"
+        ),
+    ] = None,
     epsilon: Annotated[
         float | None, option("Privacy", "The budget. Without it, training is not private.", "ε")
     ] = None,

@@ -13,8 +13,9 @@ from leakgauge.privacy.entropy import Entropy
 
 COUNT_SHARE = 0.02
 """Of a run's ε, the share that counting its units costs."""
-METADATA_KEY = "leakgauge"
-"""In a .safetensors file, the key of the JSON that holds `guarantee`."""
+METADATA_KEY = "guarantee"
+"""The key of a guarantee in a .safetensors file's metadata, or in the model's card there."""
+CARD_KEY = "leakgauge"
 
 _MAX_HEADER = 100_000_000
 
@@ -50,13 +51,15 @@ def is_near(units: int, counted: int, epsilon: float) -> bool:
 
 
 def stored_guarantee(path: Path) -> tuple[Guarantee | None, dict[str, str]]:
-    """The guarantee in a .safetensors file, if it has one, and the file's other metadata."""
+    """The guarantee in a .safetensors file, if it has one, and the file's metadata."""
     try:
         # Only the header is read, and without the library, which is in an extra.
         with path.open("rb") as file:
             size = min(int.from_bytes(file.read(8), "little"), _MAX_HEADER)
             notes = json.loads(file.read(size))["__metadata__"]
-        return Guarantee.model_validate(json.loads(notes.pop(METADATA_KEY))["guarantee"]), notes
+        if CARD_KEY in notes:
+            return Guarantee.model_validate(json.loads(notes[CARD_KEY])[METADATA_KEY]), notes
+        return Guarantee.model_validate_json(notes[METADATA_KEY]), notes
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         return None, {}
 

@@ -81,6 +81,11 @@ class Account:
         run = run.model_copy(update={"command": command, **budget})
         return cls(folder, run, tuple(each for each in runs if each is not same))
 
+    def include(self, folder: Path) -> None:
+        """Count the runs behind the model in `folder` too, which this run starts from."""
+        known = {run.id for run in self.earlier} - {UNNAMED}
+        self.earlier += tuple(run for run in _read(folder) if run.id not in known)
+
     @property
     def total(self) -> tuple[float, float]:
         """The ε and δ of all runs, this one included."""

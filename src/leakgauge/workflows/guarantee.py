@@ -130,7 +130,7 @@ def earlier_runs(account: Account) -> list[Control]:
         code="earlier_run",
         title="Is this the folder's only private run?",
         outcome="noted",
-        message=f"{runs} in this folder spent ε = {before:,.3f}, which with this one makes "
+        message=f"{runs} behind this folder spent ε = {before:,.3f}, which with this one makes "
         f"ε = {epsilon:,.3f} and δ = {delta:.3g}.",
         remedy="Quote that total if the runs were on the same people, and you released an earlier "
         "model or chose settings by it.",

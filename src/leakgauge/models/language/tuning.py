@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +10,8 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from leakgauge.core.arrays import Ints
@@ -149,13 +151,15 @@ def check_unused(out: Path) -> None:
         )
 
 
-def save(model: LanguageModel, out: Path) -> None:
-    """As safetensors. No file is replaced until all have been written."""
+def save(model: LanguageModel, out: Path, notes: Mapping[str, str]) -> None:
+    """As safetensors, with `notes` as metadata. No file is replaced until all have been written."""
     try:
         out.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=out, prefix=".") as draft:
             model.network.save_pretrained(draft, max_shard_size="1000GB")
             model.tokenizer.save_pretrained(draft)
+            if notes:
+                _annotate(Path(draft, WEIGHTS_FILE), notes)
             for path in list(Path(draft).iterdir()):
                 path.chmod(0o700 if path.is_dir() else 0o600)
                 path.replace(out / path.name)
@@ -163,3 +167,11 @@ def save(model: LanguageModel, out: Path) -> None:
         raise InputError(
             f"Cannot write to {out} ({error.strerror}). Choose another with --out."
         ) from error
+
+
+def _annotate(path: Path, notes: Mapping[str, str]) -> None:
+    """Add to a file's metadata, which `save_pretrained` has no argument for."""
+    with safe_open(path, "pt") as file:
+        metadata = {**(file.metadata() or {}), **notes}
+    save_file(load_file(path), annotated := path.with_suffix(".annotated"), metadata)
+    annotated.replace(path)

@@ -24,10 +24,9 @@ from leakgauge.models.neural.hardening import Hardening
 from leakgauge.models.neural.networks import Design
 from leakgauge.privacy.accounting import Gaussian
 from leakgauge.privacy.dpsgd.settings import Schedule
-from leakgauge.privacy.guarantee import Guarantee
+from leakgauge.privacy.guarantee import CARD_KEY, Guarantee
 
 FORMAT: Literal[1] = 1
-_KEY = "leakgauge"
 
 
 class Averaging(Frozen):
@@ -87,14 +86,14 @@ class Card(Frozen):
 def pack(tensors: Mapping[str, Tensor], card: Card | None = None, **notes: str) -> bytes:
     # Copies, since the format refuses tensors that share memory.
     own = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
-    return safetensors.save(own, {_KEY: card.model_dump_json(), **notes} if card else None)
+    return safetensors.save(own, {CARD_KEY: card.model_dump_json(), **notes} if card else None)
 
 
 def card_in(path: Path) -> Card | None:
     """The card in a file's header, if it has one that can be read. No weights are loaded."""
     try:
         with safe_open(path, "pt") as file:
-            return Card.model_validate_json((file.metadata() or {})[_KEY])
+            return Card.model_validate_json((file.metadata() or {})[CARD_KEY])
     except (SafetensorError, OSError, ValidationError, KeyError):
         return None
 
@@ -106,7 +105,7 @@ def unpack(content: bytes, name: str) -> tuple[dict[str, Tensor], Card | None, d
         # The library reads metadata only from a file on disk, where a sealed model never is.
         header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
         notes = header.get("__metadata__") or {}
-        if (text := notes.pop(_KEY, None)) is None:
+        if (text := notes.pop(CARD_KEY, None)) is None:
             return tensors, None, notes
         if json.loads(text)["format"] != FORMAT:
             raise InputError(f"{name} was saved by a newer leakgauge. Upgrade to read it.")

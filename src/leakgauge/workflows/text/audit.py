@@ -9,6 +9,9 @@ from leakgauge.core.progress import Step
 from leakgauge.core.provenance import environment
 from leakgauge.data.texts import Corpus
 from leakgauge.models.language.loading import Stored
+from leakgauge.models.language.tuning import WEIGHTS_FILE
+from leakgauge.privacy.guarantee import stored_guarantee
+from leakgauge.workflows.guarantee import of_model
 from leakgauge.workflows.text import attachments, scoring
 from leakgauge.workflows.text.canaries import canaries, without_canaries
 from leakgauge.workflows.text.cohort import Cohort
@@ -60,6 +63,9 @@ def run_audit(
     members, outsiders, repeated = tried = [prompted(model, base, group) for group in groups]
     samples = Samples.of(model, base, cohort, settings)
     shared = [control for control in belonging.controls if control.code in _FOR_EXTRACTION]
+    # An adapter or further weights would be outside the guarantee.
+    alone = set(hashes) == {WEIGHTS_FILE}
+    guarantee = stored_guarantee(tuned.folder / WEIGHTS_FILE)[0] if alone else None
     findings = {
         "canaries": secrets,
         "text_extraction": text_extraction(members, outsiders, repeated, samples, shared, policy),
@@ -67,6 +73,7 @@ def run_audit(
         "utility": utility(
             [s.own for s in scores.outsiders], scoring.base_readings(scores.outsiders), policy
         ),
+        **of_model(guarantee, policy, settings.prior),
     }
 
     tables = {}

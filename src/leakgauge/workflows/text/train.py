@@ -22,7 +22,9 @@ from leakgauge.models.language.reading import read
 from leakgauge.models.neural.runtime import seeded
 from leakgauge.privacy.accounting import Gaussian, Ledger, noise_for
 from leakgauge.privacy.dpsgd.settings import Schedule, default_batch
-from leakgauge.privacy.guarantee import Guarantee, rough_count
+from leakgauge.privacy.entropy import Entropy
+from leakgauge.privacy.guarantee import COUNT_SHARE, METADATA_KEY, Guarantee, noisy_count
+from leakgauge.privacy.spending import Account
 from leakgauge.workflows.guarantee import guarantee_finding
 from leakgauge.workflows.text.common import LIBRARIES, MAX_SCORED, of_corpus, teller, utility
 
@@ -64,7 +66,12 @@ def fine_tune(
         )
     tuning.check_unused(out)
     records = distinct(train.records) if recipe.dedupe else train.records
-    batch = default_batch(rough_count(len(records))) if recipe.epsilon else _BATCH
+    count, batch, account = len(records), _BATCH, None
+    if recipe.epsilon and recipe.delta:
+        account = Account.open(out, "text train", epsilon=recipe.epsilon, delta=recipe.delta)
+        account.include(base.folder)
+        count = noisy_count(count, COUNT_SHARE * recipe.epsilon, Entropy())
+        batch = default_batch(count)
     recipe = replace(
         recipe,
         batch_size=recipe.batch_size or batch,
@@ -79,23 +86,27 @@ def fine_tune(
 
     with seeded(recipe.seed):
         adapted = tuning.with_lora(model.network, recipe.lora) if recipe.lora else None
-        steps, guarantee = _steps(model, records, recipe)
+        steps, guarantee = _steps(model, records, count, recipe)
         tell = teller(progress, "Steps")
         for done, total in enumerate(steps, 1):
             tell(done, total)
     if adapted:
         model = replace(model, network=adapted.merge_and_unload())
-    tuning.save(model, out)
+    notes = {}
+    if guarantee and account:
+        account.settle(guarantee.epsilon)
+        notes = {METADATA_KEY: guarantee.model_dump_json(), "run": account.run.id}
+    tuning.save(model, out, notes)
 
     after = read(model, tested, teller(progress, "Scoring the model"))
-    findings = {"guarantee": _guarantee(guarantee, recipe, policy)} if guarantee else {}
+    findings = {"guarantee": _guarantee(guarantee, recipe, account, policy)} if guarantee else {}
     provenance: dict[str, JsonValue] = {
         "model": {
             "name": base.name,
             "saved_as": tuning.WEIGHTS_FILE,
             "file_sha256": sha256_of(out / tuning.WEIGHTS_FILE),
         },
-        "data": _of_data(train, holdout, len(records), private=bool(guarantee)),
+        "data": _of_data(train, holdout, count, private=bool(guarantee)),
         "settings": asdict(recipe),
     }
     unproven = Caution(
@@ -116,7 +127,7 @@ def _of_data(train: Corpus, holdout: Corpus | None, used: int, *, private: bool)
     if not private:
         return {"train": of_corpus(train), "holdout": of_corpus(holdout), "used": used}
     held: JsonValue = {"source": holdout.name} if holdout else None
-    return {"train": {"source": train.name}, "holdout": held, "used": rough_count(used)}
+    return {"train": {"source": train.name}, "holdout": held, "used": used}
 
 
 def distinct(records: Sequence[str]) -> list[str]:
@@ -129,8 +140,9 @@ def distinct(records: Sequence[str]) -> list[str]:
 
 
 def _steps(
-    model: LanguageModel, records: Sequence[str], recipe: Recipe
+    model: LanguageModel, records: Sequence[str], units: int, recipe: Recipe
 ) -> tuple[Iterator[int], Guarantee | None]:
+    """The steps to take, and what they prove. Under DP, `units` is the records' noisy count."""
     examples = tuning.Examples.of(model, records, recipe.max_tokens)
     batch, learning_rate = recipe.batch_size, recipe.learning_rate
     assert batch is not None
@@ -139,31 +151,33 @@ def _steps(
         return tuning.plain_steps(
             model, examples, epochs=recipe.epochs, batch=batch, rate=learning_rate, seed=recipe.seed
         ), None
-    units = rough_count(len(records))
-    rate, empty = min(batch / units, 1.0), Ledger(delta=recipe.delta)
+    counted = Ledger(delta=recipe.delta, pure=COUNT_SHARE * recipe.epsilon)
+    rate = min(batch / units, 1.0)
     steps = math.ceil(recipe.epochs / rate)
-    noise = noise_for(recipe.epsilon, empty, rate=rate, steps=steps)
-    ledger = empty.plus(entry := Gaussian(noise=noise, rate=rate, steps=steps))
-    schedule = Schedule(entry=entry, clip=recipe.clip, learning_rate=learning_rate)
+    noise = noise_for(recipe.epsilon, counted, rate=rate, steps=steps)
+    ledger = counted.plus(entry := Gaussian(noise=noise, rate=rate, steps=steps))
+    schedule = Schedule(entry=entry, clip=recipe.clip, learning_rate=learning_rate, units=units)
     guarantee = Guarantee(
         epsilon=ledger.epsilon(),
         ledger=ledger,
         units=units,
-        public=("The base model and its tokenizer", "the number of records, to two digits"),
+        public=("The base model and its tokenizer", "the settings"),
     )
     return tuning.private_steps(model, examples, schedule), guarantee
 
 
-def _guarantee(guarantee: Guarantee, recipe: Recipe, policy: Policy) -> Finding:
+def _guarantee(
+    guarantee: Guarantee, recipe: Recipe, account: Account | None, policy: Policy
+) -> Finding:
     repeated = (
         "Exact copies were removed, but a secret that is in several different records is "
         if recipe.dedupe
-        else "A text that is repeated, as a canary is, is several records, and so is "
+        else "With --no-dedupe a repeated text, such as a canary, is several records, and so is "
     )
     caveats = [
         f"{repeated}protected far less than ε says. A long record is one unit, however many "
         "windows it is cut into.",
-        "The guarantee covers the model's files, and this report has no hash or exact count of the "
-        "training data. Its figures from the holdout are not covered.",
+        "The usefulness is computed from --holdout without noise, so ε does not protect the "
+        "records in that file.",
     ]
-    return guarantee_finding(guarantee, policy, caveats=caveats)
+    return guarantee_finding(guarantee, policy, caveats=caveats, account=account)
