@@ -77,15 +77,14 @@ def test_files_as_people_save_them(tmp_path, start, ending, encoding):
     ("name", "content", "encoding", "message"),
     [
         ("a.txt", " \n\n", "utf-8", "holds no text"),
-        ("a.txt", "a\ncafé", "cp1252", "line 2: not utf-8 text"),
-        ("a.txt", "note", "utf-16-le", "NUL"),
+        ("a.txt", "a long note\0 and more of it", "utf-8", "NUL"),
         ("a.jsonl", '{"text": "a"}\n{"Text": "b"}', "utf-8", "line 2: no key 'text'.*'Text'"),
         ("a.json", '[{"text": "a"}]', "utf-8", "line 1: not a JSON object"),
         ("a.jsonl", "[" * 100_000, "utf-8", "not a JSON object"),
         ("a.jsonl", '{"text": ["a"]}', "utf-8", "is not a string"),
         ("a.jsonl", '{"text": "\\ud83d"}', "utf-8", "surrogate"),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_a_bad_corpus_is_named(tmp_path, name, content, encoding, message):
     with pytest.raises(InputError, match=message):

@@ -116,7 +116,7 @@ def audit(
             sensitive as the data.
         trust_pickle: Allow .joblib and .pkl files, which can run any code when loaded.
         trust_type: Further types to allow in a .skops file.
-        encoding: Of a text file, if it is not UTF-8.
+        encoding: Of a text file, in place of the one inferred.
         decimal: "." or ",", where a file leaves that open.
         sheet: The sheet of a workbook that has several.
         text: Columns to read as text although they look numeric.

@@ -73,7 +73,7 @@ def scan(
         key: A file that keeps the hashes' key, so that tables can be joined. It is made if new.
         keep_duplicates: Write identical rows too, because they are different people.
         policy: Limits, as a TOML file or a mapping of the same shape.
-        encoding: Of a text file, if it is not UTF-8.
+        encoding: Of a text file, in place of the one inferred.
         decimal: "." or ",", where a file leaves that open.
         sheet: The sheet of a workbook that has several.
         text: Columns that look numeric but are categories without an order.

@@ -41,7 +41,7 @@ def text_plant(
         context: Your own sentences, each with {name} in it and {secret} at its end.
         language: Of the built-in sentences and of the names: "en" or "zh".
         field: The key that holds the text, in JSON Lines.
-        encoding: The corpus's, if it is not UTF-8. The copy has the same.
+        encoding: The corpus's, in place of the one inferred. The copy has the same.
         seed: Chooses where the lines go, and never the secrets.
 
     Returns:
@@ -60,7 +60,7 @@ def text_plant(
         [context] if isinstance(context, str) else context,
     )
     records = read_corpus(corpus, "corpus", field=field, encoding=encoding)
-    return plant(records, manifest, Path(out), encoding=encoding or "utf-8", seed=seed)
+    return plant(records, manifest, Path(out), encoding=records.encoding or "utf-8", seed=seed)
 
 
 def _counts(repeats: str | Sequence[int]) -> list[int]:

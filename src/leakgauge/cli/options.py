@@ -26,7 +26,7 @@ Task = Annotated[
     str | None, option("Data", "classification or regression, if the labels mislead.", "TASK")
 ]
 ImageSize = Annotated[int | None, option("Files", "Scale images to this square.", "PIXELS")]
-Encoding = Annotated[str | None, option("Files", "If not UTF-8: cp1252, gb18030, utf-16…", "NAME")]
+Encoding = Annotated[str | None, option("Files", "Inferred unless named: cp1252, gb18030…", "NAME")]
 Decimal = Annotated[str | None, option("Files", "The decimal mark, if it is ambiguous.", "MARK")]
 Sheet = Annotated[str | None, option("Files", "The sheet, if a workbook has several.", "NAME")]
 Text = Annotated[

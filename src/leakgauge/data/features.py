@@ -6,10 +6,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from leakgauge.core.columns import Expected
 from leakgauge.core.errors import InputError, listing, quote, suggestion
 from leakgauge.core.records import Features
+from leakgauge.data.plain import as_texts
+from leakgauge.data.tables import Table, numerals, spellings
+from leakgauge.data.tables.cells import Cells
+from leakgauge.data.tables.table import tidy
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +95,7 @@ def aligned(
         for x, name in zip(xs, names, strict=True)
     ]
     for column in features:
+        _check_spelled_alike([frame[column] for frame in frames], names)
         if isinstance(dtype := frames[0][column].dtype, pd.CategoricalDtype):
             # Joined as they are, categories that differ between the sets would turn into text.
             seen = [dtype.categories.to_series(), *(f[column].dropna() for f in frames[1:])]
@@ -98,6 +104,34 @@ def aligned(
             for frame in frames:
                 frame[column] = frame[column].astype(joint)
     return frames
+
+
+def _check_spelled_alike(columns: Sequence["pd.Series[Any]"], names: Sequence[str]) -> None:
+    """Refuse frames that spell one value in two ways. A model gets a user's frame unchanged."""
+    kinds = {column.dtype.kind for column in columns}
+    if len(columns) < 2 or not all(map(len, columns)) or kinds <= set("biuf") or kinds <= set("mM"):
+        return
+    try:
+        distinct = [as_texts(column.drop_duplicates()) for column in columns]
+        cells = [pa.table({"value": pa.array(texts, pa.string())}) for texts in distinct]
+    except (TypeError, UnicodeError):
+        return  # lists or other objects, which only the user's own model reads
+    title = str(columns[0].name)
+    first, *others = (
+        Cells.of(Table(name=name, columns=[tidy(title)], cells=c, lines=np.arange(len(c))), title)
+        for c, name in zip(cells, names, strict=True)
+    )
+    for part in others:
+        alike = spellings.truths_like(first.text, part)
+        alike = spellings.text_like(first.text, alike, first.table.name)
+        # A date that is new to the first frame is respelled too, which changes nothing.
+        same = numerals.among(alike.text, first.text)
+        if (odd := np.flatnonzero(same & ~numerals.among(part.text, first.text))).size:
+            raise InputError(
+                f"{part.table.name}, column {quote(title)} has {quote(part.text[odd[0]])} where "
+                f"{first.table.name} has {quote(alike.text[odd[0]])}. Give the column one type "
+                "and spelling in both."
+            )
 
 
 def as_expected(x: Features, name: str, expected: Expected, *, from_file: bool) -> Features:

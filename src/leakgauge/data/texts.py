@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import TypeAlias
 
 from leakgauge.core.errors import InputError, quote, suggestion
+from leakgauge.data.tables import limits, textfile
+from leakgauge.data.tables.reading import JSON_LINES
 
 TextSource: TypeAlias = str | os.PathLike[str] | Iterable[str]
 
 MAX_BYTES = 1_000_000_000
-MAX_LINES = 20_000_000
 MAX_LENGTH = 10_000_000  # characters in a line
-
-_JSON_LINES = (".jsonl", ".ndjson", ".json")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +27,7 @@ class Corpus:
         lines: The file as it was written, blank lines included.
         numbers: The line that each record is on, from 1.
         field: The key that holds the text, in JSON Lines.
+        encoding: What a file was read in.
     """
 
     name: str
@@ -35,6 +35,7 @@ class Corpus:
     lines: Sequence[str]
     numbers: Sequence[int]
     field: str | None
+    encoding: str | None = None
 
     def line_for(self, text: str) -> str:
         return text if self.field is None else json.dumps({self.field: text}, ensure_ascii=False)
@@ -55,11 +56,11 @@ def read_corpus(source: TextSource, role: str, *, field: str, encoding: str | No
     """A file, or the records themselves. `role` names those in messages."""
     if isinstance(source, str | os.PathLike):
         path = Path(source)
-        name, lines = path.name, _lines(path, encoding or "utf-8")
-        structured = path.suffix.lower() in _JSON_LINES
+        name, (lines, encoding) = path.name, _lines(path, encoding)
+        structured = textfile.content_suffix(path) in JSON_LINES
         texts = _fields(lines, name, field) if structured else lines
     else:
-        name, texts = role, list(source)
+        name, texts, encoding = role, list(source), None
         if not all(isinstance(text, str) for text in texts):
             raise InputError(f"{role} must be a file's path, or strings that are one record each.")
         structured = any("\n" in text or "\r" in text for text in texts)
@@ -85,35 +86,21 @@ def read_corpus(source: TextSource, role: str, *, field: str, encoding: str | No
         lines=lines,
         numbers=numbers,
         field=field if structured else None,
+        encoding=encoding,
     )
 
 
-def _lines(path: Path, encoding: str) -> list[str]:
-    remedy = "Save it as UTF-8 text, or name its encoding with --encoding."
+def _lines(path: Path, encoding: str | None) -> tuple[list[str], str]:
+    """A file's lines, and the encoding that they were read in."""
     try:
-        with path.open("rb") as file:
-            too_large = path.stat().st_size > MAX_BYTES
-            data = b"" if too_large else file.read(MAX_BYTES + 1)
-        if too_large or len(data) > MAX_BYTES or data.count(b"\n") > MAX_LINES:
-            raise InputError(
-                f"{path.name} is past the limit of {MAX_BYTES:,} bytes or {MAX_LINES:,} lines. "
-                "Use a part of it."
-            )
-        text = data.decode(encoding).removeprefix("\ufeff")
+        limits.check(path.name, path.stat().st_size, MAX_BYTES, "bytes")
+        text, found = textfile.read_text(
+            path, path.name, encoding, max_bytes=MAX_BYTES, max_line_bytes=MAX_BYTES
+        )
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check the path.") from error
-    except LookupError as error:
-        raise InputError(
-            f"--encoding {quote(encoding)} is not a known text encoding. "
-            "Use one such as cp1252, gb18030 or utf-16."
-        ) from error
-    except UnicodeError as error:
-        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise InputError(f"{path.name}, line {line}: not {encoding} text. {remedy}") from error
-    if "\0" in text:
-        raise InputError(f"{path.name} holds a NUL character, so is not {encoding} text. {remedy}")
     # Not splitlines, which also breaks at form feeds and at separators that JSON strings may hold.
-    return [line.removesuffix("\n") for line in io.StringIO(text, newline=None)]
+    return [line.removesuffix("\n") for line in io.StringIO(text, newline=None)], found.name
 
 
 def _fields(lines: Sequence[str], name: str, field: str) -> list[str]:

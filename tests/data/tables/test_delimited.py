@@ -58,10 +58,28 @@ def test_spaces_separate_only_outside_csv(read):
     assert read("full name\nAnn Lee\n").to_dict("list") == {"full name": ["Ann Lee"]}
 
 
-@pytest.mark.parametrize("encoding", ["gb18030", "utf-16"])
-def test_other_encodings_need_the_flag(read, refusal, encoding):
-    assert "--encoding" in refusal(PLAIN.encode(encoding))
-    assert_frame_equal(read(PLAIN.encode(encoding), encoding=encoding), read(PLAIN))
+@pytest.mark.parametrize(
+    "text",
+    [
+        "age,sex,score\n1,40,f,0.5\n2,41,m,1.5\n3,40,f,2\n",
+        '"age" "sex" "score"\n"1" 40 "f" 0.5\n"2" 41 "m" 1.5\n"3" 40 "f" 2\n',
+        "age\tsex\tscore\nS-7\t40\tf\t0.5\nS-9\t41\tm\t1.5\nS-4\t40\tf\t2\n",
+        '"age";"sex";"score"\n"17";40;"f";0,5\n"3";41;"m";1,5\n"8";40;"f";2\n',
+        '"","age","sex","score"\n"1",40,"f",0.5\n"2",41,"m",1.5\n"3",40,"f",2\n',
+        "Cohort of 2024\n\nage,sex,score\n1,40,f,0.5\n2,41,m,1.5\n3,40,f,2\n",
+    ],
+)
+def test_row_names_from_r_shift_no_column(save, text):
+    table = read_table(save(text))
+    assert table.index_columns == ("Unnamed: 0",)
+    frame = to_frames([table], table.columns[1:])[0]
+    expected = {"age": [40, 41, 40], "sex": ["f", "m", "f"], "score": [0.5, 1.5, 2]}
+    assert frame.to_dict("list") == expected
+
+
+def test_row_names_before_one_or_two_columns(read):
+    assert read("age\n1,40\n2,41\n3,42\n")["age"].tolist() == [40, 41, 42]
+    assert read("age,sex\nAnn,40,f\nBo,41,m\nCy,42,m\n")["age"].tolist() == [40, 41, 42]
 
 
 def test_quoted_cells_keep_separators_and_line_breaks(read):
@@ -92,7 +110,8 @@ def test_numbers_as_names(read, header):
         ("p,x\ne,x\np,b\n", "header seems to be missing"),
         ("a,b,a \n1,2,3\n", "2 columns named 'a'"),
         ("a,,c\n" + ROWS, "column 2, after 'a', has values but no name"),
-        ("a,b,c\n0,1,2,x\n1,3,4,y\n", "column 4, after 'c', has values but no name"),
+        ("a,b,c\n1,1,2,x\n1,3,4,y\n", "column 4, after 'c', has values but no name"),
+        ("id,b,c\n1,3,2,x\n2,3,4,y\n", "If the first column holds row names"),
         ("a,b,c\n" + ROWS + "1,2\n", "line 22 has 2 cells"),
         ('a,b,c\n1,2,"x\ny"\n\n1,2,3,4\n' + ROWS, "line 5 has 4 cells"),
         ('a,b,c\n1,2,"x\n' + ROWS, "line 2: a quote"),
@@ -104,8 +123,6 @@ def test_numbers_as_names(read, header):
         ("a,b,c\n" + ROWS + "Total,1180,\n", "line 22 looks like totals"),
         ("a,b,c\n" + ROWS + "590,1180,\n", "line 22 looks like totals"),
         ("a,b,c\n" + ROWS + "\nSource: us,,\n", "line 23 looks like totals or a note"),
-        (b"a,b\n1,x\n2,\xe9\n", "line 3 is not utf-8"),
-        ("a,b\n1,x\n".encode("utf-16-le"), "NUL"),
         ("a,b,c\n" + ROWS * 10 + "1,2," + "x" * 140_000, "characters in a cell, in column 'c'"),
     ],
     ids=lambda value: str(value)[-25:],
@@ -120,8 +137,10 @@ def test_a_sparse_or_large_last_record_is_kept(read):
 
 
 def test_files_that_are_not_tables(refusal, tmp_path):
-    assert "complete gzip" in refusal(gzip.compress(PLAIN.encode())[:-9], name="a.csv.gz")
-    assert "Save it as" in refusal("{}", name="a.json")
+    assert "complete compressed file" in refusal(
+        gzip.compress(PLAIN.encode())[:-9], name="a.csv.gz"
+    )
+    assert "Save it as" in refusal("{}", name="a.docx")
     with pytest.raises(InputError, match="is not a file"):
         read_table(tmp_path)
     with pytest.raises(InputError, match="does not exist"):

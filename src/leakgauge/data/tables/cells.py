@@ -51,6 +51,8 @@ class Cells:
         except pa.ArrowException as error:
             raise unusable(table, column) from error
         raw = encoded.dictionary.fill_null("")
+        if pa.types.is_floating(values.type):
+            raw = _without_exponents(raw)
         if dtype == pa.bool_():
             raw = pc.ascii_capitalize(raw)
         stored = numerals.among(raw, table.stored_numbers.get(table.columns[at], []))
@@ -143,6 +145,15 @@ class Cells:
                 "Name the decimal mark with --decimal . or --decimal ,",
             )
         return "."
+
+
+def _without_exponents(floats: pa.Array) -> pa.Array:
+    """Arrow spells the whole number 13800000000.0 as 1.38e+10, which as an id is another one."""
+    short = numerals.matches(floats, r"e\+(\d|1[0-5])$")
+    if not short.any():
+        return floats
+    spelled = (f"{float(text)!r}".removesuffix(".0") for text in floats.filter(short).to_pylist())
+    return pc.replace_with_mask(floats, pa.array(short), pa.array(spelled, floats.type))
 
 
 def holds_numbers(dtype: pa.DataType | None) -> bool:

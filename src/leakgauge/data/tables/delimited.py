@@ -1,28 +1,24 @@
-"""CSV, TSV and other delimited text, plain or gzipped."""
+"""CSV, TSV and other delimited text."""
 
-import codecs
 import csv
-import gzip
 import io
 import re
-import zlib
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from leakgauge.core.errors import InputError, first_line, quote
-from leakgauge.data.tables import layout, limits
+from leakgauge.data.tables import layout, limits, numerals
 from leakgauge.data.tables.table import Table
 
 
-def read_delimited(path: Path, name: str, *, encoding: str | None, spaces: bool) -> Table:
-    """Read delimited text. With `spaces`, a space separates if nothing else does."""
-    data = _utf8(path, name, encoding or "utf-8")
+def read_delimited(data: bytes, name: str, *, spaces: bool) -> Table:
+    """Read delimited text in UTF-8. With `spaces`, a space separates if nothing else does."""
     if hint := re.match(rb'"?sep=([,;\t| :^~])"?[,;\t]*(?=[\r\n])', data, re.IGNORECASE):
         delimiter, data = hint[1].decode(), data[hint.end() :]
     else:
@@ -46,45 +42,31 @@ def read_delimited(path: Path, name: str, *, encoding: str | None, spaces: bool)
     if "".join(header[width:]).strip():
         width = len(header)
     cells, lines = _parse(data, name, delimiter, width=width, after=header_line)
+    if len(header) == width - 1 and _starts_with_row_names(name, header, cells):
+        header = ["", *header]
     header = (header + [""] * width)[:width]
-    return layout.build(name, header, cells.columns, lines, delimiter=delimiter)
+    title = [row for _, row in head[:at]]
+    return layout.build(name, header, cells.columns, lines, title=title, delimiter=delimiter)
 
 
-def _utf8(path: Path, name: str, encoding: str) -> bytes:
-    try:
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-            # Seeking measures a gzip stream without keeping it.
-            file.seek(limits.MAX_BYTES)
-            size = limits.MAX_BYTES + len(file.read(1))
-            limits.check(name, size, limits.MAX_BYTES, "bytes when unpacked")
-            file.seek(0)
-            data: bytes = file.read()
-        data = data.decode(encoding).encode().removeprefix(codecs.BOM_UTF8)
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+def _starts_with_row_names(name: str, header: list[str], cells: pa.Table) -> bool:
+    """Whether the field that the header lacks is the first, as R's write.table leaves it."""
+    first, second, last = (pc.utf8_trim_whitespace(cells.column(at)) for at in (0, 1, -1))
+    if pc.all(pc.equal(last, "")).as_py() is not False or not header[-1].strip():
+        return False
+
+    def distinct(column: pa.ChunkedArray) -> bool:
+        filled = pc.filter(column, pc.not_equal(column, ""))
+        return len(filled.unique()) == len(filled)
+
+    if not distinct(first) or numerals.matches(first, r"^-?\d*[.,]\d{2,}$").all():
+        return False
+    if re.search(r"(?i)(^|[\W_])id$", header[0].strip()) and not distinct(second):
         raise InputError(
-            f"{name} is not a complete gzip file ({first_line(error)}). Copy or save it again."
-        ) from error
-    except LookupError as error:
-        raise InputError(
-            f"--encoding {quote(encoding)} is not a known text encoding. "
-            "Use one such as cp1252, gb18030 or utf-16."
-        ) from error
-    except UnicodeError as error:
-        raise _not_text(name, data, getattr(error, "start", 0), encoding) from error
-    if (nul := data.find(b"\0")) >= 0:
-        raise _not_text(name, data, nul, encoding, "holds a NUL character, so is not")
-    breaks = max(data.count(b"\n"), data.count(b"\r"))
-    limits.check(name, breaks - 1, limits.MAX_ROWS, "rows")
-    limits.check(name, len(data) // (breaks + 1), limits.MAX_LINE_BYTES, "bytes in a line")
-    return data
-
-
-def _not_text(name: str, data: bytes, at: int, encoding: str, fault: str = "is not") -> InputError:
-    line = data.count(b"\n", 0, at) + 1
-    return InputError(
-        f"{name}, line {line} {fault} {encoding} text. Save the file as CSV in UTF-8, "
-        "or name its encoding with --encoding (such as cp1252, gb18030 or utf-16)."
-    )
+            f"{name} has one name fewer than columns. If the first column holds row names, start "
+            f"the header with a separator. If it is {quote(header[0])}, name the last column."
+        )
+    return True
 
 
 def _sniff(data: bytes, *, spaces: bool) -> str:
@@ -101,6 +83,8 @@ def _sniff(data: bytes, *, spaces: bool) -> str:
             return str(dialect.delimiter)
     if found:
         return found[-1]
+    # R's write.table puts spaces between quoted names, whatever the file is called.
+    spaces = spaces or any(re.fullmatch(r'"x"( "x")+', line) for line in lines[:1])
     return " " if spaces and all(" " in line for line in lines) else ","
 
 

@@ -1,6 +1,7 @@
 """From tables to data frames whose columns agree with each other and with the model."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,14 @@ import pyarrow as pa
 
 from leakgauge.core.columns import ColumnForm
 from leakgauge.core.errors import InputError, quote
-from leakgauge.data.tables import categories, inference
+from leakgauge.data.tables import categories, inference, numerals, spellings
 from leakgauge.data.tables.cells import Cells, unusable
 from leakgauge.data.tables.inference import Values
 from leakgauge.data.tables.table import ReadOptions, Table, tidy
 
 _DEFAULTS = ReadOptions()
+# With fewer rows, a file may hold only the numbers or only the words of a column by chance.
+_FEWEST_TO_COMPARE = 20
 
 
 def to_frames(
@@ -60,12 +63,25 @@ def _column(
     wants_category = form is not None and form.pandas_category
     look_up = kind == "category" or (kind is None and wants_category)
     look_up = look_up and bool(categories.present(known or ()))
+    known_texts = [tidy(value) for value in known or () if isinstance(value, str)]
+    numeric_model = kind == "number" or (look_up and not known_texts)
+    if numeric_model or (not look_up and not as_text and _codes_wanted(tables, name)):
+        tables = [_with_codes(table, name) for table in tables]
     own = _own_dtype(tables, name)
     own_category = own is not None and isinstance(own[0].dtype, pd.CategoricalDtype)
-    if own and not as_text and not look_up and (kind != "number" or own[0].dtype.kind in "iuf"):
+    as_stored = bool(own) and not as_text and not look_up
+    if own and as_stored and kind == "number":
+        as_stored = own[0].dtype.kind in "iuf"
+    # Files that agree on the type of their texts can still spell them differently.
+    compare = own and len(own) > 1 and pd.api.types.is_string_dtype(_levels(own[0]))
+    parts = []
+    if compare or not as_stored:
+        written = [Cells.of(table, name, decimal=decimal) for table in tables]
+        parts = _spelled_alike(written, known_texts if look_up else [], kind, as_text=as_text)
+        as_stored = as_stored and parts == written
+    if own and as_stored:
         return categories.categorical(own, ()) if wants_category and not own_category else own
 
-    parts = [Cells.of(table, name, decimal=decimal) for table in tables]
     if kind == "number":
         if as_text:
             raise InputError(
@@ -89,6 +105,66 @@ def _column(
         column.take(part.codes).reset_index(drop=True)
         for column, part in zip(values, parts, strict=True)
     ]
+
+
+def _levels(column: "pd.Series[Any]") -> Any:
+    is_category = isinstance(column.dtype, pd.CategoricalDtype)
+    return column.cat.categories.dtype if is_category else column.dtype
+
+
+def _codes_wanted(tables: Sequence[Table], name: str) -> bool:
+    """Whether value labels would not do: some values have none, or another file holds codes."""
+    labelled = [table.value_codes.get(tidy(name)) for table in tables]
+    if not any(labelled):
+        return False
+    return any(
+        not found.all_labelled if found else Cells.of(table, name).number.any()
+        for table, found in zip(tables, labelled, strict=True)
+    )
+
+
+def _with_codes(table: Table, name: str) -> Table:
+    if (found := table.value_codes.get(tidy(name))) is None:
+        return table
+    return replace(table, cells=table.cells.set_column(table.position(name), name, found.codes))
+
+
+def _spelled_alike(
+    parts: Sequence[Cells], known: Sequence[str], kind: str | None, *, as_text: bool
+) -> list[Cells]:
+    """Respell each file's values as the model knows them, or else as the first file has them."""
+    if known:
+        texts = pa.array(known, pa.large_string()).unique()
+        parts = [spellings.truths_like(texts, part) for part in parts]
+        return [spellings.text_like(texts, part, "the model") for part in parts]
+    first = parts[0]
+    others = [spellings.truths_like(first.text, part) for part in parts[1:]]
+    if not others or kind == "number":
+        return [first, *others]
+    if not as_text:
+        if not inference.is_text([first, *others]):
+            return [first, *others]
+        _check_same_coding([first, *others])
+    # A stored number has no spelling of its own: `inference.text` gives it the other file's.
+    written = first.text.filter(~first.stored_number)
+    return [first, *(spellings.text_like(written, part, first.table.name) for part in others)]
+
+
+def _check_same_coding(parts: Sequence[Cells]) -> None:
+    """Refuse a column that holds only numbers in one file and only words in another."""
+    filled = [part for part in parts if part.rows(~part.missing) >= _FEWEST_TO_COMPARE]
+    numeric = [part for part in filled if (part.number | part.missing).all()]
+    worded = [
+        part
+        for part in filled
+        if not part.number.any() and not numerals.matches(part.text, numerals.GENERALISED).any()
+    ]
+    if numeric and worded:
+        worded[0].refuse(
+            ~worded[0].missing,
+            f"is text, like the rest of the column, but {numeric[0].table.name} holds numbers "
+            f"there. Code the column alike in both files, or pass --text {quote(parts[0].column)}.",
+        )
 
 
 def _own_dtype(tables: Sequence[Table], name: str) -> Values | None:

@@ -43,6 +43,14 @@ def infer(parts: Sequence[Cells], known: Collection[object] | None) -> Values:
     return text(parts, known)
 
 
+def is_text(parts: Sequence[Cells]) -> bool:
+    """Whether `infer` takes the column for categories, as opposed to quantities or times."""
+    declared = [part.dtype for part in parts if part.dtype is not None]
+    if declared:
+        return all("string" in str(dtype) for dtype in declared)
+    return not _meant_as_numbers(parts, None)
+
+
 def _meant_as_numbers(parts: Sequence[Cells], known: Collection[object] | None) -> bool:
     others = [~part.number & ~part.missing for part in parts]
     if not any(part.number.any() for part in parts):

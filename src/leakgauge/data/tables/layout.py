@@ -40,10 +40,31 @@ def find_header(rows: Sequence[Sequence[str]]) -> int:
     width = Counter(map(len, rows[lower:])).most_common(1)[0][0]
     for at, (row, cells) in enumerate(zip(rows, filled, strict=True)):
         spans = 2 * len(cells & used) > len(used) or cells >= used - {min(used)}
+        # R names every column but the first, which holds its row names.
+        unnamed_first = len(cells) == len(row) == width - 1 and at + 1 < len(rows)
+        if unnamed_first and _names_numbers(rows[at + 1], rows[max(lower, at + 2) :]):
+            continue
+        if unnamed_first and len(rows[at + 1]) == width and _is_record(rows[at + 1]):
+            return at
         # Names with nothing under them count too: a table may be mostly empty.
         if spans and (len(cells) > 2 or len(row) >= min(width, max(used) + 1)):
             return at
     return 0
+
+
+def _is_record(row: Sequence[str]) -> bool:
+    """Whether a row holds a number other than a year, which could be a column's name."""
+    text = pa.array([cell.strip() for cell in row], pa.string())
+    return bool((numerals.is_number(text) & ~numerals.matches(text, r"^(19|20)\d\d$")).any())
+
+
+def _names_numbers(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Whether `row` is all words, while one of the columns below it is all numbers."""
+    text = pa.array([cell.strip() for cell in row], pa.string())
+    if (numerals.is_number(text) | numerals.is_missing(text)).any():
+        return False
+    columns = zip(*(other for other in below if len(other) == len(row)), strict=True)
+    return any(numerals.is_number(pc.utf8_trim_whitespace(pa.array(c))).all() for c in columns)
 
 
 def build(
@@ -52,6 +73,7 @@ def build(
     columns: Sequence[pa.ChunkedArray],
     lines: Lines,
     *,
+    title: Sequence[Sequence[str]],
     delimiter: str | None = None,
 ) -> Table:
     """Make a table of the text below the header, less its blank rows and blank unnamed columns."""
@@ -83,6 +105,7 @@ def build(
         cells=cells,
         lines=lines,
         delimiter=delimiter,
+        title=[[tidy(cell) for cell in row if cell.strip()] for row in title],
     )
     for column_name, column in zip(names, cells.columns, strict=True):
         if pc.max(pc.binary_length(column)).as_py() > limits.MAX_CELL_LENGTH:

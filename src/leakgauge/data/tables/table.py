@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from leakgauge.core.errors import InputError, quote, suggestion
 from leakgauge.data.tables import numerals
+from leakgauge.data.tables.textfile import Encoding
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +21,7 @@ class ReadOptions:
     """How to read a file. Each field is a command-line flag of the same name.
 
     Attributes:
-        encoding: Of delimited text. The default is UTF-8, with or without a byte-order mark.
+        encoding: Of a text file. By default it is inferred from the file.
         decimal: "." or ",", for columns that the file leaves ambiguous (1.234 or 1,234).
         sheet: Which sheet to read, where a workbook has several with content.
         text: Columns to take as text although they look numeric.
@@ -36,6 +37,14 @@ class ReadOptions:
             raise InputError(f"--decimal must be '.' or ',', not {quote(self.decimal)}.")
 
 
+@dataclass(frozen=True, eq=False)
+class ValueCodes:
+    """The codes that a Stata or SPSS file stores for a column with value labels."""
+
+    codes: pa.Array
+    all_labelled: bool
+
+
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Table:
     """The records of one file.
@@ -43,12 +52,18 @@ class Table:
     Attributes:
         name: The file's name.
         columns: The column names, without surrounding spaces.
-        index_columns: Those of `columns` that are an index saved by pandas.
+        index_columns: Those of `columns` that are an index saved by pandas, or R's row names.
         cells: The columns in the same order: text as written, or the file's own types.
         lines: Where each record starts in the file, counting from 1.
         delimiter: The separator, if the file is delimited text.
         typed: The file declares each column's type, so text that looks numeric is text.
-        stored_numbers: For each column of a sheet, the cells that are numbers rather than text.
+        stored_numbers: For each column of a sheet or of JSON, the cells that are numbers rather
+            than text.
+        value_codes: For each column whose cells are value labels, the codes behind them.
+        variable_labels: What a Stata, SPSS or SAS file says that its columns hold.
+        encoding: Of a text file, or of the text in a Stata, SPSS or SAS file.
+        title: The filled cells of each row above the header, which belong to no column.
+        other_sheets: The workbook's other sheets that have content, and whether each is hidden.
     """
 
     name: str
@@ -59,6 +74,11 @@ class Table:
     delimiter: str | None = None
     typed: bool = False
     stored_numbers: Mapping[str, pa.Array] = field(default_factory=dict)
+    value_codes: Mapping[str, ValueCodes] = field(default_factory=dict)
+    variable_labels: Mapping[str, str] = field(default_factory=dict)
+    encoding: Encoding | None = None
+    title: Sequence[Sequence[str]] = ()
+    other_sheets: Mapping[str, bool] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name, count in Counter(self.columns).items():

@@ -57,7 +57,12 @@ def teller(progress: Progress, name: str) -> Callable[[int, int], None]:
 def of_corpus(corpus: Corpus | None) -> JsonValue:
     if corpus is None:
         return None
-    return {"source": corpus.name, "records": len(corpus.records), "sha256": corpus.digest()}
+    return {
+        "source": corpus.name,
+        "encoding": corpus.encoding,
+        "records": len(corpus.records),
+        "sha256": corpus.digest(),
+    }
 
 
 def utility(own: Sequence[Reading], base: Sequence[Reading] | None, policy: Policy) -> Finding:
