@@ -4,11 +4,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from leakgauge import InputError
+from leakgauge.data.identifiers import clean_id
 from leakgauge.federated.alignment import Aligner, align
 from leakgauge.federated.conversation import Conversation
 from leakgauge.federated.transport import InProcess
 from leakgauge.federated.vertical.dialogue import NOTHING, Responder, signed_parties
-from leakgauge.federated.vertical.holding import Sheet, clean_id
+from leakgauge.federated.vertical.holding import Sheet
 
 
 def aligned(first, *others):

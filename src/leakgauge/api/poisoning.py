@@ -21,7 +21,7 @@ from leakgauge.core.errors import InputError, quote
 from leakgauge.core.policy import Policy
 from leakgauge.core.threads import threads
 from leakgauge.data.features import Roles
-from leakgauge.data.sources import Source, load
+from leakgauge.data.sources import Source, is_image_folder, load
 from leakgauge.data.tables import ReadOptions
 from leakgauge.models.options import ModelOptions
 from leakgauge.models.resolve import BUILT_IN, NETWORKS, resolve
@@ -101,7 +101,7 @@ def poisoning(
         supplier = None
         if source is not None:
             path = Path(train) if isinstance(train, str | os.PathLike) else None
-            if path and path.is_dir():
+            if path and is_image_folder(path):
                 raise InputError("A folder of images has no column for --source. Use an .npz.")
             if not (path and path.suffix.lower() == ".npz"):
                 roles = replace(roles, drop=names([*roles.drop, source]))

@@ -10,15 +10,17 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from leakgauge.core.arrays import Ints, Values
+from leakgauge.core.arrays import Values
 from leakgauge.core.columns import ColumnForm, Expected
 from leakgauge.core.errors import InputError, listing, quote
 from leakgauge.core.records import Features, Records, is_sparse, stack
-from leakgauge.data import labels
+from leakgauge.data import images, labels
 from leakgauge.data.arrays import read_arrays
 from leakgauge.data.features import Roles, aligned, as_expected, column_of, feature_names
-from leakgauge.data.images import read_folders
-from leakgauge.data.tables import ReadOptions, Table, limits, read_table, to_frames
+from leakgauge.data.identifiers import person_codes
+from leakgauge.data.plain import as_texts
+from leakgauge.data.tables import ReadOptions, Table, limits, parquet, read_table, to_frames
+from leakgauge.data.tables.cells import Cells
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | tuple[Any, Any]
 """A file, a frame that holds the label, or features and labels."""
@@ -36,6 +38,7 @@ class Dataset:
         sizes: The number of records in each.
         context: The context columns, a row per record.
         unflattened: The shape of an image, if it was flattened for the model.
+        encodings: For each source that is a text file, by its position, what it was read in.
     """
 
     records: Records
@@ -45,6 +48,7 @@ class Dataset:
     label: str | None
     person: str | None
     unflattened: tuple[int, ...] | None = None
+    encodings: Mapping[int, str] = field(default_factory=dict)
 
     @property
     def features(self) -> str:
@@ -60,6 +64,8 @@ class _Part:
     x: Features
     y: Values
     context: Mapping[str, Any] = field(default_factory=dict)
+    # A table's person ids as written. Typed as numbers, 1.10 would be 1.1.
+    ids: "pd.Series[Any] | None" = None
 
 
 def load(
@@ -75,12 +81,12 @@ def load(
     names = [path.name for path in paths] or list(sources)
     if paths and len(paths) < len(sources):
         raise InputError("Give the training set and the holdout both as files or both as data.")
-    if paths and all(path.is_dir() for path in paths):
+    tables = []
+    if paths and all(map(is_image_folder, paths)):
         parts = _from_folders(paths, roles, image_size)
     elif paths and all(path.suffix.lower() != ".npz" for path in paths):
-        parts = _from_tables(
-            [read_table(path, options) for path in paths], roles, expected, options
-        )
+        tables = [read_table(path, options) for path in paths]
+        parts = _from_tables(tables, roles, expected, options)
     else:
         given = [_from_npz(path, roles) for path in paths] or [
             _from_memory(source, name, roles) for name, source in sources.items()
@@ -100,7 +106,13 @@ def load(
         )
     contexts = [pd.DataFrame(part.context, pd.RangeIndex(len(part.y))) for part in parts]
     context = pd.concat(contexts, ignore_index=True)
-    person = None if roles.person is None else _people(context[roles.person], names)
+    person = None
+    if roles.person is not None:
+        ids = [
+            as_texts(frame[roles.person] if part.ids is None else part.ids)
+            for part, frame in zip(parts, contexts, strict=True)
+        ]
+        person = person_codes(pd.concat(ids).rename(roles.person), " and ".join(names))
     x = as_expected(stack([part.x for part in parts]), names[0], expected, from_file=bool(paths))
     return Dataset(
         records=Records(x=x, y=np.concatenate(ys), classes=classes, person=person),
@@ -110,18 +122,14 @@ def load(
         sizes=[len(part.y) for part in parts],
         context=context,
         unflattened=parts[0].x.shape[1:] if parts[0].x.ndim > 2 == x.ndim else None,
+        encodings={at: table.encoding.name for at, table in enumerate(tables) if table.encoding},
     )
 
 
-def _people(ids: "pd.Series[Any]", names: Sequence[str]) -> Ints:
-    """A code for each id, so that 7, 7.0 and "7 " are one person."""
-    text = ids.astype("string").str.strip().str.removesuffix(".0")
-    if missing := int((text.isna() | text.isin(["", "?", "NA"])).sum()):
-        raise InputError(
-            f"{' and '.join(names)}, column {quote(ids.name)}: {missing:,} rows name no person. "
-            "Fill in the ids or remove those rows."
-        )
-    return pd.factorize(text)[0]
+def is_image_folder(path: Path) -> bool:
+    """Whether a path is a folder, other than one that holds Parquet parts and no images."""
+    has_images = any(file.suffix.lower() in images.SUFFIXES for file in parquet.files_in(path))
+    return has_images or (path.is_dir() and not parquet.parts_in(path))
 
 
 def _from_folders(paths: Sequence[Path], roles: Roles, size: int | None) -> list[_Part]:
@@ -130,7 +138,7 @@ def _from_folders(paths: Sequence[Path], roles: Roles, size: int | None) -> list
             f"{paths[0].name} is a folder of images, which has no columns. Leave out --label, "
             "--drop, --by and --person."
         )
-    return [_Part(f.x, f.y, {FILE_COLUMN: f.files}) for f in read_folders(paths, size)]
+    return [_Part(f.x, f.y, {FILE_COLUMN: f.files}) for f in images.read_folders(paths, size)]
 
 
 def _from_tables(
@@ -162,11 +170,18 @@ def _from_tables(
                 f"in {missing.size:,} rows in all. Fill it in or remove those rows."
             )
     xs = to_frames(tables, features, forms=expected.forms, options=options)
-    contexts = to_frames(tables, roles.kept, options=options)
-    return [
-        _Part(x, labels.as_labels(y, table.name), {name: context[name] for name in roles.kept})
-        for table, x, y, context in zip(tables, xs, ys, contexts, strict=True)
-    ]
+    contexts = to_frames(tables, roles.context, options=options)
+    parts = []
+    for table, x, y, frame in zip(tables, xs, ys, contexts, strict=True):
+        ids = None if person is None else _as_written(table, person)
+        context = {name: frame.get(name, ids) for name in roles.kept}
+        parts.append(_Part(x, labels.as_labels(y, table.name), context, ids))
+    return parts
+
+
+def _as_written(table: Table, column: str) -> "pd.Series[Any]":
+    cells = Cells.of(table, column)
+    return pd.Series(cells.text.to_numpy(zero_copy_only=False)[cells.codes])
 
 
 def _from_npz(path: Path, roles: Roles) -> _Part:

@@ -1,8 +1,6 @@
 """One party's table, read by its id column."""
 
 import os
-import re
-import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,25 +14,15 @@ from leakgauge.core.arrays import Ints
 from leakgauge.core.columns import ColumnForm, Expected
 from leakgauge.core.errors import InputError, quote
 from leakgauge.data.features import column_of
+from leakgauge.data.identifiers import ROUNDED_ID, clean_id
 from leakgauge.data.plain import as_texts
-from leakgauge.data.tables import ReadOptions, Table, limits, numerals, read_table, to_frames
+from leakgauge.data.tables import ReadOptions, Table, limits, read_table, to_frames
 from leakgauge.data.tables.cells import Cells
 from leakgauge.data.tables.table import tidy
 from leakgauge.federated.alignment import MAX_IDS
 
 Tabular: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 _OPTIONS, _NO_MODEL = ReadOptions(), Expected()
-_UNSEEN = re.compile(r"[\s\u00ad\u200b-\u200f\u2060\ufeff]+")
-_ROUNDED = re.compile(r"\d[.,]\d+e\+\d+")
-_GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.0)?")
-_BLANK = {marker.casefold() for marker in numerals.MARKERS}
-
-
-def clean_id(text: str) -> str:
-    """Without case or spacing, and 1,234.0 as 1234. Leading zeros count. A missing id is ""."""
-    bare = _UNSEEN.sub("", unicodedata.normalize("NFKC", text).casefold())
-    bare = bare.replace(",", "") if _GROUPED.fullmatch(bare) else bare
-    return "" if bare in _BLANK else re.sub(r"^(-?\d+)[.,]0$", r"\1", bare)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -43,6 +31,7 @@ class Holding:
 
     Attributes:
         source: Its file's name, for messages.
+        encoding: What the file was read in, if it is text.
         ids: Each row's cleaned id.
         written: Each row's id as the file spells it.
         y: The label as read, with NaN where it is missing. None if it has no such column.
@@ -57,6 +46,7 @@ class Holding:
     y: "pd.Series[Any] | None"
     place: Callable[[int], str]
     repeats: int = 0
+    encoding: str | None = None
 
     def rows_of(self, ids: Sequence[str]) -> Ints:
         """The row of each id, or -1. Only after `distinct`."""
@@ -166,7 +156,7 @@ class Sheet:
             x = pd.DataFrame({n: column_of(table, n, self.name) for n in names}, table.index)
             y, place = label and table[label], lambda row: f"{self.name}, position {row}"
         ids = [clean_id(each) for each in written]
-        for at in (at for at, each in enumerate(ids) if _ROUNDED.fullmatch(each)):
+        for at in (at for at, each in enumerate(ids) if ROUNDED_ID.fullmatch(each)):
             raise InputError(
                 f"{place(at)}: the id {quote(written[at])} was rounded as a number, and may have "
                 f"lost digits. Export the column {quote(id)} again, as text."
@@ -179,4 +169,5 @@ class Sheet:
             x=x,
             y=y if isinstance(y, pd.Series) else None,
             place=place,
+            encoding=table.encoding.name if isinstance(table, Table) and table.encoding else None,
         )

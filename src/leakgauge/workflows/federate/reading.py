@@ -14,7 +14,7 @@ from leakgauge.core.columns import ColumnForm, Expected
 from leakgauge.data import labels
 from leakgauge.data.arrays import read_arrays
 from leakgauge.data.features import Roles, column_of
-from leakgauge.data.sources import Dataset, Source, load
+from leakgauge.data.sources import Dataset, Source, is_image_folder, load
 from leakgauge.data.tables import ReadOptions, read_table, to_frames
 
 
@@ -55,7 +55,7 @@ class Reading:
         paths = [Path(source) for source in sources if isinstance(source, str | os.PathLike)]
         if paths and all(path.suffix.lower() == ".npz" for path in paths):
             parts = [next(iter(read_arrays(path, ["y"]))).ravel() for path in paths]
-        elif paths and label is not None and not any(path.is_dir() for path in paths):
+        elif paths and label is not None and not any(map(is_image_folder, paths)):
             tables = [read_table(path, self.options) for path in paths]
             forms = {label: ColumnForm(known=("None", "none"))}
             parts = [

@@ -32,6 +32,7 @@ class Side:
     ids: Values
     x: pd.DataFrame
     y: Ints
+    encoding: str | None = None
 
     def take(self, rows: Values) -> "Side":
         x = self.x.iloc[rows].reset_index(drop=True)
@@ -74,9 +75,13 @@ def read(
             held.append(_completed(sheet.holding(id=id, label=label).distinct(), held[1]))
     classes, codes = _labels(held, label)
     source, target, *holdout = (
-        Side(source=each.source, ids=np.array(each.ids, object), x=each.x, y=y).take(
-            np.argsort(each.ids)
-        )
+        Side(
+            source=each.source,
+            ids=np.array(each.ids, object),
+            x=each.x,
+            y=y,
+            encoding=each.encoding,
+        ).take(np.argsort(each.ids))
         for each, y in zip(held, codes, strict=True)
     )
 

@@ -83,6 +83,7 @@ def run_transfer(
 def _described(side: Side) -> JsonValue:
     return {
         "source": side.source,
+        "encoding": side.encoding,
         "people": len(side.ids),
         "labelled": int((side.y != UNKNOWN).sum()),
         "features": f"{side.x.shape[1]:,} columns: {listing(side.x.columns, most=60)}",

@@ -118,6 +118,7 @@ def _provenance(run: Run, files: Mapping[str, bytes]) -> dict[str, JsonValue]:
         y = people.y if holding.y is not None else np.zeros_like(people.y)
         data[name] = {
             "source": holding.source,
+            "encoding": holding.encoding,
             "records": len(y),
             "features": listing(holding.x.columns, most=60),
             "sha256": Records(x=holding.x, y=y, classes=None).digest(),
