@@ -62,5 +62,11 @@ def read_toml(path: Path, flag: str, example: str) -> dict[str, Any]:
 
 
 def sha256_of(path: Path) -> str:
+    """Return a file's SHA-256. A folder's is that of its files' names and hashes, in order."""
+    if path.is_dir():
+        files = (file for file in path.rglob("*") if file.is_file())
+        names = sorted(file.relative_to(path).as_posix() for file in files)
+        lines = "".join(f"{sha256_of(path / name)}  {name}\n" for name in names)
+        return hashlib.sha256(os.fsencode(lines)).hexdigest()
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

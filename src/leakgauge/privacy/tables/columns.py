@@ -5,11 +5,13 @@ from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from leakgauge.core.arrays import Ints, Mask
 from leakgauge.core.errors import InputError, quote
+from leakgauge.data.identifiers import person_key
 from leakgauge.data.tables import Table, numerals
 from leakgauge.data.tables.cells import Cells
 
@@ -99,6 +101,13 @@ class Column:
     def same(self) -> Ints:
         """A code for each row, shared by rows with the same id."""
         return np.asarray(self.ids.dictionary_encode("encode").indices)[self.cells.codes]
+
+    @cached_property
+    def person_keys(self) -> "pd.Series[str]":
+        """Each row's id as `--person` compares it, and "" where it names nobody."""
+        keys = np.array([person_key(text) for text in self.text.to_pylist()], dtype=object)
+        keys[self.missing] = ""
+        return pd.Series(keys[self.cells.codes], name=self.name, dtype=object)
 
     @cached_property
     def scale(self) -> Scale:

@@ -1,6 +1,5 @@
 """The files that leakgauge.toml names. They count from its folder, wherever it is run."""
 
-import hashlib
 import os
 from collections.abc import Mapping
 from contextlib import suppress
@@ -8,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from leakgauge.core.errors import InputError, quote
-from leakgauge.core.files import sha256_of
 from leakgauge.models.resolve import BUILT_IN
 from leakgauge.models.saved import model_file
 
@@ -72,12 +70,3 @@ def relative(path: str | os.PathLike[str], folder: Path) -> str:
         return Path(os.path.relpath(path, folder)).as_posix()
     except ValueError:  # It is on another drive.
         return Path(path).absolute().as_posix()
-
-
-def digest(path: Path) -> str:
-    """A file's SHA-256. A folder's is that of its files' names and hashes, in order."""
-    if not path.is_dir():
-        return sha256_of(path)
-    names = sorted(file.relative_to(path).as_posix() for file in path.rglob("*") if file.is_file())
-    lines = "".join(f"{sha256_of(path / name)}  {name}\n" for name in names)
-    return hashlib.sha256(os.fsencode(lines)).hexdigest()

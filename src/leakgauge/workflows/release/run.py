@@ -102,7 +102,7 @@ def _hashes(config: Config) -> dict[str, str]:
     named = (check.arguments.get(key) for check in config.checks for key in paths.DATA)
     try:
         return {
-            paths.relative(file, config.path.parent): paths.digest(Path(file))
+            paths.relative(file, config.path.parent): sha256_of(Path(file))
             for file in dict.fromkeys(filter(None, named))
         }
     except OSError as error:

@@ -77,14 +77,16 @@ def clean(survey: Survey, settings: Settings) -> Copy:
     for name in kept:
         column = survey.columns[name]
         spelled = pseudonyms(column.ids, key) if name in hashed else column.cells.raw
-        cells[name] = (
-            recoded[name].cells if name in recoded else spelled.take(column.cells.codes[rows])
-        )
+        codes = column.cells.codes
+        if name in hashed and name == survey.person and survey.people is not None:
+            # Two spellings of one id would get two hashes, and count as two people from then on.
+            codes = codes[np.unique(survey.people, return_index=True)[1]][survey.people]
+        cells[name] = recoded[name].cells if name in recoded else spelled.take(codes[rows])
     groups = None
     if quasi:
         # Measured afresh from the text, so that the claim does not rest on the clustering.
-        codes = combine(Column.of_text(name, inert(cells[name])).scale.codes for name in quasi)
-        groups = Groups(codes, None if survey.people is None else survey.people[rows])
+        joint = combine(Column.of_text(name, inert(cells[name])).scale.codes for name in quasi)
+        groups = Groups(joint, None if survey.people is None else survey.people[rows])
         if groups.k < settings.k:
             raise RuntimeError(f"the copy reaches only k = {groups.k}, so it was not written")
     return Copy(

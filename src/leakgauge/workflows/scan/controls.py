@@ -60,10 +60,10 @@ def _repeated_people(survey: Survey, k: int) -> Control:
         column = survey.columns[name]
         if grades[name].rows not in (None, column.counts.sum()):
             continue
-        blank = column.missing[column.cells.codes]
-        filled = column.same()[survey.original & ~blank]
+        blank, same = (column.person_keys == "").to_numpy(), column.person_keys.factorize()[0]
+        filled = same[survey.original & ~blank]
         if repeats := len(filled) - len(np.unique(filled)):
-            people = combine([column.same(), blank * np.arange(1, len(blank) + 1)])
+            people = combine([same, blank * np.arange(1, len(blank) + 1)])
             fewest[name] = Groups(survey.groups.codes, people).k, repeats
     if fewest:
         name = min(fewest, key=lambda each: fewest[each])

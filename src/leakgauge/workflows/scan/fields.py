@@ -7,6 +7,7 @@ from leakgauge.core.estimate import Estimate
 from leakgauge.core.findings import Caution, Finding, Row
 from leakgauge.core.judging import judged
 from leakgauge.privacy.tables.grading import ID_LIKE, Grade
+from leakgauge.workflows.scan.coverage import outside_the_table
 from leakgauge.workflows.scan.settings import Settings
 from leakgauge.workflows.scan.survey import Survey
 
@@ -23,7 +24,7 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def fields(survey: Survey, settings: Settings) -> Finding:
+def fields(survey: Survey, settings: Settings, *, sheet_named: bool) -> Finding:
     identifiers, red_line = (
         [name for name in survey.graded(level) if name not in survey.allow]
         for level in ("identifier", "red_line")
@@ -66,6 +67,7 @@ def fields(survey: Survey, settings: Settings) -> Finding:
         meaning="The grading is heuristic: it can miss a column or misjudge one, so check it.",
         next_steps=[remedy] if barred and settings.write is None else [],
         metrics=metrics,
+        controls=list(outside_the_table(survey.table, sheet_named=sheet_named)),
         rows=rows,
         rows_title="Grades",
         rows_note="A direct identifier names a person by itself. Red-line content is genetic, "
@@ -96,6 +98,12 @@ def _row(survey: Survey, name: str) -> Row:
 
 
 def cautions(survey: Survey) -> Iterator[Caution]:
+    if (encoding := survey.table.encoding) and encoding.guessed:
+        yield Caution(
+            code="encoding_inferred",
+            message=f"{survey.table.name} is not Unicode, and was read as {encoding.name}. If its "
+            "column names look wrong in this report, name the encoding with --encoding.",
+        )
     if doubtful := [name for name, grade in survey.grades.items() if grade.kind == ID_LIKE]:
         yield Caution(
             code="id_like_column",

@@ -21,7 +21,10 @@ def run_scan(source: object, options: ReadOptions, settings: Settings) -> Report
     table = load(source, options)
     found = survey(table, options, settings)
     settings.progress(Step("Counting groups"))
-    findings = {"fields": fields.fields(found, settings), "anonymity": anonymity(found, settings)}
+    findings = {
+        "fields": fields.fields(found, settings, sheet_named=options.sheet is not None),
+        "anonymity": anonymity(found, settings),
+    }
     warnings = list(fields.cautions(found))
     provenance: dict[str, JsonValue] = {
         **environment(["pyarrow"]),
@@ -35,6 +38,7 @@ def run_scan(source: object, options: ReadOptions, settings: Settings) -> Report
         },
         "data": {
             "source": table.name,
+            "encoding": table.encoding.name if table.encoding else None,
             "records": len(table),
             "people": None if found.people is None else int(found.people.max()) + 1,
             "columns": len(table.columns),

@@ -1,7 +1,7 @@
 """The table with its columns graded, and the part that each one plays."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 
@@ -10,6 +10,7 @@ import pyarrow as pa
 from leakgauge.core.arrays import Ints, Mask
 from leakgauge.core.errors import InputError, quote
 from leakgauge.core.progress import Step
+from leakgauge.data.identifiers import person_codes
 from leakgauge.data.tables import ReadOptions, Table
 from leakgauge.data.tables.cells import Cells
 from leakgauge.data.tables.table import tidy
@@ -37,6 +38,7 @@ class Survey:
         columns: Those that are dropped too, since they tell one record from another.
         grades: Of the columns that are not dropped.
         quasi_named: The user chose `quasi`, rather than the grading.
+        people: A code for each row's person, if `person` names a column.
     """
 
     table: Table
@@ -49,13 +51,10 @@ class Survey:
     drop: Sequence[str]
     hash: Sequence[str]
     person: str | None
+    people: Ints | None
 
     def graded(self, level: str) -> list[str]:
         return [name for name, found in self.grades.items() if found.level == level]
-
-    @cached_property
-    def people(self) -> Ints | None:
-        return None if self.person is None else combine([self.columns[self.person].same()])
 
     @cached_property
     def groups(self) -> Groups:
@@ -107,11 +106,7 @@ def survey(table: Table, options: ReadOptions, settings: Settings) -> Survey:
         columns[name] = Column(Cells.of(table, name, decimal=options.decimal), name in as_text)
         if name not in drop:
             grades[name] = _grade(columns[name], person)
-    if person and (missing := columns[person].cells.rows(columns[person].missing)):
-        raise InputError(
-            f"{table.name}, column {quote(person)}: {missing:,} rows name no person. "
-            "Fill in the ids or remove those rows."
-        )
+    people = None if person is None else person_codes(columns[person].person_keys, table.name)
     for name in roles["--hash"]:
         if grades[name].level in ("red_line", "quasi"):
             raise InputError(
@@ -135,6 +130,7 @@ def survey(table: Table, options: ReadOptions, settings: Settings) -> Survey:
         drop=drop,
         hash=roles["--hash"],
         person=person,
+        people=people,
     )
 
 
@@ -154,6 +150,11 @@ def _resolve(table: Table, given: Sequence[str]) -> list[str]:
 
 def _grade(column: Column, person: str | None) -> Grade:
     found = grade(column)
+    # In Stata, SPSS and SAS a column may be named v12, and labelled "HIV status".
+    if not found.barred and (label := column.cells.table.variable_labels.get(column.name)):
+        by_label = grade(replace(column, cells=replace(column.cells, column=label)))
+        if by_label.barred or (by_label.level, found.level) == ("quasi", "ordinary"):
+            found = replace(by_label, source=by_label.source.replace("name", "label"))
     if found.barred or found.level == "pseudonym":
         return found
     if column.name == person:
