@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from leakgauge.api.compare import compare
     from leakgauge.api.deploy import deploy
     from leakgauge.api.epsilon import epsilon
+    from leakgauge.api.export import export
     from leakgauge.api.federate import federate
     from leakgauge.api.infer import infer
     from leakgauge.api.init import init
@@ -43,6 +44,7 @@ __all__ = [
     "compare",
     "deploy",
     "epsilon",
+    "export",
     "federate",
     "infer",
     "init",

@@ -14,7 +14,7 @@ from leakgauge.core.errors import listing
 from leakgauge.core.findings import Caution, ReportData
 from leakgauge.core.progress import Progress, silent
 from leakgauge.models.resolve import BUILT_IN
-from leakgauge.models.saved import NETWORK_FILE, Product
+from leakgauge.models.saved import MODEL_FILES, NETWORK_FILE, Product
 from leakgauge.report.progress import progress_bars
 from leakgauge.report.saving import JSON_FILE, OutputFolder, claim_folder
 
@@ -129,10 +129,10 @@ def with_model(
 ) -> Report:
     """The report of a command that trains. An older model in `out` must not pass for its own."""
     older = [
-        path.name
-        for suffix in ("skops", "safetensors")
-        if out is not None and (path := Path(out) / f"model.{suffix}").exists()
-        if path.name not in (product.files if product else ())
+        name
+        for name in MODEL_FILES
+        if out is not None and (Path(out) / name).exists()
+        if name not in (product.files if product else ())
     ]
     if older:
         message = f"The folder still holds {listing(older)}, which this report is not about."

@@ -14,6 +14,7 @@ from leakgauge.cli.compare import compare
 from leakgauge.cli.demo import demo
 from leakgauge.cli.deploy import deploy
 from leakgauge.cli.epsilon import epsilon
+from leakgauge.cli.export import export
 from leakgauge.cli.federate import federate
 from leakgauge.cli.infer import infer
 from leakgauge.cli.init import init
@@ -52,7 +53,7 @@ gradients.command()(infer)
 for panel, commands in {
     "Start": (demo, init, check, compare),
     "Measure leakage": (audit, scan),
-    "Reduce it": (tradeoff, train, epsilon, verify_dp),
+    "Reduce it": (export, tradeoff, train, epsilon, verify_dp),
     "Train across organisations": (
         *(federate, deploy, keygen),
         *(vertical, vertical_party, vertical_predict, transfer),

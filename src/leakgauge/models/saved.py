@@ -1,6 +1,8 @@
 """Model files of any kind: finding, reading and making them."""
 
 import hashlib
+import os
+import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +17,7 @@ from leakgauge.models.target import Target
 
 ESTIMATOR_FILE, NETWORK_FILE = "model.skops", "model.safetensors"
 SUFFIXES = (*files.SKOPS, *files.PICKLES, ".safetensors")
+MODEL_FILES = (ESTIMATOR_FILE, NETWORK_FILE, *(f"model{suffix}" for suffix in files.PICKLES))
 
 
 @runtime_checkable
@@ -51,13 +54,32 @@ def model_file(path: Path) -> Path:
     """`path` or, if it is a folder that a model was saved in, that model's file."""
     if not path.is_dir():
         return path
-    found = [path / name for name in (ESTIMATOR_FILE, NETWORK_FILE) if (path / name).is_file()]
+    found = [name for name in MODEL_FILES if (path / name).is_file()]
+    # A pickle beside a model that needs no trust is taken to be the user's own copy.
+    found = [name for name in found if name in (ESTIMATOR_FILE, NETWORK_FILE)] or found
     if len(found) != 1:
         which = "both {} and {}" if found else "neither {} nor {}"
-        raise InputError(
-            f"{path} holds {which.format(ESTIMATOR_FILE, NETWORK_FILE)}. Name the model's file."
-        )
-    return found[0]
+        named = which.format(*found or MODEL_FILES)
+        raise InputError(f"{path} holds {named}. Name the model's file.")
+    return path / found[0]
+
+
+def exported_name(model: object) -> str:
+    """The name of the file that an estimator is exported to, in the format that it came in."""
+    suffix = model_file(Path(model)).suffix.lower() if isinstance(model, str | os.PathLike) else ""
+    return f"model{suffix}" if suffix in files.PICKLES else ESTIMATOR_FILE
+
+
+def round_trip(estimator: Any, name: str) -> tuple[bytes, Any]:
+    """The content of the estimator's file of this name, and what its recipient loads from that."""
+    if name != ESTIMATOR_FILE:
+        # joblib reads a plain pickle too.
+        content = pickle.dumps(estimator)
+        return content, pickle.loads(content)
+    from skops import io
+
+    content = files.dump_estimator(estimator)
+    return content, io.loads(content, trusted=io.get_untrusted_types(data=content))
 
 
 def read_model(path: Path) -> bytes:

@@ -6,6 +6,7 @@ from leakgauge.core.estimate import Estimate
 from leakgauge.core.findings import Legend, Row
 from leakgauge.core.metrics import (
     audit,
+    export,
     federation,
     inference,
     poisoning,
@@ -43,7 +44,7 @@ __all__ = [
 _AREAS = [
     area.METRICS
     for area in (
-        *(audit, tables, training, text),
+        *(audit, tables, training, export, text),
         *(federation, vertical, transfer, reconstruction, inference),
         *(poisoning, robustness),
     )

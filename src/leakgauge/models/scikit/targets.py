@@ -17,6 +17,7 @@ from leakgauge.models.scikit.adapter import ScikitModel, ScikitRecipe
 from leakgauge.models.scikit.expectations import expected_by
 from leakgauge.models.scikit.parts import final_step, row_stores
 from leakgauge.models.scikit.untrained import untrained
+from leakgauge.models.scrubbing.scrub import ScrubbingRecipe, steps_of
 from leakgauge.models.target import Target
 
 
@@ -67,7 +68,11 @@ def in_memory(estimator: Any, name: str) -> Target:
         )
     if classes is not None and any(getattr(label, "shape", ()) for label in classes):
         raise InputError(f"{name} predicts several labels at once. Audit one model per label.")
-    expected = expected_by(estimator)
+    expected, steps = expected_by(estimator), steps_of(estimator)
+    if steps:
+        # Its lists no longer hold the rare categories of its training set.
+        forms = {name: replace(form, complete=False) for name, form in expected.forms.items()}
+        expected = replace(expected, forms=forms)
     if classes is None and not _declares_its_kind(estimator):
         # A native booster's one number may as well be a probability, so the labels must tell.
         expected = replace(expected, task=None)
@@ -89,7 +94,8 @@ def in_memory(estimator: Any, name: str) -> Target:
         row_stores=row_stores(estimator),
     )
     try:
-        recipe = ScikitRecipe(untrained(estimator))
+        fresh = untrained(estimator)
+        recipe = ScrubbingRecipe(fresh, steps) if steps else ScikitRecipe(fresh)
     except (TypeError, RuntimeError, AttributeError) as error:
         remedy = f"Make it work with sklearn.base.clone ({first_line(error)})"
         return replace(target, why_no_recipe=remedy)

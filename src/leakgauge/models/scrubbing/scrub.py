@@ -33,30 +33,30 @@ class Scrubbed:
 
     Attributes:
         retrained: Whether it was trained again, to be rid of its rare vocabulary.
-        edited: Whether it has trees or weights, without which all steps give the same file.
+        coarsens: Whether it has trees or weights, without which all steps give the same file.
     """
 
     estimator: Any
     retrained: bool
-    edited: bool
+    coarsens: bool
 
 
 def scrubbed(estimator: Any, training: Records, steps: Steps, seed: int) -> Scrubbed:
     """`training` is what the estimator was fitted on. The estimator itself is left alone."""
     model, retrained = without_rare_entries(copy.deepcopy(estimator), training, seed)
-    used, edited = {}, False
+    used, coarsens = {}, False
     for fed in fed_parts(model, training):
         editor = next((each for each in _EDITORS if each.accepts(fed.part)), None)
         if editor and fed.predicts and id(fed.part) not in used:
             editor.scrub(fed, training.person, steps)
-            edited = True
+            coarsens = True
         used[id(fed.part)] = fed.part
     for part in used.values():
         forget_templates(part, used)
     for part in _all_parts(model):
         remove_leftovers(part)
     vars(model)[_RECORD] = asdict(steps) | {"digest": _digest(model)}
-    return Scrubbed(model, retrained, edited)
+    return Scrubbed(model, retrained, coarsens)
 
 
 def steps_of(estimator: Any) -> Steps | None:

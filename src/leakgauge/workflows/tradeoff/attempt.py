@@ -19,11 +19,12 @@ from leakgauge.data.sources import Dataset
 from leakgauge.data.splits import deal_units, lots
 from leakgauge.models.base import outputs_of
 from leakgauge.models.saved import Product
-from leakgauge.workflows.audit.plan import Plan
+from leakgauge.models.scrubbing.steps import Steps
+from leakgauge.workflows.audit.plan import Basis, Plan
 from leakgauge.workflows.audit.run import RECORDS_FILE, run_audit
 from leakgauge.workflows.audit.settings import Settings
 from leakgauge.workflows.tradeoff.fixes import Fix
-from leakgauge.workflows.tradeoff.subject import Subject
+from leakgauge.workflows.tradeoff.subject import Mended
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class Attempt:
         audit: Of the model on all the data, with every attack and control.
         scores: The headline attack's, for every row. NaN where a row was not scored.
         tested: The holdout rows that are not also training rows.
+        steps: Those that its file was scrubbed with, if it was. See `Scrubbed` for the last two.
     """
 
     fix: Fix
@@ -65,6 +67,13 @@ class Attempt:
     tested: Mask
     outputs: Floats
     scores: Floats
+    steps: Steps | None = None
+    retrained: bool = False
+    coarsens: bool = False
+
+    @property
+    def name(self) -> str:
+        return "exported" if self.steps and not self.fix.changes else self.fix.name
 
     @property
     def membership(self) -> Finding:
@@ -87,7 +96,8 @@ class Attempt:
         return {"accuracy": quality.accuracy(right, units), "auc": quality.auc(outputs, y, units)}
 
 
-def attempt(fix: Fix, subject: Subject, ground: Ground, settings: Settings) -> Attempt:
+def audited(mended: Mended, name: str, fix: Fix, ground: Ground, settings: Settings) -> Attempt:
+    """Audit a model that was trained with `fix`, and keep each record's score."""
     data, member = ground.data, ground.trained_on(fix.share)
     rows = np.concatenate([np.flatnonzero(member), np.flatnonzero(~ground.member)])
     own = replace(
@@ -97,12 +107,10 @@ def attempt(fix: Fix, subject: Subject, ground: Ground, settings: Settings) -> A
         sizes=[int(member.sum()), int((~ground.member).sum())],
         context=data.context.iloc[rows].reset_index(drop=True),
     )
-    training = data.records.take(np.flatnonzero(member))
-    mended = subject.mend(fix, training, data.records, data.label or "y", settings.progress)
-    target = replace(mended.target, name=subject.target.name, sha256=mended.product.sha256)
-    plan = Plan(
-        target=target, data=own, basis="retrained", model=mended.model, recipe=mended.recipe
-    )
+    sha256 = mended.product.sha256 if mended.product.files else None
+    target = replace(mended.target, name=name, sha256=sha256)
+    basis: Basis = "retrained" if settings.references else "none"
+    plan = Plan(target=target, data=own, basis=basis, model=mended.model, recipe=mended.recipe)
     result = run_audit(plan, replace(settings, include_records=True))
     table = result.attachments[RECORDS_FILE]
     scores, tested = np.full(len(member), np.nan), ~ground.member

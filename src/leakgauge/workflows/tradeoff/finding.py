@@ -42,7 +42,7 @@ def tradeoff_finding(
     finding = Finding(
         status=status,
         title="Trade-off",
-        summary=_summary(shown, rows[0], quality) if chosen else _no_luck(status, rows[0]),
+        summary=_summary(shown, rows[0], quality, chosen) if chosen else _no_luck(status, rows[0]),
         meaning="Choosing among settings uses the private data, which one run's ε does not cover.",
         next_steps=_next_steps(status, attempts, shown.metrics[TPR_1]) if not chosen else [],
         threat_model=(chosen or baseline).membership.threat_model,
@@ -69,7 +69,7 @@ def _row(each: Attempt, baseline: Attempt, half: Mask, note: str, headline: bool
         metrics["accuracy_change"] = _change(each, baseline, half)
     if each.epsilon is not None:
         metrics["epsilon"] = Estimate.exact(each.epsilon)
-    return Row(name=each.fix.name, metrics=metrics, note=note, headline=headline)
+    return Row(name=each.name, metrics=metrics, note=note, headline=headline)
 
 
 def _change(each: Attempt, baseline: Attempt, half: Mask) -> Estimate:
@@ -88,12 +88,14 @@ def _note(each: Attempt, choice: Choice) -> str:
     codes = [control.code for control in raised(each.membership.controls)]
     note = f"Audit on all records: {each.membership.status}"
     note += f" ({', '.join(codes)})." if codes else "."
+    if each.steps:
+        note = f"Exported with {each.steps.name}. {note}"
     if each is choice.chosen:
         return f"Recommended. {note}"
     return f"Not confirmed. {note}" if any(each is other for other in choice.rejected) else note
 
 
-def _summary(chosen: Row, baseline: Row, quality: str) -> str:
+def _summary(chosen: Row, baseline: Row, quality: str, attempt: Attempt) -> str:
     about = METRICS["tradeoff"][quality]
     name = "accuracy" if quality == "accuracy" else about.label
 
@@ -103,7 +105,11 @@ def _summary(chosen: Row, baseline: Row, quality: str) -> str:
 
     if chosen is baseline:
         return f"The unchanged model is the most useful one that passes: {figures(chosen)}."
-    return f"Use {chosen.name}. With it, {figures(chosen)}. Unchanged, {figures(baseline)}."
+    advice = chosen.name
+    if attempt.steps:
+        exported = f"{advice} and hand over the exported file"
+        advice = exported if attempt.fix.changes else "the exported file of the same model"
+    return f"Use {advice}. With it, {figures(chosen)}. Unchanged, {figures(baseline)}."
 
 
 def _no_luck(status: Status, baseline: Row) -> str:

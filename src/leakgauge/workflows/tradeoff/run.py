@@ -4,17 +4,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from leakgauge.core.errors import InputError
 from leakgauge.core.findings import ReportData
 from leakgauge.core.progress import Step
 from leakgauge.data.sources import Dataset
 from leakgauge.models.saved import Product
+from leakgauge.models.scikit.adapter import ScikitModel
 from leakgauge.workflows import provenance
 from leakgauge.workflows.audit.settings import Settings
 from leakgauge.workflows.tradeoff import fixes
-from leakgauge.workflows.tradeoff.attempt import Attempt, Ground, attempt
-from leakgauge.workflows.tradeoff.choice import choose, shortlist
+from leakgauge.workflows.tradeoff.attempt import Attempt, Ground, audited
+from leakgauge.workflows.tradeoff.choice import choose, limit_of, shortlist
 from leakgauge.workflows.tradeoff.finding import tradeoff_finding
+from leakgauge.workflows.tradeoff.scrubbing import StepSearch
 from leakgauge.workflows.tradeoff.subject import Subject
 from leakgauge.workflows.train.run import training_rows
 
@@ -26,6 +30,7 @@ def run_tradeoff(
         raise InputError(f"{subject.target.name} is already fitted, so give --holdout as well.")
     ground = Ground(data, training_rows(data, settings.seed), settings.seed)
     present, attempts = subject.settings(data.records), list[Attempt]()
+    exportable = settings.file_released and not subject.target.is_network
 
     def try_all(wanted: Sequence[fixes.Fix]) -> None:
         total = len(attempts) + len(wanted)
@@ -35,9 +40,14 @@ def run_tradeoff(
                 name = f"Setting {len(attempts) + 1} of {total}: {step.name.lower()}"
                 settings.progress(replace(step, name=name))
 
-            attempts.append(attempt(fix, subject, ground, replace(settings, progress=progress)))
+            # The first is the baseline, which stays as it is.
+            scrubbing = exportable and bool(attempts)
+            own = replace(settings, progress=progress)
+            attempts.append(_attempt(fix, subject, ground, own, scrubbing=scrubbing))
 
     first = fixes.swept(sweep, present) if sweep else fixes.usual(present, stronger=False)
+    if exportable and not sweep and not subject.is_exported(data.records):
+        first.insert(0, fixes.Fix())
     try_all([fixes.Fix(), *first])
     # Two, so that one which is only just within the limit has another behind it.
     if not sweep and len(shortlist(attempts, ~ground.confirming, settings.policy)) < 2:
@@ -58,3 +68,18 @@ def run_tradeoff(
         provenance=origin,
     )
     return report, chosen.product if chosen else None
+
+
+def _attempt(
+    fix: fixes.Fix, subject: Subject, ground: Ground, settings: Settings, *, scrubbing: bool
+) -> Attempt:
+    """Train the model with a fix and audit it or, with `scrubbing`, its exported file."""
+    data, name = ground.data, subject.target.name
+    training = data.records.take(np.flatnonzero(ground.trained_on(fix.share)))
+    mended = subject.mend(fix, training, data.records, data.label or "y", settings.progress)
+    if not (scrubbing and isinstance(mended.model, ScikitModel)):
+        return audited(mended, name, fix, ground, settings)
+    limit = limit_of(settings.policy)
+    return StepSearch(
+        model=mended.model, name=name, fix=fix, ground=ground, settings=settings, limit=limit
+    ).best()

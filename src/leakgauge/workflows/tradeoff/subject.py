@@ -17,6 +17,7 @@ from leakgauge.models.resolve import is_own_network, resolve
 from leakgauge.models.scikit import builtin, targets
 from leakgauge.models.scikit.adapter import ScikitModel, ScikitRecipe
 from leakgauge.models.scikit.parts import final_step
+from leakgauge.models.scrubbing.scrub import ScrubbingRecipe
 from leakgauge.models.target import Target
 from leakgauge.workflows.tradeoff.fixes import DATA, EPSILON, Fix
 from leakgauge.workflows.train.plain import fit_plainly, recipe_of
@@ -73,6 +74,10 @@ class Subject:
         own.pop("random_state", None)
         return {**own, DATA: 1} | ({EPSILON: None} if private else {})
 
+    def is_exported(self, records: Records) -> bool:
+        assert self.target.recipe is not None
+        return isinstance(self.target.recipe(records), ScrubbingRecipe)
+
     def mend(
         self, fix: Fix, training: Records, everything: Records, label: str, progress: Progress
     ) -> Mended:
@@ -88,7 +93,8 @@ class Subject:
         if self.target.fitted and not fix.changes:
             own = self.target.fitted(everything)
             assert isinstance(own, ScikitModel)
-            product = saved.Product.of_estimator(own)
+            assert self.target.recipe is not None
+            product, recipe = saved.Product.of_estimator(own), self.target.recipe(everything)
         else:
             with threads(request.jobs):
                 product = fit_plainly(recipe, training, request.seed)

@@ -1,0 +1,158 @@
+"""The finding `export`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from leakgauge.core.arrays import Mask
+from leakgauge.core.estimate import Estimate
+from leakgauge.core.findings import Finding, Limit, Row, Status, worst
+from leakgauge.core.judging import labelled, raised
+from leakgauge.core.metrics import METRICS, TPR_1
+from leakgauge.core.policy import Bound, Policy
+from leakgauge.core.words import described
+from leakgauge.workflows.export.usefulness import changes
+from leakgauge.workflows.tradeoff.attempt import Attempt
+from leakgauge.workflows.tradeoff.scrubbing import lasting_faults
+
+_QUALITIES = {"auc_change": "Task AUC", "r2_change": "R²"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decision:
+    """What came of the search for steps.
+
+    Attributes:
+        tried: The last audit of each strength, the mildest first.
+        shown: The one that passed or, if none did, the strongest.
+        on_half: Whether it was chosen on one half of the records, so that only the other counts.
+    """
+
+    original: Attempt
+    tried: Sequence[Attempt]
+    shown: Attempt
+    on_half: bool
+    passed: bool
+
+
+def export_finding(decision: Decision, confirming: Mask, limit: Bound, policy: Policy) -> Finding:
+    shown, original = decision.shown, decision.original
+    counted = confirming if decision.on_half else np.ones_like(confirming)
+    rows = [_row(each, decision, counted) for each in (original, *decision.tried)]
+    metrics = {TPR_1: shown.leak(counted), **changes(shown, original)}
+    others = [each for each in policy.judge("export", metrics) if each.metric != TPR_1]
+    limits = [limit.record(TPR_1, limit.judge(metrics[TPR_1])), *others]
+    judged = worst(each.status for each in limits) or "inconclusive"
+    status: Status = judged
+    if not decision.passed:
+        status = "fail" if "fail" in (judged, shown.audit.verdict) else "inconclusive"
+    finding = Finding(
+        status=status,
+        title="Export",
+        summary=_summary(decision, status, metrics, original.leak(counted)),
+        meaning=_removed(shown) if status == "pass" else "",
+        next_steps=_next_steps(decision, status, others, confirming),
+        threat_model=shown.membership.threat_model,
+        metrics=metrics,
+        rows=rows,
+        rows_title="Steps tried",
+        rows_note=(
+            "The leak is measured on the half of the records that played no part in the choice."
+            if decision.on_half
+            else "The leak is measured on all records."
+        )
+        + " Usefulness is measured on the whole holdout. A quick audit has no reference models, "
+        "so it may understate the leak.",
+        limits=limits,
+        controls=[] if decision.passed else lasting_faults(shown),
+        not_tested=[
+            "Releasing the original as well, or several exports of it, which reveals more than "
+            "any one.",
+            "What the choice of columns to split on reveals, beyond what these attacks find.",
+        ],
+    )
+    return labelled("export", finding)
+
+
+def _row(each: Attempt, decision: Decision, counted: Mask) -> Row:
+    metrics = {TPR_1: each.leak(counted)}
+    if each is not decision.original:
+        metrics |= changes(each, decision.original)
+    note = "Quick audit."
+    if each.product.files:
+        codes = ", ".join(control.code for control in raised(each.membership.controls))
+        note = f"Whole audit: {each.audit.verdict}" + (f" ({codes})." if codes else ".")
+    return Row(
+        name=each.steps.name if each.steps else "original",
+        metrics=metrics,
+        note=note,
+        headline=decision.passed and each is decision.shown,
+    )
+
+
+def _summary(
+    decision: Decision, status: Status, metrics: dict[str, Estimate], before: Estimate
+) -> str:
+    name = next(name for name in _QUALITIES if name in metrics)
+    cost = f"{_QUALITIES[name]} changes by {_signed(metrics[name])}."
+    leak = metrics[TPR_1]
+    identified = f"an attacker identifies {described(leak)} of the members at 1% false alarms"
+    if status == "pass":
+        was = f"against at least {described(before)} in the original"
+        return f"The exported file passes: from it, {identified}, {was}. {cost}"
+    if decision.passed:
+        return f"No model was written: the file that passes breaks, or may break, a limit. {cost}"
+    if faults := lasting_faults(decision.shown):
+        return " ".join(["No model was written.", *(fault.message for fault in faults)])
+    if leak.value is None:
+        return "No model was written: the holdout has too few records to measure the leak."
+    outcome = "No steps make this model pass" if status == "fail" else "No steps were shown to pass"
+    return f"{outcome}, so none was written. With the strongest tried, {identified}. {cost}"
+
+
+def _signed(change: Estimate) -> str:
+    if change.value is None:
+        return "an amount that could not be measured"
+    return f"{change.value:+z.4f} ({change.low:+z.4f} to {change.high:+z.4f})"
+
+
+def _removed(shown: Attempt) -> str:
+    assert shown.steps is not None
+    sentences = ["Seeds, training scores and rare categories or words were removed."]
+    if shown.retrained:
+        sentences.append(
+            "So many categories or words were rare that the model was trained again without them."
+        )
+    if shown.coarsens:
+        sentences.append("Any trees lost their counts and gains, and split at round numbers.")
+    if shown.steps.coarseness:
+        sentences.append("Leaves and weights were rounded.")
+    return " ".join(sentences)
+
+
+def _next_steps(
+    decision: Decision, status: Status, others: Sequence[Limit], confirming: Mask
+) -> list[str]:
+    if status == "pass":
+        return [
+            "Hand over the exported file, and keep the original private.",
+            "Explanations that need the counts or gains, such as feature importances and "
+            "TreeSHAP, must be made from the original.",
+        ]
+    tune = "Make the model remember less: `leakgauge tradeoff` tries that together with export."
+    if decision.passed:
+        labels = (METRICS["export"][each.metric].label for each in others if each.status != "pass")
+        return [*(f"Relax the policy's limit on: {label}." for label in labels), tune]
+    if faults := lasting_faults(decision.shown):
+        return [fault.remedy for fault in faults]
+    half = decision.shown.leak(confirming)
+    if half.value is None and half.needed:
+        return [
+            f"Give a holdout of at least {2 * half.needed:,} records, and better a few thousand: "
+            "half of it chooses the steps and half confirms them."
+        ]
+    steps = [tune, "Or keep the file private, and audit with --release predictions."]
+    if status == "inconclusive":
+        steps.append("A larger holdout helps: half of it chooses and half confirms.")
+    return steps
