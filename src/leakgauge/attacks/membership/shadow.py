@@ -11,5 +11,5 @@ from leakgauge.core.signals import WHITE_BOX
 
 
 def inputs(view: View) -> list[Values]:
-    outputs = (values for name, values in view.targets.items() if name not in WHITE_BOX)
+    outputs = (view.targets[name] for name in view.references.signals if name not in WHITE_BOX)
     return [*outputs, view.labels]

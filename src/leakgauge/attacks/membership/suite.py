@@ -9,7 +9,7 @@ from leakgauge.attacks.membership import label_only, learned, lira, rmia, shadow
 from leakgauge.attacks.membership.pooling import poolings
 from leakgauge.attacks.membership.training import Learner
 from leakgauge.attacks.membership.view import Scorer, View, rehearsals
-from leakgauge.core.arrays import Floats
+from leakgauge.core.arrays import Floats, Mask
 from leakgauge.core.roc import Roc
 
 # The gate sits at 1%. Its neighbours steady the choice.
@@ -104,11 +104,14 @@ def prepare(attack: Attack, view: View, *, seed: int, jobs: int | None = 1) -> P
 
     def pooled(pool: Callable[[Floats], Floats]) -> Prepared:
         scores = pool(rehearsed)
-        curves = map(Roc.by_truth, scores, known)
-        strength = sum(roc.tpr(fpr) for roc in curves for fpr in _CHOICE_FPRS)
-        return Prepared(attack, lambda real: pool(scorer(real)), scores, strength)
+        return Prepared(attack, lambda real: pool(scorer(real)), scores, strength(scores, known))
 
     return strongest([pooled(pool) for pool in poolings(view.units, usual)])
+
+
+def strength(scores: Floats, known: Mask) -> float:
+    """How well each reference's scores (a row) find its `known` members, near the gate's FPR."""
+    return sum(roc.tpr(fpr) for roc in map(Roc.by_truth, scores, known) for fpr in _CHOICE_FPRS)
 
 
 def strongest(candidates: Sequence[Prepared]) -> Prepared:

@@ -19,6 +19,7 @@ _CLASS_MEAN_MATCHED = Metric("Class means matched", "rate")
 METRICS: Catalogue = {
     "membership": {
         "members": Metric("Members", "count"),
+        "candidates": Metric("On the attacker's list", "count"),
         TPR_1: Metric("Identified at 1% false alarms", "rate", "max", default=0.05),
         TPR_01: Metric("Identified at 0.1% false alarms", "rate", "max"),
         WORST_GROUP: Metric("Identified in the worst group", "rate", "max"),

@@ -22,6 +22,8 @@ from leakgauge.models.references.work import Job, Shared
 
 # Raise this when the same recipe, data and seed would give other signals than before.
 FORMAT = 3
+# And this when only the scores from a reference's file would differ.
+_FILE_ATTACKS = 1
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,8 @@ class Cache:
         for job in jobs:
             key = common.copy()
             key.update(np.append(job.rows, job.seed).astype("<i8").tobytes())
+            if job.read:
+                key.update(b"file %d" % _FILE_ATTACKS)
             keys[job.index] = key.hexdigest()
         return keys
 

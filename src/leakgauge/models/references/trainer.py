@@ -18,7 +18,7 @@ from leakgauge.core.signals import Signals
 from leakgauge.models.base import Recipe, Stackable
 from leakgauge.models.filters import FULL, OutputFilter
 from leakgauge.models.references.cache import Cache
-from leakgauge.models.references.work import Done, Job, Shared
+from leakgauge.models.references.work import Done, FileReader, Job, Shared
 
 
 class Runner(Protocol):
@@ -39,6 +39,7 @@ class Trainer:
         weights: Whether the attacker has the weights.
         shown: The filter that every output passes.
         copies: How many changed copies of each record are asked about.
+        read_file: The attacks on a model's file, for the jobs that ask for them.
         own_code: Whether the recipe runs code of the user's.
         tally: How many models were "trained" and how many "cached" so far.
     """
@@ -50,6 +51,7 @@ class Trainer:
     progress: Progress
     shown: OutputFilter = FULL
     copies: int = 0
+    read_file: FileReader | None = None
     own_code: bool = False
     tally: Counter[str] = field(default_factory=Counter)
 
@@ -70,6 +72,7 @@ class Trainer:
             weights=self.weights,
             shown=self.shown,
             copies=self.copies,
+            read_file=self.read_file,
         )
         keys = self.cache.keys(shared, jobs) if self.cache else {}
         done = {i: s for i, key in keys.items() if self.cache and (s := self.cache.get(key))}

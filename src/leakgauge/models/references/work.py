@@ -2,9 +2,10 @@
 
 import random
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -13,11 +14,14 @@ from leakgauge.core.errors import InputError, first_line, lack_of_memory
 from leakgauge.core.records import Records
 from leakgauge.core.signals import Signals
 from leakgauge.core.threads import one_thread
-from leakgauge.models.base import Recipe, Stackable, signals_of
+from leakgauge.models.base import Model, Recipe, Stackable, signals_of
 from leakgauge.models.filters import FULL, OutputFilter
 
 # Seeds and thread limits belong to the whole process, and a cluster's worker may have threads.
 _ONE_AT_A_TIME = threading.Lock()
+
+FileReader: TypeAlias = Callable[[Model, Records, Ints], Signals]
+"""From a model, a list of candidates and the rows of it that were trained on, to their scores."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +33,7 @@ class Shared:
         weights: Whether the attacker has the weights.
         shown: The filter that every output passes.
         copies: How many changed copies of each record are asked about.
+        read_file: The attacks on a model's file, for the jobs that ask for them.
     """
 
     recipe: Recipe
@@ -37,15 +42,17 @@ class Shared:
     weights: bool
     shown: OutputFilter = FULL
     copies: int = 0
+    read_file: FileReader | None = None
 
 
 @dataclass(frozen=True)
 class Job:
-    """One model to train: its number, its rows of the pool, and its seed."""
+    """One model to train: its number, its rows of the pool, its seed, and if its file is read."""
 
     index: int
     rows: Ints
     seed: int
+    read: bool = False
 
 
 Done = dict[int, Signals]
@@ -63,17 +70,8 @@ def train(shared: Shared, jobs: Sequence[Job]) -> Done:
                 models = [recipe.fit(sets[0], first.seed)]
             del sets
             records = shared.pool.take(shared.scored)
-            return {
-                job.index: signals_of(
-                    m,
-                    None,
-                    records,
-                    weights=shared.weights,
-                    shown=shared.shown,
-                    copies=shared.copies,
-                )
-                for job, m in zip(jobs, models, strict=True)
-            }
+            pairs = zip(jobs, models, strict=True)
+            return {job.index: _signals(model, job, records, shared) for job, model in pairs}
         except InputError:
             raise
         except Exception as error:
@@ -84,6 +82,16 @@ def train(shared: Shared, jobs: Sequence[Job]) -> Done:
                 f"Reference model {first.index + 1} failed ({first_line(error)}). The model must "
                 f"be able to train on any {len(first.rows):,} of the records and predict the rest."
             ) from error
+
+
+def _signals(model: Model, job: Job, records: Records, shared: Shared) -> Signals:
+    signals = signals_of(
+        model, None, records, weights=shared.weights, shown=shared.shown, copies=shared.copies
+    )
+    if not (job.read and shared.read_file):
+        return signals
+    read = shared.read_file(model, shared.pool, job.rows)
+    return {**signals, **{name: scores[shared.scored] for name, scores in read.items()}}
 
 
 @contextmanager

@@ -14,15 +14,25 @@ from leakgauge.core.metrics import FPR_OF, TPR_1, WORST_GROUP
 from leakgauge.core.progress import Step
 from leakgauge.core.records import take
 from leakgauge.core.roc import negatives_needed
-from leakgauge.core.signals import Signals
 from leakgauge.data.overlap import near_copies
 from leakgauge.models.references.trainer import Trainer
-from leakgauge.workflows.audit import controls, experiment, figures, gate, groups, mismatch, shift
+from leakgauge.workflows.audit import (
+    controls,
+    experiment,
+    figures,
+    file_controls,
+    gate,
+    groups,
+    mismatch,
+    model_file,
+    shift,
+)
 from leakgauge.workflows.audit.categories import unfamiliar
 from leakgauge.workflows.audit.cohort import FEWEST, Cohort
 from leakgauge.workflows.audit.experiment import Experiment
 from leakgauge.workflows.audit.plan import Plan
 from leakgauge.workflows.audit.settings import Settings
+from leakgauge.workflows.audit.subject import Subject
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +45,7 @@ class Attacked:
     experiment: Experiment | None = None
     curves: dict[str, gate.Curves] = field(default_factory=dict)
     shifted: bool = False
+    file: model_file.FileAttack | None = None
     breakdowns: Sequence[groups.Breakdown] = ()
     worst: groups.WorstGroup | None = None
 
@@ -66,20 +77,24 @@ def too_few(plan: Plan, cohort: Cohort, settings: Settings) -> Attacked | None:
     )
 
 
-def attack(
-    target: Signals,
-    plan: Plan,
-    cohort: Cohort,
-    trainer: Trainer | None,
-    settings: Settings,
-    seed: int,
-) -> Attacked:
+def attack(subject: Subject, plan: Plan, trainer: Trainer | None, settings: Settings) -> Attacked:
+    cohort, seed, file = subject.cohort, subject.seed, None
+    if settings.file_released:
+        settings.progress(Step("Reading the model's file"))
+        file = model_file.attack_target(subject.model, cohort, seed=seed, jobs=settings.jobs)
     if trainer:
-        evidence = experiment.trained(cohort, trainer, references=settings.references, seed=seed)
+        read_files = bool(file and file.signals) and plan.basis == "retrained"
+        evidence = experiment.trained(
+            cohort, trainer, references=settings.references, seed=seed, read_files=read_files
+        )
     else:
         evidence = experiment.given(cohort, plan.supplied)
     settings.progress(Step("Attacking"))
-    run = experiment.run_experiment(target, evidence, cohort, seed=seed, jobs=settings.jobs)
+    run = experiment.run_experiment(
+        subject.signals, evidence, cohort, seed=seed, jobs=settings.jobs
+    )
+    if file and file.signals:
+        run = experiment.with_file_attacks(run, file.signals, cohort)
     records, member = cohort.records, cohort.record_truth
     blind = {outcome.name: outcome.control for outcome in run.outcomes if outcome.control}
     alike = shift.check_shift(records, member, blind, seed=seed, jobs=settings.jobs)
@@ -95,6 +110,7 @@ def attack(
         matched = mismatch.not_tested("That needs copies of the model trained on these records.")
     near = near_copies(run.view.neighbours, member) if run.view.neighbours else 0
     checks = [alike, matched, controls.check_overlap(plan, cohort, near)]
+    checks += file_controls.checks(file) if file else []
 
     # Under a shift, only a control of the model's own kind, trained on members, can show an excess.
     unfit = shifted and plan.basis != "retrained"
@@ -116,6 +132,7 @@ def attack(
         experiment=run,
         curves=curves,
         shifted=shifted,
+        file=file,
     )
     return _with_groups(attacked, plan, cohort, trainer, settings, seed)
 

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from leakgauge.attacks.membership import suite
+from leakgauge.attacks.membership.joined import FILE_SIGNALS, JOINED, prepare_file_attacks
 from leakgauge.attacks.membership.view import References, View
 from leakgauge.core.arrays import Floats, Mask
 from leakgauge.core.estimate import Estimate
@@ -83,11 +84,15 @@ class Evidence:
         return round(self.layout.included.sum(axis=1).mean()) if self.signals else None
 
 
-def trained(cohort: Cohort, trainer: Trainer, *, references: int, seed: int) -> Evidence:
+def trained(
+    cohort: Cohort, trainer: Trainer, *, references: int, seed: int, read_files: bool = False
+) -> Evidence:
+    """`read_files` attacks the files of the first few, until one has left each record out."""
     pool, share = cohort.pool, float(cohort.member[cohort.rows].mean())
     layout = draw_layout(pool.strata, pool.units, share=share, references=references, seed=seed)
+    last_read = layout.included.argmin(axis=0).max() if read_files else -1
     jobs = [
-        Job(index, np.flatnonzero(included), subseed(seed, "reference", index))
+        Job(index, np.flatnonzero(included), subseed(seed, "reference", index), index <= last_read)
         for index, included in enumerate(layout.included)
     ]
     signals = trainer.train(pool, jobs, cohort.scored, "Reference models")
@@ -126,6 +131,9 @@ class Experiment:
 
     @cached_property
     def headline(self) -> Outcome:
+        """The joined attack, whose weights were chosen like any other, or else the strongest."""
+        if joined := [outcome for outcome in self.outcomes if outcome.name == JOINED]:
+            return joined[0]
         best = suite.strongest([outcome.prepared for outcome in self.outcomes])
         return next(outcome for outcome in self.outcomes if outcome.prepared is best)
 
@@ -150,21 +158,34 @@ def run_experiment(
         units=records.units,
         neighbours=neighbours,
     )
-    known = included[:, records.units.first]
-
-    def attack(definition: suite.Attack) -> Outcome:
-        prepared = suite.prepare(definition, view, seed=seed, jobs=jobs)
-        # Each unit's score on the first reference that left it out: a control that is free.
-        blind = (
-            (prepared.rehearsed[known.argmin(0), np.arange(known.shape[1])],) if len(known) else ()
-        )
-        scores = prepared.scorer(view)[0]
-        return Outcome(
-            prepared=prepared, scores=scores, controls=blind, truth=cohort.truth, known=known
-        )
-
-    outcomes = [attack(each) for each in suite.ATTACKS if each.possible(view)]
+    attacks = [each for each in suite.ATTACKS if each.possible(view)]
+    outcomes = [
+        _outcome(suite.prepare(a, view, seed=seed, jobs=jobs), view, cohort) for a in attacks
+    ]
     return Experiment(view=view, evidence=evidence, outcomes=outcomes)
+
+
+def with_file_attacks(experiment: Experiment, read: Signals, cohort: Cohort) -> Experiment:
+    """Add the attacks whose scores for the cohort's pool were `read` off the target's file."""
+    scored = {name: scores[None, cohort.scored] for name, scores in read.items()}
+    view = replace(experiment.view, targets={**experiment.view.targets, **scored})
+    files = [s for s in experiment.evidence.signals if read.keys() <= s.keys()]
+    rehearsed = {name: np.stack([s[name] for s in files]) for name in read} if files else {}
+    black_box = experiment.headline.prepared if view.references.online else None
+    added = [
+        _outcome(each, view, cohort) for each in prepare_file_attacks(view, rehearsed, black_box)
+    ]
+    return replace(experiment, view=view, outcomes=[*added, *experiment.outcomes])
+
+
+def _outcome(prepared: suite.Prepared, view: View, cohort: Cohort) -> Outcome:
+    known = view.references.included[: len(prepared.rehearsed), view.units.first]
+    # Each unit's score on the first reference that left it out: a control that is free.
+    blind = (prepared.rehearsed[known.argmin(0), np.arange(known.shape[1])],) if len(known) else ()
+    scores = prepared.scorer(view)[0]
+    return Outcome(
+        prepared=prepared, scores=scores, controls=blind, truth=cohort.truth, known=known
+    )
 
 
 def with_members_only_control(
@@ -178,12 +199,20 @@ def with_members_only_control(
     pool, member = cohort.pool, cohort.member[cohort.rows]
     rng = stream(seed, "control folds")
     fold = deal_units(2 * pool.strata + member, pool.units, _CONTROL_FOLDS, rng)
+    files = [name for name in experiment.view.targets if name in FILE_SIGNALS]
     work = [
-        Job(held, np.flatnonzero(member & (fold != held)), subseed(seed, "control", held))
+        Job(
+            held,
+            np.flatnonzero(member & (fold != held)),
+            subseed(seed, "control", held),
+            bool(files),
+        )
         for held in range(_CONTROL_FOLDS)
     ]
     raw = stacked(trainer.train(pool, work, cohort.scored, "Control models"))
-    signals = comparable(raw, like=stacked(experiment.evidence.signals))
+    read = {name: raw.pop(name, np.zeros((len(work), len(cohort.scored)))) for name in files}
+    like = stacked(experiment.evidence.signals)
+    signals = comparable({name: raw[name] for name in like}, like=like) | read
     view = replace(experiment.view, targets={n: signals[n] for n in experiment.view.targets})
     left_out_by = fold[cohort.scored][cohort.records.units.first]
     unseen = left_out_by, np.arange(len(left_out_by))

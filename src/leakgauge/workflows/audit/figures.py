@@ -12,10 +12,13 @@ from leakgauge.core.findings import Curve, Plot, Row
 from leakgauge.core.metrics import CONTROL, FPR_OF, REHEARSAL, TPR_01, TPR_1
 from leakgauge.core.roc import Roc, negatives_needed
 from leakgauge.core.seeds import stream
+from leakgauge.workflows.audit.cohort import Cohort
 from leakgauge.workflows.audit.experiment import Experiment, Outcome
 from leakgauge.workflows.audit.gate import PER_ATTACK, Curves
+from leakgauge.workflows.audit.model_file import FileAttack
 
 HEADLINE_METRICS = (*PER_ATTACK, "confidence_gap", "confidence_gap_relative", "epsilon_lower")
+_COMPARED = ("rmia", "lira", "loss")
 _FPRS = np.geomspace(1e-4, 1, 41)[:-1]
 # A control model's true ε for these records is 0, so a bound above this comes from the data.
 _CONTROL_EPSILON = 0.2
@@ -61,6 +64,16 @@ def attack_rows(experiment: Experiment, curves: Mapping[str, Curves]) -> list[Ro
     return rows
 
 
+def half_list_row(file: FileAttack, cohort: Cohort) -> Row:
+    """The file's attacks by someone whose list lacks half of the members. No limit applies."""
+    rows = cohort.scored[cohort.records.units.first]
+    listed = file.half_listed[rows]
+    roc = Roc.by_truth(file.half_list_scores[rows][listed], cohort.truth[listed])
+    metrics = {metric: roc.tpr_at(fpr) for metric, fpr in FPR_OF.items()} | {"auc": roc.auc()}
+    note = "The file's attacks, with only half of the members on the list"
+    return Row(name="half_list", note=note, metrics=metrics)
+
+
 def roc_plots(experiment: Experiment, limit: float | None) -> list[Plot]:
     headline = experiment.headline
     rounded = (float(f"{fpr:.3g}") for fpr in _FPRS)
@@ -80,7 +93,7 @@ def roc_plots(experiment: Experiment, limit: float | None) -> list[Plot]:
         *(
             line(outcome.name, "comparison", outcome.roc)
             for outcome in experiment.outcomes
-            if outcome.name in ("rmia", "lira", "loss") and outcome is not headline
+            if outcome.name in _COMPARED and outcome is not headline
         ),
     ]
     if headline.control:

@@ -40,8 +40,11 @@ def membership(trial: Trial, seeds: Sequence[Row], plan: Plan, settings: Setting
     excess = told[EXCESS] if attacked.shifted else None
 
     rows = figures.attack_rows(experiment, attacked.curves) if experiment else []
+    if attacked.file and attacked.file.signals:
+        rows.append(figures.half_list_row(attacked.file, trial.cohort))
     queries = len(trial.cohort.scored) * (1 + trial.subject.copies)
     metrics = attacked.metrics | {"queries": Estimate.exact(queries)}
+    metrics["candidates"] = Estimate.exact(len(trial.cohort.pool.units))
     limit = settings.policy.of("membership")[TPR_1].max
     people = plan.data.records.person is not None
     finding = Finding(
@@ -60,7 +63,7 @@ def membership(trial: Trial, seeds: Sequence[Row], plan: Plan, settings: Setting
         + wording.worst_group(attacked.worst),
         meaning="" if attacked.shifted else wording.in_people(told[TPR_1], settings.prior),
         next_steps=wording.next_steps(status, attacked.rulings, blockers, plan.target.settings),
-        threat_model=scope.threat_model(plan, experiment, settings),
+        threat_model=scope.threat_model(plan, trial, settings),
         metrics=metrics,
         rows=rows,
         rows_title="Attacks compared",

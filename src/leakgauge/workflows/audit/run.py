@@ -20,6 +20,7 @@ from leakgauge.models.references.trainer import Runner, Trainer
 from leakgauge.workflows.audit.checks.context import Context
 from leakgauge.workflows.audit.checks.running import over_seeds, prepared, run_checks
 from leakgauge.workflows.audit.finding import exposed_groups, membership, seed_row
+from leakgauge.workflows.audit.model_file import attack_reference
 from leakgauge.workflows.audit.per_record import record_table
 from leakgauge.workflows.audit.plan import Plan
 from leakgauge.workflows.audit.provenance import provenance
@@ -117,6 +118,7 @@ def _trainer(plan: Plan, made_of: Fingerprint, settings: Settings) -> Iterator[T
             own_code=made_of.own_code,
             weights=settings.file_released and "membership" in settings.checks,
             shown=settings.outputs,
+            read_file=attack_reference,
             progress=settings.progress,
         )
 

@@ -52,11 +52,23 @@ def unit(plan: Plan) -> str:
     return "One person, with all of their records. Counts and intervals are of people."
 
 
-def threat_model(plan: Plan, experiment: Experiment | None, settings: Settings) -> dict[str, str]:
-    people = plan.data.records.person is not None
-    return access(plan, settings, weights=_reads_weights(experiment)) | {
+def threat_model(plan: Plan, trial: Trial, settings: Settings) -> dict[str, str]:
+    people, file = plan.data.records.person is not None, trial.attacked.file
+    shared = access(plan, settings, weights=_reads_weights(trial.attacked.experiment))
+    knows = _KNOWS[plan.basis]
+    if file and file.signals:
+        shared["sees"] += f" From its file: {', '.join(file.read)}."
+        knows = knows if _CANDIDATES in knows else f"how the model was trained; and {_CANDIDATES}"
+    if _CANDIDATES in knows:
+        pool = trial.cohort.pool.units
+        members = pool.any(trial.cohort.member[trial.cohort.rows]).sum()
+        knows += (
+            f". The list has {len(pool):,} {'people' if people else 'records'}, {members:,} of "
+            "them members; a longer one makes an attack weaker"
+        )
+    return shared | {
         "knows": f"{'All records' if people else 'The whole record'} of the person checked, label "
-        f"included; {_KNOWS[plan.basis]}.",
+        f"included; {knows}.",
         "wants": f"Whether that {'person' if people else 'record'} was in the training set.",
         "unit": unit(plan),
         "prior": f"{setting(settings.prior)} of the people checked are in the training set.",
@@ -81,10 +93,9 @@ def not_tested(plan: Plan, trial: Trial, settings: Settings) -> list[str]:
     if plan.outputs is not None or plan.remote:
         items.append("The model itself. The predictions were taken as given.")
     elif settings.file_released and not _reads_weights(experiment):
-        items.append(
-            "Reading the model's insides, such as its trees or a vocabulary, beyond the check for "
-            "stored rows."
-        )
+        file = trial.attacked.file
+        others = "Any other numbers" if file and file.signals else "The numbers"
+        items.append(f"{others} in the model's file, beyond the search for training values.")
     if plan.fitted_here:
         items.append(
             "Any model other than the one fitted for this audit. Audit the one you release."

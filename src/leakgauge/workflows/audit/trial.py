@@ -42,9 +42,7 @@ class Trial:
 
 def run_trial(plan: Plan, subject: Subject, trainer: Trainer | None, settings: Settings) -> Trial:
     cohort = subject.cohort
-    attacked = too_few(plan, cohort, settings) or attack(
-        subject.signals, plan, cohort, trainer, settings, subject.seed
-    )
+    attacked = too_few(plan, cohort, settings) or attack(subject, plan, trainer, settings)
     return Trial(
         subject=subject,
         attacked=attacked,

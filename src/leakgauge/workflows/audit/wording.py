@@ -100,6 +100,8 @@ _DOUBTS = {
     "overlap": "too many records are in both sets",
     "too_few_records": "there are too few records to decide",
     "reference_mismatch": "the reference models do not behave like the model",
+    "training_set_mismatch": "the model was not fitted on the training set as it was given",
+    "file_not_read": "a part of the model's file could not be read",
     "unstable": "other seeds do not pass",
 }
 

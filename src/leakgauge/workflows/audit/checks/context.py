@@ -21,7 +21,7 @@ from leakgauge.workflows.audit.subject import Subject
 from leakgauge.workflows.audit.trial import Trial
 
 # The membership controls that say whether the two sets are what they are said to be.
-_OF_THE_SETS = ("shifted_holdout", "overlap", "reference_mismatch")
+_OF_THE_SETS = ("shifted_holdout", "overlap", "reference_mismatch", "training_set_mismatch")
 
 
 @dataclass

@@ -1,0 +1,1 @@
+"""Reading the trees of scikit-learn, XGBoost and LightGBM into one form."""

@@ -1,0 +1,171 @@
+"""Whether the numbers in a model's file follow from the rows that it is said to be fitted on."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from leakgauge.attacks.membership.equations import draws, linear_equations
+from leakgauge.core.arrays import Floats, Mask
+from leakgauge.models.linear import Stationarity
+from leakgauge.models.trees.form import Statistic, Tree
+
+Fit: TypeAlias = Literal["holds", "other_rows", "other_values", "all_rows", "swapped"]
+"""`other_values`: counts hold and values do not. `swapped`: it was fitted on the holdout."""
+
+# A misfit is about the share of rows that differ. Trees that sample their rows, and optimisers,
+# leave some even when none does.
+_EXACT, _APPROXIMATE = 0.01, 0.25
+_MOST_OVERFULL = 0.002
+_SIGMAS = 5
+_DECLARED, _HOLDOUT, _ALL = range(3)
+
+
+@dataclass
+class _Misfit:
+    """How far one statistic is from what the declared rows, the holdout and both would give.
+
+    Each equation is scaled to unit length, so `explained` counts each one at most once.
+    """
+
+    unexplained: Floats = field(default_factory=lambda: np.zeros(3))
+    beyond_rounding: Floats = field(default_factory=lambda: np.zeros(3))
+    explained: Floats = field(default_factory=lambda: np.zeros(3))
+    chance: Floats = field(default_factory=lambda: np.zeros(3))
+    exact: bool = True
+    tolerance: float = _EXACT
+
+    def add(self, residual: Floats, length: Floats, sampling: Floats, error: Floats) -> None:
+        """The first three have a row for each of the three sets, and a column for each equation."""
+        scale = 1 / (length[_ALL] + error**2)
+        slack = (np.abs(residual) - _SIGMAS * error).clip(0)
+        self.unexplained += ((residual**2 - sampling - error**2) * scale).clip(max=1e4).sum(axis=1)
+        self.beyond_rounding += ((slack**2 - sampling) * scale).clip(max=1e4).sum(axis=1)
+        self.explained += length @ scale
+        self.chance += 2 * ((sampling * scale) ** 2).sum(axis=1)
+
+    def fits(self, rows: int) -> bool:
+        allowed = self.tolerance * self.explained + _SIGMAS * np.sqrt(self.chance)
+        return bool(self.beyond_rounding[rows] <= allowed[rows])
+
+    def level(self, rows: int) -> float:
+        return float(self.unexplained[rows] / max(self.explained[rows], 1e-9))
+
+
+class Consistency:
+    """Compares one tree model or linear model with the `declared` training rows.
+
+    Args:
+        subset: Whether the model may have been fitted on only a part of them.
+        altered: Whether it was fitted on other values than the candidates have.
+        rows: The number of training rows, if the file gives it.
+    """
+
+    def __init__(
+        self, declared: Mask, *, subset: bool, altered: bool, rows: int | None = None
+    ) -> None:
+        self._declared, self._subset, self._altered, self._rows = declared, subset, altered, rows
+        self._misfits: dict[Statistic, _Misfit] = defaultdict(_Misfit)
+        self._leaves, self._overfull = 0, np.zeros(3)
+        self._stored = self._expected = 0.0
+
+    def add_tree(self, tree: Tree) -> None:
+        for sums in tree.sums:
+            size, (mean, variance) = len(sums.total), draws(sums, tree.bag)
+            declared = self._declared if sums.candidate is None else self._declared[sums.candidate]
+            cell = sums.group + size * ~declared
+
+            def by_set(terms: Floats, cell: Floats = cell, size: int = size) -> Floats:
+                sides = np.bincount(cell, terms, 2 * size).reshape(2, size)
+                return np.vstack([sides, sides.sum(axis=0)])
+
+            expected, length = by_set(mean * sums.term), by_set((mean * sums.term) ** 2)
+            sampled = bool(np.any(variance))
+            sampling = by_set(variance * sums.term**2) if sampled else np.zeros_like(length)
+            known = np.isfinite(sums.total) & (length[_ALL] > 0)
+            error = np.broadcast_to(sums.error, size) + 1e-6 * np.abs(sums.total)
+            misfit = self._misfits[sums.statistic]
+            misfit.add(
+                (sums.total - expected)[:, known],
+                length[:, known],
+                sampling[:, known],
+                error[known],
+            )
+            misfit.exact &= sums.exact
+            misfit.tolerance = _APPROXIMATE if sampled else _EXACT
+            if sums is tree.sums[0] and sums.exact and sums.statistic in ("count", "weight"):
+                # However rows were sampled, a leaf cannot hold more than all that reach it.
+                leaves = tree.left < 0
+                room = by_set(sums.term)[:, leaves] * (1 + 1e-3) + 1e-6
+                self._leaves += int(leaves.sum())
+                self._overfull += (sums.total[leaves] > room).sum(axis=1)
+                self._stored += float(np.nansum(sums.total[leaves]))
+                self._expected += float(expected[_DECLARED].sum())
+
+    def add_linear(self, model: Stationarity) -> None:
+        equations, misfit = linear_equations(model, decorrelate=False), self._misfits["gradient"]
+        sets = np.array([self._declared, ~self._declared, np.ones(len(self._declared))])
+        residual = np.array([equations.total - equations.matrix.times(rows) for rows in sets])
+        length = np.array([equations.matrix.squared_times(rows) for rows in sets])
+        misfit.add(residual, length, np.zeros_like(length), np.sqrt(equations.error))
+        misfit.exact, misfit.tolerance = model.exact, _APPROXIMATE if model.error else _EXACT
+
+    @property
+    def share_used(self) -> float:
+        """The share of the training set that the model was fitted on, by the file's counts."""
+        if not (self._subset and self._expected):
+            return 1.0
+        return float(np.clip(self._stored / self._expected, 0.05, 1))
+
+    @property
+    def noise(self) -> dict[Statistic, float]:
+        """For each statistic that is not exact, its misfit to the nearest power of two.
+
+        This is all that the attack learns from the declared rows. It stands for an attacker's
+        knowledge of the training procedure, who would get it from a trial on data of their own.
+        """
+        return {
+            name: float(2 ** np.round(np.log2(level)))
+            for name, misfit in self._misfits.items()
+            if (level := misfit.level(_DECLARED)) > 0
+            and (self._altered or not misfit.exact or not (self._subset or misfit.fits(_DECLARED)))
+        }
+
+    @property
+    def fit(self) -> Fit | None:
+        """None if nothing in the file is exact enough to tell."""
+        if self._altered:
+            return None
+        exact = [misfit for misfit in self._misfits.values() if misfit.exact]
+        if self._subset:
+            if not self._leaves or self._has_room(_DECLARED):
+                return "holds" if self._leaves else None
+            larger = self._stored > self._expected and self._has_room(_ALL)
+            return "all_rows" if larger else "other_rows"
+        if not exact:
+            # Even rough equations can fit all rows far better than the declared ones.
+            rough = self._misfits.get("gradient") or self._misfits.get("value")
+            far = rough and rough.level(_DECLARED) > max(_APPROXIMATE, 100 * abs(rough.level(_ALL)))
+            return "all_rows" if far else None
+        if self._fits(exact, _DECLARED):
+            return "holds"
+        if "count" in self._misfits and self._fits([self._misfits["count"]], _DECLARED):
+            return "other_values"
+        # Class weights and starting scores were replayed for the declared rows, so only the first
+        # statistic, as a rule a count, can be held to another set.
+        if self._fits(exact[:1], _ALL):
+            return "all_rows"
+        return "swapped" if self._fits(exact[:1], _HOLDOUT) else "other_rows"
+
+    def _has_room(self, rows: int) -> bool:
+        return bool(self._overfull[rows] <= _MOST_OVERFULL * self._leaves)
+
+    def _fits(self, misfits: Sequence[_Misfit], rows: int) -> bool:
+        size = (self._declared.sum(), (~self._declared).sum(), len(self._declared))[rows]
+        counted = self._rows is None or abs(self._rows - size) <= _EXACT * size
+        sampled = misfits[0].tolerance > _EXACT
+        return (
+            counted and all(m.fits(rows) for m in misfits) and (not sampled or self._has_room(rows))
+        )

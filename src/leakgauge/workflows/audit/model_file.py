@@ -1,0 +1,223 @@
+"""Running the attacks on a model's file, over every tree model and linear model inside it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.special import expit, logit
+
+from leakgauge.attacks.membership import leaf_statistics
+from leakgauge.attacks.membership.equations import Equations, TreeEquations, linear_equations
+from leakgauge.attacks.membership.joined import (
+    LEAVES,
+    THRESHOLD_WEIGHT,
+    THRESHOLDS,
+    THRESHOLDS_GIVEN_LEAVES,
+)
+from leakgauge.attacks.membership.split_thresholds import SplitThresholds
+from leakgauge.core.arrays import Floats, Ints, Mask
+from leakgauge.core.errors import first_line
+from leakgauge.core.records import Records
+from leakgauge.core.seeds import stream
+from leakgauge.core.signals import Signals
+from leakgauge.core.threads import one_thread, worker_count
+from leakgauge.core.units import Units
+from leakgauge.models.base import Model
+from leakgauge.models.candidates import UnreadableError
+from leakgauge.models.contents import Component, components, other_tree_holders
+from leakgauge.models.linear import Stationarity
+from leakgauge.models.trees.form import Ensemble
+from leakgauge.workflows.audit.cohort import Cohort
+from leakgauge.workflows.audit.consistency import Consistency, Fit
+
+# Each takes 8 bytes. A forest has two for each tree and candidate, and a booster up to three.
+MAX_COEFFICIENTS = 400_000_000
+_READ = {
+    "thresholds": "the trees' thresholds",
+    "count": "the leaves' row counts",
+    "weight": "the leaves' weights",
+    "value": "the leaves' values",
+    "squares": "the leaves' impurities",
+    "linear": "the linear weights",
+}
+
+
+@dataclass(kw_only=True)
+class FileAttack:
+    """What came of reading a model's file. Arrays run over the candidates' records.
+
+    Attributes:
+        signals: The scores, by attack. All records of a person have that person's score.
+        half_listed: The records on a list that lacks half of the members.
+        read: The kinds of number that the attacks used, in words.
+        unread: For each part that they could not use, or not whole, its class and the reason.
+        fits: Each part's class and how it fits the declared rows, where that can be told.
+    """
+
+    signals: dict[str, Floats] = field(default_factory=dict)
+    half_listed: Mask
+    half_list_scores: Floats
+    read: list[str] = field(default_factory=list)
+    unread: list[tuple[str, str]] = field(default_factory=list)
+    fits: list[tuple[str, Fit]] = field(default_factory=list)
+
+
+@dataclass
+class _Evidence:
+    """The equations and thresholds of parts that were fitted on the same rows.
+
+    Attributes:
+        share: The share of the training set that those rows are.
+        by_record: Whether a person's records may be split between those rows and the rest.
+    """
+
+    equations: list[Equations] = field(default_factory=list)
+    thresholds: list[SplitThresholds] = field(default_factory=list)
+    size: int = 0
+    share: float = 1.0
+    by_record: bool = False
+
+
+def attack_target(
+    model: Model | None, cohort: Cohort, *, seed: int, jobs: int | None
+) -> FileAttack:
+    """Attack the audited model's file with the cohort's pool as the list of candidates."""
+    declared, units = cohort.member[cohort.rows], cohort.pool.units
+    dropped = stream(seed, "half list").permutation(np.flatnonzero(units.any(declared)))[::2]
+    with one_thread():
+        listed = ~np.isin(units.codes, dropped)
+        return attack_file(model, cohort.pool, declared, listed, threads=worker_count(jobs))
+
+
+def attack_reference(model: Model, candidates: Records, rows: Ints) -> Signals:
+    """The scores from the file of a model that was trained on those `rows`."""
+    return attack_file(model, candidates, np.isin(np.arange(len(candidates)), rows)).signals
+
+
+def attack_file(
+    model: Model | None,
+    candidates: Records,
+    declared: Mask,
+    half_listed: Mask | None = None,
+    *,
+    threads: int = 1,
+) -> FileAttack:
+    """Score the `candidates` from the numbers in `model`.
+
+    Of the `declared` training rows, the attacks get only totals: their number, their class balance
+    and how noisy the equations are.
+    """
+    units, zeros = candidates.units, np.zeros(len(candidates))
+    listed = zeros > 0 if half_listed is None else half_listed
+    result = FileAttack(half_listed=listed, half_list_scores=zeros)
+    for evidence in _read(model, candidates, declared, result):
+        scores = _scores(evidence, units, declared, None, threads)
+        result.signals |= {n: result.signals.get(n, zeros) + s for n, s in scores.items()}
+        if half_listed is not None:
+            half = _scores(evidence, units, declared, half_listed, threads)
+            joined = half[LEAVES] + THRESHOLD_WEIGHT * half.get(THRESHOLDS, zeros)
+            result.half_list_scores = result.half_list_scores + joined
+    return result
+
+
+def _scores(
+    evidence: _Evidence, people: Units, declared: Mask, listed: Mask | None, threads: int
+) -> Signals:
+    units = Units.of(None, len(declared)) if evidence.by_record else people
+    member, on_list = units.any(declared), None if listed is None else units.any(listed)
+    counted = member if on_list is None else member[on_list]
+    prior = float(np.clip(evidence.share * counted.mean(), 1e-3, 1 - 1e-3))
+    leaves = leaf_statistics.scores(
+        evidence.equations,
+        units,
+        prior=prior,
+        listed=on_list,
+        coverage=max(counted.sum(), 1) / max(member.sum(), 1),
+        threads=threads,
+    )
+    scores = {LEAVES: people.total(leaves) if evidence.by_record else leaves}
+
+    def thresholds(chances: Floats) -> Floats:
+        return people.total(np.sum([each.scores(chances) for each in evidence.thresholds], axis=0))
+
+    if evidence.thresholds:
+        scores[THRESHOLDS] = thresholds(
+            np.full(len(declared), prior) if listed is None else prior * listed
+        )
+    if evidence.thresholds and listed is None:
+        likely = expit(logit(prior) + leaves[units.codes])
+        scores[THRESHOLDS_GIVEN_LEAVES] = thresholds(likely.clip(0.05, 0.95))
+    return {name: by_unit[people.codes] for name, by_unit in scores.items()}
+
+
+def _read(
+    model: Model | None, candidates: Records, declared: Mask, result: FileAttack
+) -> Iterator[_Evidence]:
+    """The evidence of each part that chose its own rows, and then that of all the others."""
+    together, found, kinds = _Evidence(), [], set()
+    for component in _guarded(components(model, candidates, declared), result):
+        found.append(component.estimator)
+        try:
+            contents = component.read()
+            if contents is None:
+                continue
+            given = component.candidates
+            subset = given.subset or (isinstance(contents, Ensemble) and contents.subset)
+            evidence = _Evidence(by_record=True) if subset else together
+            rows = contents.rows if isinstance(contents, Ensemble) else None
+            check = Consistency(declared, subset=subset, altered=given.altered, rows=rows)
+            if isinstance(contents, Stationarity):
+                check.add_linear(contents)
+                blocks = [linear_equations(contents)]
+                kinds.add("linear")
+            else:
+                blocks = _read_trees(contents, component, check, evidence, kinds, result)
+        except MemoryError:
+            raise
+        except Exception as error:
+            reason = str(error) if isinstance(error, UnreadableError) else first_line(error)
+            result.unread.append((component.name, reason))
+            continue
+        evidence.equations += [block.allowing(check.noise) for block in blocks]
+        result.fits += [(component.name, check.fit)] if check.fit else []
+        if subset:
+            evidence.share = check.share_used
+            yield evidence
+    if together.equations or together.thresholds:
+        yield together
+    result.read = [words for kind, words in _READ.items() if kind in kinds]
+    reason = "its trees are of a kind, or in a place, that is not known"
+    result.unread += [(name, reason) for name in other_tree_holders(model, found)]
+
+
+def _read_trees(
+    ensemble: Ensemble,
+    component: Component,
+    check: Consistency,
+    evidence: _Evidence,
+    kinds: set[str],
+    result: FileAttack,
+) -> list[Equations]:
+    equations, thresholds = TreeEquations(ensemble.x.shape[0]), SplitThresholds(ensemble)
+    for count, tree in enumerate(ensemble.trees):
+        if evidence.size + equations.coefficients + 2 * thresholds.size > MAX_COEFFICIENTS:
+            reason = f"only its first {count:,} trees fit in {MAX_COEFFICIENTS:,} coefficients"
+            result.unread.append((component.name, reason))
+            break
+        equations.add(tree)
+        thresholds.add(tree)
+        check.add_tree(tree)
+        kinds |= {"thresholds", *(sums.statistic for sums in tree.sums)}
+    evidence.size += equations.coefficients + 2 * thresholds.size
+    evidence.thresholds.append(thresholds)
+    return equations.blocks()
+
+
+def _guarded(parts: Iterator[Component], result: FileAttack) -> Iterator[Component]:
+    """The parts up to the first wrapper that does not work as its class should."""
+    try:
+        yield from parts
+    except MemoryError:
+        raise
+    except Exception as error:
+        result.unread.append(("the model", first_line(error)))
