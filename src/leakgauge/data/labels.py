@@ -1,7 +1,7 @@
 """Matching labels, however they are typed, to classes."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -89,6 +89,7 @@ def encode(
                 f"{name} has the labels {listing(unseen, most=4)}, but the model's classes are "
                 f"{listing(classes)}. Give the labels as the model was trained on them."
             )
+        _check_spelling(unseen, name, beside=labels)
         found[found < 0] = len(labels) + np.arange(len(unseen))
         labels += unseen
         codes.append(found[kinds])
@@ -97,11 +98,16 @@ def encode(
     return (classes if len(labels) == len(classes) else np.array(labels)), codes
 
 
-def _check_spelling(labels: Sequence[object], name: str) -> None:
+def _check_spelling(labels: Sequence[object], name: str, *, beside: Sequence[object] = ()) -> None:
     """Refuse "Yes" beside "yes.". Single letters can be classes in both cases."""
-    met: dict[str, str] = {}
-    for label in (label for label in labels if isinstance(label, str) and len(label) > 1):
-        plain = unicodedata.normalize("NFKC", label).casefold().strip(" .")
+
+    def words(values: Sequence[object]) -> Iterator[tuple[str, str]]:
+        for value in values:
+            if isinstance(value, str) and len(value) > 1:
+                yield unicodedata.normalize("NFKC", value).casefold().strip(" ."), value
+
+    met = dict(words(beside))
+    for plain, label in words(labels):
         if met.setdefault(plain, label) != label:
             raise InputError(
                 f"{name}: the labels {listing([met[plain], label])} look like one class. Spell "
