@@ -11,19 +11,20 @@ from leakgauge.models.saved import Product
 def of_data(data: Dataset, member: Mask) -> dict[str, JsonValue]:
     """`member` marks the training rows."""
 
-    def part(source: str, rows: Mask) -> JsonValue:
+    def part(at: int, rows: Mask) -> JsonValue:
         records = data.records.take(np.flatnonzero(rows))
         people = None if records.person is None else len(records.units)
         return {
-            "source": source,
+            "source": data.names[at],
+            "encoding": data.encodings.get(at),
             "records": len(records),
             "people": people,
             "sha256": records.digest(),
         }
 
     return {
-        "train": part(data.names[0], member),
-        "holdout": None if member.all() else part(data.names[-1], ~member),
+        "train": part(0, member),
+        "holdout": None if member.all() else part(len(data.names) - 1, ~member),
         "features": data.features,
     }
 

@@ -90,7 +90,7 @@ def described(grade: Grade) -> str:
 
 def _row(survey: Survey, name: str) -> Row:
     grade, total = survey.grades[name], len(survey.table)
-    metrics = {"distinct": Estimate.exact(len(survey.columns[name].present), total)}
+    metrics = {"distinct": Estimate.exact(len(survey.columns[name].present.unique()), total)}
     if grade.rows is not None:
         metrics["matching_rows"] = Estimate.exact(grade.rows, total)
     allowed = "; allowed by name" * (grade.barred and name in survey.allow)
