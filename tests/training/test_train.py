@@ -1,4 +1,5 @@
 import json
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -206,6 +207,33 @@ def test_a_plain_estimator_runs_without_leakgauge(model, tmp_path):
     x, y = xy(people(800, 1))
     assert skops.io.load(tmp_path / "model.skops", trusted=kinds).score(x, y) == accuracy(report)
     assert list(report.to_dict()["findings"]) == ["utility"]
+
+
+@pytest.mark.parametrize("dates", [False, True])
+@pytest.mark.parametrize("model", ["logistic", "forest", "boosting", "mlp"])
+def test_a_plain_model_keeps_nothing_that_few_people_hold(model, dates, tmp_path):
+    data = people(400).assign(id=np.arange(400), job="clerk", bonus=np.nan, debt=0.0)
+    data = data.assign(seen=np.datetime64("2020-01-01")) if dates else data
+    data.loc[:29, ["id", "job", "bonus", "debt"]] = 0, "one-person", 987654.5, 55555.25
+    data.loc[30:38, "job"] = "nine-people"
+    data.loc[40:49, "job"] = "ten-people"
+    data.loc[50:69, "job"] = None
+    data["note"] = [f"own-note-{at}" for at in range(400)]
+    holdout = data[100:].assign(id=lambda d: d.id + 1000)
+    options = {"label": "y", "person": "id", "param": SHORT if model == "mlp" else {}}
+    report = train(model, data, holdout, epsilon=None, out=tmp_path, **options)
+    (path,) = tmp_path.glob("model.*")
+    content = path.read_bytes()
+    if model != "mlp":
+        with zipfile.ZipFile(path) as archive:
+            content = b"".join(map(archive.read, archive.namelist()))
+    assert b"ten-people" in content
+    secrets = (b"one-person", b"nine-people", b"own-note", b"987654", np.float64(987654.5).data)
+    assert not [secret for secret in secrets if secret in content]
+    assert "unused_columns" in codes(report)
+    x, loaded = data.drop(columns=["id", "y"]), leakgauge.load(tmp_path)
+    others = x.assign(bonus=1.0, debt=1e6, job=x.job.replace("one-person", "made-up"))
+    assert (loaded.predict_proba(x) == loaded.predict_proba(others)).all()
 
 
 def test_a_limit_on_epsilon_is_not_met_by_a_model_without_one():

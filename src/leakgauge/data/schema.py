@@ -12,7 +12,8 @@ from leakgauge.core.arrays import Floats, Values
 from leakgauge.core.columns import ColumnForm, Expected
 from leakgauge.core.errors import InputError, quote
 from leakgauge.core.estimate import Frozen
-from leakgauge.core.records import Features, is_sparse
+from leakgauge.core.records import Features, Records, is_sparse
+from leakgauge.core.units import Units
 from leakgauge.data.plain import as_numbers, as_texts, plain_table, text_columns
 
 MAX_CATEGORIES = 255
@@ -52,6 +53,11 @@ class Number(Frozen):
     def width(self) -> int:
         return 1 + self.flagged
 
+    @property
+    def used(self) -> bool:
+        """Whether its values reach the model."""
+        return self.low is None or self.low != self.high
+
     def scaled(self, values: Floats) -> Floats:
         values = np.where(np.isfinite(values), values, self.fill)
         if self.low is not None or self.high is not None:
@@ -76,6 +82,11 @@ class Category(Frozen):
     def width(self) -> int:
         return len(self.values)
 
+    @property
+    def used(self) -> bool:
+        """Whether its values reach the model."""
+        return any(self.values)
+
 
 class Schema(Frozen):
     """The columns of a table; for images, one column that all pixels share; none if sparse."""
@@ -83,6 +94,8 @@ class Schema(Frozen):
     columns: tuple[Number | Category, ...]
     shape: tuple[int, ...] | None = None
     """Of one record, unless the columns go by name."""
+    common_only: bool = Field(default=False, exclude_if=lambda common: not common)
+    """Whether it was made by `Schema.common`."""
 
     @classmethod
     def of(cls, x: Features) -> Self:
@@ -100,6 +113,21 @@ class Schema(Frozen):
             for n in table.columns
         ]
         return cls.like(x, columns)
+
+    @classmethod
+    def common(cls, records: Records) -> Self:
+        """As `of`, without what fewer than MIN_HOLDERS people hold. It is for a model to save."""
+        schema = cls.of(records.x)
+        if schema.columns and not schema.images:
+            table, units = plain_table(records.x), records.units
+            columns = [_common(column, table[column.name], units) for column in schema.columns]
+            if not any(column.used for column in columns):
+                raise InputError(
+                    f"No column has values that {MIN_HOLDERS} records or people share, and a model "
+                    "would give rarer ones away. Train on more data, or group the values."
+                )
+            schema = cls.like(records.x, columns)
+        return schema.model_copy(update={"common_only": True})
 
     @classmethod
     def like(cls, x: Features, columns: list[Number | Category]) -> Self:
@@ -161,6 +189,20 @@ class Schema(Frozen):
                 raise InputError(f"The model needs the column {quote(column.name)}.")
             _write(encoded[span], column, table[column.name])
         return np.ascontiguousarray(encoded.T)
+
+
+def _common(column: Number | Category, values: "pd.Series[Any]", units: Units) -> Number | Category:
+    if isinstance(column, Category):
+        once = pd.DataFrame({"value": values.to_numpy(), "unit": units.codes}).drop_duplicates()
+        holders = once["value"].groupby(once["value"]).transform("size")
+        return Category.of(column.name, once["value"][holders >= MIN_HOLDERS])
+    numbers = values.to_numpy()
+    held = np.isfinite(numbers)
+    # If all but a few have the median, the mean shows those few.
+    unusual = units.any(held & (numbers != column.fill)).sum()
+    if units.any(held).sum() < MIN_HOLDERS or 0 < unusual < MIN_HOLDERS:
+        return Number(name=column.name, centre=0, scale=1, fill=0, low=0, high=0)
+    return column
 
 
 def _write(inputs: Values, column: Number | Category, values: "pd.Series[Any]") -> None:

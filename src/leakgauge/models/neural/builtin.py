@@ -24,6 +24,8 @@ class NetworkRecipe:
     name: str
     design: networks.Design
     device: str
+    common_only: bool = False
+    """Whether the encoding leaves out what few people hold."""
     libraries: tuple[str, ...] = ("torch",)
 
     def describe(self) -> str:
@@ -42,7 +44,8 @@ class NetworkRecipe:
     def fit_together(self, sets: Sequence[Records], seeds: Sequence[int]) -> list[NeuralModel]:
         models, built, xs, ys = [], [], [], []
         for records, seed in zip(sets, seeds, strict=True):
-            encode = Encoder(Schema.of(records.x), dense=self.name in networks.DENSE)
+            schema = Schema.common(records) if self.common_only else Schema.of(records.x)
+            encode = Encoder(schema, dense=self.name in networks.DENSE)
             xs.append(encode(records.x))
             if records.classes is None:
                 columns, centre, scale = None, float(records.y.mean()), float(records.y.std()) or 1

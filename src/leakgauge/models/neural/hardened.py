@@ -48,7 +48,7 @@ class HardenedRecipe:
         card = Card(
             network=self.name,
             design=self.design,
-            encoding=Schema.of(records.x),
+            encoding=Schema.common(records),
             classes=tuple(records.classes.tolist()),
         )
         if self.how.kind != DISTILLATION:

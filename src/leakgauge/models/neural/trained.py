@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from leakgauge.core.arrays import Floats, Values
 from leakgauge.core.errors import InputError
 from leakgauge.core.records import Records
+from leakgauge.data.schema import Schema
 from leakgauge.data.sources import as_features
 from leakgauge.models import saved
 from leakgauge.models.base import Recipe, outputs_of
@@ -157,7 +158,10 @@ class Network:
 
             return AveragedRecipe(self.blueprint, device)
         if card.schedule is None:
-            return NetworkRecipe(name=card.network, design=card.design, device=device)
+            common = isinstance(card.encoding, Schema) and card.encoding.common_only
+            return NetworkRecipe(
+                name=card.network, design=card.design, device=device, common_only=common
+            )
         from leakgauge.models.neural.private import PrivateRecipe
 
         return PrivateRecipe(self.blueprint, device)

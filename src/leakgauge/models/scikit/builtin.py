@@ -1,7 +1,7 @@
 """The built-in `logistic`, `forest` and `boosting`, each behind an encoder for raw tables."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,9 +16,17 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEnc
 from leakgauge.core.errors import InputError, quote, suggestion
 from leakgauge.core.records import Features, Records, is_sparse, take
 from leakgauge.data.plain import coded_table, plain_table, text_columns
-from leakgauge.data.schema import MAX_CATEGORIES
+from leakgauge.data.schema import MAX_CATEGORIES, Category, Schema
 
 NAMES = ("logistic", "forest", "boosting")
+
+
+class _Columns(NamedTuple):
+    """A table's columns by name or position, and the categories of those that hold text."""
+
+    texts: list[Any]
+    numbers: list[Any]
+    categories: Any = "auto"
 
 
 def bare(name: str, param: Mapping[str, object], *, regression: bool) -> Any:
@@ -42,18 +50,22 @@ def bare(name: str, param: Mapping[str, object], *, regression: bool) -> Any:
 def build(
     name: str, records: Records, param: Mapping[str, object], *, portable: bool = False
 ) -> Any:
-    """The unfitted model called `name`, for data like `records`. A portable one is for saving."""
+    """The unfitted model called `name`, for data like `records`.
+
+    A portable one is for saving, so its encoder leaves out what few people hold.
+    """
     model, x = bare(name, param, regression=records.classes is None), records.x
     if is_sparse(x):
         return model
+    columns = _common_columns(records) if portable and x.ndim <= 2 else _columns(x)
     if name == "logistic":
-        encoder = _encoder(x, numbers="scaled", texts="sparse")
+        encoder = _encoder(columns, numbers="scaled", texts="sparse")
     elif name == "forest":
         # Trees are much faster on dense input, and take missing values only there.
-        encoder = _encoder(x, numbers="raw", texts="dense")
+        encoder = _encoder(columns, numbers="raw", texts="dense")
     else:
-        encoder = _encoder(x, numbers="raw", texts="codes")
-        model.set_params(categorical_features=list(range(len(_columns(x)[0]))) or None)
+        encoder = _encoder(columns, numbers="raw", texts="codes")
+        model.set_params(categorical_features=list(range(len(columns.texts))) or None)
     steps = [("encode", encoder), ("model", model)]
     if portable and _is_ordinary(x):
         return Pipeline(steps)
@@ -76,15 +88,22 @@ def _is_ordinary(x: Features) -> bool:
 
 
 def _encoder(
-    x: Features, *, numbers: Literal["raw", "scaled"], texts: Literal["codes", "dense", "sparse"]
+    columns: _Columns,
+    *,
+    numbers: Literal["raw", "scaled"],
+    texts: Literal["codes", "dense", "sparse"],
 ) -> Any:
-    """An unfitted encoder for tables like `x`. It puts the text columns first."""
+    """An unfitted encoder for these columns. It puts the text columns first."""
     if texts == "codes":
         textual = OrdinalEncoder(
-            handle_unknown="use_encoded_value", unknown_value=np.nan, max_categories=MAX_CATEGORIES
+            categories=columns.categories,
+            handle_unknown="use_encoded_value",
+            unknown_value=np.nan,
+            max_categories=MAX_CATEGORIES,
         )
     else:
         textual = OneHotEncoder(
+            categories=columns.categories,
             handle_unknown="infrequent_if_exist",
             max_categories=MAX_CATEGORIES,
             sparse_output=texts == "sparse",
@@ -92,14 +111,31 @@ def _encoder(
         )
     imputer = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
     numeric = make_pipeline(imputer, StandardScaler()) if numbers == "scaled" else "passthrough"
-    text_names, number_names = _columns(x)
-    return ColumnTransformer([("texts", textual, text_names), ("numbers", numeric, number_names)])
+    return ColumnTransformer(
+        [("texts", textual, columns.texts), ("numbers", numeric, columns.numbers)]
+    )
 
 
-def _columns(x: Features) -> tuple[list[str] | list[int], list[str] | list[int]]:
+def _columns(x: Features) -> _Columns:
     table = plain_table(take(x, np.arange(1)) if x.ndim > 2 else x)
     texts = text_columns(table)
     numbers = [column for column in table.columns if column not in texts]
     if isinstance(x, pd.DataFrame):
-        return texts, numbers
-    return [int(name) for name in texts], [int(name) for name in numbers]
+        return _Columns(texts, numbers)
+    return _Columns([int(name) for name in texts], [int(name) for name in numbers])
+
+
+def _common_columns(records: Records) -> _Columns:
+    """Those that `Schema.common` uses, with its categories. An encoder would store every value."""
+    x, used = records.x, {c.name: c for c in Schema.common(records).columns if c.used}
+    texts, numbers = ([key for key in keys if str(key) in used] for keys in _columns(x)[:2])
+    categories = []
+    for key in texts:
+        column = used[str(key)]
+        assert isinstance(column, Category)
+        values: list[object] = [*column.values]
+        if "" in values and _is_ordinary(x):
+            # The encoder gets missing cells as they are, and wants them last.
+            values += [None, np.nan]
+        categories.append(values)
+    return _Columns(texts, numbers, categories or "auto")

@@ -29,7 +29,7 @@ from leakgauge.models.saved import Product
 from leakgauge.privacy.spending import Account
 from leakgauge.workflows import provenance
 from leakgauge.workflows.guarantee import guarantee_finding, of_model
-from leakgauge.workflows.train.plain import fit_plainly, recipe_of
+from leakgauge.workflows.train.plain import fit_plainly, recipe_of, unused_columns
 from leakgauge.workflows.train.request import Privacy, Request
 from leakgauge.workflows.utility import noisy_utility, utility
 
@@ -79,6 +79,7 @@ def train_plainly(request: Request, load: Load, policy: Policy, progress: Progre
     report = ReportData.of(
         f"Training of {name}",
         {**of_model(None, policy), "utility": useful},
+        warnings=unused_columns(training),
         provenance=_provenance(request, data, getattr(recipe, "libraries", ()))
         | {
             "data": provenance.of_data(data, member),
