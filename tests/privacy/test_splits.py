@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from leakgauge.core.records import Records
 from leakgauge.data.partitions import partition_by_lot
 from leakgauge.data.splits import lots
+from leakgauge.workflows.federate.clients import training_rows
 
 
 def records_of(table):
@@ -25,13 +26,19 @@ def placed(table, part):
 
 def by_site(table):
     sites = pd.factorize(table.site, sort=True)[0]
-    return placed(table, lots(records_of(table), 0, "split", groups=sites) < 0.8)
+    return placed(table, training_rows(records_of(table), sites, 0, private=True))
+
+
+def by_drawn_client(table):
+    training = training_rows(records := records_of(table), None, 0, private=True)
+    return placed(table.assign(site=0), 2 * partition_by_lot(records, training, 3, 1, 0) + training)
 
 
 def by_client(table):
     training = table.site.to_numpy() > 0
     return placed(
-        table.assign(site=training), partition_by_lot(records_of(table), training, 3, 1, 0)
+        table.assign(site=training),
+        partition_by_lot(records_of(table), training, 3, 1, 0, drawn=False),
     )
 
 
@@ -43,7 +50,7 @@ def test_one_unit_moves_no_other_however_often_rows_repeat(seed, people, removed
     table["site"] = rng.integers(3, size=90)
     table["person"] = rng.integers(45, size=90) if people else np.arange(90)
     fewer = table[table.person != table.person[removed]]
-    for split in (by_site, by_client):
+    for split in (by_site, by_client, by_drawn_client):
         before, after = split(table), split(fewer)
         assert ((before - after).total(), (after - before).total()) == (1, 0)
 

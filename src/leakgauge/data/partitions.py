@@ -41,14 +41,22 @@ def partition(
 
 
 def partition_by_lot(
-    records: Records, training: Mask, clients: int, alpha: float | None, seed: int
+    records: Records,
+    training: Mask,
+    clients: int,
+    alpha: float | None,
+    seed: int,
+    *,
+    drawn: bool = True,
 ) -> Ints:
     """As `partition`, but no unit's client depends on another unit, which a guarantee needs.
 
     So sizes vary by chance, and a client that gets too few cannot be given another's.
+    `drawn` says that `training` came from `lots` too, so that the n-th of several identical units
+    has the n-th lot of both kinds. Otherwise the two sets count their copies apart.
     """
     _check_size(training[records.units.first], clients)
-    lot = lots(records, seed, "clients", groups=training.astype(np.int64))
+    lot = lots(records, seed, "clients", groups=None if drawn else training.astype(np.int64))
     if alpha is None:
         return np.minimum(lot * clients, clients - 1).astype(np.int64)
     # A regression's strata are quantiles of everyone's labels, so there only the sizes differ.

@@ -58,7 +58,7 @@ class Clients:
 def training_rows(records: Records, groups: Ints | None, seed: int, *, private: bool) -> Mask:
     """Four fifths of each group."""
     if private:
-        return np.asarray(lots(records, seed, "split") < 0.8)
+        return np.asarray(lots(records, seed, "split", groups) < 0.8)
     strata = records.strata + (0 if groups is None else groups * (records.strata.max() + 1))
     return four_fifths(strata, records.units, stream(seed, "split"))
 
@@ -102,7 +102,7 @@ def divide(
         )
         alpha = None if dirichlet is None else checks.positive("--dirichlet", dirichlet, 1e6)
         owner = (
-            partition_by_lot(data.records, member, count, alpha, seed)
+            partition_by_lot(data.records, member, count, alpha, seed, drawn=holdout is None)
             if private
             else partition(data.records, member, count, alpha, stream(seed, "clients"))
         )
