@@ -174,7 +174,7 @@ def test_a_client_stops_at_its_own_budget_and_resume_never_resets_one(tmp_path):
     again = federate(rounds=9, resume=True, **settings)
     assert [book.rounds for book in books(tmp_path)] == [turns, 6, 6, 6]
     assert weights(again).tolist() == weights(report).tolist()
-    assert "earlier_run" in codes(federate(rounds=3, **settings))
+    assert "earlier_run" in codes(federate(rounds=3, overwrite=True, **settings))
 
 
 def test_a_round_is_charged_before_it_is_sent_and_when_it_aborts(tmp_path, monkeypatch):
