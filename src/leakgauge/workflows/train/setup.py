@@ -140,7 +140,8 @@ def set_up(
 
 def _public(origin: Origin, card: Card, privacy: Privacy) -> Iterator[str]:
     named = isinstance(card.encoding, Schema) and card.encoding.shape is None
-    yield "The columns' names, and which hold numbers" if named else "The shape of a record"
+    columns = "The file's text encoding, the columns' names, and which hold numbers"
+    yield columns if named else "The shape of a record"
     yield (
         "that the label is a number"
         if card.classes is None
