@@ -16,7 +16,7 @@ import pandas as pd
 from scipy import sparse
 
 from leakgauge.core.arrays import Floats, Ints
-from leakgauge.core.records import Features
+from leakgauge.core.records import Features, is_sparse
 from leakgauge.data.schema import MIN_HOLDERS
 
 # A threshold beyond every training value only parts the missing values from the rest.
@@ -71,7 +71,7 @@ class Grid:
 
 def by_column(x: Features) -> Any:
     """`x` in a form whose columns are quick to take."""
-    if sparse.issparse(x):
+    if is_sparse(x):
         return sparse.csc_array(x)
     return x if isinstance(x, pd.DataFrame) else np.asarray(x)
 
@@ -111,4 +111,4 @@ def _column(x: Any, column: int) -> Floats:
     if isinstance(x, pd.DataFrame):
         return x.iloc[:, column].to_numpy(dtype=float, na_value=np.nan)
     own = x[:, [column]]
-    return np.asarray(own.toarray() if sparse.issparse(own) else own, dtype=float).ravel()
+    return np.asarray(own.toarray() if is_sparse(own) else own, dtype=float).ravel()

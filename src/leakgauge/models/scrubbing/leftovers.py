@@ -121,6 +121,6 @@ def _resample(curve: Any) -> None:
     y = np.interp(x, curve.X_thresholds_, curve.y_thresholds_)
     y = rounded(y, step_for(float(np.abs(y).max()), 1 / _CALIBRATION_LEVELS))
     kind = curve.X_thresholds_.dtype
-    x, y = x.astype(kind), y.clip(max=1 if curve.y_thresholds_.max() <= 1 else None).astype(kind)
+    x, y = x.astype(kind), y.clip(max=1 if curve.y_thresholds_.max() <= 1 else np.inf).astype(kind)
     curve.X_thresholds_, curve.y_thresholds_, curve.X_min_, curve.X_max_ = x, y, x[0], x[-1]
     curve._build_f(x, y)

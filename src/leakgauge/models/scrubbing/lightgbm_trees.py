@@ -85,7 +85,7 @@ def _read(tree: Fields) -> Nodes:
 
 def _written(old: Fields, new: Nodes) -> Fields:
     inner, leaves = np.flatnonzero(~new.leaf), np.flatnonzero(new.leaf)
-    number = np.where(new.leaf, -np.cumsum(new.leaf), np.cumsum(~new.leaf) - 1)
+    number = np.where(new.leaf, -np.cumsum(new.leaf, dtype=np.int64), np.cumsum(~new.leaf) - 1)
     decisions = _numbers(old, "decision_type")[new.origin[inner]]
     # The threshold of a split on categories is the number of its set.
     thresholds, categorical = new.threshold[inner], (decisions & _CATEGORICAL) == 1

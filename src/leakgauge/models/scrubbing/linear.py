@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from leakgauge.core.arrays import Ints
+from leakgauge.core.records import is_sparse
 from leakgauge.models.scrubbing.inputs import Fed
 from leakgauge.models.scrubbing.rounding import rounded, step_for
 from leakgauge.models.scrubbing.steps import Steps
@@ -30,9 +31,9 @@ def scrub(fed: Fed, person: Ints | None, steps: Steps) -> None:
     model = fed.part
     for name in vars(model).keys() - _KEPT - model.get_params(deep=False).keys():
         delattr(model, name)
-    packed = sparse.issparse(model.coef_)
+    packed = is_sparse(model.coef_)
     weights = model.coef_.toarray() if packed else model.coef_
-    x = fed.x if sparse.issparse(fed.x) else np.asarray(fed.x, dtype=float)
+    x = fed.x if is_sparse(fed.x) else np.asarray(fed.x, dtype=float)
     if not weights.any() or weights.size * _ROWS_A_WEIGHT < x.shape[0]:
         return
     step = step_for(float(np.sqrt(np.mean(weights[weights != 0] ** 2))), steps.coarseness)

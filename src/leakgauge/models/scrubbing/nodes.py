@@ -46,7 +46,7 @@ class Nodes:
 
     def levels(self) -> list[Ints]:
         """The nodes at each depth, from left to right."""
-        levels = [np.zeros(1, dtype=np.int64)]
+        levels: list[Ints] = [np.zeros(1, dtype=np.int64)]
         while len(inner := levels[-1][self.left[levels[-1]] >= 0]):
             levels.append(np.column_stack([self.left[inner], self.right[inner]]).ravel())
         return levels
