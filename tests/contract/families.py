@@ -7,6 +7,7 @@ from contract import (
     inference,
     inversion,
     membership,
+    model_file,
     poisoning,
     reconstruction,
     text,
@@ -15,7 +16,7 @@ from contract import (
 )
 
 FAMILIES = (
-    *(membership, attribute, inversion, extraction, text),
+    *(membership, model_file, attribute, inversion, extraction, text),
     *(inference, reconstruction, vertical, transfer, poisoning, evasion),
 )
 CASES = {
@@ -27,7 +28,7 @@ CASES = {
 # By package. They serve the attacks, and make none of their own.
 HELPERS = {
     "": "asking",
-    "membership": "pooling suite training view",
+    "membership": "joined pooling suite training view",
     "inference": "lesson reading suite",
     "reconstruction": "blind cells descent kinks layers matcher peeling pixels simulation suite "
     "view weighing",

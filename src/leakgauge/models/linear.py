@@ -65,8 +65,8 @@ def read_linear(model: Any, candidates: Candidates) -> Stationarity | None:
     direct &= getattr(model, "solver_", "svd") in ("svd", "cholesky")
     direct &= not getattr(model, "positive", False)
     converged = (
-        isinstance(model, (lm.LogisticRegression, *_GLM))
-        and model.solver in ("lbfgs", "newton-cg", "newton-cholesky")
+        isinstance(model, (lm.LogisticRegression, *_GLM, *_ELASTIC))
+        and getattr(model, "solver", "lbfgs") in ("lbfgs", "newton-cg", "newton-cholesky")
         and getattr(model, "refit", True)
         and model.tol <= 1e-4
         and np.max(model.n_iter_) < model.max_iter

@@ -1,11 +1,12 @@
 """Reading scikit-learn's decision trees, alone or in forests, bagging and AdaBoost."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.special import expit
 from sklearn.base import is_classifier
 from sklearn.utils import check_array
 
@@ -83,18 +84,28 @@ def _samme(model: Any, x: Features, candidates: Candidates) -> Iterator[Tree]:
 
 
 def _adaboost_r2(model: Any, x: Features, candidates: Candidates) -> Iterator[Tree]:
-    """Weights rest on the largest training error, for which the largest of all stands in."""
+    """Drucker's boosting for regression. Its weights can only be estimated."""
     weights, rounding = np.ones(len(candidates)), leaf_rounding(model.estimators_)
     for each, say in zip(model.estimators_, model.estimator_weights_, strict=False):
-        tree = replace(routed(each, x), bag=Bag(weights, replacement=True))
+        tree = replace(routed(each, x), bag=Bag(weights.clip(max=50), replacement=True))
         sums = _with_sums(each, tree, candidates, np.ones(len(weights)), rounding).sums
         # Rows are repeated here, so the count is the weight again.
         yield replace(tree, sums=[replace(s, exact=False) for s in sums if not s.distinct])
-        loss = np.abs(each.tree_.value[tree.leaf, 0, 0] - candidates.y)
-        loss /= loss.max() or 1.0
-        loss = {"linear": loss, "square": loss**2, "exponential": -np.expm1(-loss)}[model.loss]
+        errors = np.abs(each.tree_.value[tree.leaf, 0, 0] - candidates.y)
+        # Errors were divided by the largest in training. Their stored mean loss tells what it was.
+        largest = np.geomspace(0.1, 1, 30)[:, None] * (errors.max() or 1.0)
+        losses = _LOSSES[model.loss](np.minimum(errors / largest, 1))
+        stored = expit(-say / model.learning_rate) * candidates.training_size
+        loss = min(losses, key=lambda own: abs(candidates.training_total(own * weights) - stored))
         weights = weights * np.exp(-say * (1 - loss))
-        weights /= weights.mean()
+        weights *= candidates.training_size / candidates.training_total(weights)
+
+
+_LOSSES: dict[str, Callable[[Floats], Floats]] = {
+    "linear": np.abs,
+    "square": np.square,
+    "exponential": lambda error: -np.expm1(-error),
+}
 
 
 def as_float32(x: Features) -> Features:

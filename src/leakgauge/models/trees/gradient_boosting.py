@@ -117,7 +117,7 @@ def read_histogram(model: Any, candidates: Candidates) -> Ensemble:
             threshold=np.full(len(nodes), np.nan),
             leaf=numbered.predict(x, *categories, 1).astype(np.intp),
         )
-        known = counted and quantile is None
+        known = counted and quantile is None and boosting.exact
         return BoostedTree(
             tree=tree,
             output=output,

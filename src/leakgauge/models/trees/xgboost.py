@@ -103,7 +103,7 @@ def _shape(
     return Tree(
         left=left,
         right=np.array(stored["right_children"]),
-        feature=np.array(stored["split_indices"]),
+        feature=np.where(left >= 0, stored["split_indices"], 0),
         threshold=np.where(numeric, np.array(stored["split_conditions"], np.float32), np.nan),
         leaf=leaf.astype(np.intp),
         bag=bag or Bag(),

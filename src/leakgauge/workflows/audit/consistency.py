@@ -33,9 +33,10 @@ class _Misfit:
     unexplained: Floats = field(default_factory=lambda: np.zeros(3))
     beyond_rounding: Floats = field(default_factory=lambda: np.zeros(3))
     explained: Floats = field(default_factory=lambda: np.zeros(3))
+    sampling: Floats = field(default_factory=lambda: np.zeros(3))
     chance: Floats = field(default_factory=lambda: np.zeros(3))
     exact: bool = True
-    tolerance: float = _EXACT
+    optimised: bool = False
 
     def add(self, residual: Floats, length: Floats, sampling: Floats, error: Floats) -> None:
         """The first three have a row for each of the three sets, and a column for each equation."""
@@ -44,11 +45,22 @@ class _Misfit:
         self.unexplained += ((residual**2 - sampling - error**2) * scale).clip(max=1e4).sum(axis=1)
         self.beyond_rounding += ((slack**2 - sampling) * scale).clip(max=1e4).sum(axis=1)
         self.explained += length @ scale
+        self.sampling += sampling @ scale
         self.chance += 2 * ((sampling * scale) ** 2).sum(axis=1)
 
+    @property
+    def sampled(self) -> bool:
+        return bool(self.sampling.any())
+
+    def allowed(self, rows: int) -> float:
+        """The largest misfit that the right rows can give."""
+        loose = self.sampled or self.optimised
+        # A split is chosen where its sample happens to differ, so sampling's effect is not exact.
+        bias = _APPROXIMATE * self.sampling[rows] + _SIGMAS * np.sqrt(self.chance[rows])
+        return float(bias / max(self.explained[rows], 1e-9) + (_APPROXIMATE if loose else _EXACT))
+
     def fits(self, rows: int) -> bool:
-        allowed = self.tolerance * self.explained + _SIGMAS * np.sqrt(self.chance)
-        return bool(self.beyond_rounding[rows] <= allowed[rows])
+        return bool(self.beyond_rounding[rows] <= self.allowed(rows) * self.explained[rows])
 
     def level(self, rows: int) -> float:
         return float(self.unexplained[rows] / max(self.explained[rows], 1e-9))
@@ -94,7 +106,6 @@ class Consistency:
                 error[known],
             )
             misfit.exact &= sums.exact
-            misfit.tolerance = _APPROXIMATE if sampled else _EXACT
             if sums is tree.sums[0] and sums.exact and sums.statistic in ("count", "weight"):
                 # However rows were sampled, a leaf cannot hold more than all that reach it.
                 leaves = tree.left < 0
@@ -110,7 +121,7 @@ class Consistency:
         residual = np.array([equations.total - equations.matrix.times(rows) for rows in sets])
         length = np.array([equations.matrix.squared_times(rows) for rows in sets])
         misfit.add(residual, length, np.zeros_like(length), np.sqrt(equations.error))
-        misfit.exact, misfit.tolerance = model.exact, _APPROXIMATE if model.error else _EXACT
+        misfit.exact, misfit.optimised = model.exact, model.error > 0
 
     @property
     def share_used(self) -> float:
@@ -126,11 +137,12 @@ class Consistency:
         This is all that the attack learns from the declared rows. It stands for an attacker's
         knowledge of the training procedure, who would get it from a trial on data of their own.
         """
+        trusted = self.fit == "holds" or self._subset
         return {
             name: float(2 ** np.round(np.log2(level)))
             for name, misfit in self._misfits.items()
             if (level := misfit.level(_DECLARED)) > 0
-            and (self._altered or not misfit.exact or not (self._subset or misfit.fits(_DECLARED)))
+            and (self._altered or not (misfit.exact and (trusted or misfit.fits(_DECLARED))))
         }
 
     @property
@@ -149,15 +161,18 @@ class Consistency:
             rough = self._misfits.get("gradient") or self._misfits.get("value")
             far = rough and rough.level(_DECLARED) > max(_APPROXIMATE, 100 * abs(rough.level(_ALL)))
             return "all_rows" if far else None
+        # Splits are chosen by the sampled rows' values, which leaves only the first sum fit to test.
+        exact = exact[:1] if exact[0].sampled else exact
         if self._fits(exact, _DECLARED):
-            return "holds"
+            return "holds" if exact[0].allowed(_DECLARED) < 1 else None
         if "count" in self._misfits and self._fits([self._misfits["count"]], _DECLARED):
             return "other_values"
         # Class weights and starting scores were replayed for the declared rows, so only the first
         # statistic, as a rule a count, can be held to another set.
         if self._fits(exact[:1], _ALL):
             return "all_rows"
-        return "swapped" if self._fits(exact[:1], _HOLDOUT) else "other_rows"
+        swapped = not exact[0].optimised and self._fits(exact[:1], _HOLDOUT)
+        return "swapped" if swapped else "other_rows"
 
     def _has_room(self, rows: int) -> bool:
         return bool(self._overfull[rows] <= _MOST_OVERFULL * self._leaves)
@@ -165,7 +180,7 @@ class Consistency:
     def _fits(self, misfits: Sequence[_Misfit], rows: int) -> bool:
         size = (self._declared.sum(), (~self._declared).sum(), len(self._declared))[rows]
         counted = self._rows is None or abs(self._rows - size) <= _EXACT * size
-        sampled = misfits[0].tolerance > _EXACT
+        sampled = misfits[0].sampled
         return (
             counted and all(m.fits(rows) for m in misfits) and (not sampled or self._has_room(rows))
         )

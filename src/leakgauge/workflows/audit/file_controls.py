@@ -20,7 +20,8 @@ _MISFITS = {
         "Exchange the two sets.",
     ),
     "other_rows": (
-        "do not follow from the training set, so it was fitted on other rows",
+        "do not follow from the training set, so it was fitted on other rows or with "
+        "sample weights",
         _SAME_ROWS,
     ),
     "other_values": (
