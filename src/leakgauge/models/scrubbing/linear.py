@@ -31,6 +31,8 @@ def scrub(fed: Fed, person: Ints | None, steps: Steps) -> None:
     model = fed.part
     for name in vars(model).keys() - _KEPT - model.get_params(deep=False).keys():
         delattr(model, name)
+    # This tells a reader that the weights need no longer be an optimum.
+    model.n_iter_ = 0
     packed = is_sparse(model.coef_)
     weights = model.coef_.toarray() if packed else model.coef_
     x = fed.x if is_sparse(fed.x) else np.asarray(fed.x, dtype=float)

@@ -24,8 +24,9 @@ class Steps:
 LADDER = tuple(
     Steps(cells=cells, coarseness=coarseness)
     for cells, coarseness in (
-        *((64, 0.0), (64, 0.1), (64, 0.2), (64, 0.35), (32, 0.5), (32, 0.7)),
-        *((32, 1.0), (16, 1.4), (16, 2.0), (8, 3.0)),
+        # Fewer cells cost more usefulness than coarser leaves do, for the same gain.
+        *((64, each) for each in (0.0, 0.2, 0.35, 0.5, 0.7, 1.0, 1.2, 1.4)),
+        *((32, 1.7), (16, 2.0)),
     )
 )
 """The strengths that export tries, the mildest first."""

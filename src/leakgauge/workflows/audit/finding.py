@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+from leakgauge.attacks.membership.joined import FILE_SIGNALS, JOINED
 from leakgauge.core import intervals
 from leakgauge.core.estimate import Estimate
 from leakgauge.core.findings import Caution, Control, Finding, Row, Table
 from leakgauge.core.judging import labelled
-from leakgauge.core.metrics import EXCESS, TPR_01, TPR_1
+from leakgauge.core.metrics import EXCESS, FPR_OF, TPR_01, TPR_1
 from leakgauge.core.words import percent
+from leakgauge.models.scrubbing.scrub import ScrubbingRecipe
 from leakgauge.workflows.audit import figures, scope, wording
 from leakgauge.workflows.audit.plan import Plan
 from leakgauge.workflows.audit.settings import Settings
@@ -47,6 +49,10 @@ def membership(trial: Trial, seeds: Sequence[Row], plan: Plan, settings: Setting
     metrics["candidates"] = Estimate.exact(len(trial.cohort.pool.units))
     limit = settings.policy.of("membership")[TPR_1].max
     people = plan.data.records.person is not None
+    steps = wording.next_steps(status, attacked.rulings, blockers, plan.target.settings)
+    if _only_the_file_leaks(trial, plan, limit):
+        # After the warning not to release it, if there is one.
+        steps.insert(int(status == "fail"), wording.offer_export(fitted_here=plan.fitted_here))
     finding = Finding(
         status=status,
         title="Membership",
@@ -62,7 +68,7 @@ def membership(trial: Trial, seeds: Sequence[Row], plan: Plan, settings: Setting
         )
         + wording.worst_group(attacked.worst),
         meaning="" if attacked.shifted else wording.in_people(told[TPR_1], settings.prior),
-        next_steps=wording.next_steps(status, attacked.rulings, blockers, plan.target.settings),
+        next_steps=steps,
         threat_model=scope.threat_model(plan, trial, settings),
         metrics=metrics,
         rows=rows,
@@ -79,6 +85,21 @@ def membership(trial: Trial, seeds: Sequence[Row], plan: Plan, settings: Setting
         not_tested=scope.not_tested(plan, trial, settings),
     )
     return labelled("membership", finding)
+
+
+def _only_the_file_leaks(trial: Trial, plan: Plan, limit: float | None) -> bool:
+    """Whether the attacks on the file keep a model from passing, and export may yet help."""
+    attacked = trial.attacked
+    if limit is None or plan.basis != "retrained" or isinstance(plan.recipe, ScrubbingRecipe):
+        return False
+    if JOINED not in attacked.curves or attacked.shifted:
+        return False
+    leaking = attacked.undecided or any(r.limit.status == "fail" for r in attacked.rulings)
+    return bool(leaking) and all(
+        curves.target.tpr(FPR_OF[TPR_1]) <= limit
+        for name, curves in attacked.curves.items()
+        if name not in (JOINED, *FILE_SIGNALS)
+    )
 
 
 def seed_row(trial: Trial) -> Row:

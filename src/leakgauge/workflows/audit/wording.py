@@ -162,6 +162,19 @@ def next_steps(
     return steps + remedies
 
 
+def offer_export(*, fitted_here: bool) -> str:
+    """The first thing to try when only the attacks on the file are above the limit."""
+    how = (
+        "`leakgauge tradeoff`, with the same data and model, saves a copy without those numbers"
+        if fitted_here
+        else "`leakgauge export`, with the same data and model, writes a copy without those numbers"
+    )
+    return (
+        f"Its predictions are within the limit: the leak is in its file's inner numbers. {how}, "
+        "if that passes. Or keep the file private, and audit with --release predictions."
+    )
+
+
 def exposed(table: str, names: Sequence[str], limit: float) -> str:
     return (
         f"{table}: although the model as a whole passes, some groups are above the limit of "
