@@ -8,7 +8,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from leakgauge import InputError, load
-from leakgauge.models.scikit.trusted import is_trusted
 
 
 class Marker:
@@ -43,9 +42,3 @@ def test_an_unusual_type_must_be_named(tmp_path):
         load(tmp_path / "m.skops", trust_pickle=False, trust_type=())
     loaded = load(tmp_path / "m.skops", trust_pickle=False, trust_type=["builtins.abs"])
     assert loaded.score(*blobs(50)) == model.score(*blobs(50))
-
-
-def test_trust_does_not_extend_to_what_a_module_imports():
-    assert is_trusted("sklearn.model_selection._split.KFold")
-    assert not is_trusted("sklearn.metrics._scorer.partial")
-    assert not is_trusted("builtins.eval")

@@ -1,5 +1,6 @@
 """Saving an estimator, and loading one without running its code unless the user says so."""
 
+import json
 import zipfile
 from collections.abc import Sequence
 from io import BytesIO
@@ -9,7 +10,7 @@ from typing import Any
 import joblib
 
 from leakgauge.core.errors import InputError, first_line, listing
-from leakgauge.models.scikit.trusted import is_trusted
+from leakgauge.models.scikit.trusted import ForgedFileError, untrusted_names
 
 SKOPS = (".skops",)
 PICKLES = (".joblib", ".pkl", ".pickle")
@@ -47,12 +48,20 @@ def _skops(content: bytes, name: str, trust_type: Sequence[str]) -> Any:
     with zipfile.ZipFile(BytesIO(content)) as archive:
         if sum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:
             raise InputError(f"{name} unpacks to over {MAX_BYTES // 2**30} GB.")
+        schema = json.loads(archive.read("schema.json"))
     from skops import io
 
     unusual = io.get_untrusted_types(data=content)
-    if refused := [kind for kind in unusual if not is_trusted(kind) and kind not in trust_type]:
+    try:
+        refused = untrusted_names(schema, set(unusual), trust_type)
+    except ForgedFileError as error:
         raise InputError(
-            f"{name} holds {listing(refused, width=200)}, which could run code when loaded "
-            "or used. If you know and trust each, name it with --trust-type."
+            f"{name} is refused, because {error}. Save the model again with skops.io.dump."
+        ) from None
+    if refused:
+        raise InputError(
+            f"{name} holds {listing(refused, width=200)} where an ordinary model does not, which "
+            "could run code when loaded or used. If you know and trust each, name it with "
+            "--trust-type."
         )
     return io.loads(content, trusted=unusual)
