@@ -76,6 +76,12 @@ def test_a_class_with_five_holders_stays_out_and_the_warning_is_not_saved(tmp_pa
     assert not [path for path in tmp_path.glob("*/*") if b"rare" in path.read_bytes()]
 
 
+def test_a_plain_model_is_not_left_beside_a_private_one(tmp_path):
+    train(table(200), epsilon=None, param={}, out=tmp_path)
+    with pytest.raises(InputError, match="has no ε"):
+        train(table(200), out=tmp_path)
+
+
 def test_an_odd_label_does_not_show_in_the_ledger_of_your_own_network():
     x, y = blobs(1500)
     with pytest.raises(InputError, match="a few labels are not from 0 to 1"):

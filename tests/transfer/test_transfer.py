@@ -135,6 +135,27 @@ def test_with_epsilon_every_exchange_depends_on_the_labels_only_through_one_set_
     assert (seen[0] == seen[1]).all()
 
 
+@pytest.mark.parametrize("holdout", [None, NEW[:200]], ids=["folds", "holdout"])
+def test_with_the_same_flips_other_labels_give_the_same_saved_report(
+    holdout, tmp_path, monkeypatch
+):
+    source, flips = SOURCE[240:360], np.random.default_rng(0).random(120) < 0.5
+    monkeypatch.setattr(planning, "randomised", lambda *_: (flips, 0.25))
+    shown, saved = [], []
+    for labels in (source.flew, source.flew.to_numpy()[::-1]):
+        options = {"epsilon": 1, "holdout": holdout, "out": tmp_path, "overwrite": True}
+        shown.append(transfer(source.assign(flew=labels), LABELLED[:100], **options)["findings"])
+        report = json.loads((tmp_path / "report.json").read_bytes())
+        spent = report["findings"].pop("guarantee")["metrics"]["epsilon_total"]["value"]
+        # Ciphertexts differ in length, and a model's archive in its dates and names.
+        del report["provenance"]["exchange"], report["provenance"]["model"]
+        report["warnings"] = [w for w in report["warnings"] if w["code"] != "earlier_run"]
+        saved.append(report)
+    assert shown[0]["label_leakage"]["metrics"] != shown[1]["label_leakage"]["metrics"]
+    assert (saved[0], spent) == (saved[1], 2)
+    assert ("auc" in saved[0]["findings"]["utility"]["metrics"]) == (holdout is not None)
+
+
 def test_flips_that_leave_a_fold_without_the_rare_class_still_give_a_report(monkeypatch):
     monkeypatch.setattr(planning, "randomised", lambda y, _: (np.arange(len(y)) % 2 == 0, 0.4))
     source = SOURCE[300:360].assign(flew=np.arange(60) < 10)

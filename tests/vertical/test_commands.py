@@ -13,6 +13,9 @@ from leakgauge import InputError
 from leakgauge.cli import vertical, vertical_predict
 from leakgauge.cli import vertical_party as party_command
 from leakgauge.cli.main import app
+from leakgauge.privacy import evaluation
+from leakgauge.privacy.entropy import Entropy
+from leakgauge.workflows.vertical.settings import Settings
 
 QUICK = {**ROLES, "protect": "none", "baselines": False, "quiet": True, "param": {"epochs": 3}}
 
@@ -120,6 +123,40 @@ def test_the_seed_repeats_a_run_but_never_its_noise():
     (report, first), (_, second) = chances(epsilon=2), chances(epsilon=2)
     assert not np.allclose(first, second)
     assert 1.99 < values(report, "guarantee")["epsilon"] <= 2
+
+
+def test_with_the_same_noisy_labels_other_labels_give_the_same_saved_report(tmp_path, monkeypatch):
+    targets, people, shown, saved = Settings.targets, everyone(200), [], []
+    monkeypatch.setattr(Entropy, "normal", lambda _, count: np.cos(np.arange(count)))
+    monkeypatch.setattr(
+        Settings, "targets", lambda self, y, *rest: targets(self, np.arange(len(y)) % 2, *rest)
+    )
+    # The held-out labels go through a noisy release of their own, which stays the same too.
+    figures, seen = evaluation.classification, []
+    monkeypatch.setattr(
+        evaluation,
+        "classification",
+        lambda outputs, y, *rest: seen.append(rest) or figures(outputs, 0 * y, *rest),
+    )
+    policy = {"label_leakage": {"excess_auc": 0.9}}
+    for at, labels in enumerate((people.flew, people.flew.to_numpy()[::-1])):
+        options = QUICK | {"epsilon": 1, "policy": policy, "out": tmp_path / str(at)}
+        shown.append(leakgauge.vertical(divided(people.assign(flew=labels)), **options))
+        report = json.loads((options["out"] / "report.json").read_bytes())
+        # Keys and masks differ in length, and each part names its run.
+        del report["findings"]["alignment"]["metrics"]["bytes"], report["provenance"]["model"]
+        saved.append(report)
+    assert values(shown[0], "label_leakage") != values(shown[1], "label_leakage")
+    assert saved[0] == saved[1]
+    assert saved[0]["verdict"] == "inconclusive"
+    assert 2 * seen[0][1] <= 1 / values(shown[0], "guarantee")["noise"]
+    with pytest.raises(InputError, match="outside --out"):
+        leakgauge.vertical(divided(people), **options, full_report=options["out"] / "full")
+    again = leakgauge.vertical(
+        divided(people), **options, overwrite=True, full_report=tmp_path / "full"
+    )
+    assert json.loads((tmp_path / "full" / "report.json").read_bytes()) == again.to_dict()
+    assert values(again, "guarantee")["epsilon_total"] == pytest.approx(2, abs=0.01)
 
 
 def test_a_split_network_of_three_parties_and_classes_is_saved_and_predicts(tmp_path):

@@ -9,8 +9,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, ParamSpec, TypeAlias
 
-from leakgauge.api.report import Report, save_in, signed
-from leakgauge.core.errors import listing
+from leakgauge.api.report import Report, data_of, save_in, signed
+from leakgauge.core.errors import InputError, listing
 from leakgauge.core.findings import Caution, ReportData
 from leakgauge.core.progress import Progress, silent
 from leakgauge.models.resolve import BUILT_IN
@@ -24,7 +24,7 @@ Names: TypeAlias = str | Sequence[str]
 Location: TypeAlias = str | os.PathLike[str]
 Limits: TypeAlias = str | Path | Mapping[str, object] | None
 
-_OUTPUTS = ("out", "write")
+_OUTPUTS = ("out", "full_report", "write")
 _MOST_PATHS = 10_000
 # What is read from a folder that is given for one of these arguments.
 _IN_FOLDERS = {
@@ -50,7 +50,8 @@ def command(
 ) -> Callable[[Callable[P, Report]], Callable[P, Report]]:
     """Make a function that returns a report hold its folder `out` while it runs, and save there.
 
-    The function takes `out` and `overwrite`. See `report.saving` for what may be replaced.
+    The function takes `out`, `overwrite` and perhaps `full_report`. See `report.saving` for what
+    may be replaced.
 
     Args:
         name: The command, as it is typed in a shell.
@@ -62,15 +63,34 @@ def command(
         def run(*args: P.args, **kwargs: P.kwargs) -> Report:
             call = inspect.signature(function).bind(*args, **kwargs)
             call.apply_defaults()
-            with claimed(name, call.arguments, writes(call.arguments)) as folder:
+            apart = {**call.arguments, "out": _full_report(call.arguments)}
+            with (
+                claimed(name, call.arguments, writes(call.arguments)) as folder,
+                claimed(name, apart) as other,
+            ):
                 report = signed(function(*args, **kwargs), name)
                 if folder:
                     save_in(folder, report)
+                if other:
+                    other.save(data_of(report), {}, {})
             return report
 
         return run
 
     return decorate
+
+
+def _full_report(arguments: Arguments) -> Location | None:
+    """The folder for the report with what is outside ε, which must not travel with the model."""
+    out: Location | None = arguments["out"]
+    apart: Location | None = arguments.get("full_report")
+    if (
+        apart is not None
+        and out is not None
+        and Path(apart).resolve().is_relative_to(Path(out).resolve())
+    ):
+        raise InputError("--full-report is not covered by ε. Give it a folder outside --out.")
+    return apart
 
 
 def claimed(
@@ -125,7 +145,7 @@ def with_model(
     data: ReportData,
     product: Product | None,
     out: Location | None,
-    unsaved: Sequence[Caution] = (),
+    saved: ReportData | None = None,
 ) -> Report:
     """The report of a command that trains. An older model in `out` must not pass for its own."""
     older = [
@@ -137,5 +157,8 @@ def with_model(
     if older:
         message = f"The folder still holds {listing(older)}, which this report is not about."
         caution = Caution(code="stale_model", message=message)
-        data = data.model_copy(update={"warnings": [caution, *data.warnings]})
-    return Report(data, product=product, unsaved=unsaved)
+        data, saved = (
+            each.model_copy(update={"warnings": [caution, *each.warnings]})
+            for each in (data, saved or data)
+        )
+    return Report(data, product=product, saved=saved)

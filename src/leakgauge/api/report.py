@@ -3,14 +3,14 @@
 import glob
 import io
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
 import pandas as pd
 from rich.console import Console, RenderableType
 
-from leakgauge.core.findings import Caution, ReportData, Verdict
+from leakgauge.core.findings import ReportData, Verdict
 from leakgauge.report import page, saving, terminal
 
 
@@ -32,11 +32,10 @@ class Report:
         data: ReportData,
         attachments: Mapping[str, pd.DataFrame] | None = None,
         product: Product | None = None,
-        unsaved: Sequence[Caution] = (),
+        saved: ReportData | None = None,
     ) -> None:
-        """`unsaved` warnings are outside a private model's ε, so are shown and never saved."""
-        self._saved, self._unsaved = data, unsaved
-        self._data = data.model_copy(update={"warnings": _warnings(data, unsaved)})
+        """`saved` goes beside a private model in place of `data`, which has more than ε covers."""
+        self._data, self._saved = data, saved or data
         self._attachments = attachments or {}
         self._product = product
 
@@ -56,7 +55,7 @@ class Report:
         return self._product.usable if self._product else None
 
     def to_dict(self) -> dict[str, Any]:
-        """The content of report.json, with any warnings that a private model's folder omits."""
+        """The content of report.json, with whatever a private model's folder must leave out."""
         return self._data.model_dump(mode="json")
 
     def save(self, out: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
@@ -91,25 +90,17 @@ class Report:
         return page.framed(self._data)
 
 
-def _warnings(data: ReportData, unsaved: Sequence[Caution]) -> list[Caution]:
-    """An unsaved warning takes the place of a saved one with its code, which says less."""
-    codes = {caution.code for caution in unsaved}
-    note = "This warning is not saved, since ε does not cover it."
-    return [
-        *(each.model_copy(update={"message": f"{each.message} {note}"}) for each in unsaved),
-        *(each for each in data.warnings if each.code not in codes),
-    ]
-
-
 def data_of(report: Report) -> ReportData:
     return report._data
 
 
 def signed(report: Report, command: str) -> Report:
     """The report with the name of the command that made it in its provenance."""
-    data = report._saved
-    data = data.model_copy(update={"provenance": {**data.provenance, "command": command}})
-    return Report(data, report._attachments, report._product, report._unsaved)
+    data, saved = (
+        each.model_copy(update={"provenance": {**each.provenance, "command": command}})
+        for each in (report._data, report._saved)
+    )
+    return Report(data, report._attachments, report._product, saved)
 
 
 def save_in(folder: saving.OutputFolder, report: Report) -> None:

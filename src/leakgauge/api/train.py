@@ -133,4 +133,4 @@ def train(
             raise InputError("--delta, --noise, --clip, --public and --resume need --epsilon.")
         else:
             result = train_plainly(request, load, limits, progress)
-    return with_model(result.report, result.product, out, result.unsaved)
+    return with_model(result.report, result.product, out, result.saved)

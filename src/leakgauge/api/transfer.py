@@ -1,5 +1,7 @@
 """`leakgauge.transfer`."""
 
+from pathlib import Path
+
 from leakgauge.api.common import (
     Limits,
     Location,
@@ -41,6 +43,7 @@ def transfer(
     seed: int = 0,
     quiet: bool = False,
     out: Location | None = None,
+    full_report: Location | None = None,
     overwrite: bool = False,
 ) -> Report:
     """Teach a party with few labels or none, through the people whom a labelled one knows too.
@@ -59,6 +62,8 @@ def transfer(
         epsilon: Flip the source's labels at random, for differential privacy of each label.
         seed: Draws the folds and the five runs' seeds. It never feeds keys, masks or flips.
         out: A folder for the target's model and the report.
+        full_report: A second folder, for the report with its figures from the true labels. With
+            `epsilon`, the one in `out` leaves them out.
 
     The other arguments are those of `audit`.
 
@@ -75,7 +80,13 @@ def transfer(
     # The fits are small, and more threads only make them slower.
     with showing_progress(quiet=quiet) as progress, threads(1):
         tables = read(given, id=id, label=label, drop=names(drop), options=options)
-        report, product = run_transfer(
-            tables, limits, progress, directions=directions, epsilon=epsilon, seed=seed
+        report, saved, product = run_transfer(
+            tables,
+            limits,
+            progress,
+            directions=directions,
+            epsilon=epsilon,
+            seed=seed,
+            folder=None if out is None else Path(out),
         )
-    return with_model(report, product, out)
+    return with_model(report, product, out, saved)

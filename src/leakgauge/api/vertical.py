@@ -61,6 +61,7 @@ def vertical(
     seed: int = 0,
     quiet: bool = False,
     out: Location | None = None,
+    full_report: Location | None = None,
     overwrite: bool = False,
 ) -> Report:
     """Train one model on different columns about the same people. It is `report.model`.
@@ -83,6 +84,8 @@ def vertical(
         seed: Draws the split, the first weights and, in a simulation, the guard's blur. It never
             feeds keys, masks or the noise of `epsilon`.
         out: A folder for the report and for each party's part.
+        full_report: A second folder, for the report with its figures from the true labels. With
+            `epsilon`, the one in `out` leaves them out.
 
     The other arguments are those of `train`.
 
@@ -122,7 +125,7 @@ def vertical(
         parties = read_parties(
             sources, starts, id=id, label=label, drop=names(drop), options=options
         )
-        report, parts = run_vertical(
+        report, saved, parts = run_vertical(
             parties,
             settings,
             limits,
@@ -131,4 +134,4 @@ def vertical(
             baselines=baselines,
             folder=None if out is None else Path(out),
         )
-    return Report(report, product=parts)
+    return Report(report, product=parts, saved=saved)

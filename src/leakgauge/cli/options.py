@@ -45,6 +45,9 @@ TrustType = Annotated[
 ]
 Policy = Annotated[Path | None, option("Report", "Limits other than the defaults.", "FILE.toml")]
 Out = Annotated[Path, option("Report", "The folder for report.html and report.json.", "DIR")]
+FullReport = Annotated[
+    Path | None, option("Report", "A second folder, for figures that ε does not cover.", "DIR")
+]
 Overwrite = Annotated[
     bool,
     option("Report", "Replace files from elsewhere, or a private model.", None, "--overwrite"),

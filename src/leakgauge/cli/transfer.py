@@ -37,6 +37,7 @@ def transfer(
     out: Annotated[
         Path, option("Report", "The folder for the target's model and the report.", "DIR")
     ] = Path("leakgauge-transfer"),
+    full_report: common.FullReport = None,
     overwrite: common.Overwrite = False,
     encoding: common.Encoding = None,
     decimal: common.Decimal = None,

@@ -46,6 +46,7 @@ def vertical(
     out: Annotated[
         Path, option("Report", "The folder for the report and the parties' parts.", "DIR")
     ] = Path("leakgauge-vertical"),
+    full_report: common.FullReport = None,
     overwrite: common.Overwrite = False,
     encoding: common.Encoding = None,
     decimal: common.Decimal = None,

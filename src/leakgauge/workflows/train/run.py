@@ -13,7 +13,7 @@ from leakgauge.core import checks
 from leakgauge.core.arrays import Floats, Mask
 from leakgauge.core.columns import Expected
 from leakgauge.core.errors import InputError, require
-from leakgauge.core.findings import Caution, Control, Finding, ReportData
+from leakgauge.core.findings import Control, Finding, ReportData
 from leakgauge.core.policy import Policy
 from leakgauge.core.progress import Progress, Step
 from leakgauge.core.provenance import environment
@@ -25,12 +25,13 @@ from leakgauge.data.splits import lots
 from leakgauge.models.base import outputs_of
 from leakgauge.models.options import ModelOptions
 from leakgauge.models.resolve import BUILT_IN, NETWORKS, is_own_network, resolve
-from leakgauge.models.saved import Product
+from leakgauge.models.saved import ESTIMATOR_FILE, Product
 from leakgauge.privacy.spending import Account
 from leakgauge.workflows import provenance
 from leakgauge.workflows.guarantee import guarantee_finding, of_model
 from leakgauge.workflows.train.plain import fit_plainly, recipe_of, unused_columns
 from leakgauge.workflows.train.request import Privacy, Request
+from leakgauge.workflows.unsaved import with_unsaved
 from leakgauge.workflows.utility import noisy_utility, utility
 
 Load: TypeAlias = Callable[[Expected], Dataset]
@@ -47,8 +48,8 @@ _DIVERGED = "Training diverged, so there is no model."
 class Trained:
     report: ReportData
     product: Product
-    unsaved: tuple[Caution, ...] = ()
-    """Warnings that are outside ε: for whoever ran the training, and not for the model's folder."""
+    saved: ReportData | None = None
+    """For a private model's folder: the report without the warnings that are outside ε."""
 
 
 def training_rows(data: Dataset, seed: int) -> Mask:
@@ -108,6 +109,11 @@ def train_privately(
     from leakgauge.workflows.train.private import fit_privately
     from leakgauge.workflows.train.setup import rare_classes, set_up
 
+    if folder and (folder / ESTIMATOR_FILE).exists() and not (overwrite or resume):
+        raise InputError(
+            f"{folder} holds {ESTIMATOR_FILE}, which has no ε and would stay beside the private "
+            "model. Move it, or choose another folder with --out."
+        )
     origin = Origin.of(request)
     resumed = checkpoint.to_resume(folder, resume=resume, overwrite=overwrite)
     account = Account.open(
@@ -168,7 +174,7 @@ def train_privately(
         },
     )
     unsaved = (*filter(None, [cause]), *rare_classes(network.card, training))
-    return Trained(report=report, product=product, unsaved=unsaved)
+    return Trained(report=with_unsaved(report, unsaved), product=product, saved=report)
 
 
 def as_classes(records: Records, classes: Sequence[object] | None) -> Records:

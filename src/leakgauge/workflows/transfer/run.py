@@ -1,6 +1,8 @@
 """From the tables to the report and the target's model."""
 
 from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
 
 from pydantic import JsonValue
 
@@ -14,7 +16,8 @@ from leakgauge.core.provenance import environment
 from leakgauge.core.words import percent
 from leakgauge.models.saved import Product
 from leakgauge.models.scikit.adapter import ScikitModel
-from leakgauge.workflows.guarantee import of_model
+from leakgauge.privacy.spending import Account
+from leakgauge.workflows.guarantee import earlier_runs, of_model, total_metrics
 from leakgauge.workflows.provenance import of_product
 from leakgauge.workflows.transfer.columns import column_finding
 from leakgauge.workflows.transfer.labels import label_finding
@@ -22,6 +25,7 @@ from leakgauge.workflows.transfer.reading import UNKNOWN, Side, Tables
 from leakgauge.workflows.transfer.runs import Run, run_all
 from leakgauge.workflows.transfer.study import MAX_OWN, Study
 from leakgauge.workflows.transfer.usefulness import utility_finding
+from leakgauge.workflows.unsaved import LABELS_NOTE, with_unsaved, withheld
 
 
 def run_transfer(
@@ -32,7 +36,12 @@ def run_transfer(
     directions: int | None,
     epsilon: float | None,
     seed: int,
-) -> tuple[ReportData, Product]:
+    folder: Path | None,
+) -> tuple[ReportData, ReportData, Product]:
+    """The report, the one to save, and the model. Under ε the second has no true label in it."""
+    account = (
+        None if epsilon is None else Account.open(folder, "transfer", epsilon=epsilon, delta=0)
+    )
     progress(Step("Finding the common people"))
     study = Study.of(tables, directions, epsilon, seed)
     progress(Step("Finding the common people", 1))
@@ -43,18 +52,18 @@ def run_transfer(
         "utility": utility_finding(study, runs, policy),
         "label_leakage": label_finding(study, runs, policy),
         "column_leakage": column_finding(study, runs, policy),
-        **_guarantee(epsilon, final, policy),
+        **_guarantee(account, final, policy),
     }
     progress(Step("Attacking", 1))
     estimator = final.directions.estimator(
         final.learned.weights, final.learned.bias, tables.classes
     )
     product = Product.of_estimator(ScikitModel(estimator, tables.classes))
+    described = partial(_described, hashed=account is None)
     recipe = "Logistic regression on the target's columns and on random waves of them"
-    report = ReportData.of(
+    report = partial(
+        ReportData.of,
         f"Transfer from {tables.source.source} to {tables.target.source}",
-        findings,
-        warnings=[*tables.warnings, *_cautions(study)],
         provenance={
             **environment(["openmined-psi", "tenseal"]),
             "command": "transfer",
@@ -65,9 +74,9 @@ def run_transfer(
                 "epsilon": epsilon,
             },
             "data": {
-                "source": _described(tables.source),
-                "target": _described(tables.target),
-                "holdout": None if tables.holdout is None else _described(tables.holdout),
+                "source": described(tables.source),
+                "target": described(tables.target),
+                "holdout": None if tables.holdout is None else described(tables.holdout),
                 "common": int(study.common.sum()),
             },
             "exchange": {
@@ -77,21 +86,31 @@ def run_transfer(
             "model": of_product("transfer", recipe, product),
         },
     )
-    return report, product
+    warnings, disputes = [*tables.warnings, *_sampled(study)], [*_disputes(study)]
+    if account is None:
+        whole = report(findings, warnings=[*warnings, *disputes])
+        return whole, whole, product
+    account.charge()
+    # The source lacks a holdout's people, so their labels are not those that ε is for.
+    exact = ["label_leakage", "column_leakage", *(["utility"] if tables.holdout is None else [])]
+    covered = {name: withheld(name, findings[name].title, policy) for name in exact}
+    shown = with_unsaved(report(findings, warnings=warnings), disputes)
+    return shown, report(findings | covered, warnings=warnings), product
 
 
-def _described(side: Side) -> JsonValue:
+def _described(side: Side, *, hashed: bool) -> JsonValue:
+    """A hash would let a reader test guesses at one person's label."""
     return {
         "source": side.source,
         "encoding": side.encoding,
         "people": len(side.ids),
         "labelled": int((side.y != UNKNOWN).sum()),
         "features": f"{side.x.shape[1]:,} columns: {listing(side.x.columns, most=60)}",
-        "sha256": side.digest(),
+        **({"sha256": side.digest()} if hashed else {}),
     }
 
 
-def _cautions(study: Study) -> Iterator[Caution]:
+def _disputes(study: Study) -> Iterator[Caution]:
     both = study.common & study.labelled
     if differ := int((study.truth != study.people.y)[both].sum()):
         yield Caution(
@@ -99,6 +118,9 @@ def _cautions(study: Study) -> Iterator[Caution]:
             message=f"The parties give different labels to {differ:,} of the {int(both.sum()):,} "
             "people whom both label. The source's were used. Check that they mean the same.",
         )
+
+
+def _sampled(study: Study) -> Iterator[Caution]:
     if (study.tables.target.y != UNKNOWN).sum() > study.labelled.sum():
         yield Caution(
             code="labels_sampled",
@@ -107,16 +129,16 @@ def _cautions(study: Study) -> Iterator[Caution]:
         )
 
 
-def _guarantee(epsilon: float | None, final: Run, policy: Policy) -> dict[str, Finding]:
-    if epsilon is None:
+def _guarantee(account: Account | None, final: Run, policy: Policy) -> dict[str, Finding]:
+    if account is None:
         return of_model(None, policy)
+    epsilon = account.run.epsilon
     finding = Finding(
         status="measured",
         title="Guarantee",
         summary=f"Each of the source's labels has differential privacy with ε = {epsilon:g} and "
         "δ = 0, towards the target and anyone who gets the saved model.",
-        meaning=f"Each was flipped once, with a chance of {percent(final.lesson.flipped)}. This "
-        "report is not covered: keep it from the target.",
+        meaning=f"Each was flipped once, with a chance of {percent(final.lesson.flipped)}.",
         threat_model={
             "attacker": "The target, even one that breaks the protocol.",
             "sees": "Every exchange of this run, under all of its seeds, and the saved model.",
@@ -126,10 +148,12 @@ def _guarantee(epsilon: float | None, final: Run, policy: Policy) -> dict[str, F
         metrics={
             "epsilon": Estimate.exact(epsilon, note="A proven upper bound, for labels only."),
             "delta": Estimate.exact(0.0),
+            **total_metrics(account),
         },
+        controls=earlier_runs(account),
         not_tested=[
             "The source's columns, who is in its table, and the target's labels are not covered.",
-            "Nor is this report, which scores against the true labels and holds a hash of them.",
+            LABELS_NOTE,
             "Every further run spends its own ε on top of this one.",
         ],
     )

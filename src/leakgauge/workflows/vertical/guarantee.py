@@ -8,13 +8,15 @@ from leakgauge.core.findings import Control, Finding
 from leakgauge.core.judging import judged
 from leakgauge.core.policy import Policy
 from leakgauge.core.words import percent
-from leakgauge.workflows.guarantee import bound, of_model
+from leakgauge.privacy.spending import Account
+from leakgauge.workflows.guarantee import bound, earlier_runs, of_model, total_metrics
+from leakgauge.workflows.unsaved import LABELS_NOTE
 from leakgauge.workflows.vertical.training import Run
 
 
-def label_guarantee(run: Run, policy: Policy) -> dict[str, Finding]:
+def label_guarantee(run: Run, policy: Policy, account: Account | None) -> dict[str, Finding]:
     """Encryption earns none, so without noise there is a finding only if the policy asks for it."""
-    if (ledger := run.settings.ledger) is None:
+    if (ledger := run.settings.ledger) is None or account is None:
         return of_model(None, policy)
     epsilon, noise = ledger.epsilon(), ledger.entries[0].noise
     started = Control(
@@ -49,12 +51,13 @@ def label_guarantee(run: Run, policy: Policy) -> dict[str, Finding]:
             "epsilon": bound(epsilon, "A proven upper bound, for labels only."),
             "delta": Estimate.exact(ledger.delta),
             "noise": Estimate.exact(noise),
+            **total_metrics(account),
         },
-        controls=[*doubts, *_lone_classes(run)],
+        controls=[*doubts, *_lone_classes(run), *earlier_runs(account)],
         not_tested=[
             "Membership and all other columns are not covered, nor is a column that was computed "
             "from the label.",
-            "This report's figures come from the true labels, and are not covered.",
+            LABELS_NOTE,
             "Every other run on the same labels spends its own ε on top of this one.",
         ],
     )

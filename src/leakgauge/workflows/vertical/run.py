@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,8 @@ from leakgauge.core.threads import threads
 from leakgauge.federated.alignment import align
 from leakgauge.federated.vertical.part import SUFFIX
 from leakgauge.privacy.entropy import Entropy
+from leakgauge.privacy.spending import Account
+from leakgauge.workflows.unsaved import withheld
 from leakgauge.workflows.vertical import column_leakage, label_leakage, overlap
 from leakgauge.workflows.vertical.guarantee import label_guarantee
 from leakgauge.workflows.vertical.joint import Joint
@@ -27,7 +30,7 @@ from leakgauge.workflows.vertical.parties import Parties
 from leakgauge.workflows.vertical.remote import Remote
 from leakgauge.workflows.vertical.settings import Settings
 from leakgauge.workflows.vertical.training import Cast, People, Run, train
-from leakgauge.workflows.vertical.usefulness import usefulness
+from leakgauge.workflows.vertical.usefulness import noisy_usefulness, usefulness
 
 
 @dataclass(frozen=True)
@@ -47,13 +50,20 @@ def run_vertical(
     remote: Remote | None,
     baselines: bool,
     folder: Path | None,
-) -> tuple[ReportData, Parts]:
+) -> tuple[ReportData, ReportData, Parts]:
+    """The report, the one to save, and the model. Under ε the second has no true label in it."""
+    account = None
+    if ledger := settings.ledger:
+        account = Account.open(folder, "vertical", epsilon=ledger.epsilon(), delta=ledger.delta)
     # A simulation hides nothing from anyone, so it imitates the guard's blur and can be repeated.
     entropy = Entropy() if remote or settings.ledger else Entropy.seeded(settings.seed)
     with _cast(parties, settings, remote) as cast:
         progress(Step("Finding the people in common"))
         found = align(cast.talk, parties.leader.ids)
         found.require_some()
+        if account and remote:
+            # Partners get the noisy labels even if the run is then cut short.
+            account.charge()
         run = train(cast, People(parties, found.shared, settings.seed), settings, entropy, progress)
     kept = [run.trained.part, *(p.part for p in cast.partners.values() if p.part)]
     files = {part.name + SUFFIX: part.to_bytes() for part in kept}
@@ -69,19 +79,26 @@ def run_vertical(
             labels = label_leakage.label_leakage(run, policy, works, progress, baselines)
             progress(Step("Attacking the columns"))
             columns = column_leakage.column_leakage(run, policy, works)
-    report = ReportData.of(
+    report = partial(
+        ReportData.of,
         f"Vertical federation of {listing(found.sizes)}",
-        {
-            "utility": utility,
-            "label_leakage": labels,
-            "column_leakage": columns,
-            **label_guarantee(run, policy),
-            "alignment": overlap.alignment(run, found, policy),
-        },
         warnings=[*_stale(folder, files), *overlap.cautions(run)],
         provenance=_provenance(run, files),
     )
-    return report, Parts(Joint({part.name: part for part in kept}), files)
+    findings = {
+        "utility": utility,
+        "label_leakage": labels,
+        "column_leakage": columns,
+        **label_guarantee(run, policy, account),
+        "alignment": overlap.alignment(run, found, policy),
+    }
+    covered = {}
+    if account and ledger:
+        covered["utility"] = noisy_usefulness(run, policy, account.evaluation_mu(ledger), entropy)
+        for name in () if remote else ("label_leakage", "column_leakage"):
+            covered[name] = withheld(name, findings[name].title, policy)
+    parts = Parts(Joint({part.name: part for part in kept}), files)
+    return report(findings), report(findings | covered), parts
 
 
 @contextmanager
@@ -121,7 +138,12 @@ def _provenance(run: Run, files: Mapping[str, bytes]) -> dict[str, JsonValue]:
             "encoding": holding.encoding,
             "records": len(y),
             "features": listing(holding.x.columns, most=60),
-            "sha256": Records(x=holding.x, y=y, classes=None).digest(),
+            # A hash would let a reader test guesses at one person's label.
+            **(
+                {}
+                if settings.ledger
+                else {"sha256": Records(x=holding.x, y=y, classes=None).digest()}
+            ),
         }
     hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
     shape = {"width", "depth"} if terms.model == "split" else set()

@@ -21,7 +21,8 @@ from leakgauge.core.seeds import subseed
 from leakgauge.core.words import described
 from leakgauge.data.schema import Schema
 from leakgauge.federated.vertical.terms import Terms
-from leakgauge.workflows.utility import utility
+from leakgauge.privacy.entropy import Entropy
+from leakgauge.workflows.utility import noisy_utility, utility
 from leakgauge.workflows.vertical.scoring import auc_of
 from leakgauge.workflows.vertical.training import Run
 
@@ -62,6 +63,17 @@ def usefulness(
     )
     steps = ["Improve the model, or test it on more people."]
     return judged("utility", finding, policy, steps={"fail": steps, "inconclusive": steps}), works
+
+
+def noisy_usefulness(run: Run, policy: Policy, mu: float, entropy: Entropy) -> Finding:
+    """The joint model's figures under `mu`-Gaussian DP for a held-out person's label."""
+    held, classes = slice(run.terms.training, None), np.array(run.people.parties.classes)
+    records = Records(x=run.outputs[held], y=run.people.y[held], classes=classes)
+    # Changing a label is removing one record and adding another.
+    finding, works = noisy_utility(
+        run.outputs[held], records, policy, classes=len(classes), mu=mu / 2, entropy=entropy
+    )
+    return finding.model_copy(update={"controls": [works]})
 
 
 def auc_difference(first: Floats, second: Floats, y: Ints) -> Estimate:
