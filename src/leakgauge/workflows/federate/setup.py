@@ -53,8 +53,8 @@ def set_up(agreeing: Agreeing, code: nn.Module | None) -> None:
         unresolved = [name for name, column in known.items() if not (column and column.width)]
         card = card.model_copy(update=_encoding(terms, form, known, unresolved))
     else:
-        made_up = blank(form, classes)
-        own = Origin(name=terms.model, code=code).classes(made_up, declared, terms.label)
+        made_up, origin = blank(form, classes), Origin(name=terms.model, code=code)
+        own = origin.classes(made_up, declared, terms.label, lambda: classes or ())
         card = card.model_copy(update={"classes": own, "start": digest(code.state_dict())})
     card = card.model_copy(update={"design": design})
     agreed = Agreed(

@@ -191,7 +191,7 @@ def _own_classes(
     if listed is None and labels.dtype.kind == "b" and width == 2:
         return False, True
     if len(found := listed or common()) != width:
-        how = "are declared" if listed else "stand out from the noise"
+        how = "are declared" if listed else "are common enough to list"
         raise InputError(
             f"The network has {width} outputs, but {len(found)} classes {how}. Give labels that "
             "index its outputs, or declare a class for each with --public."
