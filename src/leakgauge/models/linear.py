@@ -1,6 +1,6 @@
 """Reading a linear model: at its weights, the training loss has no gradient."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -30,8 +30,6 @@ class Stationarity:
         total: Minus the penalty's gradient. NaN where an L1 penalty holds a weight at zero.
         error: The standard deviation that the optimiser's tolerance leaves in a total.
         exact: Whether the optimiser converged.
-        rounding: The standard deviation of the error in a weight, if they were rounded.
-        curvature: About the second derivative of each candidate's loss, if they were.
     """
 
     x: Features
@@ -39,8 +37,6 @@ class Stationarity:
     total: Floats
     error: float
     exact: bool
-    rounding: float = 0.0
-    curvature: Floats | None = None
 
 
 def read_linear(model: Any, candidates: Candidates) -> Stationarity | None:
@@ -48,8 +44,7 @@ def read_linear(model: Any, candidates: Candidates) -> Stationarity | None:
     x = check_array(candidates.x, accept_sparse="csr", dtype=np.float64)
     coef = np.atleast_2d(model.coef_.toarray() if is_sparse(model.coef_) else model.coef_).T
     intercept = np.broadcast_to(model.intercept_, coef.shape[1:])
-    raw = x @ coef + intercept
-    slope = _slope(model, raw, candidates)
+    slope = _slope(model, x @ coef + intercept, candidates)
     if slope is None:
         return None
     size = candidates.training_size
@@ -76,7 +71,10 @@ def read_linear(model: Any, candidates: Candidates) -> Stationarity | None:
         and model.tol <= 1e-4
         and np.max(model.n_iter_) < model.max_iter
     )
-    stationarity = Stationarity(
+    # An exported model counts no iterations, and its weights need no longer be an optimum.
+    if np.array_equal(getattr(model, "n_iter_", None), 0):
+        direct = converged = False
+    return Stationarity(
         x=x,
         slope=slope * weights[:, None],
         total=total,
@@ -84,41 +82,6 @@ def read_linear(model: Any, candidates: Candidates) -> Stationarity | None:
         error=model.tol * size / 5 if converged else 0.0,
         exact=bool(direct or converged),
     )
-    # An exported model counts no iterations.
-    if not np.array_equal(getattr(model, "n_iter_", None), 0):
-        return stationarity
-    return replace(
-        stationarity,
-        error=0.0,
-        exact=False,
-        rounding=_rounding(coef),
-        curvature=_curvature(model, raw, candidates) * weights[:, None],
-    )
-
-
-def _rounding(coef: Floats) -> float:
-    """The standard deviation of the error in weights that are all multiples of one step, or 0."""
-    if not coef.any():
-        return 0.0
-    step = float(np.diff(np.union1d(coef, 0.0)).min())
-    multiples = coef / step
-    even = np.abs(multiples).max() < 1e4 and np.allclose(multiples, multiples.round(), 0, 1e-3)
-    return step / np.sqrt(12) if even else 0.0
-
-
-def _curvature(model: Any, raw: Floats, candidates: Candidates) -> Floats:
-    """How fast each slope changes with its own output, by a central difference."""
-    nudges = 1e-3 * np.eye(raw.shape[1])
-    up, down = (
-        np.column_stack(
-            [
-                np.asarray(_slope(model, raw + sign * nudge, candidates))[:, k]
-                for k, nudge in enumerate(nudges)
-            ]
-        )
-        for sign in (1, -1)
-    )
-    return np.asarray((up - down) / 2e-3)
 
 
 def _slope(model: Any, raw: Floats, candidates: Candidates) -> Floats | None:

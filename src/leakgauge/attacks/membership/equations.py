@@ -241,15 +241,10 @@ def linear_equations(model: Stationarity, *, decorrelate: bool = True) -> Equati
         x, total = x @ axes, axes.T @ total
     length = _Outer(x, model.slope, np.arange(total.size)).squared_times(np.ones(x.shape[0]))
     kept = np.flatnonzero(np.isfinite(total.ravel()) & (length > 0))
-    blur = np.zeros(len(kept))
-    if model.curvature is not None:
-        # A weight's error moves its total by the loss's curvature, over about half the candidates.
-        hessian = _Outer(x, np.sqrt(model.curvature.clip(0)), kept)
-        blur = model.rounding * hessian.squared_times(np.full(x.shape[0], 0.5))
     return Equations(
         matrix=_Outer(x, model.slope, kept),
         total=total.ravel()[kept],
-        error=model.error**2 + blur**2 + _FLOOR * length[kept] + 1e-18 * length.max(initial=0),
+        error=model.error**2 + _FLOOR * length[kept] + 1e-18 * length.max(initial=0),
         dispersion=np.zeros(len(kept)),
         length=length[kept],
         statistic=[("gradient", len(kept))],

@@ -96,6 +96,10 @@ class StepSearch:
             yield (attempt := self.audit(steps))
             if lasting_faults(attempt):
                 return
+            # The screen misses a leak through predictions. Then see whether anything would do.
+            leak = attempt.leak(~self.ground.confirming).value or 0.0
+            if leak > (self.limit.max or 1.0) and not self.passes(self.audit(ladder[-1])):
+                return
 
     def best(self) -> Attempt:
         """The mildest steps that are likely to be confirmed, for a caller that has one try."""
