@@ -22,7 +22,6 @@ class Target:
     Attributes:
         fitted: None for a model that the audit trains itself.
         recipe: None for a model that cannot be trained again; `why_no_recipe` has the remedy.
-        row_stores: The parts of the model that hold training rows.
         settings: The names of its settings, which tell what kind of model it is.
         inherited: Weights that references take over from the model and do not learn afresh.
         guarantee: What its training proved, according to its file.
@@ -35,7 +34,6 @@ class Target:
     recipe: Callable[[Records], Recipe] | None
     why_no_recipe: str = ""
     expected: Expected = field(default_factory=Expected)
-    row_stores: Sequence[str] = ()
     settings: Sequence[str] = ()
     is_network: bool = False
     inherited: Sequence[str] = ()

@@ -3,9 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-# Attributes in which scikit-learn keeps training rows, or a reversible transform of them.
-_ROW_STORES = ("_fit_X", "support_vectors_", "X_train_", "X_fit_", "X_", "component_indices_")
-
 
 def parts(root: Any) -> Iterator[Any]:
     """`root` and every estimator that it holds, however deep, each once and in a fixed order."""
@@ -35,13 +32,3 @@ def final_step(model: Any) -> Any:
 
 def library_of(item: object) -> str:
     return type(item).__module__.partition(".")[0]
-
-
-def row_stores(fitted: Any) -> list[str]:
-    """The kinds of estimator inside `fitted` that hold training rows."""
-    holders = (
-        type(part).__name__
-        for part in parts(fitted)
-        if any(vars(part).get(name) is not None for name in _ROW_STORES)
-    )
-    return sorted(set(holders))

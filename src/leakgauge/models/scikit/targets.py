@@ -15,7 +15,7 @@ from leakgauge.core.records import Records
 from leakgauge.models.scikit import builtin, files
 from leakgauge.models.scikit.adapter import ScikitModel, ScikitRecipe
 from leakgauge.models.scikit.expectations import expected_by
-from leakgauge.models.scikit.parts import final_step, row_stores
+from leakgauge.models.scikit.parts import final_step
 from leakgauge.models.scikit.untrained import untrained
 from leakgauge.models.scrubbing.scrub import ScrubbingRecipe, steps_of
 from leakgauge.models.target import Target
@@ -91,7 +91,6 @@ def in_memory(estimator: Any, name: str) -> Target:
         fitted=fitted,
         recipe=None,
         expected=expected,
-        row_stores=row_stores(estimator),
     )
     try:
         fresh = untrained(estimator)

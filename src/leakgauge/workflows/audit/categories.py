@@ -2,7 +2,6 @@
 
 import pandas as pd
 
-from leakgauge.core.arrays import Mask
 from leakgauge.core.columns import Expected
 from leakgauge.core.records import Features
 
@@ -17,14 +16,3 @@ def unfamiliar(x: Features, expected: Expected) -> dict[str, float]:
         if form.kind == "category" and form.complete and name in x.columns
     }
     return {name: share for name, share in shares.items() if share > 0.05}
-
-
-def singled_out(x: Features, expected: Expected) -> dict[str, Mask]:
-    """By column, the records with a value of their own that is among the model's categories."""
-    if not isinstance(x, pd.DataFrame):
-        return {}
-    return {
-        name: (x[name].isin(form.known) & ~x[name].duplicated(keep=False)).to_numpy()
-        for name, form in expected.forms.items()
-        if form.kind == "category" and name in x.columns
-    }

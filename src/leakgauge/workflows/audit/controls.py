@@ -4,19 +4,15 @@ import math
 from collections.abc import Mapping
 from functools import partial
 
-from leakgauge.core import intervals
 from leakgauge.core.arrays import Mask
-from leakgauge.core.errors import quote
 from leakgauge.core.estimate import Estimate
 from leakgauge.core.findings import Control
 from leakgauge.core.metrics import FPR_OF, TPR_1
 from leakgauge.core.policy import Bound
 from leakgauge.core.roc import negatives_needed
 from leakgauge.core.words import described, percent, setting
-from leakgauge.workflows.audit.categories import singled_out
 from leakgauge.workflows.audit.cohort import Cohort
 from leakgauge.workflows.audit.plan import Plan
-from leakgauge.workflows.audit.settings import Settings
 
 OVERLAP_LIMIT = 0.01
 
@@ -92,36 +88,4 @@ def _to_settle(estimate: Estimate, limit: float) -> str:
     return (
         f"About {max(2, math.ceil(factor * 1.5))} times as many records on both sides would "
         "settle it, as would reducing the leak."
-    )
-
-
-def check_stored_rows(plan: Plan, cohort: Cohort, settings: Settings) -> Control:
-    control = partial(
-        Control, code="stores_training_rows", title="Is the model free of training rows?"
-    )
-    if plan.outputs is not None or plan.remote:
-        return control(outcome="not_tested", message="Only its predictions were given.")
-    faults = [
-        f"{holder} keeps training rows inside the model: whoever gets the file gets the rows."
-        for holder in plan.target.row_stores
-    ]
-    records, limit = plan.data.records, settings.policy.of("membership")[TPR_1].max
-    members = records.units.any(cohort.member & ~cohort.overlap.left_out)
-    for name, listed in singled_out(records.x, plan.target.expected).items():
-        marked = records.units.any(listed)[members]
-        share = intervals.proportion(int(marked.sum()), len(marked))
-        if limit is not None and share.above(limit):
-            faults.append(
-                f"The model's list of categories for {quote(name)} holds values that belong to "
-                f"one record alone, which identifies {described(share)} of the members."
-            )
-    if not faults:
-        return control(outcome="holds", message="No part of it is of a kind known to store rows.")
-    return control(
-        outcome="raised" if settings.file_released else "noted",
-        message=" ".join(faults),
-        remedy="Train a model without that part, or keep the file private and audit with "
-        "--release predictions."
-        if settings.file_released
-        else "This verdict covers its predictions only, so the file must stay private.",
     )

@@ -11,6 +11,7 @@ from leakgauge.workflows.audit.attacked import Attacked, attack, too_few
 from leakgauge.workflows.audit.cohort import Cohort
 from leakgauge.workflows.audit.plan import Plan
 from leakgauge.workflows.audit.settings import Settings
+from leakgauge.workflows.audit.stored_values import check_stored_values
 from leakgauge.workflows.audit.subject import Subject
 from leakgauge.workflows.audit.weaker import weaknesses
 
@@ -51,6 +52,6 @@ def run_trial(plan: Plan, subject: Subject, trainer: Trainer | None, settings: S
             subject.underfit,
             *attacked.controls,
             controls.check_size(cohort.truth, settings.policy.of("membership"), attacked.undecided),
-            controls.check_stored_rows(plan, cohort, settings),
+            check_stored_values(plan, subject, settings),
         ],
     )

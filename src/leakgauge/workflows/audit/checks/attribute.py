@@ -18,7 +18,6 @@ from leakgauge.core.seeds import stream
 from leakgauge.core.threads import side_by_side
 from leakgauge.core.words import described, percent
 from leakgauge.data.splits import deal_units, sample_units
-from leakgauge.workflows.audit import controls
 from leakgauge.workflows.audit.checks import attribute_words
 from leakgauge.workflows.audit.checks.advantage import (
     FEWEST_HOLDERS,
@@ -30,6 +29,7 @@ from leakgauge.workflows.audit.checks.advantage import (
 from leakgauge.workflows.audit.checks.conclusion import attack_works, concluded, skipped
 from leakgauge.workflows.audit.checks.context import Context
 from leakgauge.workflows.audit.checks.secret import MOST_VALUES, Secret
+from leakgauge.workflows.audit.stored_values import check_stored_values
 
 _FEWEST, _MOST_PER_SIDE = 50, 20_000
 # With fewer on a side the attacker has too little to learn from, and may miss a real leak.
@@ -113,7 +113,7 @@ def _infer(context: Context, secret: Secret) -> Finding:
         _enough(fewest, round(len(records.units) - held.max())),
     ]
     if secret.hidden:
-        checks.append(controls.check_stored_rows(context.plan, subject.cohort, settings))
+        checks.append(check_stored_values(context.plan, subject, settings))
     finding = Finding(
         status="measured",
         title="Attribute",

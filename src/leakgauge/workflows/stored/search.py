@@ -1,0 +1,208 @@
+"""Searching a model for training values, with the holdout as the measure of chance."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from leakgauge.core.arrays import Ints, Mask, Values
+from leakgauge.core.estimate import Estimate
+from leakgauge.core.records import Records
+from leakgauge.models.base import Model
+from leakgauge.models.contents import StoredArray, contents
+from leakgauge.models.tracing import representations
+from leakgauge.privacy.tables import shapes
+from leakgauge.workflows.stored import rows, singles
+from leakgauge.workflows.stored.candidates import Candidates
+from leakgauge.workflows.stored.matrix import Matrix
+from leakgauge.workflows.stored.terms import Analyzer, Occurrences, terms_in
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredLeak:
+    """Training values in a model. Show only the names of `arrays`, never their values.
+
+    Attributes:
+        kind: "records" are whole, "per_record" is an entry for each training record, an
+            "identifier" is a direct one, and "values" are single ones that count against the limit.
+        count: How many members' whole records are there, where they can be counted.
+        identifier: Its kind in `scan`'s words, such as "e-mail".
+        share: Of the members that the values single out, less that of the holdout.
+    """
+
+    kind: Literal["records", "per_record", "identifier", "values"]
+    arrays: Sequence[StoredArray]
+    count: int | None = None
+    identifier: str = ""
+    share: Estimate | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchResult:
+    """What a search found. `complete` is false if the model is past its limits of depth or size."""
+
+    leaks: list[StoredLeak]
+    arrays: int
+    complete: bool
+
+
+def search(model: Model, records: Records, member: Mask, *, limit: float) -> SearchResult:
+    """Look for the members' values in everything that `model` holds, except the nodes of trees.
+
+    Args:
+        model: A fitted model in this process. It is left as it is.
+        records: The training set, in the order in which it was fitted if that is known, and the
+            holdout. Without a holdout, chance matches cannot be told from stored values.
+        member: Which of `records` are the training set.
+        limit: The share of members that single values may single out.
+    """
+    found = contents(model)
+    run = _Search(model, found.arrays, records, Candidates(records.units, member), limit)
+    return SearchResult(leaks=run.leaks(), arrays=len(found.arrays), complete=found.complete)
+
+
+class _Search:
+    def __init__(
+        self,
+        model: Model,
+        arrays: Sequence[StoredArray],
+        records: Records,
+        people: Candidates,
+        limit: float,
+    ) -> None:
+        self._model, self._records, self._people, self._limit = model, records, people, limit
+        self._stored = {array: Matrix.of(array.values) for array in arrays}
+        self._terms = {a: own for a in arrays if not a.weights and (own := terms_in(a.values))}
+        self._given = Matrix.of(records.x)
+
+    def leaks(self) -> list[StoredLeak]:
+        """A part that holds whole records is not told for anything less."""
+        leaks: list[StoredLeak] = []
+        for find in (self._whole_records, self._identifier, self._per_record):
+            for array in self._stored:
+                if not _is_told(array, leaks) and (leak := find(array)):
+                    leaks.append(leak)
+        rest = [array for array in self._stored if not _is_told(array, leaks)]
+        return [*leaks, *self._single_values(rest)]
+
+    @cached_property
+    def _derived(self) -> list[tuple[Matrix, bool]]:
+        """The records as the model's parts see them, and whether each form is a prediction."""
+        own = {a: m for a, m in self._stored.items() if not a.weights}
+        # A few vectors, as in a scaler before a forest, are not worth the cost of predicting.
+        numeric = [a for a, m in own.items() if m.values.size > len(self._terms.get(a, ()))]
+        rowless = all(a.values.ndim == 1 or (a.stacked and a.values.shape[1] < 3) for a in numeric)
+        few = sum(a.values.size for a in numeric) < self._limit * self._people.truth.sum()
+        if rowless and few:
+            return []
+        many = {int(self._people.member.sum())}
+        sides = [
+            side for m in own.values() for side in (m.shape[1], min(m.shape)) if side not in many
+        ]
+        widest = max([self._given.shape[1], *sides]) + rows.EXTRA_COLUMNS
+        projecting = [a.owner for a, m in own.items() if hasattr(type(a.owner), "transform")]
+        forms = representations(self._model, self._records, widest=widest, projecting=projecting)
+        return [(Matrix.of(form.values), form.output) for form in forms]
+
+    def _whole_records(self, array: StoredArray) -> StoredLeak | None:
+        leak = partial(StoredLeak, kind="records", arrays=[array])
+        stored, people = self._stored[array], self._people
+        forms = [self._given, *(form for form, output in self._derived if not output)]
+        pairs = [(each, form) for form in forms for each in rows.layouts(stored, form)]
+        found = (rows.copied(*pair, people, self._indices[id(array.owner)]) for pair in pairs)
+        texts = (each.whole_texts(self._terms.get(array, ())) for each in self._occurrences)
+        for each in (found, texts) if array in self._terms else (found,):
+            if (records := next(filter(np.any, each), None)) is not None:
+                return leak(count=int(people.units.any(records).sum()))
+        near = not array.weights and any(rows.nearly_copied(*pair, people) for pair in pairs)
+        return leak() if near else None
+
+    def _identifier(self, array: StoredArray) -> StoredLeak | None:
+        if not (terms := self._terms.get(array)):
+            return None
+        leak = partial(StoredLeak, kind="identifier", arrays=[array])
+        for column in self._occurrences:
+            if kind := column.identifier(terms):
+                return leak(identifier=kind)
+        # One-hot columns that were made before the model carry their category in their name.
+        header = sorted(terms.intersection(self._given.columns))
+        return (
+            leak(identifier="in a column's name") if header and shapes.in_header(header) else None
+        )
+
+    def _per_record(self, array: StoredArray) -> StoredLeak | None:
+        forms = [self._given, self._labels, *(form for form, _ in self._derived)]
+        if rows.follows_training_order(
+            self._stored[array], forms, self._people.member, self._limit
+        ):
+            return StoredLeak(kind="per_record", arrays=[array])
+        return None
+
+    def _single_values(self, arrays: Sequence[StoredArray]) -> Iterator[StoredLeak]:
+        people, stored = self._people, {array: self._stored[array] for array in arrays}
+        # By array and by what it is compared with, so that chance in one hides no leak in another.
+        marks: dict[tuple[StoredArray, object], Values]
+        marks = defaultdict(partial(singles.no_marks, people))
+        # One pixel's value tells no image from another.
+        given = [self._given] if self._records.x.ndim <= 2 else []
+        # A setting such as C=1.0 can equal what a kernel gives for a record of its own.
+        lists = {array: matrix for array, matrix in stored.items() if matrix.shape != (1, 1)}
+        searches = [(stored, form) for form in (*given, self._labels)]
+        for among, form in (*searches, *((lists, form) for form, _ in self._derived)):
+            for array, at, holders in singles.matches(among, form, people):
+                singles.mark(marks[array, form], people, at, holders)
+        for array in (array for array in arrays if array in self._terms):
+            for column in self._occurrences:
+                singles.mark(marks[array, column], people, *column.matches(self._terms[array]))
+        told: set[StoredArray] = set()
+        for found, share in singles.singled_out(marks, people.truth, self._limit):
+            if new := list(dict.fromkeys(array for array, _ in found if array not in told)):
+                told.update(new)
+                yield StoredLeak(kind="values", arrays=new, share=share)
+
+    @cached_property
+    def _labels(self) -> Matrix:
+        return Matrix.of(self._records.labels)
+
+    @cached_property
+    def _indices(self) -> dict[int, list[Ints]]:
+        """By owner, the vectors that could be positions in the training set."""
+        found, count = defaultdict(list), self._people.member.sum()
+        for array in self._stored:
+            values = array.values
+            whole = values.ndim == 1 and values.dtype.kind in "iu"
+            if whole and values.min() >= 0 and values.max() < count:
+                found[id(array.owner)].append(values)
+        return found
+
+    @cached_property
+    def _occurrences(self) -> list[Occurrences]:
+        stored, x = set[str]().union(*self._terms.values()), self._records.x
+        table = pd.DataFrame(x) if x.ndim <= 2 and not self._given.sparse else pd.DataFrame()
+        columns = [*table.items(), ("", pd.Series(self._records.labels))]
+        numbers = any(term.isdigit() for term in stored)
+        found = (
+            Occurrences.of(str(name), column, stored, self._analyzers, self._people)
+            for name, column in columns
+            if column.dtype.kind not in "bf" or (numbers and not (column.dropna() % 1).any())
+            if column.dtype.kind not in "iu" or numbers
+        )
+        return [each for each in found if len(each.pairs)]
+
+    @cached_property
+    def _analyzers(self) -> list[Analyzer]:
+        """How the model's vectorisers split a text into their terms."""
+        owners: dict[int, Any] = {id(array.owner): array.owner for array in self._terms}
+        analyzers = []
+        for owner in owners.values():
+            if hasattr(owner, "vocabulary_") and getattr(owner, "input", None) == "content":
+                analyzers.append(owner.build_analyzer())
+        return analyzers
+
+
+def _is_told(array: StoredArray, leaks: Sequence[StoredLeak]) -> bool:
+    return any(array.part == each.part for leak in leaks for each in leak.arrays)
