@@ -24,6 +24,6 @@ class Candidates:
 
     def holders(self, values: Values, rows: Ints) -> Ints:
         """For each of `values`, which stands in one of `rows`, how many units have that value."""
-        codes = pd.factorize(values)[0]
+        codes = pd.factorize(values)[0].astype(np.int64)
         pairs = pd.unique(codes * len(self.units) + self.units.codes[rows])
         return np.bincount(pairs // len(self.units))[codes]

@@ -12,6 +12,7 @@ import pandas as pd
 from leakgauge.core.arrays import Ints, Mask, Values
 from leakgauge.core.estimate import Estimate
 from leakgauge.core.records import Records
+from leakgauge.data.schema import MIN_HOLDERS
 from leakgauge.models.base import Model
 from leakgauge.models.contents import StoredArray, contents
 from leakgauge.models.tracing import representations
@@ -114,7 +115,7 @@ class _Search:
         forms = [self._given, *(form for form, output in self._derived if not output)]
         pairs = [(each, form) for form in forms for each in rows.layouts(stored, form)]
         found = (rows.copied(*pair, people, self._indices[id(array.owner)]) for pair in pairs)
-        texts = (each.whole_texts(self._terms.get(array, ())) for each in self._occurrences)
+        texts = (each.whole_texts(self._terms[array]) for each in self._occurrences)
         for each in (found, texts) if array in self._terms else (found,):
             if (records := next(filter(np.any, each), None)) is not None:
                 return leak(count=int(people.units.any(records).sum()))
@@ -157,7 +158,9 @@ class _Search:
                 singles.mark(marks[array, form], people, at, holders)
         for array in (array for array in arrays if array in self._terms):
             for column in self._occurrences:
-                singles.mark(marks[array, column], people, *column.matches(self._terms[array]))
+                at, holders = column.matches(self._terms[array])
+                if (holders < MIN_HOLDERS).any():
+                    singles.mark(marks[array, column], people, at, holders)
         told: set[StoredArray] = set()
         for found, share in singles.singled_out(marks, people.truth, self._limit):
             if new := list(dict.fromkeys(array for array, _ in found if array not in told)):
@@ -186,12 +189,12 @@ class _Search:
         columns = [*table.items(), ("", pd.Series(self._records.labels))]
         numbers = any(term.isdigit() for term in stored)
         found = (
-            Occurrences.of(str(name), column, stored, self._analyzers, self._people)
+            Occurrences(str(name), column, stored, self._analyzers, self._people)
             for name, column in columns
             if column.dtype.kind not in "bf" or (numbers and not (column.dropna() % 1).any())
             if column.dtype.kind not in "iu" or numbers
         )
-        return [each for each in found if len(each.pairs)]
+        return [each for each in found if each]
 
     @cached_property
     def _analyzers(self) -> list[Analyzer]:

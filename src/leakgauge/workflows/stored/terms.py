@@ -1,14 +1,15 @@
 """Stored texts, such as categories and vocabularies, and the direct identifiers among them."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from array import array
+from collections.abc import Callable, Iterator, Sequence, Set
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from scipy import sparse
 
 from leakgauge.core.arrays import Ints, Mask
 from leakgauge.core.records import Features, is_sparse
@@ -22,11 +23,12 @@ from leakgauge.workflows.stored.candidates import Candidates
 Analyzer = Callable[[str], list[str]]
 
 _WORD = re.compile(r"\w+")
+# What belongs to a term on its left: the rest of its word, and before a number one word more.
+_LEADING = {False: re.compile(r"\S*$"), True: re.compile(r"(?:\S+ )?\S*$")}
 # What more of the holdout than this has too, such as a hospital's own address, is nobody's own.
 _COMMON = 0.1
 _SHORTEST_PART = 6
 _SHORTEST_TEXT = 30
-_MOST_LOOKED_UP = 50_000
 _LONG_NUMBER, _FEWEST_NUMBERS = 10_000, 3
 
 
@@ -51,98 +53,104 @@ def terms_in(values: Features) -> set[str]:
     return texts
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class Occurrences:
-    """Where stored terms stand in one column of the data.
+    """Where stored terms stand in one column of the data, as a whole cell or as a word of it.
 
-    Attributes:
-        cells: The column, as text.
-        pairs: A line for each term in each row: `term`, `row`, and whether the term is the `whole`
-            cell or a word of it.
+    Texts are split into words, at spaces, and by the model's own `analyzers`.
     """
 
-    name: str
-    cells: "pd.Series[Any]"
-    pairs: pd.DataFrame
-    people: Candidates
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         name: str,
         column: "pd.Series[Any]",
-        stored: Collection[str],
+        stored: Set[str],
         analyzers: Sequence[Analyzer],
         people: Candidates,
-    ) -> "Occurrences":
-        """Texts are split into words, at spaces, and by the model's own `analyzers`."""
-        cells = as_texts(column.reset_index(drop=True))
-        codes, distinct = pd.factorize(cells)
-        lines = []
-        for code, text in enumerate(distinct):
+    ) -> None:
+        self._name, self._cells = name, as_texts(column).to_numpy()
+        codes, distinct = pd.factorize(self._cells)
+        self._positions: dict[str, int] = {}
+        terms, whole, ends = array("i"), array("b"), [0]
+        for text in distinct:
             # DictVectorizer and get_dummies put the column's name first.
-            whole = {text, f"{name}={text}", f"{name}_{text}"}
-            words = set[str]()
-            if column.dtype.kind not in "biuf":
-                for each in (text, text.lower()):
-                    words.update(_WORD.findall(each), each.split(), [each.strip()])
-                words.update(word for analyze in analyzers for word in analyze(text))
-            lines += [(code, term, term in whole) for term in whole | words if term in stored]
-        found = pd.DataFrame(lines, columns=["code", "term", "whole"]).astype(
-            {"code": int, "whole": bool}
-        )
-        pairs = found.merge(pd.DataFrame({"code": codes, "row": np.arange(len(codes))}))
-        rows = pairs.row.to_numpy()
-        pairs["holders"] = people.holders(pairs.term.to_numpy(), rows) if len(rows) else 0
-        return cls(name=name, cells=cells, pairs=pairs, people=people)
+            cell = {text, f"{name}={text}", f"{name}_{text}"}
+            words = set() if column.dtype.kind in "biuf" else _words(text, analyzers)
+            for term in sorted((cell | words) & stored):
+                terms.append(self._positions.setdefault(term, len(self._positions)))
+                whole.append(1 + (term in cell))
+            ends.append(len(terms))
+        self._terms = np.array(list(self._positions), dtype=object)
+        lines = sparse.csr_array((whole, terms, ends), (len(distinct), len(self._terms)))[
+            codes
+        ].tocoo()
+        holders = people.holders(lines.col, lines.row)
+        member = people.member[lines.row]
+        outside = np.bincount(lines.col[~member], minlength=len(self._terms))
+        common = outside > max(_COMMON * (~people.member).sum(), MIN_HOLDERS)
+        personal = member & ~common[lines.col]
+        # A line for each term in each row, but for those that can neither single out nor name.
+        kept = personal | (holders < MIN_HOLDERS)
+        self._term, self._row, self._holders = lines.col[kept], lines.row[kept], holders[kept]
+        self._whole, self._personal = lines.data[kept] == 2, personal[kept]
 
-    def matches(self, terms: Collection[str]) -> tuple[Ints, Ints]:
+    def __bool__(self) -> bool:
+        return bool(len(self._row))
+
+    def matches(self, terms: Set[str]) -> tuple[Ints, Ints]:
         """The rows that have one of `terms`, and its number of holders."""
-        pairs = self.pairs[self.pairs.term.isin(terms)]
-        return pairs.row.to_numpy(), pairs.holders.to_numpy()
+        at = self._lines(terms)
+        return self._row[at], self._holders[at]
 
-    def whole_texts(self, terms: Collection[str]) -> Mask:
+    def whole_texts(self, terms: Set[str]) -> Mask:
         """The members' records whose whole free text is among `terms`."""
-        pairs = self._personal[self._personal.whole & self._personal.term.isin(terms)]
-        long = pairs[(pairs.holders < MIN_HOLDERS) & (pairs.term.map(len) >= _SHORTEST_TEXT)]
-        return np.isin(np.arange(len(self.cells)), long.row)
+        at = self._lines({term for term in terms if len(term) >= _SHORTEST_TEXT and " " in term})
+        found = np.zeros(len(self._cells), bool)
+        found[self._row[at[self._personal[at] & self._whole[at] & (self._holders[at] == 1)]]] = True
+        return found
 
-    def identifier(self, terms: Collection[str]) -> str | None:
+    def identifier(self, terms: Set[str]) -> str | None:
         """The kind of direct identifier that `terms` hold of a member, as `scan` tells it."""
-        pairs = self._personal[self._personal.term.isin(terms)]
-        if pairs.empty:
-            return None
-        kind = next(self._kinds(pairs), None)
+        at = self._lines(terms)
+        at = at[self._personal[at]]
+        kind = next(self._kinds(at), None)
         if kind == names.DATE:
             # A day that many people share points at none of them.
-            return next(self._kinds(pairs[pairs.holders < MIN_HOLDERS]), None)
+            return next(self._kinds(at[self._holders[at] < MIN_HOLDERS]), None)
         return kind
 
-    @cached_property
-    def _personal(self) -> pd.DataFrame:
-        """The members' lines, without the terms that much of the holdout has too."""
-        member = self.people.member[self.pairs.row.to_numpy()]
-        counts = self.pairs.term[~member].value_counts()
-        most = max(_COMMON * (~self.people.member).sum(), MIN_HOLDERS)
-        return self.pairs[member & ~self.pairs.term.isin(counts.index[counts > most])]
+    def _lines(self, terms: Set[str]) -> Ints:
+        if not (wanted := [self._positions[term] for term in self._positions.keys() & terms]):
+            return np.zeros(0, int)
+        return np.flatnonzero(np.isin(self._term, wanted))
 
     @cached_property
     def _of_identifiers(self) -> bool:
-        return grade(_column(self.name, self.cells)).level == "identifier"
+        return grade(_column(self._name, self._cells)).level == "identifier"
 
-    def _kinds(self, pairs: pd.DataFrame) -> Iterator[str]:
+    def _kinds(self, at: Ints) -> Iterator[str]:
         # A few values fit a check digit by chance, so their whole column must bear it out.
-        if pairs.whole.any() and self._of_identifiers:
-            found = grade(_column(self.name, self.cells[pairs.row[pairs.whole]]))
+        if len(cells := self._cells[self._row[at[self._whole[at]]]]) and self._of_identifiers:
+            found = grade(_column(self._name, cells))
             if found.level == "identifier":
                 yield found.kind
-        words = pairs[~pairs.whole].drop_duplicates("term")
-        rare = words[(words.holders < MIN_HOLDERS) & (words.term.map(len) >= _SHORTEST_PART)]
-        rare = rare[:_MOST_LOOKED_UP]
-        written = [_as_written(*each) for each in zip(rare.term, self.cells[rare.row], strict=True)]
-        for spellings in (list(words.term), written):
-            if spellings and (shape := shapes.identifier(_column("", spellings))):
+        at = at[~self._whole[at]]
+        at = at[np.unique(self._term[at], return_index=True)[1]]
+        words = self._terms[self._term[at]]
+        written = [
+            _as_written(word, self._cells[row])
+            for word, row, holders in zip(words, self._row[at], self._holders[at], strict=True)
+            if holders < MIN_HOLDERS and len(word) >= _SHORTEST_PART
+        ]
+        for spellings in (words, written):
+            if len(spellings) and (shape := shapes.identifier(_column("", spellings))):
                 yield shape[0]
+
+
+def _words(text: str, analyzers: Sequence[Analyzer]) -> set[str]:
+    words = {word for analyze in analyzers for word in analyze(text)}
+    for each in {text, text.lower()}:
+        words.update(_WORD.findall(each), each.split(), [each.strip()])
+    return words
 
 
 def _column(name: str, cells: Any) -> Column:
@@ -154,16 +162,18 @@ def _as_written(term: str, text: str) -> str:
 
     "jsmith84" came from jsmith84@example.org, and "4471902" from MRN 4471902.
     """
-    words, lower = _WORD.findall(term.lower()), text.lower()
-    if not words or len(lower) != len(text):
-        return term
-    spans = [match.span() for match in _WORD.finditer(lower)]
-    own = [lower[start:end] for start, end in spans]
-    at = next((i for i in range(len(own)) if own[i : i + len(words)] == words), None)
-    if at is None:
-        return term
-    start, end = spans[max(at - term.isdigit(), 0)][0], spans[at + len(words) - 1][1]
+    start = text.lower().find(term.lower())
+    if start < 0 or len(text.lower()) != len(text):
+        # The words of an n-gram stood with other signs between them.
+        words = _WORD.findall(term)
+        match = len(words) > 1 and re.search(r"\W+".join(words), text, re.IGNORECASE)
+        if not match:
+            return term
+        start, end = match.span()
+    else:
+        end = start + len(term)
+    before = _LEADING[term.isdigit()].search(text[max(start - 60, 0) : start])
     # The host of an e-mail address is not its owner's.
-    if "@" in (before := text[:start].rpartition(" ")[2]):
+    if before is None or "@" in before[0]:
         return term
-    return before + text[start:end] + text[end:].partition(" ")[0]
+    return before[0] + text[start:end] + "".join(re.split(r"\s", text[end : end + 60])[:1])
