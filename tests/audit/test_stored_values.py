@@ -36,7 +36,7 @@ from torch import nn
 from xgboost import XGBClassifier
 
 from leakgauge.core.records import Records, take
-from leakgauge.models import contents
+from leakgauge.models import stored_arrays
 from leakgauge.models.neural import own
 from leakgauge.models.scikit.adapter import ScikitModel
 from leakgauge.workflows.stored.search import search
@@ -415,7 +415,7 @@ def test_the_report_names_the_step_and_quotes_no_value():
 def test_a_model_past_the_limits_never_passes():
     def nested(_):
         inner = []
-        for _ in range(contents.MAX_DEPTH):
+        for _ in range(stored_arrays.MAX_DEPTH):
             inner = [inner]
         return inner
 

@@ -69,7 +69,7 @@ class StoredArray:
 
 
 @dataclass(frozen=True)
-class Contents:
+class Inventory:
     """What was found in a model. `complete` is false if it is past a limit of depth or size."""
 
     arrays: list[StoredArray]
@@ -87,13 +87,13 @@ class _Place:
     depth: int = 0
 
 
-def contents(model: Model) -> Contents:
+def stored_arrays(model: Model) -> Inventory:
     """Walk all that pickling the model would write, through wrappers, containers and closures."""
     walk = _Walk()
     for root in vars(model).values():
         if as_array(root) is None:
             walk.run(root)
-    return Contents(walk.arrays(), walk.complete)
+    return Inventory(walk.arrays(), walk.complete)
 
 
 def as_array(item: Any) -> Features | None:

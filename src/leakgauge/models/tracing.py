@@ -16,8 +16,8 @@ import sklearn
 from leakgauge.core.records import Features, Records, is_sparse, stack, take
 from leakgauge.core.seeds import stream
 from leakgauge.models.base import Model, outputs_of
-from leakgauge.models.contents import as_array
 from leakgauge.models.scikit.parts import library_of
+from leakgauge.models.stored_arrays import as_array
 
 MAX_FORMS = 100
 MAX_VALUES = 50_000_000

@@ -8,8 +8,8 @@ import numpy as np
 from leakgauge.core.findings import Control
 from leakgauge.core.metrics import TPR_1
 from leakgauge.core.words import described, setting
-from leakgauge.models import contents
-from leakgauge.models.contents import StoredArray
+from leakgauge.models import stored_arrays
+from leakgauge.models.stored_arrays import StoredArray
 from leakgauge.workflows.audit.plan import Plan, predicting
 from leakgauge.workflows.audit.settings import Settings
 from leakgauge.workflows.audit.subject import Subject
@@ -45,8 +45,8 @@ def check_stored_values(plan: Plan, subject: Subject, settings: Settings) -> Con
         return _control(
             code="file_not_searched",
             outcome="raised" if settings.file_released else "not_tested",
-            message=f"The model nests deeper than {contents.MAX_DEPTH} levels, or has over "
-            f"{contents.MAX_OBJECTS:,} objects or {contents.MAX_VALUES:,} values, so only a part "
+            message=f"The model nests deeper than {stored_arrays.MAX_DEPTH} levels, or has over "
+            f"{stored_arrays.MAX_OBJECTS:,} objects or {stored_arrays.MAX_VALUES:,} values, so only a part "
             "of it was searched for training values.",
             remedy=f"Remove what prediction does not need, or {_PRIVATE}",
         )

@@ -14,7 +14,7 @@ from leakgauge.core.estimate import Estimate
 from leakgauge.core.records import Records
 from leakgauge.data.schema import MIN_HOLDERS
 from leakgauge.models.base import Model
-from leakgauge.models.contents import StoredArray, contents
+from leakgauge.models.stored_arrays import StoredArray, stored_arrays
 from leakgauge.models.tracing import representations
 from leakgauge.privacy.tables import shapes
 from leakgauge.workflows.stored import rows, singles
@@ -61,7 +61,7 @@ def search(model: Model, records: Records, member: Mask, *, limit: float) -> Sea
         member: Which of `records` are the training set.
         limit: The share of members that single values may single out.
     """
-    found = contents(model)
+    found = stored_arrays(model)
     run = _Search(model, found.arrays, records, Candidates(records.units, member), limit)
     return SearchResult(leaks=run.leaks(), arrays=len(found.arrays), complete=found.complete)
 
