@@ -36,7 +36,7 @@ from torch import nn
 from xgboost import XGBClassifier
 
 from leakgauge.core.records import Records, take
-from leakgauge.models import stored_arrays
+from leakgauge.models import stored_arrays, tracing
 from leakgauge.models.neural import own
 from leakgauge.models.scikit.adapter import ScikitModel
 from leakgauge.workflows.stored.search import search
@@ -255,9 +255,9 @@ def test_quantiles_count_by_the_members_that_they_single_out(before):
     assert not leaks(linear(*before, QuantileTransformer(n_quantiles=4)), x, y)
 
 
-def test_bin_edges_count_as_single_values():
-    model = HistGradientBoostingClassifier(max_iter=2)
-    assert told(model, *blobs(2 * N)) == {("values", type(model).__name__)}
+def test_rows_are_found_in_data_too_large_to_follow_whole(monkeypatch):
+    monkeypatch.setattr(tracing, "MAX_VALUES", 5_000)
+    assert told(make_pipeline(StandardScaler(), SVC()), *blobs(2 * N)) == {("records", "SVC")}
 
 
 @pytest.mark.parametrize("kind", [int, str])
@@ -391,6 +391,7 @@ def test_a_table_that_matches_the_holdout_as_well_is_not_flagged(members):
         forest(class_weight="balanced"),
         LGBMClassifier(n_estimators=5, verbose=-1),
         XGBClassifier(n_estimators=5),
+        HistGradientBoostingClassifier(max_iter=5),
     ],
 )
 def test_ordinary_pipelines_are_not_flagged(model):

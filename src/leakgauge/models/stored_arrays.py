@@ -22,8 +22,8 @@ MAX_DEPTH = 200
 MAX_OBJECTS = 2_000_000
 MAX_VALUES = 500_000_000
 
-# The nodes of trees, which have attacks of their own, and what holds nothing from the data.
-_TREES = {("sklearn", "Tree"), ("sklearn", "TreePredictor")}
+# The nodes and bin edges of trees have attacks of their own.
+_TREES = {("sklearn", "Tree"), ("sklearn", "TreePredictor"), ("sklearn", "_BinMapper")}
 _EMPTY = (
     type(None),
     bool,
@@ -54,7 +54,7 @@ class StoredArray:
         attribute: The name under which `owner` reaches them.
         values: An array, a data frame or a sparse matrix.
         stacked: The rows are vectors of one length that were stored apart, as in a list.
-        weights: They are the parameters of one of torch's own layers.
+        weights: They are the parameters or running statistics of one of torch's own layers.
     """
 
     owner: Any
@@ -220,8 +220,8 @@ def _attributes(item: Any, place: _Place) -> Iterator[tuple[Any, _Place]]:
     own_layer = type(item).__module__.startswith("torch.nn.modules.")
     for name, value in _state(item):
         if name in _TORCH_REGISTERS and isinstance(value, Mapping):
-            weights = own_layer and name == "_parameters"
             for key, each in value.items():
+                weights = own_layer and (name == "_parameters" or key.startswith("running_"))
                 yield each, replace(place, attribute=place.attribute or key, weights=weights)
         elif not isinstance(value, (*_EMPTY, int)):
             yield value, place if place.attribute else replace(place, attribute=name)
@@ -246,8 +246,8 @@ def _state(item: Any) -> list[tuple[str, Any]]:
         return [("", item.pandas_categorical), ("", item.feature_name())]
     if type(item).__name__ == "Booster" and library_of(item) == "xgboost":
         coded = "c" in (item.feature_types or ()) and hasattr(item, "get_categories")
-        lists = item.get_categories(export_to_arrow=True).to_arrow() if coded else []
-        return [("", item.feature_names), *(("", known) for _, known in lists)]
+        lists = item.get_categories(export_to_arrow=True).to_arrow() if coded else None
+        return [("", item.feature_names), *(("", known) for _, known in lists or ())]
     try:
         reduced = item.__reduce_ex__(4)
     except Exception:

@@ -35,9 +35,17 @@ class Representation:
     output: bool
 
 
-def representations(
+@dataclass(frozen=True)
+class Trace:
+    """The forms that were kept. `overflow` is the size of all wanted ones over `MAX_VALUES`."""
+
+    forms: list[Representation]
+    overflow: float = 0.0
+
+
+def trace(
     model: Model, records: Records, *, widest: int, projecting: Collection[Any] = ()
-) -> list[Representation]:
+) -> Trace:
     """Let the model predict, and keep the arrays that its parts take, hold and return.
 
     Watching the calls follows any wrapper or ensemble without knowing its class, and changes
@@ -62,10 +70,11 @@ def representations(
     # A thread has a hook of its own, so a profiler or debugger keeps the caller's.
     with ThreadPoolExecutor(1) as pool:
         pool.submit(predict).result()
-    return [
-        Representation(take(stack(form.batches), np.argsort(order)), form.output)
-        for form in watcher.complete()
-    ]
+    forms = []
+    for form in watcher.complete():
+        values, form.batches = stack(form.batches), []
+        forms.append(Representation(take(values, np.argsort(order)), form.output))
+    return Trace(forms, watcher.wanted / MAX_VALUES)
 
 
 @dataclass(eq=False)
@@ -81,6 +90,7 @@ class _Watcher:
         self._forms: dict[object, _Form | None] = {}
         self._by_head: dict[object, _Form] = {}
         self._batch = 0
+        self.wanted = 0.0
 
     def event(self, frame: FrameType, event: str, returned: Any) -> None:
         code = frame.f_code
@@ -134,10 +144,14 @@ class _Watcher:
         if head in self._by_head:
             self._by_head[head].output |= output
             return None
-        if size > self._room or len(self._by_head) >= MAX_FORMS:
+        if len(self._by_head) >= MAX_FORMS:
+            return None
+        self._by_head[head] = _Form(output=output)
+        self.wanted += size
+        if size > self._room:
             return None
         self._room -= size
-        return self._by_head.setdefault(head, _Form(output=output))
+        return self._by_head[head]
 
 
 def _fingerprint(head: Features) -> object:

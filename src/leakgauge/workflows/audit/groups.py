@@ -81,7 +81,10 @@ def breakdowns(cohort: Cohort, data: Dataset, by: Sequence[str]) -> list[Breakdo
         else ("class", "class", labels),
         *((f"by:{name}", name, banded(context[name])) for name in by),
     ]
-    return [break_down(*column, records.units, cohort.truth) for column in columns]
+    return [
+        break_down(id_, column, values, records.units, cohort.truth)
+        for id_, column, values in columns
+    ]
 
 
 def break_down(

@@ -8,8 +8,7 @@ import numpy as np
 from leakgauge.core.findings import Control
 from leakgauge.core.metrics import TPR_1
 from leakgauge.core.words import described, setting
-from leakgauge.models import stored_arrays
-from leakgauge.models.stored_arrays import StoredArray
+from leakgauge.models.stored_arrays import MAX_DEPTH, MAX_OBJECTS, MAX_VALUES, StoredArray
 from leakgauge.workflows.audit.plan import Plan, predicting
 from leakgauge.workflows.audit.settings import Settings
 from leakgauge.workflows.audit.subject import Subject
@@ -27,10 +26,11 @@ def check_stored_values(plan: Plan, subject: Subject, settings: Settings) -> Con
     records, cohort = plan.data.records, subject.cohort
     # A holdout record that copies a member is no measure of chance.
     rows = np.flatnonzero(cohort.member | ~cohort.overlap.left_out)
+    records = records if len(rows) == len(records) else records.take(rows)
     limit = settings.policy.of("membership")[TPR_1].max
     limit = 1.0 if limit is None else limit
     with predicting(plan):
-        found = search(subject.model, records.take(rows), cohort.member[rows], limit=limit)
+        found = search(subject.model, records, cohort.member[rows], limit=limit)
 
     if found.leaks:
         whom = "records" if records.person is None else "people"
@@ -45,9 +45,8 @@ def check_stored_values(plan: Plan, subject: Subject, settings: Settings) -> Con
         return _control(
             code="file_not_searched",
             outcome="raised" if settings.file_released else "not_tested",
-            message=f"The model nests deeper than {stored_arrays.MAX_DEPTH} levels, or has over "
-            f"{stored_arrays.MAX_OBJECTS:,} objects or {stored_arrays.MAX_VALUES:,} values, so only a part "
-            "of it was searched for training values.",
+            message=f"The model nests deeper than {MAX_DEPTH} levels, or has over {MAX_OBJECTS:,} "
+            f"objects or {MAX_VALUES:,} values, so only a part was searched for training values.",
             remedy=f"Remove what prediction does not need, or {_PRIVATE}",
         )
     return _control(

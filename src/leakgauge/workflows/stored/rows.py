@@ -49,7 +49,7 @@ def copied(stored: Matrix, form: Matrix, people: Candidates, indices: Sequence[I
     if not (found & member).any():
         return found & member
     # In a table of few distinct records no row proves anything, but the list of them does.
-    if len(rows) >= _FEWEST_ROWS and (rows != rows[0]).any():
+    if len(rows) >= _FEWEST_ROWS and len(set(rows)) > (1 if form.shape[1] > 1 else _FEWEST_ROWS):
         own = records[member]
         if len(own) == len(rows) and np.array_equal(np.sort(own), np.sort(rows)):
             return member

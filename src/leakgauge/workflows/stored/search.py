@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Literal
 
@@ -12,10 +12,12 @@ import pandas as pd
 from leakgauge.core.arrays import Ints, Mask, Values
 from leakgauge.core.estimate import Estimate
 from leakgauge.core.records import Records
+from leakgauge.core.seeds import stream
 from leakgauge.data.schema import MIN_HOLDERS
+from leakgauge.data.splits import sample_units
 from leakgauge.models.base import Model
 from leakgauge.models.stored_arrays import StoredArray, stored_arrays
-from leakgauge.models.tracing import representations
+from leakgauge.models.tracing import Trace, trace
 from leakgauge.privacy.tables import shapes
 from leakgauge.workflows.stored import rows, singles
 from leakgauge.workflows.stored.candidates import Candidates
@@ -47,7 +49,6 @@ class SearchResult:
     """What a search found. `complete` is false if the model is past its limits of depth or size."""
 
     leaks: list[StoredLeak]
-    arrays: int
     complete: bool
 
 
@@ -62,8 +63,16 @@ def search(model: Model, records: Records, member: Mask, *, limit: float) -> Sea
         limit: The share of members that single values may single out.
     """
     found = stored_arrays(model)
-    run = _Search(model, found.arrays, records, Candidates(records.units, member), limit)
-    return SearchResult(leaks=run.leaks(), arrays=len(found.arrays), complete=found.complete)
+    run = _Search(model, found.arrays, records, member, limit)
+    leaks = run.leaks()
+    if not leaks and (overflow := run.trace.overflow) > 1:
+        # The forms that were too large to keep for everyone fit for a sample.
+        size, rng = int(0.9 * len(records) / overflow), stream(0, "stored values")
+        some = np.flatnonzero(sample_units(np.ones_like(member), records.units, size, rng))
+        if member[some].any():
+            sampled = _Search(model, found.arrays, records.take(some), member[some], limit)
+            leaks = [replace(leak, count=None) for leak in sampled.leaks()]
+    return SearchResult(leaks=leaks, complete=found.complete)
 
 
 class _Search:
@@ -72,10 +81,11 @@ class _Search:
         model: Model,
         arrays: Sequence[StoredArray],
         records: Records,
-        people: Candidates,
+        member: Mask,
         limit: float,
     ) -> None:
-        self._model, self._records, self._people, self._limit = model, records, people, limit
+        self._model, self._records, self._limit = model, records, limit
+        self._people = Candidates(records.units, member)
         self._stored = {array: Matrix.of(array.values) for array in arrays}
         self._terms = {a: own for a in arrays if not a.weights and (own := terms_in(a.values))}
         self._given = Matrix.of(records.x)
@@ -91,23 +101,25 @@ class _Search:
         return [*leaks, *self._single_values(rest)]
 
     @cached_property
-    def _derived(self) -> list[tuple[Matrix, bool]]:
-        """The records as the model's parts see them, and whether each form is a prediction."""
-        own = {a: m for a, m in self._stored.items() if not a.weights}
-        # A few vectors, as in a scaler before a forest, are not worth the cost of predicting.
+    def trace(self) -> Trace:
+        """The records as the model's parts see them."""
+        own = {array: matrix for array, matrix in self._stored.items() if not array.weights}
+        members = int(self._people.member.sum())
         numeric = [a for a, m in own.items() if m.values.size > len(self._terms.get(a, ()))]
         rowless = all(a.values.ndim == 1 or (a.stacked and a.values.shape[1] < 3) for a in numeric)
         few = sum(a.values.size for a in numeric) < self._limit * self._people.truth.sum()
+        # A few vectors, as in a scaler before a forest, are not worth the cost of predicting.
         if rowless and few:
-            return []
-        many = {int(self._people.member.sum())}
-        sides = [
-            side for m in own.values() for side in (m.shape[1], min(m.shape)) if side not in many
-        ]
-        widest = max([self._given.shape[1], *sides]) + rows.EXTRA_COLUMNS
-        projecting = [a.owner for a, m in own.items() if hasattr(type(a.owner), "transform")]
-        forms = representations(self._model, self._records, widest=widest, projecting=projecting)
-        return [(Matrix.of(form.values), form.output) for form in forms]
+            return Trace([])
+        widths = (min(m.shape) if m.shape[1] == members else m.shape[1] for m in own.values())
+        widest = max([self._given.shape[1], *widths]) + rows.EXTRA_COLUMNS
+        projecting = [array.owner for array in own if hasattr(type(array.owner), "transform")]
+        return trace(self._model, self._records, widest=widest, projecting=projecting)
+
+    @cached_property
+    def _derived(self) -> list[tuple[Matrix, bool]]:
+        """Each form of the trace, and whether it is a prediction."""
+        return [(Matrix.of(form.values), form.output) for form in self.trace.forms]
 
     def _whole_records(self, array: StoredArray) -> StoredLeak | None:
         leak = partial(StoredLeak, kind="records", arrays=[array])
