@@ -212,4 +212,4 @@ def test_a_list_of_categories_that_names_members_fails_the_file():
     model = pipeline(LogisticRegression(C=0.01), handle_unknown="ignore")
     report = fit_and_audit(model, xy(frame[:1500]), xy(frame[1500:]))
     assert report.verdict == "fail"
-    assert "identifies 33.3%" in membership(report)["summary"]
+    assert "single out 33.3%" in membership(report)["summary"]
