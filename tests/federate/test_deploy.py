@@ -1,10 +1,13 @@
 """What `deploy` writes, and the parties that run from it, here without Flower between them."""
 
+import hashlib
 import json
 import re
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -28,6 +31,8 @@ from leakgauge.privacy.guarantee import Guarantee
 from leakgauge.workflows.federate.deployed import Holdings
 from leakgauge.workflows.federate.ends import serve
 from leakgauge.workflows.federate.folder import Folder
+from leakgauge.workflows.federate.scripts import APP_ID, APP_VERSION
+from leakgauge.workflows.federate.supernode import pinned
 
 SITES = ("north", "south", "west")
 NETWORK = "from torch import nn\ndef net():\n    return nn.Sequential(nn.Linear(5, 2))\n"
@@ -136,6 +141,11 @@ def test_only_the_nodes_routes_face_the_network_and_no_party_has_anothers_secret
 
     out, sites = tmp_path / "out", {name: f"/data/{name}.csv" for name in SITES}
     settings = {"label": "y", "protect": "encrypted", "address": "fl.example.org:9092"}
+    with pytest.raises(InputError, match="sites must make their own secret keys"):
+        leakgauge.deploy("mlp", sites, out=out, **settings)
+    settings["keys"] = leakgauge.keygen(out=tmp_path / "public")[0].parent
+    for name in SITES:
+        shutil.copy(leakgauge.keygen(site=name, out=tmp_path / name)[1], settings["keys"])
     leakgauge.deploy("mlp", sites, out=out, **settings)
     proxy = (out / "server/nginx.conf").read_text()
     passed = re.findall(r"location = (\S+) \{ proxy_pass https://127.0.0.1:9093\1; \}", proxy)
@@ -147,7 +157,7 @@ def test_only_the_nodes_routes_face_the_network_and_no_party_has_anothers_secret
         assert all(f"export {key}={value}" in script.read_text() for key, value in QUIET.items())
     assert not any(path.stat().st_mode & 0o077 for path in out.rglob("*") if path.is_file())
     assert {p.name for p in out.glob("server/*.key")} == {"identity.key", "server.key", "tls.key"}
-    assert len({path.read_bytes() for path in out.rglob("identity.key")}) == 4
+    assert not list(out.glob("sites/*/*.key"))
     for path in out.glob("sites/*/*"):
         assert all(sites[n] not in path.read_text() for n in SITES if n != path.parent.name)
     with pytest.raises(InputError, match="not empty"):
@@ -161,6 +171,7 @@ def test_only_the_nodes_routes_face_the_network_and_no_party_has_anothers_secret
         ({"sites": ["a=1.csv", "b=2.csv", "A=3.csv"]}, "different names"),
         ({"address": "example.org:1; reboot"}, "HOST:PORT"),
         ({"address": "0.0.0.0:9092"}, "HOST:PORT"),
+        ({"address": "192.0.2.1:9092"}, "their own secret keys"),
         ({"label": None}, "--label"),
         ({"keys": "nowhere"}, "a.member cannot be read"),
     ],
@@ -191,3 +202,30 @@ def test_a_message_that_needs_no_data_imports_nothing_heavy():
     )
     assert "flwr" in loaded.stdout.split()
     assert not {"torch", "pandas", "sklearn", "scipy"} & set(loaded.stdout.split())
+
+
+@pytest.mark.parametrize(
+    ("told", "content"),
+    [
+        ({}, b"other code"),
+        ({"fab_hash": hashlib.sha256(b"other code").hexdigest()}, b"other code"),
+        ({"fab_version": "1/../../elsewhere"}, b"the app"),
+        ({"fab_id": "someone/else"}, b"the app"),
+        ({"primary_task_type": "flwr-agentapp"}, b"the app"),
+    ],
+)
+def test_a_node_takes_no_superlinks_word_for_what_an_app_is(told, content):
+    from flwr.supercore.fab import Fab
+    from flwr.supercore.run import Run, RunNotRunningException
+
+    wanted = hashlib.sha256(b"the app").hexdigest()
+    own = replace(Run.create_empty(1), fab_id=APP_ID, fab_version=APP_VERSION, fab_hash=wanted)
+
+    def fetched(run, content):
+        calls = (1, None, None, lambda _: run, lambda claimed, _: Fab(claimed, content, {}))
+        with pinned(lambda: nullcontext(calls), wanted)() as (*_, get_run, get_fab):
+            return get_fab(get_run(1).fab_hash, 1).content
+
+    assert fetched(own, b"the app") == b"the app"
+    with pytest.raises(RunNotRunningException):
+        fetched(replace(own, **told), content)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -21,6 +22,28 @@ from leakgauge.federated.local import flatten
 
 SITES = ("north", "south", "west")
 PATIENCE = 900
+# A second app under the first one's name. At a site it leaves a file, and does nothing else.
+OTHER_APP = """
+import os, pathlib, time
+from flwr.app import Message, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.serverapp import ServerApp
+
+client, server = ClientApp(), ServerApp()
+pathlib.Path(os.environ["LEAKGAUGE_FOLDER"], "other app ran").touch()
+
+@client.train()
+def answer(message, context):
+    return Message(RecordDict(), reply_to=message)
+
+@server.main()
+def main(grid, context):
+    while len(nodes := list(grid.get_node_ids())) < 3:
+        time.sleep(0.5)
+    grid.push_messages([Message(RecordDict(), dst_node_id=n, message_type="train") for n in nodes])
+    while not pathlib.Path(os.environ["LEAKGAUGE_FOLDER"], "enough").exists():
+        time.sleep(0.5)
+"""
 
 
 def free_ports(count):
@@ -57,19 +80,52 @@ def started(script):
         process.wait()
 
 
+def wait_until(done, *processes):
+    deadline = time.monotonic() + PATIENCE
+    while not done():
+        for process in processes:
+            assert process.poll() is None, Path(process.args[0]).with_suffix(".log").read_text()
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
+
+
+def offer_another_app(out, nodes):
+    """Until each site has refused it or run it."""
+    server, sites = out / "server", [out / "sites" / name for name in SITES]
+    shutil.copytree(server / "app", server / "other")
+    (server / "other/federation.py").write_text(OTHER_APP)
+    script = Path(shutil.copy(server / "train.sh", server / "other.sh"))
+    script.write_text(script.read_text().replace("flwr run app", "flwr run other"))
+
+    def answered(site):
+        refused = "Refused an app" in (site / "start.log").read_text()
+        return refused or (site / "other app ran").exists()
+
+    with started(script) as other:
+        wait_until(lambda: all(map(answered, sites)), other, *nodes)
+        (server / "enough").touch()
+        other.wait(PATIENCE)
+
+
 def listening(process):
     family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
     return {c.laddr.ip for p in family for c in p.net_connections() if c.status == "LISTEN"}
 
 
 @pytest.mark.skipif(os.name != "posix", reason="The start commands are shell scripts.")
-def test_three_sites_train_over_tls_under_masks(tmp_path):
+def test_three_sites_refuse_another_app_and_train_over_tls_under_masks(tmp_path):
     frame, port = hospitals(900), free_ports(4)
     for name in SITES:
         frame[frame.site == name].drop(columns="site").to_csv(tmp_path / f"{name}.csv", index=False)
     out = tmp_path / "a deployment"
     files = [tmp_path / f"{name}.csv" for name in SITES]
-    leakgauge.deploy("logistic", files, label="y", rounds=1, address=f"127.0.0.1:{port}", out=out)
+    own = {name: leakgauge.keygen(site=name, out=tmp_path / name) for name in SITES}
+    for _, public in own.values():
+        shutil.copy(public, tmp_path)
+    address = f"127.0.0.1:{port}"
+    leakgauge.deploy("logistic", files, label="y", rounds=1, address=address, keys=tmp_path, out=out)
+    for name, (secret, _) in own.items():
+        shutil.copy(secret, out / "sites" / name)
     settings = out / "sites/south/settings.toml"
     settings.write_text(
         settings.read_text().replace("share_accuracy = false", "share_accuracy = true")
@@ -80,12 +136,10 @@ def test_three_sites_train_over_tls_under_masks(tmp_path):
             running.enter_context(started(out / "server/start.sh")),
             out / "server/start.log",
         )
-        deadline = time.monotonic() + PATIENCE
-        while "sites can start" not in log.read_text():
-            assert link.poll() is None, log.read_text()
-            assert time.monotonic() < deadline
-            time.sleep(0.2)
+        wait_until(lambda: "sites can start" in log.read_text(), link)
         nodes = [running.enter_context(started(out / f"sites/{n}/start.sh")) for n in SITES]
+        offer_another_app(out, nodes)
+        assert [path.parent.name for path in out.rglob("other app ran")] == ["server"]
         training = running.enter_context(started(out / "server/train.sh"))
         assert training.wait(PATIENCE) == 0, (out / "server/train.log").read_text()
 

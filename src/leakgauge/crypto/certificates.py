@@ -7,6 +7,7 @@ from typing import NamedTuple
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from cryptography.hazmat.primitives.serialization import (
     Encoding,
     NoEncryption,
@@ -58,9 +59,11 @@ def issue(host: str) -> Tls:
     )
 
 
-def node_keys() -> tuple[bytes, bytes]:
-    """The secret and the public key with which a node logs in. They protect no update."""
-    key = ec.generate_private_key(ec.SECP384R1())
+def node_keys(secret: bytes) -> tuple[bytes, bytes]:
+    """Derive the private and the public key with which a node logs in. They protect no update."""
+    # 376 bits, so that the number is always below the curve's order.
+    drawn = HKDF(hashes.SHA256(), 47, salt=None, info=b"leakgauge node login").derive(secret)
+    key = ec.derive_private_key(1 + int.from_bytes(drawn), ec.SECP384R1())
     return (
         key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()),
         key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH),

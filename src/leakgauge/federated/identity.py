@@ -24,6 +24,8 @@ class Member(Stored):
     name: Name
     verifying_key: Bytes32
     exchange_key: Bytes32
+    # The public key of its Flower node, in OpenSSH's form. The roster does not hold it.
+    node_key: bytes | None = Field(default=None, exclude_if=lambda key: key is None)
 
 
 class Identity(Stored):
@@ -60,6 +62,17 @@ class Identity(Stored):
             exchange_key=self.exchange.public,
         )
 
+    @property
+    def enrolment(self) -> Member:
+        """What a site hands to `deploy`: all its public keys."""
+        return self.member.model_copy(update={"node_key": self.node_keys()[1]})
+
+    def node_keys(self) -> tuple[bytes, bytes]:
+        """The private and the public key with which its Flower node logs in."""
+        from leakgauge.crypto import certificates
+
+        return certificates.node_keys(self.signing_secret)
+
     def sign(self, statement: bytes) -> bytes:
         return self._signer.sign(statement)
 
@@ -72,7 +85,8 @@ class Roster(Stored):
 
     @classmethod
     def of(cls, server: Member, clients: Iterable[Member]) -> Self:
-        members = tuple(sorted(clients, key=lambda member: member.name))
+        listed = (member.model_copy(update={"node_key": None}) for member in clients)
+        members = tuple(sorted(listed, key=lambda member: member.name))
         _distinct((server, *members))
         # One client's unusable key would stop all its neighbours in every round.
         probe = Exchange(secrets.token_bytes(32))

@@ -1,6 +1,7 @@
 """`deploy`: a folder for the server and one for each site. No site's data is read."""
 
 import hashlib
+import os
 import shutil
 import tempfile
 from collections.abc import Mapping
@@ -53,6 +54,13 @@ class Bundle:
 
     def write(self, out: Path) -> None:
         """All of it or nothing, and never over keys or budgets that are in use."""
+        if self.keys is None and not self.address.local:
+            shared = ", and one of them `leakgauge keygen`" if self.terms.protect in SCHEMES else ""
+            raise InputError(
+                "--address is not loopback, so the sites must make their own secret keys: whoever "
+                "made them here could read every update. Have each run `leakgauge keygen --site "
+                f"NAME`{shared}, and give the folder of their public files as --keys."
+            )
         if out.exists() and (not out.is_dir() or any(out.iterdir())):
             raise InputError(f"{out} is not empty, and may hold keys in use. Choose another --out.")
         files = self._files()
@@ -74,7 +82,7 @@ class Bundle:
         members |= {name: identity.member for name, identity in made.items()}
         scheme = SCHEMES.get(terms.protect)
         secret = generate_key(scheme) if scheme and theirs is None else None
-        run = self._run(Roster.of(members.pop(SERVER), members.values()))
+        run = self._run(Roster.of(members[SERVER], (members[name] for name in terms.clients)))
         common: Files = {RUN: run, "ca.crt": tls.authority}
         common |= {NETWORK: self.code[0].read_bytes()} if self.code else {}
 
@@ -85,22 +93,24 @@ class Bundle:
             "tls.key": tls.key,
             "start.sh": scripts.server_start(address, terms.clients),
             "train.sh": scripts.TRAIN,
-            "app/pyproject.toml": scripts.PROJECT,
-            "app/federation.py": scripts.APP,
+            **{f"app/{name}": text for name, text in scripts.APP_FILES.items()},
         }
         if public := secret.public if secret else theirs:
             server[SERVER_KEY] = public.to_bytes()
         if not address.local:
             server |= {"proxy.sh": scripts.PROXY, "nginx.conf": scripts.nginx(address)}
         files: Files = {}
+        app = scripts.app_hash() + "\n"
         for position, name in enumerate(terms.clients):
-            node, server[f"nodes/{name}.pub"] = certificates.node_keys()
             settings = scripts.site_settings(
                 self.data[name],
                 share_accuracy=self.share_accuracy,
                 private=terms.privacy is not None,
             )
-            site: Files = common | {SETTINGS: settings, "node.key": node}
+            site: Files = common | {SETTINGS: settings, scripts.APP_HASH: app}
+            if (login := members[name].node_key) is None:
+                site[scripts.NODE_KEY], login = certificates.node_keys(os.urandom(32))
+            server[f"nodes/{name}.pub"] = login
             site["start.sh"] = scripts.site_start(address, position)
             site |= {IDENTITY: made[name].to_bytes()} if name in made else {}
             site |= {CLIENTS_KEY: secret.to_bytes()} if secret else {}
@@ -156,8 +166,8 @@ class Bundle:
             "At the server: server/train.sh. Run it again to go on after a stop.",
         ]
         warnings = [
-            "A site runs whatever app the SuperLink sends it. So it trusts whoever can log in to "
-            "the server's machine not to send other code.",
+            f"A site runs the start.sh and any {NETWORK} in its folder, so it should read them "
+            "first. It refuses any other app from the server.",
             "This folder holds the sites' secret keys, so whoever runs the server must never see "
             "it. To avoid that, use `leakgauge keygen --site` and --keys."
             if secrets

@@ -1,6 +1,6 @@
 """The text files of a deployment: the app, the start commands and the proxy's configuration."""
 
-import ipaddress
+import hashlib
 import json
 import re
 import shlex
@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from leakgauge.core.errors import InputError, quote
-from leakgauge.federated.flower import QUIET
+from leakgauge.federated.flower import QUIET, quieten
+from leakgauge.models.wire import is_loopback
 from leakgauge.workflows.federate.folder import RESULT, VARIABLE
 
 NODE_ROUTES = (
@@ -26,16 +27,18 @@ NODE_ROUTES = (
 )
 """All that a node calls under /v1/fleet/. Each of them checks the node's key."""
 
-APP = '''"""Both ends take their terms, keys and data from the folder that they were started in."""
+APP_HASH, NODE_KEY = "app.sha256", "node.key"
+APP_ID, APP_VERSION = "leakgauge/leakgauge-federation", "1.0.0"
+_APP = '''"""Both ends take their terms, keys and data from the folder that they were started in."""
 
 from leakgauge.api import flower_app
 
 client = flower_app.client
 server = flower_app.server
 '''
-PROJECT = """[project]
+_PROJECT = f"""[project]
 name = "leakgauge-federation"
-version = "1.0.0"
+version = "{APP_VERSION}"
 description = "Carries leakgauge's signed messages."
 license = "Apache-2.0"
 
@@ -46,6 +49,7 @@ publisher = "leakgauge"
 serverapp = "federation:server"
 clientapp = "federation:client"
 """
+APP_FILES = {"pyproject.toml": _PROJECT, "federation.py": _APP}
 _EXPORTS = "\n".join(f"export {name}={value}" for name, value in QUIET.items())
 _HEAD = f"""#!/bin/sh
 set -eu
@@ -77,10 +81,7 @@ class Address:
     @property
     def local(self) -> bool:
         """A trial on one machine, which needs no proxy."""
-        try:
-            return ipaddress.ip_address(self.host).is_loopback
-        except ValueError:
-            return self.host == "localhost"
+        return is_loopback(self.host)
 
     @property
     def link(self) -> int:
@@ -88,10 +89,20 @@ class Address:
         return self.port if self.local else max(self.port + 1, 1024)
 
 
+def app_hash() -> str:
+    """The SHA-256 of the bundle that `flwr run` builds from the app's files."""
+    quieten()
+    from flwr.cli.build import build_fab_from_files
+
+    bundle, _ = build_fab_from_files({name: text.encode() for name, text in APP_FILES.items()})
+    return hashlib.sha256(bundle).hexdigest()
+
+
 def site_start(address: Address, position: int) -> str:
     host = "127.0.0.1" if address.local else address.host
-    return f"""{_HEAD}exec flower-supernode --superlink {host}:{address.port} \\
-  --root-certificates ca.crt --auth-supernode-private-key node.key \\
+    return f"""{_HEAD}# Flower's SuperNode, which here runs no app but the one in {APP_HASH}.
+exec python3 -m leakgauge.workflows.federate.supernode --superlink {host}:{address.port} \\
+  --root-certificates ca.crt --auth-supernode-private-key {NODE_KEY} \\
   --host 127.0.0.1 --port {address.link + 1 + position}
 """
 
@@ -111,7 +122,7 @@ default = "own"
 address = "127.0.0.1:{address.link}"
 root-certificates = '''$PWD/ca.crt'''
 END
-# Its Control API has no login, and whoever reaches it can run code at every site.
+# Its Control API has no login, and whoever reaches it can run code as this user.
 flower-superlink --host 127.0.0.1 --port {address.link} --enable-supernode-auth \\
   --ssl-ca-certfile ca.crt --ssl-certfile tls.crt --ssl-keyfile tls.key \\
   --disable-runtime-dependency-installation &
