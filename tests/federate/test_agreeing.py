@@ -3,7 +3,8 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from federate.federations import federate
+from federate.federations import federate, watching, weights
+from samples import codes
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -28,12 +29,64 @@ def test_a_sum_of_sketches_gives_the_union_or_nothing(lists):
 
 
 def test_more_categories_than_the_first_sketch_holds():
-    codes = [f"code {at}" for at in range(750)]
-    frame = pd.DataFrame({"code": np.repeat(codes, 2), "site": np.arange(1500) // 500})
+    names = [f"code {at}" for at in range(750)]
+    frame = pd.DataFrame({"code": np.repeat(names, 10), "site": np.arange(7500) // 2500})
     frame = pd.concat([frame, frame.tail(2)]).assign(y=lambda f: np.arange(len(f)) % 2)
     values = federate(frame, frame, label="y", site="site", rounds=1).model.card.encoding.columns[0]
     assert len(values.values) == 255
     assert "code 749" in values.values
+
+
+def staff(holders, job, amount, absent):
+    """120 people with 12 records each, of whom the first `holders` have the job and the amount."""
+    who = np.arange(1440) // 12
+    a = np.random.default_rng(0).normal(size=len(who))
+    frame = pd.DataFrame({"who": who, "site": who // 40, "a": a, "y": a > 0})
+    few = who < holders
+    return frame.assign(job=np.where(few, job, "clerk"), bonus=np.where(few, amount + who, absent))
+
+
+def among(frame):
+    return federate(frame, frame[-60:], label="y", site="site", person="who", rounds=1)
+
+
+@pytest.mark.parametrize(("holders", "absent"), [(1, np.nan), (9, np.nan), (1, 0), (9, -1)])
+def test_what_few_people_hold_changes_nothing_that_leaves_a_site(holders, absent, monkeypatch):
+    sent = []
+    for job, amount in [("lighthouse keeper", 73125.5), ("astronaut", 410.0)]:
+        with watching(monkeypatch) as (_, given):
+            report = among(staff(holders, job, amount, absent))
+        sent.append([report.model.card, *(update.values.tolist() for _, _, update in given)])
+    assert sent[0] == sent[1]
+    assert report.model.card.encoding.columns[1].values == ("clerk",)
+    assert "unresolved_column" in codes(report)
+
+
+def test_what_ten_people_hold_is_kept():
+    frame = staff(10, "nurse", 500.0, np.nan)
+    _, job, bonus = among(frame).model.card.encoding.columns
+    assert job.values == ("clerk", "nurse")
+    assert (bonus.centre, bonus.scale) == pytest.approx((504.5, np.arange(10).std()))
+
+
+def test_one_odd_value_among_common_ones_is_clipped_and_the_column_kept():
+    frame = staff(1, "clerk", 73125.5, 0)
+    frame.loc[frame.who % 2 == 1, "bonus"] = 4
+    report, rest = among(frame), frame.bonus[frame.who > 0]
+    bonus = report.model.card.encoding.columns[2]
+    assert (bonus.centre, bonus.high) == pytest.approx(
+        (rest.mean(), rest.mean() + 6 * rest.std(ddof=0))
+    )
+    assert np.abs(weights(report)).max() < 10
+
+
+def test_tiny_clients_get_the_scale_of_a_column_that_many_hold_between_them():
+    x = np.random.default_rng(0).normal(70, 9, (24, 1))
+    data = x, np.arange(24) % 2
+    column = federate(data, data, clients=8, rounds=1).model.card.encoding.columns[0]
+    assert (column.centre, column.scale) == pytest.approx((x.mean(), x.std()))
+    with pytest.raises(InputError, match="Declare them with --public"):
+        federate((x[:9], data[1][:9]), data, clients=3)
 
 
 @pytest.mark.parametrize("change", [{"min_survivors": 3}, {"cohort": ("east", "north", "west")}])

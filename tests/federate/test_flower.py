@@ -29,7 +29,8 @@ from flwr.app import Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 
-client, server = ClientApp(), ServerApp()
+client = ClientApp()
+server = ServerApp()
 pathlib.Path(os.environ["LEAKGAUGE_FOLDER"], "other app ran").touch()
 
 @client.train()
@@ -123,7 +124,9 @@ def test_three_sites_refuse_another_app_and_train_over_tls_under_masks(tmp_path)
     for _, public in own.values():
         shutil.copy(public, tmp_path)
     address = f"127.0.0.1:{port}"
-    leakgauge.deploy("logistic", files, label="y", rounds=1, address=address, keys=tmp_path, out=out)
+    leakgauge.deploy(
+        "logistic", files, label="y", rounds=1, address=address, keys=tmp_path, out=out
+    )
     for name, (secret, _) in own.items():
         shutil.copy(secret, out / "sites" / name)
     settings = out / "sites/south/settings.toml"

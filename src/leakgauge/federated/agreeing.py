@@ -4,12 +4,12 @@ import json
 import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from leakgauge.core.arrays import Floats
 from leakgauge.core.errors import InputError, listing, quote
 from leakgauge.crypto.formats import Malformed
-from leakgauge.data.schema import MAX_CATEGORIES, Category, Number
+from leakgauge.data.schema import MAX_CATEGORIES, MIN_HOLDERS, Category, Number
 from leakgauge.federated import union
 from leakgauge.federated.budget import Book, Spending
 from leakgauge.federated.journal import Journal
@@ -21,6 +21,9 @@ from leakgauge.federated.sums.server import Server
 from leakgauge.federated.survey import wanted
 from leakgauge.federated.terms import Terms
 from leakgauge.privacy import histograms
+
+# In standard deviations: where a column's rare values are cut off, if too few people hold any.
+_CLIP = 6
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ class Agreeing:
         numbers, cells = [] if self.terms.privacy else numbers, union.FIRST_CELLS
         while True:
             end = 1 + cells * union.WIDTH
-            total = self._sum(Order(step="tally", form=form, cells=cells), end + 4 * len(numbers))
+            total = self._sum(Order(step="tally", form=form, cells=cells), end + 2 * len(numbers))
             if (found := union.recover(total[1:end])) is not None:
                 break
             if (cells := cells * union.GROWTH) > union.MAX_CELLS:
@@ -87,9 +90,26 @@ class Agreeing:
         for name in texts:
             common = sorted(value for value, _ in values[name].most_common(MAX_CATEGORIES))
             columns[name] = Category(name=name, values=tuple(common))
-        for name, moments in zip(numbers, total[end:].reshape(-1, 4).tolist(), strict=True):
-            columns[name] = _number(name, *moments)
-        return Tally(round(total[0]), list(values[None]), columns)
+        holders = dict(zip(numbers, total[end:].reshape(-1, 2).tolist(), strict=True))
+        return Tally(round(total[0]), list(values[None]), columns | self._scales(form, holders))
+
+    def _scales(self, form: Form, holders: dict[str, list[float]]) -> dict[str, Number]:
+        """Exact scales, asked for only where they cannot give away a few people's values.
+
+        `holders` has, by column, the people with any value and those with a rare one. A value that
+        is kept out of the moments is also clipped, or the sum of the updates would show it.
+        """
+        asked: dict[str, Literal["all", "common"]] = {
+            name: "common" if 0 < rare < MIN_HOLDERS else "all"
+            for name, (known, rare) in holders.items()
+            if known >= MIN_HOLDERS
+        }
+        columns = {n: Number(name=n, centre=0, scale=1, fill=0, low=0, high=0) for n in holders}
+        if asked:
+            total = self._sum(Order(step="moments", form=form, columns=asked), 4 * len(asked))
+            for name, moments in zip(asked, total.reshape(-1, 4).tolist(), strict=True):
+                columns[name] = _number(name, *moments, clipped=asked[name] == "common")
+        return columns
 
     def noisy(self, form: Form, spending: Spending, total: int) -> dict[str, Number | Category]:
         """The columns in which something stands out from the noise. The sites pay for them."""
@@ -145,9 +165,19 @@ def _form(name: str, raw: bytes) -> Form:
         raise InputError(f"{quote(name)} described its columns badly: {error}.") from None
 
 
-def _number(name: str, missing: float, known: float, total: float, squares: float) -> Number:
+def _number(
+    name: str, missing: float, known: float, total: float, squares: float, *, clipped: bool
+) -> Number:
     centre = total / known if known else 0.0
-    scale = math.sqrt(max(squares / known - centre**2, 0)) if known else 0.0
+    spread = math.sqrt(max(squares / known - centre**2, 0)) if known else 0.0
     # The spread of a constant column is rounding error.
-    scale = scale if scale > 1e-7 * abs(centre) else abs(centre) or 1.0
-    return Number(name=name, centre=centre, scale=scale, fill=centre, flagged=missing > 0)
+    spread = spread if spread > 1e-7 * abs(centre) else 0.0
+    return Number(
+        name=name,
+        centre=centre,
+        scale=spread or abs(centre) or 1.0,
+        fill=centre,
+        low=centre - _CLIP * spread if clipped else None,
+        high=centre + _CLIP * spread if clipped else None,
+        flagged=missing > 0,
+    )

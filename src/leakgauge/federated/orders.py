@@ -74,18 +74,21 @@ class Order(Data):
     """
     | Step     | The site gives                                                       |
     | describe | Its `Form`, in the clear                                             |
-    | tally    | To a sum: its size, its classes and categories, and its moments      |
+    | tally    | To a sum: its size, classes and categories, and who holds each column |
+    | moments  | To a sum: the moments of the `columns` that enough people hold       |
     | count    | To a sum: noisy histograms, over `ranges` or else over all magnitudes |
     | train    | To a sum: its update                                                 |
     | finish   | Its own figures in the clear, if it releases them                    |
     """
 
-    step: Literal["describe", "tally", "count", "train", "finish"]
+    step: Literal["describe", "tally", "moments", "count", "train", "finish"]
     form: Form | None = None
     cells: Annotated[int, Field(ge=0, le=MAX_CELLS)] = 0
     spending: Spending | None = None
     ranges: dict[str, tuple[float, Positive]] | None = None
     """By column: where the range starts, and its width."""
+    columns: dict[str, Literal["all", "common"]] | None = None
+    """By column: the values that its moments are taken over."""
     agreed: Agreed | None = None
     round: Annotated[int, Field(ge=0)] = 0
 

@@ -80,7 +80,7 @@ class Site:
 
     def contribute(self, task: Task, plan: Plan) -> Update:
         order, weights = Order.unpack(task.payload)
-        if order.step in ("tally", "count"):
+        if order.step in ("tally", "moments", "count"):
             _check_masks(plan, self.terms.colluders or 0)
             return self._survey(order, plan)
         if order.step != "train" or order.agreed is None:
@@ -115,6 +115,8 @@ class Site:
         survey = Survey(self.terms, form, self._records, self.budget, Entropy())
         if order.step == "tally" and order.cells >= 3:
             return Update(survey.tally(order.cells))
+        if order.step == "moments" and order.columns:
+            return Update(survey.moments(order.columns))
         if order.spending is None:
             raise Refused("the order is incomplete")
         return Update(survey.count(order.spending, order.ranges))

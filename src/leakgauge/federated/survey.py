@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,10 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from leakgauge.core.arrays import Floats
+from leakgauge.core.arrays import Floats, Ints, Mask
 from leakgauge.core.records import Features, Records, is_sparse
 from leakgauge.data.plain import as_texts, plain_table, text_columns
-from leakgauge.data.schema import MAX_CATEGORIES, PIXELS
+from leakgauge.data.schema import MAX_CATEGORIES, MIN_HOLDERS, PIXELS
 from leakgauge.federated import union
 from leakgauge.federated.budget import Budget, Spending
 from leakgauge.federated.messages import Refused
@@ -22,8 +23,7 @@ from leakgauge.privacy import histograms
 from leakgauge.privacy.entropy import Entropy
 from leakgauge.privacy.guarantee import rough_count
 
-# A value that one record holds may be an id. Under DP a class is public, so it needs more.
-_FEWEST_IN_CATEGORY, FEWEST_IN_CLASS = 2, 5
+FEWEST_IN_CLASS = 5
 _IMAGES_AT_ONCE = 1000
 
 
@@ -67,7 +67,7 @@ class Survey:
     entropy: Entropy
 
     def tally(self, cells: int) -> Floats:
-        """Its weight, a sketch of its classes and categories, and without DP its moments."""
+        """Its weight, a sketch of its classes and categories, and without DP its `_holders`."""
         (numbers, texts), records = wanted(self.terms, self.form), self.records
         counts = dict[tuple[str | None, object], int]()
         if records.classes is not None and self.terms.label not in self.terms.public:
@@ -79,11 +79,18 @@ class Survey:
             counts |= {(n, v): 1 for n, values in self.budget.book.offered.items() for v in values}
         else:
             for name in texts:
-                seen = self._texts(name).value_counts().head(MAX_CATEGORIES)
-                counts |= {(name, v): n for v, n in seen.items() if n >= _FEWEST_IN_CATEGORY}
+                codes, values = pd.factorize(self._texts(name))
+                seen = pd.Series(self._people(codes), values).nlargest(MAX_CATEGORIES)
+                counts |= {(name, v): n for v, n in seen.items() if n >= MIN_HOLDERS}
         listed = union.sketch({json.dumps(key): count for key, count in counts.items()}, cells)
-        moments = [] if self.budget else [self._moments(name) for name in numbers]
-        return np.concatenate([[weight_of(self.terms, records)], listed, *moments])
+        holders = [] if self.budget else [self._holders(name) for name in numbers]
+        return np.concatenate([[weight_of(self.terms, records)], listed, *holders])
+
+    def moments(self, columns: Mapping[str, str]) -> Floats:
+        """Each column's exact moments, over "all" of its values or only the "common" ones."""
+        if self.budget or not set(columns) <= set(wanted(self.terms, self.form)[0]):
+            raise Refused("it was asked for moments that its terms do not provide for")
+        return np.concatenate([self._moments(n, over == "common") for n, over in columns.items()])
 
     def count(self, spending: Spending, ranges: dict[str, tuple[float, float]] | None) -> Floats:
         """One pass of noisy histograms. The first also picks the categories that it will offer."""
@@ -131,11 +138,31 @@ class Survey:
         # Codes that are all numbers here can have letters in them at another site.
         return as_texts(self._table[name])
 
-    def _moments(self, name: str) -> Floats:
+    def _people(self, codes: Ints) -> Ints:
+        """How many people hold each value, from the number of each record's value."""
+        units = self.records.units
+        return np.bincount(np.unique(codes * len(units) + units.codes) // len(units))
+
+    def _rare(self, values: Floats) -> Mask:
+        """The known values that few people here hold. Zero often stands for none, so never is."""
+        codes = pd.factorize(values, use_na_sentinel=False)[0]
+        few = self._people(codes)[codes] < MIN_HOLDERS
+        return np.asarray(few & np.isfinite(values) & (values != 0))
+
+    def _holders(self, name: str) -> list[int]:
+        """How many people have a value in a numeric column, and how many have a rare one."""
+        units = self.records.units
+        if name not in self._table:
+            return [len(units), len(units)]
+        values = self._numbers(name)
+        return [int(units.any(rows).sum()) for rows in (np.isfinite(values), self._rare(values))]
+
+    def _moments(self, name: str, only_common: bool) -> Floats:
         """The missing and the known values, and the sum of those and of their squares."""
         x, total = self.records.x, np.zeros(4)
         if name in self._table:
-            parts = [self._numbers(name)]
+            column = self._numbers(name)
+            parts = [column[~self._rare(column)] if only_common else column]
         else:
             parts = np.array_split(x, math.ceil(len(x) / _IMAGES_AT_ONCE))
         for values in parts:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import shlex
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -92,9 +93,11 @@ class Address:
 def app_hash() -> str:
     """The SHA-256 of the bundle that `flwr run` builds from the app's files."""
     quieten()
-    from flwr.cli.build import build_fab_from_files
+    # Flower warns about the versions of its own dependencies.
+    with warnings.catch_warnings(action="ignore"):
+        from flwr.cli.build import build_fab_from_files
 
-    bundle, _ = build_fab_from_files({name: text.encode() for name, text in APP_FILES.items()})
+        bundle, _ = build_fab_from_files({name: text.encode() for name, text in APP_FILES.items()})
     return hashlib.sha256(bundle).hexdigest()
 
 

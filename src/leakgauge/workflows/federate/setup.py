@@ -50,7 +50,7 @@ def set_up(agreeing: Agreeing, code: nn.Module | None) -> None:
     unresolved: list[str] = []
     if code is None:
         known = {name: column or learned.get(name) for name, column in known.items()}
-        unresolved = [name for name, column in known.items() if not (column and column.width)]
+        unresolved = [name for name, column in known.items() if not _usable(column)]
         card = card.model_copy(update=_encoding(terms, form, known, unresolved))
     else:
         made_up, origin = blank(form, classes), Origin(name=terms.model, code=code)
@@ -66,6 +66,13 @@ def set_up(agreeing: Agreeing, code: nn.Module | None) -> None:
     )
     _check_room(terms, agreed)
     agreeing.journal.note(agreed=agreed, unresolved=tuple(unresolved))
+
+
+def _usable(column: Number | Category | None) -> bool:
+    """Whether its inputs can differ from one record to the next."""
+    if isinstance(column, Number):
+        return column.low is None or column.low != column.high
+    return bool(column and column.values)
 
 
 def _classes(terms: Terms, offered: Sequence[Any]) -> tuple[Any, ...]:
@@ -91,7 +98,8 @@ def _encoding(
         for name in form.columns
     ]
     schema, label = Schema(columns=tuple(columns), shape=form.shape), known.get(terms.label)
-    if not schema.inputs[0] or (terms.regression and label is None):
+    blind = not terms.privacy and bool(columns) and not any(map(_usable, columns))
+    if blind or not schema.inputs[0] or (terms.regression and not _usable(label)):
         raise InputError(
             f"The sites cannot learn the range or the values of {listing(unresolved)} without "
             "giving too much away. Declare them with --public."
