@@ -50,6 +50,33 @@ def test_a_report_admits_only_its_own_model_and_filter(start, passed, saved, ref
         leakgauge.seal(model, state=tmp_path, holder="lab", require_report=report)
 
 
+def test_a_report_is_held_to_the_policy_given_here(passed, refused, tmp_path):
+    (model, report), strict = passed, {"utility.accuracy": 0.999}
+    refused(model, "--policy's limit", outputs="round:1", require_report=report, policy=strict)
+    refused(model, "Give --require-report", policy=strict)
+    with pytest.raises(InputError, match="Give --require-report"):
+        leakgauge.seal(model, state=tmp_path, holder="lab", policy=strict)
+
+
+def test_a_poisoned_model_is_not_served_sealed_or_checked(refused, tmp_path):
+    data, folder = people(300)[["age", "dose", "y"]], tmp_path / "run"
+    attack = {"clients": 4, "attackers": 1, "attack": "flip", "rounds": 1, "baselines": False}
+    leakgauge.federate("logistic", data, label="y", quiet=True, out=folder, **attack)
+    model = (folder / "model.safetensors").rename(tmp_path / "alone.safetensors")
+    refused(model, "poisoned on purpose")
+    add_key("lab", state=tmp_path)
+    with pytest.raises(InputError, match="poisoned on purpose"):
+        leakgauge.seal(model, state=tmp_path, holder="lab")
+    assert not list(tmp_path.glob("*.sealed"))
+    data.to_csv(tmp_path / "t.csv", index=False)
+    config = tmp_path / "leakgauge.toml"
+    config.write_text(
+        '[audit]\ntrain = "t.csv"\nholdout = "t.csv"\nlabel = "y"\nmodel = "alone.safetensors"\n'
+    )
+    with pytest.raises(InputError, match="poisoned on purpose"):
+        leakgauge.check(config, quiet=True)
+
+
 @pytest.mark.parametrize(
     ("field", "value", "message"),
     [

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from leakgauge.api.common import Location, Names, input_files, names
+from leakgauge.api.common import Limits, Location, Names, input_files, names
 from leakgauge.core.errors import InputError
 from leakgauge.core.files import write_files
 from leakgauge.crypto import sealing
 from leakgauge.models.options import ModelOptions
-from leakgauge.models.saved import load_saved, model_file
+from leakgauge.models.saved import model_file
 from leakgauge.report.saving import claim_file
 from leakgauge.service.evidence import Evidence
 from leakgauge.service.lease import MAX_SECONDS
@@ -22,6 +22,7 @@ def seal(
     holder: str,
     lease: int = 900,
     require_report: Location | None = None,
+    policy: Limits = None,
     out: Location | None = None,
     overwrite: bool = False,
     trust_pickle: bool = False,
@@ -38,6 +39,7 @@ def seal(
         holder: The name of the key that may open it.
         lease: The seconds for which the holder may serve without a renewal.
         require_report: The report of an audit or a check that passed for releasing this file.
+        policy: The limits that the report's figures must meet, in place of the defaults.
         out: The sealed file. The default is the model's path with the suffix .sealed.
         overwrite: Replace a file there even if it is not a sealed one.
         trust_pickle: Allow .joblib and .pkl files, which can run any code when loaded.
@@ -53,14 +55,14 @@ def seal(
     if file.is_sealed:
         raise InputError(f"{file.name} is already sealed. Give the model's own file.")
     path = model_file(Path(model)).with_suffix(SEALED) if out is None else Path(out)
-    if require_report is not None:
-        Evidence.read(Path(require_report)).about(file.sha256, file.name).check_handed_over()
+    if evidence := Evidence.required(require_report, policy):
+        evidence.about(file.sha256, file.name).check_handed_over()
     with claim_file(path, "seal", is_own=_is_sealed, inputs=inputs, overwrite=overwrite):
         with State.open(Path(state)) as opened:
             named = opened.named(holder)
             # A file that does not load should fail here, not after it has travelled.
             options = ModelOptions(trust_pickle=trust_pickle, trust_type=names(trust_type))
-            load_saved(file.content, file.name, options)
+            ModelFile(file.name, file.content).load(options)
             sealed, key = sealing.seal(file.name, file.content)
             # The key first, so that no file exists that nobody can open.
             opened.add_seal(sealed.id, holder=named, key=key, lease=lease)

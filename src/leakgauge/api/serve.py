@@ -4,12 +4,11 @@ import os
 from contextlib import ExitStack
 from pathlib import Path
 
-from leakgauge.api.common import Location, Names, names
+from leakgauge.api.common import Limits, Location, Names, names
 from leakgauge.core.errors import printable, require
 from leakgauge.core.threads import one_thread
 from leakgauge.models.filters import OutputFilter
 from leakgauge.models.options import ModelOptions
-from leakgauge.models.saved import load_saved
 from leakgauge.service.evidence import Evidence
 from leakgauge.service.loading import ModelFile, unsealed
 from leakgauge.service.meter import Allowance, Meter, Rate
@@ -25,6 +24,7 @@ def serve(
     budget: int | None = None,
     max_repeats: int = 100,
     require_report: Location | None = None,
+    policy: Limits = None,
     host: str = "127.0.0.1",
     port: int = 8000,
     tls_cert: Location | None = None,
@@ -44,6 +44,7 @@ def serve(
         budget: The records that a key may ask in its life.
         max_repeats: How often a key may ask about one record.
         require_report: The report of an audit or a check that passed for this file and filter.
+        policy: The limits that the report's figures must meet, in place of the defaults.
         host: The address to listen on.
         port: 0 picks a free one.
         tls_cert: A PEM certificate. Needed off loopback, unless `allow_http` is set.
@@ -72,7 +73,7 @@ def serve(
         key=None if tls_key is None else Path(tls_key),
         allow_http=allow_http,
     )
-    evidence = None if require_report is None else Evidence.read(Path(require_report))
+    evidence = Evidence.required(require_report, policy)
     with ExitStack() as stack:
         stack.enter_context(server.logging_to_stderr())
         file, lease = ModelFile.read(Path(model)), None
@@ -82,7 +83,7 @@ def serve(
         if evidence:
             evidence.about(file.sha256, file.name).check_served(shown)
         options = ModelOptions(trust_pickle=trust_pickle, trust_type=names(trust_type))
-        target = load_saved(file.content, file.name, options, folder=file.folder)
+        target = file.load(options)
         # A model's warnings, which this drops, may quote a caller's values.
         stack.enter_context(one_thread())
         opened = stack.enter_context(State.open(Path(state), create=True, durable=False))

@@ -31,6 +31,9 @@ def serve(
         Path | None,
         option("Guards", "Start only if it passed for this model and filter.", "report.json"),
     ] = None,
+    policy: Annotated[
+        Path | None, option("Guards", "Limits for that report, other than the defaults.", "FILE.toml")
+    ] = None,
     host: Annotated[str, option("Network", "The address to listen on.", "ADDRESS")] = "127.0.0.1",
     port: Annotated[int, option("Network", "0 picks a free one.", "N")] = 8000,
     tls_cert: Annotated[Path | None, option("Network", "A PEM certificate.", "FILE")] = None,

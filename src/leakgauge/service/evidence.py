@@ -1,5 +1,6 @@
 """Letting a model out only on a report that passed for that very model, within the limits."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -35,6 +36,15 @@ class Evidence:
     policy: Policy
     audits: Sequence[ReportData]
     others: Sequence[ReportData]
+
+    @classmethod
+    def required(
+        cls, report: str | os.PathLike[str] | None, policy: str | Path | Mapping[str, object] | None
+    ) -> Self | None:
+        """Read what --require-report and --policy ask for. None if no report is required."""
+        if report is None and policy is not None:
+            raise InputError("--policy sets the limits of a report. Give --require-report too.")
+        return None if report is None else cls.read(Path(report), Policy.load(policy))
 
     @classmethod
     def read(cls, path: Path, policy: Policy | None = None) -> Self:
