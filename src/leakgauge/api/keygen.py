@@ -35,4 +35,5 @@ def keygen(
         raise InputError("--site makes signing keys, and --scheme an encryption key. Give one.")
     keys.check_names([site])
     own = Identity.generate(site)
-    return keys.write_keys(Path(out), {keys.IDENTITY: own, site + keys.MEMBER_SUFFIX: own.member})
+    public = site + keys.MEMBER_SUFFIX
+    return keys.write_keys(Path(out), {keys.IDENTITY: own, public: own.enrolment})

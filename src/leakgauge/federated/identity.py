@@ -27,6 +27,11 @@ class Member(Stored):
     # The public key of its Flower node, in OpenSSH's form. The roster does not hold it.
     node_key: bytes | None = Field(default=None, exclude_if=lambda key: key is None)
 
+    @property
+    def listed(self) -> Self:
+        """As a roster holds it."""
+        return self.model_copy(update={"node_key": None})
+
 
 class Identity(Stored):
     """A party's secret keys: Ed25519 to sign, X25519 to reach its peers through the server."""
@@ -85,7 +90,7 @@ class Roster(Stored):
 
     @classmethod
     def of(cls, server: Member, clients: Iterable[Member]) -> Self:
-        listed = (member.model_copy(update={"node_key": None}) for member in clients)
+        server, listed = server.listed, (member.listed for member in clients)
         members = tuple(sorted(listed, key=lambda member: member.name))
         _distinct((server, *members))
         # One client's unusable key would stop all its neighbours in every round.

@@ -26,7 +26,8 @@ class Keys:
     def read(cls, folder: Path, leader: str | None = None) -> Self:
         """Without `leader`, this party leads."""
         identity = read_stored(Identity, folder / IDENTITY)
-        members = [read_stored(Member, path) for path in sorted(folder.glob(f"*{MEMBER_SUFFIX}"))]
+        paths = sorted(folder.glob(f"*{MEMBER_SUFFIX}"))
+        members = [read_stored(Member, path).listed for path in paths]
         members += [] if identity.member in members else [identity.member]
         check_names(names := [member.name for member in members])
         if len(members) < 2:
