@@ -44,10 +44,12 @@ def test_a_file_fails_where_the_predictions_pass(model, attack):
     assert found["half_list"][TPR]["n"] == 750
 
     threat = membership(report)["threat_model"]
-    assert "thresholds" in threat["sees"] and "row counts" in threat["sees"]
+    assert "thresholds" in threat["sees"]
+    assert "row counts" in threat["sees"]
     assert "3,000 records, 1,500 of them members" in threat["knows"]
     hidden = audit(model, TRAIN, HOLDOUT, release="predictions")
-    assert hidden.verdict == "pass" and attack not in rows(hidden)
+    assert hidden.verdict == "pass"
+    assert attack not in rows(hidden)
     assert "file" not in membership(hidden)["threat_model"]["sees"]
 
 
@@ -108,7 +110,8 @@ def test_a_shift_is_not_taken_for_a_leak_from_the_file():
     older = HOLDOUT[0] + 0.7, HOLDOUT[1]
     model = make_pipeline(extra_trees()).fit(*blobs(1500, 2))
     report = audit(model, TRAIN, older)
-    assert report.verdict == "inconclusive" and "shifted_holdout" in codes(report)
+    assert report.verdict == "inconclusive"
+    assert "shifted_holdout" in codes(report)
     assert fit_and_audit(model, TRAIN, older).verdict == "fail"
 
 
@@ -117,7 +120,8 @@ def test_references_files_are_cached_apart_from_their_predictions(tmp_path):
     audit(model, TRAIN, HOLDOUT, cache=tmp_path, release="predictions")
     first, again = (audit(model, TRAIN, HOLDOUT, cache=tmp_path) for _ in range(2))
     assert again.to_dict()["provenance"]["references"]["trained"] == 0
-    assert rows(again) == rows(first) and f"control_{TPR}" in rows(again)["joined"]
+    assert rows(again) == rows(first)
+    assert f"control_{TPR}" in rows(again)["joined"]
 
 
 @pytest.mark.parametrize("on_members", [False, True])

@@ -145,7 +145,8 @@ def test_each_stored_number_is_a_sum_over_the_training_rows(model, task, feature
                     if np.isfinite(total := sums.total[group]):
                         assert abs(terms.sum() - total) < 1e-4 * (1 + terms.abs().sum())
                         checked.add(sums.statistic)
-    assert "value" in checked and checked & {"count", "weight"}
+    assert "value" in checked
+    assert checked & {"count", "weight"}
     assert not attack_file(model, records, MEMBER).unread
 
 

@@ -161,7 +161,7 @@ class Consistency:
             rough = self._misfits.get("gradient") or self._misfits.get("value")
             far = rough and rough.level(_DECLARED) > max(_APPROXIMATE, 100 * abs(rough.level(_ALL)))
             return "all_rows" if far else None
-        # Splits are chosen by the sampled rows' values, which leaves only the first sum fit to test.
+        # Splits are chosen by the sampled rows' values, so only the first sum can be tested.
         exact = exact[:1] if exact[0].sampled else exact
         if self._fits(exact, _DECLARED):
             return "holds" if exact[0].allowed(_DECLARED) < 1 else None
