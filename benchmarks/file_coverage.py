@@ -2,8 +2,8 @@
 
 python benchmarks/file_coverage.py [--draws 300] [--only boosting]
 
-Each draw makes new members and non-members, fits a new model and attacks its file. The true rate
-is the mean over all draws. With the limit set at that rate, any fail or pass is a false one.
+Each draw makes new members and non-members, fits the model with one fixed seed and attacks its
+file. The true rate is that over all draws. With the limit set at it, any fail or pass is false.
 """
 
 import argparse
@@ -50,7 +50,7 @@ def draw(model, columns, on_members, seed):
     records, rows = Records(x=x, y=y, classes=np.arange(2)), np.arange(2 * EACH)
     with one_thread():
         training = records.take(rows[:EACH] + (0 if on_members else 2 * EACH))
-        fitted = ScikitRecipe(model).fit(training, seed)
+        fitted = ScikitRecipe(model).fit(training, 0)
         signals = attack_file(fitted, records.take(rows), rows < EACH).signals
     scores = signals[LEAVES] + THRESHOLD_WEIGHT * signals.get(THRESHOLDS_GIVEN_LEAVES, 0)
     roc = Roc.by_truth(scores, rows < EACH)

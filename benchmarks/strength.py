@@ -18,6 +18,7 @@ from sklearn.neural_network import MLPClassifier
 import leakgauge
 
 TPR_1, TPR_01 = "tpr_at_fpr_0.01", "tpr_at_fpr_0.001"
+OUR_OWN = ("learned", "joined", "leaf_statistics", "split_thresholds", "half_list")
 
 
 def forest():
@@ -84,7 +85,7 @@ def main():
         rates = [metrics[TPR_1]["value"] for metrics in headline]
         published = {}
         for row in (row for finding in findings for row in finding["rows"]):
-            if row["name"] != "learned":
+            if row["name"] not in OUR_OWN:
                 published.setdefault(row["name"], []).append(row["metrics"][TPR_1]["value"])
         best = max(published, key=lambda attack: np.mean(published[attack]))
         cells = [

@@ -48,7 +48,7 @@ def read_linear(model: Any, candidates: Candidates) -> Stationarity | None:
     if slope is None:
         return None
     size = candidates.training_size
-    weights = np.ones(len(candidates))
+    weights: Floats = np.ones(len(candidates))
     if hasattr(model, "class_weight"):
         weights = candidates.class_weights(model.class_weight, model.classes_)
     l1, l2 = _penalties(model, size)
@@ -59,7 +59,7 @@ def read_linear(model: Any, candidates: Candidates) -> Stationarity | None:
     # liblinear penalises the intercept like any weight, so it is left out there.
     if model.fit_intercept and not liblinear:
         ones = np.ones((len(weights), 1))
-        x = sparse.hstack([x, ones], format="csr") if is_sparse(x) else np.hstack([x, ones])
+        x = sparse.hstack([x, sparse.csr_array(ones)]).tocsr() if is_sparse(x) else np.c_[x, ones]
         total = np.vstack([total, np.zeros(coef.shape[1])])
     direct = isinstance(model, (lm.LinearRegression, *_RIDGE)) and not is_sparse(x)
     direct &= getattr(model, "solver_", "svd") in ("svd", "cholesky")
@@ -72,7 +72,7 @@ def read_linear(model: Any, candidates: Candidates) -> Stationarity | None:
         and np.max(model.n_iter_) < model.max_iter
     )
     # An exported model counts no iterations, and its weights need no longer be an optimum.
-    if np.array_equal(getattr(model, "n_iter_", None), 0):
+    if np.array_equal(getattr(model, "n_iter_", 1), 0):
         direct = converged = False
     return Stationarity(
         x=x,
@@ -98,7 +98,7 @@ def _slope(model: Any, raw: Floats, candidates: Candidates) -> Floats | None:
         return np.asarray((softmax(raw, axis=1) if together else expit(raw)) - positive)
     sign = np.where(positive, 1.0, -1.0)
     if loss == "squared_hinge":
-        return -2 * sign * np.maximum(1 - sign * raw, 0)
+        return np.asarray(-2 * sign * np.maximum(1 - sign * raw, 0))
     return raw - sign if loss == "squared_error" else None
 
 

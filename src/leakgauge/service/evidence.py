@@ -147,6 +147,7 @@ def _meets(kind: str, finding: Finding, metric: str, bound: Bound) -> bool:
 def _figures(kind: str, finding: Finding, metric: str) -> Iterator[Estimate]:
     """An audit holds every membership attack and every seed to a limit, not the headline alone."""
     seeds = [row for table in finding.tables if table.id == "repeats" for row in table.rows]
-    for each in (finding, *((*finding.rows, *seeds) if kind == "membership" else ())):
-        if metric in each.metrics:
-            yield each.metrics[metric]
+    rows = (*finding.rows, *seeds) if kind == "membership" else ()
+    for metrics in (finding.metrics, *(row.metrics for row in rows)):
+        if metric in metrics:
+            yield metrics[metric]

@@ -126,7 +126,7 @@ class Input:
         if self.form.pandas_category:
             if known:
                 # XGBoost raises on a new category. The other boosters take it as missing.
-                series = series.where([value in known for value in held])
+                series = series.where(pd.Series([value in known for value in held]))
             (series,) = categories.categorical([series], self.form.known)
         return series, canonical
 

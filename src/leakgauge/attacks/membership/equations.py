@@ -8,7 +8,7 @@ from typing import Protocol, Self
 import numpy as np
 from scipy import sparse
 
-from leakgauge.core.arrays import Floats, Ints
+from leakgauge.core.arrays import Floats, Ints, group_sums
 from leakgauge.core.records import is_sparse
 from leakgauge.models.linear import Stationarity
 from leakgauge.models.trees.form import Bag, LeafSums, Statistic, Tree
@@ -91,7 +91,7 @@ class _Family:
     @classmethod
     def of(cls, sums: LeafSums, bag: Bag) -> Self:
         mean, variance = draws(sums, bag)
-        length = np.bincount(sums.group, (mean * sums.term) ** 2, len(sums.total))
+        length = group_sums(sums.group, (mean * sums.term) ** 2, len(sums.total))
         return cls(
             sums=sums,
             term=sums.term,
@@ -103,7 +103,7 @@ class _Family:
         )
 
     def summed(self, terms: Floats) -> Floats:
-        return np.bincount(self.sums.group, terms, len(self.total))
+        return group_sums(self.sums.group, terms, len(self.total))
 
 
 def draws(sums: LeafSums, bag: Bag) -> tuple[Floats | float, Floats | float]:

@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 
 from leakgauge.attacks.membership.suite import Attack, Prepared, strength
 from leakgauge.attacks.membership.view import Scorer, View
-from leakgauge.core.arrays import Floats, Mask
+from leakgauge.core.arrays import Floats, Mask, group_sums
 from leakgauge.core.signals import Signals
 
 JOINED, LEAVES, THRESHOLDS = "joined", "leaf_statistics", "split_thresholds"
@@ -55,8 +55,8 @@ def prepare_file_attacks(
     if black_box:
         ratio = _likelihood_ratio(black_box.rehearsed, known)
         parts.append((lambda real: ratio(black_box.scorer(real)), ratio(black_box.rehearsed), 1.0))
-    scorers, practised, usual = zip(*parts, strict=True)
-    practised = np.array([scores[:count] for scores in practised])
+    scorers, rehearsals, usual = zip(*parts, strict=True)
+    practised = np.array([scores[:count] for scores in rehearsals])
     weights = _best_weights(practised, np.array(usual), known[:count])
 
     def joined(real: View) -> Floats:
@@ -87,8 +87,8 @@ def _likelihood_ratio(scores: Floats, known: Mask) -> Callable[[Floats], Floats]
     bins = np.searchsorted(levels, scores).ravel()
     sizes = np.bincount(bins)
     filled = sizes > 0
-    centres, members = (np.bincount(bins, each.ravel())[filled] for each in (scores, known))
-    centres, shares = centres / sizes[filled], (members + known.mean()) / (sizes[filled] + 1)
+    centres = group_sums(bins, scores.ravel())[filled] / sizes[filled]
+    shares = (group_sums(bins, known.ravel())[filled] + known.mean()) / (sizes[filled] + 1)
     odds = logit(isotonic_regression(shares, weights=sizes[filled]).x)
     spread = float(np.std(scores)) or 1.0
     # The small slope keeps the attack's own order where the odds are flat.

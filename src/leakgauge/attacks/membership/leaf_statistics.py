@@ -104,14 +104,13 @@ def _solve(system: _System, target: Floats, variance: Floats, prior: float) -> F
         scaled = gradient / diagonal
         if not gradient @ scaled > 0:
             break
-        direction = max(scaled @ (gradient - previous) / length, 0) * direction - scaled
+        direction = max(float(scaled @ (gradient - previous)) / length, 0) * direction - scaled
         if direction @ gradient >= 0:
             direction = -scaled
-        previous, length = gradient, gradient @ scaled
+        previous, length = gradient, float(gradient @ scaled)
         change = system.transposed_times(direction)
-        size = _line_search(
-            offset + score, change, direction @ gradient, direction @ (variance * direction)
-        )
+        slope, curvature = float(direction @ gradient), float(direction**2 @ variance)
+        size = _line_search(offset + score, change, slope, curvature)
         u, score = u + size * direction, score + size * change
     return score
 
@@ -121,11 +120,11 @@ def _line_search(odds: Floats, change: Floats, slope: float, curvature: float) -
     p = start = expit(odds)
     size, low, high = 0.0, 0.0, np.inf
     for _ in range(20):
-        derivative = slope + change @ (p - start) + size * curvature
+        derivative = slope + float(change @ (p - start)) + size * curvature
         if abs(derivative) < 0.01 * abs(slope):
             break
         low, high = (size, high) if derivative < 0 else (low, size)
-        size -= derivative / (change**2 @ (p * (1 - p)) + curvature)
+        size -= derivative / (float(change**2 @ (p * (1 - p))) + curvature)
         if not low < size < high:
             size = (low + high) / 2
         p = expit(odds + size * change)

@@ -12,7 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from leakgauge.core.arrays import Floats, Ints, Mask, Values
+from leakgauge.core.arrays import Floats, Ints, Mask, Values, group_sums
 from leakgauge.core.records import Features, is_sparse
 from leakgauge.models.trees.form import Ensemble, Tree
 
@@ -64,7 +64,9 @@ class _Surroundings:
         return cls(
             candidate=candidate.astype(np.int32),
             group=(np.cumsum(first) - 1).astype(np.int32),
-            chance=chance[candidate].astype(np.float32) if np.ndim(chance) else chance,
+            chance=chance[candidate].astype(np.float32)
+            if isinstance(chance, np.ndarray)
+            else chance,
             split=(np.cumsum(_ranks(split) == 0) - 1).astype(np.int32),
             pairs=np.flatnonzero(mirrored & (gap[1:] * gap[:-1] < 0)),
             hits=np.flatnonzero(gap == 0),
@@ -73,7 +75,7 @@ class _Surroundings:
     def evidence(self, member: Floats) -> Floats:
         """The log-likelihood ratio of each candidate's membership, from these thresholds."""
         spared = 1 - member[self.candidate] * self.chance
-        log_empty = np.bincount(self.group, np.log(spared))
+        log_empty = group_sums(self.group, np.log(spared))
         clear, taken = np.exp(self._before(log_empty)), -np.expm1(log_empty)
         # A pair explains a threshold if both values were drawn and no nearer one was.
         own, opens = np.zeros((2, len(taken)))
@@ -90,7 +92,7 @@ class _Surroundings:
         drawn = _UNEXPLAINED + nearer + own
         absent = _UNEXPLAINED + nearer + own * others + farther / spared
         ratio = np.log(self.chance * drawn / absent + (1 - self.chance))
-        return np.bincount(self.candidate, ratio, len(member))
+        return group_sums(self.candidate, ratio, len(member))
 
     def _before(self, by_group: Floats) -> Floats:
         """The sum over the nearer groups of the same threshold."""
@@ -133,7 +135,7 @@ class SplitThresholds:
             nodes.append(node)
             candidates.append(candidate)
         node, candidate = np.concatenate(nodes), np.concatenate(candidates)
-        values = np.asarray(self._x[candidate, tree.feature[node]]).ravel() if len(node) else node
+        values = np.asarray(self._x[candidate, tree.feature[node]]).ravel()
         self._keep(node, candidate, values, tree.threshold, tree.bag.chance)
 
     def _add_edges(self, feature: int, edges: Floats) -> None:

@@ -86,7 +86,7 @@ def read_histogram(model: Any, candidates: Candidates) -> Ensemble:
     counted = any(
         len(n) > 1 and 0 < n["count"][0] == _children(n)["count"].sum() for n in all_nodes
     )
-    weights = np.ones(len(y))
+    weights: Floats = np.ones(len(y))
     if getattr(model, "class_weight", None):
         # It looks weights up by each class's position, not by its label.
         weights = candidates.class_weights(model.class_weight, np.arange(len(model.classes_)))

@@ -115,7 +115,7 @@ def _shape(stored: Mapping[str, str], leaf: Values) -> Tree:
 
 def _edges(trees: Sequence[Mapping[str, str]], header: Mapping[str, str]) -> dict[int, Floats]:
     """The thresholds in use, and each column's least and greatest training value."""
-    edges = defaultdict(set)
+    edges: dict[int, set[float]] = defaultdict(set)
     for feature, info in enumerate(header["feature_infos"].split()):
         if info.startswith("["):
             edges[feature].update(map(float, info.strip("[]").split(":")))
@@ -139,7 +139,8 @@ def _bag(settings: Mapping[str, str], y: Values) -> Bag:
 def _boosting(
     model: Any, candidates: Candidates, settings: Mapping[str, str], outputs: int
 ) -> Boosting:
-    objective, y, weights = settings["objective"], candidates.y, np.ones(len(candidates))
+    objective, y = settings["objective"], candidates.y
+    weights: Floats = np.ones(len(y))
     if settings["reg_sqrt"] == "1":
         y = np.sign(y) * np.sqrt(np.abs(y))
     if hasattr(model, "classes_"):

@@ -48,7 +48,7 @@ def _check_read(file: FileAttack) -> Control:
         outcome="raised",
         message=f"{' '.join(reasons)} Whoever gets the file may learn more than was measured.",
         remedy="Keep the file private and audit with --release predictions, or release a model "
-        "of a kind that docs/models.md lists as read.",
+        "of a kind that docs/model-files.md lists as read.",
     )
 
 

@@ -12,7 +12,10 @@ _FULL = (
     "copies of it trained on random parts of both sets."
 )
 _BY_BASIS = {
-    "none": ("no_references", "There are no reference models, so only the weakest attacks ran."),
+    "none": (
+        "no_references",
+        "There are no reference models, so the predictions met only weak attacks.",
+    ),
     "stand_in": (
         "stand_in_references",
         "The references follow a stand-in, not the model's recipe.",
