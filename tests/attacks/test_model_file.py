@@ -10,6 +10,7 @@ from scipy.special import expit, logit
 from leakgauge.attacks.membership import leaf_statistics
 from leakgauge.attacks.membership.equations import TreeEquations
 from leakgauge.attacks.membership.split_thresholds import SplitThresholds
+from leakgauge.core.threads import thread_map
 from leakgauge.core.units import Units
 from leakgauge.models.trees.form import Bag, Ensemble, LeafSums, Tree
 
@@ -71,7 +72,8 @@ def test_the_solver_finds_the_minimum_that_a_general_optimiser_finds(threads):
         return value, a @ expit(odds) - total + variance * u
 
     expected = a.T @ minimize(dual, np.zeros(len(a)), jac=True, tol=1e-10).x
-    scores = leaf_statistics.scores(blocks, Units.of(None, 400), prior=0.4, threads=threads)
+    with thread_map(threads) as run:
+        scores = leaf_statistics.scores(blocks, Units.of(None, 400), prior=0.4, run=run)
     assert np.abs(scores - expected).max() < 0.08 * expected.std()
 
 

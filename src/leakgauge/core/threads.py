@@ -5,12 +5,13 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from joblib import effective_n_jobs
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
 T = TypeVar("T")
+Map: TypeAlias = Callable[..., Iterator[Any]]
 
 
 def worker_count(jobs: int | None) -> int:
@@ -46,6 +47,16 @@ def one_thread() -> Iterator[None]:
     with threads(1), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         yield
+
+
+@contextmanager
+def thread_map(jobs: int | None) -> Iterator[Map]:
+    """A `map` that runs in up to `jobs` threads, for NumPy and SciPy work that frees the GIL."""
+    if worker_count(jobs) == 1:
+        yield map
+        return
+    with ThreadPoolExecutor(worker_count(jobs)) as executor:
+        yield executor.map
 
 
 def side_by_side(tasks: Sequence[Callable[[], T]], jobs: int | None) -> list[T]:

@@ -74,10 +74,6 @@ class Component:
     def name(self) -> str:
         return type(self.estimator).__name__
 
-    @property
-    def has_trees(self) -> bool:
-        return self.reader is not linear.read_linear
-
     def read(self) -> Ensemble | Stationarity | None:
         return self.reader(self.estimator, self.candidates)
 

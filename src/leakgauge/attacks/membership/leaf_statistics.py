@@ -6,14 +6,14 @@ their noise. The attacker has the file and a list of candidates, and trains no m
 up to a few hundred passes over the coefficients.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.special import expit, logit
 
 from leakgauge.attacks.membership.equations import Equations
 from leakgauge.core.arrays import Floats, Mask
+from leakgauge.core.threads import Map
 from leakgauge.core.units import Units
 
 _MOST_STEPS = 400
@@ -30,7 +30,7 @@ def scores(
     prior: float,
     listed: Mask | None = None,
     coverage: float = 1.0,
-    threads: int = 1,
+    run: Map = map,
 ) -> Floats:
     """Each unit's log-likelihood ratio for membership.
 
@@ -41,26 +41,21 @@ def scores(
     """
     if not sum(len(each.total) for each in equations):
         return np.zeros(len(units))
-    with ThreadPoolExecutor(threads) as pool:
-        weight = np.ones(len(units)) if listed is None else listed / coverage
-        system = _System(equations, units, weight, pool.map if threads > 1 else map)
-        members = np.full(len(units), prior)
-        variance = np.concatenate([each.error + prior * each.dispersion for each in equations])
-        # The listed members stand for the others too, as a sample does for its population.
-        variance += _UNLISTED * (1 - coverage) * system.squared_times(members)
-        target = np.concatenate([each.total for each in equations]) - system.times(members)
-        return _solve(system, target, variance, prior)
+    weight = np.ones(len(units)) if listed is None else listed / coverage
+    system = _System(equations, units, weight, run)
+    members = np.full(len(units), prior)
+    variance = np.concatenate([each.error + prior * each.dispersion for each in equations])
+    # The listed members stand for the others too, as a sample does for its population.
+    variance += _UNLISTED * (1 - coverage) * system.squared_times(members)
+    target = np.concatenate([each.total for each in equations]) - system.times(members)
+    return _solve(system, target, variance, prior)
 
 
 class _System:
     """All the equations as one matrix, with a column for each unit."""
 
     def __init__(
-        self,
-        equations: Sequence[Equations],
-        units: Units,
-        weight: Floats,
-        run: Callable[..., Iterable[Floats]],
+        self, equations: Sequence[Equations], units: Units, weight: Floats, run: Map
     ) -> None:
         self.matrices, self.units, self.weight = [e.matrix for e in equations], units, weight
         self._ends = np.cumsum([len(each.total) for each in equations])[:-1]

@@ -1,6 +1,7 @@
 """Running the attacks on a model's file, over every tree model and linear model inside it."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -20,12 +21,11 @@ from leakgauge.core.errors import first_line
 from leakgauge.core.records import Records
 from leakgauge.core.seeds import stream
 from leakgauge.core.signals import Signals
-from leakgauge.core.threads import one_thread, worker_count
+from leakgauge.core.threads import Map, one_thread, thread_map
 from leakgauge.core.units import Units
 from leakgauge.models.base import Model
 from leakgauge.models.candidates import UnreadableError
 from leakgauge.models.contents import Component, components, other_tree_holders
-from leakgauge.models.linear import Stationarity
 from leakgauge.models.trees.form import Ensemble
 from leakgauge.workflows.audit.cohort import Cohort
 from leakgauge.workflows.audit.consistency import Consistency, Fit
@@ -84,9 +84,8 @@ def attack_target(
     """Attack the audited model's file with the cohort's pool as the list of candidates."""
     declared, units = cohort.member[cohort.rows], cohort.pool.units
     dropped = stream(seed, "half list").permutation(np.flatnonzero(units.any(declared)))[::2]
-    with one_thread():
-        listed = ~np.isin(units.codes, dropped)
-        return attack_file(model, cohort.pool, declared, listed, threads=worker_count(jobs))
+    with one_thread(), thread_map(jobs) as run:
+        return attack_file(model, cohort.pool, declared, ~np.isin(units.codes, dropped), run=run)
 
 
 def attack_reference(model: Model, candidates: Records, rows: Ints) -> Signals:
@@ -100,7 +99,7 @@ def attack_file(
     declared: Mask,
     half_listed: Mask | None = None,
     *,
-    threads: int = 1,
+    run: Map = map,
 ) -> FileAttack:
     """Score the `candidates` from the numbers in `model`.
 
@@ -110,18 +109,18 @@ def attack_file(
     units, zeros = candidates.units, np.zeros(len(candidates))
     listed = zeros > 0 if half_listed is None else half_listed
     result = FileAttack(half_listed=listed, half_list_scores=zeros)
-    for evidence in _read(model, candidates, declared, result):
-        scores = _scores(evidence, units, declared, None, threads)
+    for evidence in _Reader(declared, result, run).read(model, candidates):
+        scores = _scores(evidence, units, declared, None, run)
         result.signals |= {n: result.signals.get(n, zeros) + s for n, s in scores.items()}
         if half_listed is not None:
-            half = _scores(evidence, units, declared, half_listed, threads)
+            half = _scores(evidence, units, declared, half_listed, run)
             joined = half[LEAVES] + THRESHOLD_WEIGHT * half.get(THRESHOLDS, zeros)
             result.half_list_scores = result.half_list_scores + joined
     return result
 
 
 def _scores(
-    evidence: _Evidence, people: Units, declared: Mask, listed: Mask | None, threads: int
+    evidence: _Evidence, people: Units, declared: Mask, listed: Mask | None, run: Map
 ) -> Signals:
     units = Units.of(None, len(declared)) if evidence.by_record else people
     member, on_list = units.any(declared), None if listed is None else units.any(listed)
@@ -133,12 +132,14 @@ def _scores(
         prior=prior,
         listed=on_list,
         coverage=max(counted.sum(), 1) / max(member.sum(), 1),
-        threads=threads,
+        run=run,
     )
     scores = {LEAVES: people.total(leaves) if evidence.by_record else leaves}
 
     def thresholds(chances: Floats) -> Floats:
-        return people.total(np.sum([each.scores(chances) for each in evidence.thresholds], axis=0))
+        return people.total(
+            np.sum([each.scores(chances, run) for each in evidence.thresholds], axis=0)
+        )
 
     if evidence.thresholds:
         scores[THRESHOLDS] = thresholds(
@@ -150,74 +151,79 @@ def _scores(
     return {name: by_unit[people.codes] for name, by_unit in scores.items()}
 
 
-def _read(
-    model: Model | None, candidates: Records, declared: Mask, result: FileAttack
-) -> Iterator[_Evidence]:
-    """The evidence of each part that chose its own rows, and then that of all the others."""
-    together, found, kinds = _Evidence(), [], set()
-    for component in _guarded(components(model, candidates, declared), result):
-        found.append(component.estimator)
+class _Reader:
+    """Turns a model's parts into evidence, and notes in `result` what it read and could not."""
+
+    def __init__(self, declared: Mask, result: FileAttack, run: Map) -> None:
+        self._declared, self._result, self._run = declared, result, run
+        self._together = _Evidence()
+        self._kinds: set[str] = set()
+
+    def read(self, model: Model | None, candidates: Records) -> Iterator[_Evidence]:
+        """The evidence of each part that chose its own rows, and then that of all the others."""
+        found = []
+        with self._noting_errors("The model"):
+            for component in components(model, candidates, self._declared):
+                found.append(component.estimator)
+                with self._noting_errors(component.name):
+                    if own := self._read_component(component):
+                        yield own
+        if self._together.equations or self._together.thresholds:
+            yield self._together
+        self._result.read = [words for kind, words in _READ.items() if kind in self._kinds]
+        reason = "its trees are of a kind, or in a place, that is not known"
+        self._result.unread += [(name, reason) for name in other_tree_holders(model, found)]
+
+    def _read_component(self, component: Component) -> _Evidence | None:
+        """Its evidence if it chose its own rows. Otherwise that joins the others'."""
+        contents, given = component.read(), component.candidates
+        if contents is None:
+            return None
+        trees = contents if isinstance(contents, Ensemble) else None
+        subset = given.subset or bool(trees and trees.subset)
+        evidence = _Evidence(by_record=True) if subset else self._together
+        check = Consistency(
+            self._declared, subset=subset, altered=given.altered, rows=trees.rows if trees else None
+        )
+        if isinstance(contents, Ensemble):
+            blocks = self._read_trees(contents, component.name, check, evidence)
+        else:
+            check.add_linear(contents)
+            blocks = [linear_equations(contents)]
+            self._kinds.add("linear")
+        evidence.equations += [block.allowing(check.noise) for block in blocks]
+        evidence.share = check.share_used
+        self._result.fits += [(component.name, check.fit)] if check.fit else []
+        return evidence if subset else None
+
+    def _read_trees(
+        self, ensemble: Ensemble, name: str, check: Consistency, evidence: _Evidence
+    ) -> list[Equations]:
+        equations, thresholds = TreeEquations(len(self._declared)), SplitThresholds(ensemble)
+        # Each tree's thresholds are searched in another thread while the next tree is routed.
+        searching: Iterator[None] = iter(())
+        for count, tree in enumerate(ensemble.trees):
+            next(searching, None)
+            if evidence.size + equations.coefficients + 2 * thresholds.size > MAX_COEFFICIENTS:
+                reason = f"only its first {count:,} trees fit in {MAX_COEFFICIENTS:,} coefficients"
+                self._result.unread.append((name, reason))
+                break
+            searching = self._run(thresholds.add, [tree])
+            equations.add(tree)
+            check.add_tree(tree)
+            self._kinds |= {"thresholds", *(sums.statistic for sums in tree.sums)}
+        next(searching, None)
+        evidence.size += equations.coefficients + 2 * thresholds.size
+        evidence.thresholds.append(thresholds)
+        return equations.blocks()
+
+    @contextmanager
+    def _noting_errors(self, name: str) -> Iterator[None]:
+        """Readers rely on libraries' insides, which a new version or a subclass may change."""
         try:
-            contents = component.read()
-            if contents is None:
-                continue
-            given = component.candidates
-            subset = given.subset or (isinstance(contents, Ensemble) and contents.subset)
-            evidence = _Evidence(by_record=True) if subset else together
-            rows = contents.rows if isinstance(contents, Ensemble) else None
-            check = Consistency(declared, subset=subset, altered=given.altered, rows=rows)
-            if isinstance(contents, Stationarity):
-                check.add_linear(contents)
-                blocks = [linear_equations(contents)]
-                kinds.add("linear")
-            else:
-                blocks = _read_trees(contents, component, check, evidence, kinds, result)
+            yield
         except MemoryError:
             raise
         except Exception as error:
             reason = str(error) if isinstance(error, UnreadableError) else first_line(error)
-            result.unread.append((component.name, reason))
-            continue
-        evidence.equations += [block.allowing(check.noise) for block in blocks]
-        result.fits += [(component.name, check.fit)] if check.fit else []
-        if subset:
-            evidence.share = check.share_used
-            yield evidence
-    if together.equations or together.thresholds:
-        yield together
-    result.read = [words for kind, words in _READ.items() if kind in kinds]
-    reason = "its trees are of a kind, or in a place, that is not known"
-    result.unread += [(name, reason) for name in other_tree_holders(model, found)]
-
-
-def _read_trees(
-    ensemble: Ensemble,
-    component: Component,
-    check: Consistency,
-    evidence: _Evidence,
-    kinds: set[str],
-    result: FileAttack,
-) -> list[Equations]:
-    equations, thresholds = TreeEquations(ensemble.x.shape[0]), SplitThresholds(ensemble)
-    for count, tree in enumerate(ensemble.trees):
-        if evidence.size + equations.coefficients + 2 * thresholds.size > MAX_COEFFICIENTS:
-            reason = f"only its first {count:,} trees fit in {MAX_COEFFICIENTS:,} coefficients"
-            result.unread.append((component.name, reason))
-            break
-        equations.add(tree)
-        thresholds.add(tree)
-        check.add_tree(tree)
-        kinds |= {"thresholds", *(sums.statistic for sums in tree.sums)}
-    evidence.size += equations.coefficients + 2 * thresholds.size
-    evidence.thresholds.append(thresholds)
-    return equations.blocks()
-
-
-def _guarded(parts: Iterator[Component], result: FileAttack) -> Iterator[Component]:
-    """The parts up to the first wrapper that does not work as its class should."""
-    try:
-        yield from parts
-    except MemoryError:
-        raise
-    except Exception as error:
-        result.unread.append(("the model", first_line(error)))
+            self._result.unread.append((name, reason))
