@@ -1,10 +1,11 @@
 """Grading a column from its name and its values. It is a heuristic, and can err both ways."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import pyarrow.compute as pc
 
+from leakgauge.core.arrays import Mask
 from leakgauge.data.tables.numerals import GENERALISED, matches
 from leakgauge.privacy.tables import diagnoses, lexicon, names, pseudonyms, shapes
 from leakgauge.privacy.tables.columns import Column
@@ -14,6 +15,13 @@ Level = Literal["identifier", "red_line", "pseudonym", "quasi", "ordinary"]
 
 ID_LIKE = "it looks like an id"
 _FEWEST_IDS = 20
+# With fewer rows, no value is an exception.
+_FEWEST_ROWS = 20
+_SMALL = r"^-?\d{1,3}(?:[.,]\d+)?$"
+_DECIMAL = r"^-?\d+[.,](?:\d*[1-9]\d*)$"
+_NUMBER = r"^-?\d+(?:[.,]\d+)?$"
+_PHRASE = rf"(?:\S+\s+){{3}}\S|{lexicon.HAN}{{8}}"
+_SENTENCE = rf"(?:\S+\s+){{4}}\S|{lexicon.HAN}{{10}}"
 _WHOLE = r"^\d+(\.0)?$"
 # Years, months and small counts. Five digits are a spreadsheet's number for a day.
 _COARSE_DATE = (
@@ -30,12 +38,14 @@ class Grade:
     Attributes:
         source: What told: "name", "values", or the flag by which the user said so.
         rows: How many rows show it, where the values told.
+        stray: What a rare value resembles, where nothing else in the column bears that out.
     """
 
     level: Level
     kind: str = ""
     source: str = ""
     rows: int | None = None
+    stray: str = ""
 
     @property
     def barred(self) -> bool:
@@ -47,10 +57,15 @@ def grade(column: Column) -> Grade:
     if not len(column.present):
         return Grade("ordinary", "it is empty")
     name = Name.of(column.name)
-    for rule in (_red_name, _pseudonym, _identifier, _red_values, _quasi_name, _id, _quasi_values):
+    if found := _red_name(column, name) or _pseudonym(column, name):
+        return found
+    stray = ""
+    for rule in (_identifier, _red_values, _quasi_name, _id, _quasi_values):
         if found := rule(column, name):
-            return found
-    return Grade("ordinary")
+            if not found.stray:
+                return found if found.barred else replace(found, stray=stray)
+            stray = stray or found.stray
+    return Grade("ordinary", stray=stray)
 
 
 def _all(column: Column, pattern: str) -> bool:
@@ -58,8 +73,39 @@ def _all(column: Column, pattern: str) -> bool:
     return all(matches(text, pattern).all() for text in (column.present[:20], column.present))
 
 
+def _nearly_all(column: Column, pattern: str) -> bool:
+    """Whether every value fits, but for a few odd ones."""
+    if (~matches(column.present[:20], pattern)).sum() > _odd_rows(column):
+        return False
+    return _rare(column, ~matches(column.present, pattern))
+
+
+def _odd_rows(column: Column) -> int:
+    """How many rows may differ from the rest without changing what the column is."""
+    rows = int(column.counts.sum())
+    return max(1, rows // 100) if rows >= _FEWEST_ROWS else 0
+
+
+def _rare(column: Column, values: Mask) -> bool:
+    return int(column.counts[values].sum()) <= _odd_rows(column)
+
+
+def _share(column: Column, values: Mask) -> float:
+    return float(column.counts[values].sum() / column.counts.sum())
+
+
+def _in_free_text(column: Column, name: Name, values: Mask) -> bool:
+    """Whether the values stand among remarks, where any row may say anything."""
+    return bool(
+        name.says(names.REMARKS)
+        or matches(column.present.filter(values), _SENTENCE).any()
+        or _share(column, matches(column.present, _PHRASE) & ~values) >= 0.2
+    )
+
+
 def _yes_or_no(column: Column) -> bool:
-    return len(column.present) <= 5 and _all(column, f"{lexicon.YES_OR_NO}|{GENERALISED}")
+    answers = f"{lexicon.YES_OR_NO}|{GENERALISED}"
+    return len(column.present) <= 6 and _nearly_all(column, answers)
 
 
 def _red_name(column: Column, name: Name) -> Grade | None:
@@ -75,11 +121,14 @@ def _pseudonym(column: Column, name: Name) -> Grade | None:
 
 def _identifier(column: Column, name: Name) -> Grade | None:
     named = next((kind for kind, words in names.IDENTIFIERS.items() if name.says(words)), None)
-    if found := shapes.identifier(column):
+    shown = list(shapes.find(column))
+    strays = [match for match in shown if match.kind != named and _is_stray(column, name, match)]
+    if found := shapes.commonest(column, [match for match in shown if match not in strays]):
         kind, rows = found
         # The name tells a record number from a phone number better than its digits do.
-        if named not in (None, names.DATE, kind) and _bears_out(column, name, str(named)):
-            return Grade("identifier", str(named), "name")
+        overruled = named in (names.DATE, kind) or kind == names.EMAIL
+        if named and not overruled and _bears_out(column, name, named):
+            return Grade("identifier", named, "name")
         # Towns and schools are named after people.
         if kind != names.NAME or not name.says(names.QUASI["place"]):
             return Grade("identifier", kind, "name and values" if kind == named else "values", rows)
@@ -90,39 +139,79 @@ def _identifier(column: Column, name: Name) -> Grade | None:
         precise = matches(column.present, r"^-?\d{1,3}[.,]\d{4}")
         if len(precise) >= _FEWEST_IDS and precise.mean() > 0.5:
             return Grade("identifier", "precise location", "name and values")
-    return None
+    return Grade("ordinary", stray=strays[0].kind) if strays else None
+
+
+def _is_stray(column: Column, name: Name, match: shapes.Match) -> bool:
+    """Whether it is one value among labels or numbers, such as a product called Mr Clean."""
+    return (
+        not match.unmistakable
+        and match.fits.sum() == 1
+        and _rare(column, match.fits)
+        and not _in_free_text(column, name, match.fits)
+    )
 
 
 def _bears_out(column: Column, name: Name, kind: str) -> bool:
     """Whether the values could be what the name says. `phone` may hold yes and no."""
-    if kind == names.RECORD:
-        return not name.says(names.FIGURE) and not _yes_or_no(column)
-    if kind == names.DATE:
-        return not name.says(names.FIGURE) and not _all(column, _COARSE_DATE)
-    if name.says(names.FIGURE) or name.says(names.ATTRIBUTE) or _yes_or_no(column):
+    if name.says(names.FIGURE) or _yes_or_no(column):
         return False
-    few = len(column.present) <= min(10, column.counts.sum() / 10)
-    if kind in (names.NAME, names.ADDRESS):
-        return not (column.numeric and (few or not _all(column, _WHOLE)))
-    measured = column.numeric and _all(column, r"^-?\d{1,3}([.,]\d+)?$")
-    return bool(matches(column.present, r"@|\d\D?\d\D?\d\D?\d").any() and not measured) or not (
-        few or measured
-    )
+    if kind == names.DATE:
+        return not _nearly_all(column, _COARSE_DATE)
+    if kind == names.RECORD:
+        return True
+    distinct, rows = len(column.present), int(column.counts.sum())
+    if name.says(names.ATTRIBUTE) or _quasi_values(column, name):
+        return False
+    few, repeated = distinct <= min(10, rows / 10), distinct < rows / 2
+    number = column.numeric or _nearly_all(column, _NUMBER)
+    if number and _share(column, matches(column.present, _DECIMAL)) > 0.5:
+        return False
+    small = number and _nearly_all(column, _SMALL)
+    if kind == names.NAME:
+        return not (number and (few or (small and repeated)))
+    if kind == names.ADDRESS:
+        if number:
+            return name.says(names.HOUSE_NUMBER) or not (small or repeated)
+        return not (few and _nearly_all(column, r"^[A-Za-z]+$"))
+    if small or (repeated and _nearly_all(column, r"^[^\d@]+$")):
+        return False
+    return not few or bool(matches(column.present, r"@|\d\D?\d\D?\d\D?\d").any())
 
 
 def _red_values(column: Column, name: Name) -> Grade | None:
     kinds, rows = diagnoses.red_line_codes(column, name)
     if kinds:
         return Grade("red_line", f"ICD codes for {', '.join(kinds)}", "values", rows)
-    if column.numeric or name.says(names.QUASI["work"]):
+    if column.numeric:
         return None
     text = pc.replace_substring_regex(column.present, lexicon.NOT_RED_LINE, "")
     text = pc.replace_substring(text, "_", " ")
     found = {kind: matches(text, words) for kind, words in lexicon.RED_LINES.items()}
-    if kinds := [kind for kind, fits in found.items() if fits.any()]:
-        rows = int(column.counts[sum(found.values()) > 0].sum())
-        return Grade("red_line", ", ".join(kinds), "values", rows)
-    return None
+    if not (kinds := [kind for kind, fits in found.items() if fits.any()]):
+        return None
+    shown = sum(found.values()) > 0
+    jobs = matches(text, lexicon.JOB)
+    if name.says(names.QUASI["work"]) or _share(column, jobs) >= 0.5:
+        # A psychiatric nurse's title says nothing of the nurse's health.
+        if not (shown := shown & ~jobs).any():
+            return None
+        about_health = _share(column, shown) >= 0.1
+    else:
+        about_health = not _rare(column, shown) or _about_health(column, name, shown)
+    if not about_health:
+        return Grade("ordinary", stray=", ".join(kinds))
+    return Grade("red_line", ", ".join(kinds), "values", int(column.counts[shown].sum()))
+
+
+def _about_health(column: Column, name: Name, mentions: Mask) -> bool:
+    """Whether anything shows that a rare mention of a condition is somebody's diagnosis."""
+    if name.says(names.DIAGNOSIS) or _in_free_text(column, name, mentions):
+        return True
+    conditions = f"(?:{'|'.join(lexicon.RED_LINES.values())})[a-z]*"
+    rest = pc.replace_substring_regex(column.present.filter(mentions), conditions, "")
+    alone = ~matches(rest, rf"[A-Za-z]{{4}}|{lexicon.HAN}{{3}}")
+    return bool(alone.any() or matches(column.present, lexicon.CLINICAL).any())
 
 
 def _quasi_name(column: Column, name: Name) -> Grade | None:
@@ -145,13 +234,15 @@ def _id(column: Column, name: Name) -> Grade | None:
     varied = distinct >= max(_FEWEST_IDS, rows / 10)
     if not (varied or distinct == rows > 2) or name.says(names.FIGURE):
         return None
-    whole = _all(column, _WHOLE)
+    whole = _nearly_all(column, _WHOLE)
     if name.says(names.NUMBERED) and (whole or not column.numeric):
         return Grade("identifier", names.RECORD, "name and values")
     if not varied or distinct < rows / 2:
         return None
     # A hash without a key is undone by hashing every candidate.
-    if not column.numeric and _all(column, r"^(?:[A-Za-z]{1,8}[-_]?\d[\d-]{3,}|[\da-fA-F]{32,})$"):
+    if not column.numeric and _nearly_all(
+        column, r"^(?:[A-Za-z]{1,8}[-_]?\d[\d-]{3,}|[\da-fA-F]{32,})$"
+    ):
         return Grade("identifier", names.RECORD, "values", rows)
     lengths = pc.min_max(pc.utf8_length(column.present)).as_py()
     even = lengths["min"] == lengths["max"] >= 6 and _all(column, r"^[\w-]+$")

@@ -51,12 +51,35 @@ RED_LINES = {
 # An ECG's trace and the economy have depressions too.
 NOT_RED_LINE = r"(?i)\b(?:st|segment|great|tropical|respiratory)[ _-]depression"
 
+# Words that show that a text is about somebody's health.
+CLINICAL = (
+    r"(?i:\b(?:diagnos|disorder|disease|illness|syndrome|infect|symptom|treat|therapy|medicat"
+    r"|patient|history|positive|carrier|suffer|chronic|acute|severe|mild\b|major\b|latent|attempt"
+    r"|ideation|postpartum|postnatal|disabilit|diabet|asthma|hypertens|cancer|pneumonia|fracture"
+    r"|migraine|obes|gout|flu\b|influenza|stroke|pain\b|cardiolog|surgery)"
+    r"|(?:itis|osis|emia|phrenia)\b)|患|确诊|诊断|治疗|阳性|病史|高血压|糖尿病|[慢急]性|[内外]科"
+)
+_JOBS = _any("""
+    accountant administrator advisor advocate agent aide analyst architect assistant associate
+    attorney baker banker carpenter cashier chef cleaner clerk consultant cook coordinator
+    counsell?or dentist designer developer director doctor driver educator electrician engineer
+    executive farmer instructor janitor laborer labourer lawyer librarian manager mechanic nurse
+    officer operator pharmacist physician pilot plumber practitioner professor programmer
+    receptionist representative researcher rn salesman scientist secretary specialist supervisor
+    teacher technician therapist tutor waiter waitress worker writer
+""")
+JOB = (
+    rf"^(?i:(?:\S+ ){{0,3}}(?:{_JOBS}))$"
+    f"|^{HAN}{{0,6}}(?:教师|医生|医师|护士|工人|农民|司机|经理|工程师|律师|厨师|会计|[职务售究]员)$"
+)
+
 QUASI = {
     "sex": "^(?i:(?:fe)?male|[mf]|(?:wo)?man|[男女]性?)$",
     "origin": "^(?i:caucasian|african.?american|hispanic|latino|asian.*|white|black)$"
     f"|^{HAN}{{1,4}}族$",
     "family": "^(?i:(?:never.)?married.*|single|divorced|widowed|separated"
     "|[已未]婚|离[异婚]|丧偶)$",
+    "work": JOB,
     "place": r"^(?:\d{5}-\d{4}|[A-Z]{1,2}\d[A-Z\d]? \d[A-Z]{2})$"
     f"|^{HAN}{{2,8}}[省市县区]$",
 }

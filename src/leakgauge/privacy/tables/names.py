@@ -93,6 +93,7 @@ IDENTIFIERS = {
 NUMBERED = _words(
     f"({_NUMBER}|uid|serial)$|^id|^(case|record|index|subject|{_WHO})$", "[号號]$|[号號]码"
 )
+HOUSE_NUMBER = _words("(house|street|flat|apartment) (no|nr|number)", "门牌|門牌")
 # A figure about a thing is not the thing: phone_calls, email_count, name_length.
 FIGURE = _words(
     r"^(n|num|number|no)\s[a-z]+|count|cnt|length|len|total|sum|mean|avg|rate|ratio|score"
@@ -154,8 +155,9 @@ QUASI = {
         "婚姻|婚否|子女",
     ),
     "work": _words(
-        "occupation|profession|job( title)?|employer|employment|work class",
-        "职业|職業|职务|职称|工作单位",
+        "occupation|profession|job( title)?|employer|employment|work class"
+        "|(emp|employee|work|position|role) title",
+        "职业|職業|职务|职称|职位|岗位|工作单位",
     ),
     "education": _words("educ\\w*|edu|^degree$", "学历|學歷|文化程度|教育"),
     "body": _words("^(body )?(height|weight)( (cm|m|in|kg|lbs?))?$", "身高|体重|體重"),
@@ -164,6 +166,10 @@ QUASI = {
 DIAGNOSIS = _words(
     "icd\\w*|diag\\w*|dx|diseases?|conditions?|comorbidit\\w+|cause of death|death cause",
     "诊断|診斷|疾病|病种|死因|病史",
+)
+REMARKS = _words(
+    "notes?|comments?|remarks?|history|reason|complaints?|symptoms?|medical|clinical|health",
+    "备注|備註|主诉|病历|症状|原因",
 )
 # Things whose codes look like ICD-10's: cabin B20, postcode district B20.
 OTHER_CODE = _words(

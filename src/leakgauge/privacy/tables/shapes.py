@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -10,8 +12,9 @@ from scipy.special import bdtrc
 
 from leakgauge.core.arrays import Mask
 from leakgauge.data.tables.numerals import is_number, matches
-from leakgauge.privacy.tables import lexicon, names
+from leakgauge.privacy.tables import lexicon, names, number_columns
 from leakgauge.privacy.tables.columns import Column
+from leakgauge.privacy.tables.names import Name
 from leakgauge.privacy.tables.patterns import SHAPES, Shape
 
 _MOST_CHECKED = 2_000
@@ -21,27 +24,46 @@ _LATIN_WORD = "[A-ZÀ-ÞĀ-ž][A-Za-zÀ-ž'.-]*"
 _LATIN_NAME = f"^{_LATIN_WORD}(?:,? {_LATIN_WORD}){{0,3}}$"
 
 
+@dataclass(frozen=True, eq=False)
+class Match:
+    """A kind of identifier in a column, and which of the column's `present` values show it."""
+
+    kind: str
+    fits: Mask
+    unmistakable: bool = False
+
+
 def identifier(column: Column) -> tuple[str, int] | None:
     """The kind of identifier that the values show, and the number of rows that show it."""
-    found = [(kind, int(column.counts[fits].sum())) for kind, fits in _kinds(column)]
+    return commonest(column, list(find(column)))
+
+
+def commonest(column: Column, found: Sequence[Match]) -> tuple[str, int] | None:
+    """The kind among `found` that most rows show, and the number of those rows."""
+    fits: dict[str, Mask] = {}
+    for match in found:
+        fits[match.kind] = match.fits | fits.get(match.kind, False)
+    rows = [(kind, int(column.counts[each].sum())) for kind, each in fits.items()]
     # A date comes last, since a column of nothing worse can be kept as years.
-    return max(found, key=lambda item: (item[0] != names.DATE, item[1]), default=None)
+    return max(rows, key=lambda item: (item[0] != names.DATE, item[1]), default=None)
 
 
 def in_header(header: Sequence[str]) -> bool:
     """Whether a column's name is itself someone's e-mail, id or phone number."""
-    kinds = (kind for kind, _ in _kinds(Column.of_text("header", pa.array(header))))
-    return any(kind in (names.EMAIL, names.NATIONAL_ID, names.PHONE) for kind in kinds)
+    found = find(Column.of_text("header", pa.array(header)))
+    return any(match.kind in (names.EMAIL, names.NATIONAL_ID, names.PHONE) for match in found)
 
 
-def _kinds(column: Column) -> Iterator[tuple[str, Mask]]:
+def find(column: Column) -> Iterator[Match]:
+    """Yield each shape of identifier that more values have than chance explains."""
     text = column.present
     if not pc.all(pc.string_is_ascii(text)).as_py():
         # Chinese input methods type @ and other signs at full width.
         text = pc.utf8_normalize(text, "NFKC")
+        text = pc.replace_substring_regex(text, "[‐-―−]", "-")
     number = np.ones(len(text), bool) if column.numeric else is_number(text)
     # Nearly all numbers are too short to be anything, and they are most of a table.
-    long = matches(text, r"^\+?\d[\d ]{7,}(\.0)?$")
+    long = matches(text, r"^(?:\+?\d[\d ]{7,}(?:\.0)?|\+\d[\d.]{9,}|\d+(?:\.\d{3}){3})$")
     at = np.flatnonzero(long | ~number)
     if not len(at):
         return
@@ -51,14 +73,20 @@ def _kinds(column: Column) -> Iterator[tuple[str, Mask]]:
         fits = np.zeros(len(text), bool)
         fits[at] = matches(candidates, shape.pattern)
         if fits.any() and _beyond_chance(shape, text, fits, number):
-            yield shape.kind, fits
+            yield Match(shape.kind, fits, shape.unmistakable)
+    if len(at) >= len(text) / 2:
+        name = Name.of(column.name)
+        explained = name.says(names.FIGURE) or name.says(names.QUASI["place"])
+        yield from (Match(*each) for each in number_columns.kinds(text, explained=explained))
     if not column.numeric and (fits := _personal_names(text)).any():
-        yield names.NAME, fits
+        yield Match(names.NAME, fits)
 
 
 def _beyond_chance(shape: Shape, text: pa.Array, fits: Mask, number: Mask) -> bool:
     if not shape.chance:
-        return True
+        at = np.flatnonzero(fits)
+        cells = text.take(at[:: len(at) // _MOST_CHECKED + 1])
+        return not shape.check or any(_is_valid(shape, cell.as_py()) for cell in cells)
     alike = fits | number
     if shape.alike:
         alike |= matches(text, shape.alike)
@@ -68,11 +96,20 @@ def _beyond_chance(shape: Shape, text: pa.Array, fits: Mask, number: Mask) -> bo
         at = at[:: len(at) // _MOST_CHECKED + 1]
         hits = int(fits[at].sum())
         if hits and shape.check:
-            found = pc.extract_regex(text.take(at[fits[at]]), shape.pattern).field("found")
-            hits = sum(shape.check(re.sub("[ -]", "", value)) for value in found.to_pylist())
+            hits = sum(_is_valid(shape, cell) for cell in text.take(at[fits[at]]).to_pylist())
         if hits and (hits == len(at) or bdtrc(hits - 1, len(at), shape.chance) < _FALSE_ALARMS):
             return True
     return False
+
+
+def _is_valid(shape: Shape, cell: str) -> bool:
+    """Whether a match in the cell passes the shape's check.
+
+    Where look-alikes pass by chance, only the first match is tried, so that the chance holds.
+    """
+    assert shape.check is not None
+    found = islice(re.finditer(shape.pattern, cell, re.ASCII), 1 if shape.chance else None)
+    return any(shape.check(match["found"]) for match in found)
 
 
 def _personal_names(text: pa.Array) -> Mask:

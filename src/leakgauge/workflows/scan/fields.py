@@ -110,6 +110,13 @@ def cautions(survey: Survey) -> Iterator[Caution]:
             message=f"Nearly every row has its own value in {listing(doubtful)}. If that is a "
             "record number, leave it out with --drop or hash it with --hash.",
         )
+    if strays := {name: grade.stray for name, grade in survey.grades.items() if grade.stray}:
+        yield Caution(
+            code="stray_value",
+            message=f"A rare value in {listing(list(strays))} resembles "
+            f"{listing(sorted(set(strays.values())))}, but nothing else in the column does. Read "
+            "it, and delete it if it is about a person.",
+        )
     if hashed := survey.graded("pseudonym"):
         yield Caution(
             code="pseudonyms",
