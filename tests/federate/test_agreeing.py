@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from federate.federations import federate, watching, weights
-from samples import codes
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from samples import codes
 
 from leakgauge import InputError
 from leakgauge.core.records import Records

@@ -106,6 +106,11 @@ def test_sites_with_their_own_keys_and_budgets_under_encryption(files, tmp_path)
     spent = [report["findings"]["guarantee"]["metrics"]["epsilon"]["value"] for report in reports]
     assert spent[2] <= 7.5 < spent[0] <= 8
     assert leakgauge.load(out / "sites/west/result").epsilon == spent[0]
+    full = json.loads((out / "sites/north/full-report/report.json").read_bytes())
+    assert full["provenance"]["data"]["train"]["sha256"] not in json.dumps(reports[0])
+    assert full["findings"]["utility"]["metrics"]["records"]["value"]
+    assert not reports[0]["findings"]["utility"]["metrics"]
+    assert not result.saved.findings["utility"].metrics
 
     # The server comes back with a model of its own, whose card claims far more.
     server, agreed = Folder(out / "server"), Journal.read(out / "server/checkpoint").state.agreed

@@ -205,6 +205,7 @@ def test_resuming_gives_the_same_run_and_keeps_the_rule(tmp_path):
 def test_a_rule_keeps_each_clients_epsilon_and_drops_the_one_for_a_sum():
     settings = {
         "epsilon": 3,
+        "public": {"y": [0, 1, 2]},
         "unit": "client",
         "participation": 0.5,
         "rounds": 2,
@@ -220,6 +221,7 @@ def test_a_rule_keeps_each_clients_epsilon_and_drops_the_one_for_a_sum():
 
 def test_each_update_that_a_rule_sees_has_the_noise_that_the_card_counts(monkeypatch):
     settings = {"epsilon": 1, "unit": "client", "clip": 0.1, "participation": 0.5, "rounds": 2}
+    settings["public"] = {"y": [0, 1, 2]}
     with watching(monkeypatch) as (_, given):
         report = contest(aggregate="median", model="mlp", **settings)
     guarantee = report.model.card.guarantee

@@ -31,7 +31,7 @@ from leakgauge.federated.sums.server import Server
 from leakgauge.models.neural.averaged import AveragedRecipe, clipped
 
 PUBLIC = {"age": [18, 90], "dose": [-3, 3], "weight": [40, 100], "ward": ["east", "west", "?"]}
-BY_CLIENT = {"epsilon": 3, "unit": "client", "public": PUBLIC}
+BY_CLIENT = {"epsilon": 3, "unit": "client", "public": PUBLIC | {"y": ["ill", "well"]}}
 ONE_STEP = {"algorithm": "fedsgd", "rounds": 1}
 SHARED_COUNTS = {"epsilon": 8, "share_noise": True, **ONE_STEP}
 WIDE = 4000
@@ -60,6 +60,7 @@ def blank_run(monkeypatch, **settings):
     data = np.zeros((40, WIDE // 2), np.float32), np.arange(40) % 2
     network = nn.Sequential(nn.Linear(WIDE // 2, 2, bias=False))
     settings |= {"rounds": 2, "public": {"y": [0, 1]}}
+    monkeypatch.setattr("leakgauge.federated.survey.noisy_count", lambda *_: 8)
     with watching(monkeypatch) as (_, given):
         report = federate(data, data, model=network, clients=5, epsilon=2, **settings)
     return report, np.array([u.values * u.weight for _, u in trained(given)])
@@ -218,6 +219,8 @@ def test_batch_norm_is_replaced_and_noise_ignores_the_seed():
     first, second = (federate(blobs(200), model=network, **settings) for _ in range(2))
     assert "batch_norm_replaced" in codes(first)
     assert (weights(first) != weights(second)).all()
+    with pytest.raises(InputError, match="would erase"):
+        federate(blobs(200), model=nn.Sequential(nn.BatchNorm1d(5), nn.Linear(5, 2)), **settings)
 
 
 def lowered(order, **changes):
@@ -272,7 +275,9 @@ def test_a_client_refuses_a_norm_or_a_step_that_float32_cannot_hold(change, tmp_
         federate(blobs(100), model=nn.Linear(5, 2), clients=3, epsilon=3, out=tmp_path, **ONE_STEP)
 
 
-def test_only_two_digits_of_a_clients_size_leave_it(monkeypatch):
+def test_only_a_noisy_count_of_a_clients_size_leaves_it(monkeypatch):
+    # At 2% of ε = 3 its scale is 50/3, so this draw adds 20.
+    monkeypatch.setattr("leakgauge.privacy.entropy.Entropy.laplace", lambda _, n: np.full(n, 1.2))
     monkeypatch.setattr("leakgauge.privacy.entropy.Entropy.normal", lambda _, n: np.zeros(n))
     network, seen = nn.Sequential(nn.Linear(5, 2, bias=False)), []
     for size in (123, 124):
@@ -284,7 +289,8 @@ def test_only_two_digits_of_a_clients_size_leave_it(monkeypatch):
             report = federate(parts, (x, y), model=network, epsilon=3, **ONE_STEP)
         seen.append([[u.weight, *u.values] for _, _, u in given])
         rate, update = report.model.card.design.learning_rate, trained(given)[0][1]
-        assert (update.weight, report.model.card.guarantee.units) == (120, 270)
+        assert (update.weight, report.model.card.guarantee.units) == (140, 330)
+        assert report.model.card.guarantee.ledger.pure == 0.06
         assert np.linalg.norm(update.values) * update.weight == pytest.approx(rate, rel=1e-4)
     assert seen[0] == seen[1]
 

@@ -80,6 +80,7 @@ def federate(
     jobs: int | None = None,
     quiet: bool = False,
     out: Location | None = None,
+    full_report: Location | None = None,
     overwrite: bool = False,
 ) -> Report:
     """Simulate clients that train one model without pooling their data. It is `report.model`.
@@ -99,8 +100,8 @@ def federate(
         resume: Go on from the checkpoint in `out`, with what each client has spent.
         protect: "masked", "encrypted", "dghv" (for research) or "none". The default is "masked",
             unless `aggregate` needs single updates.
-        min_survivors: The fewest clients in a sum. The default is 3 under masks or a rule other
-            than "mean", and otherwise 1.
+        min_survivors: The fewest clients in a sum. The default is 3, or 1 for a plain mean with no
+            protection.
         max_value: Masks and encryption clip values to this size: 64, or 4,096 for your own network.
         keys: A folder that `keygen` wrote. Without it, encryption gets a fresh key.
         defence: What each client does to its update, such as "sign". See `leakgauge.infer`.
@@ -121,6 +122,8 @@ def federate(
         baselines: Also train on the pooled data, and at each client alone.
         seed: Draws the split, the first weights and the batches. It never feeds keys or DP.
         out: A folder for the model, the checkpoint and the report.
+        full_report: A second folder, for the report with its exact figures. With `epsilon`, the
+            one in `out` leaves them out.
 
     The other arguments are those of `train`.
 
@@ -136,6 +139,7 @@ def federate(
     limits, lost = Policy.load(policy), checks.fraction("--dropout", dropout, zero=True)
     name, code, replaced = request.network()
     from leakgauge.workflows.federate.simulation import Simulation
+    from leakgauge.workflows.train.origin import Origin
 
     reading = Reading(
         roles=Roles(label=label, person=person, drop=names(drop)),
@@ -158,6 +162,7 @@ def federate(
         if aggregate == "validate":
             divided = divided.validating(seed)
         data = divided.data
+        Origin(name=name, code=code, replaced=tuple(replaced)).check_stand_ins(data.records)
         regression = data.records.classes is None
         result = Simulation(
             clients=divided,
@@ -177,7 +182,7 @@ def federate(
             warnings=[Caution(code="batch_norm_replaced", message=message)] if replaced else [],
             settings={"site": site, "dirichlet": dirichlet},
         )
-    return with_model(result.report, result.product, out)
+    return with_model(result.report, result.product, out, result.saved)
 
 
 def request_of(arguments: Mapping[str, Any]) -> Request:

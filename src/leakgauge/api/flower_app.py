@@ -20,7 +20,7 @@ from leakgauge.federated.orders import Agreed, Weights
 from leakgauge.federated.site import Site
 from leakgauge.federated.store import FileStore
 from leakgauge.federated.sums.client import Client
-from leakgauge.workflows.federate.folder import RESULT, VARIABLE, Folder
+from leakgauge.workflows.federate.folder import FULL_REPORT, RESULT, VARIABLE, Folder
 
 flower.quieten()
 
@@ -114,5 +114,7 @@ def _discreet(step: Callable[P, T]) -> Callable[P, T]:
 def _saved(result: "Result", folder: Folder) -> str:
     from leakgauge.api.report import Report
 
-    report = Report(result.report, product=result.product)
+    report = Report(result.report, product=result.product, saved=result.saved)
+    if result.saved:
+        Report(result.report).save(folder.path / FULL_REPORT, overwrite=True)
     return f"{report}\n\nReport: {report.save(folder.path / RESULT, overwrite=True)}"

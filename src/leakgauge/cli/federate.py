@@ -94,6 +94,7 @@ def federate(
     out: Annotated[
         Path, option("Report", "The folder for the model, checkpoint and report.", "DIR")
     ] = Path("leakgauge-federation"),
+    full_report: common.FullReport = None,
     overwrite: common.Overwrite = False,
     encoding: common.Encoding = None,
     decimal: common.Decimal = None,

@@ -23,7 +23,7 @@ def seal(
         Path | None, option("Seal", "Seal only if it passed for this model file.", "report.json")
     ] = None,
     policy: Annotated[
-        Path | None, option("Seal", "Limits for that report, other than the defaults.", "FILE.toml")
+        Path | None, option("Seal", "Your own limits for that report.", "FILE.toml")
     ] = None,
     out: Annotated[
         Path | None, option("Seal", "The default is MODEL with the suffix .sealed.", "FILE")

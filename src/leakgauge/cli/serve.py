@@ -32,8 +32,7 @@ def serve(
         option("Guards", "Start only if it passed for this model and filter.", "report.json"),
     ] = None,
     policy: Annotated[
-        Path | None,
-        option("Guards", "Limits for that report, other than the defaults.", "FILE.toml"),
+        Path | None, option("Guards", "Your own limits for that report.", "FILE.toml")
     ] = None,
     host: Annotated[str, option("Network", "The address to listen on.", "ADDRESS")] = "127.0.0.1",
     port: Annotated[int, option("Network", "0 picks a free one.", "N")] = 8000,

@@ -11,7 +11,7 @@ from leakgauge.core.errors import InputError, listing, quote
 from leakgauge.crypto.formats import Malformed
 from leakgauge.data.schema import MAX_CATEGORIES, MIN_HOLDERS, Category, Number
 from leakgauge.federated import union
-from leakgauge.federated.budget import Book, Spending
+from leakgauge.federated.budget import Spending
 from leakgauge.federated.journal import Journal
 from leakgauge.federated.messages import MAX_BODY
 from leakgauge.federated.orders import Form, Order
@@ -69,12 +69,14 @@ class Agreeing:
         texts = {name for form in forms.values() for name in form.texts}
         return first.model_copy(update={"texts": tuple(n for n in first.columns if n in texts)})
 
-    def tally(self, form: Form) -> Tally:
+    def tally(self, form: Form, spending: Spending | None = None) -> Tally:
+        """Under DP the sites list only what they have paid for, by `spending` or earlier."""
         numbers, texts = wanted(self.terms, form)
         numbers, cells = [] if self.terms.privacy else numbers, union.FIRST_CELLS
         while True:
             end = 1 + cells * union.WIDTH
-            total = self._sum(Order(step="tally", form=form, cells=cells), end + 2 * len(numbers))
+            order = Order(step="tally", form=form, cells=cells, spending=spending)
+            total = self._sum(order, end + 2 * len(numbers))
             if (found := union.recover(total[1:end])) is not None:
                 break
             if (cells := cells * union.GROWTH) > union.MAX_CELLS:
@@ -111,8 +113,8 @@ class Agreeing:
                 columns[name] = _number(name, *moments, clipped=asked[name] == "common")
         return columns
 
-    def noisy(self, form: Form, spending: Spending, total: int) -> dict[str, Number | Category]:
-        """The columns in which something stands out from the noise. The sites pay for them."""
+    def noisy(self, form: Form, spending: Spending, total: int) -> dict[str, Number]:
+        """The scales that stand out from the noise. Sites also pick categories, for a `tally`."""
         (numbers, texts), clients = wanted(self.terms, form), len(self.terms.clients)
         assert spending.counting is not None
         each = spending.counting * math.sqrt(clients / self.terms.sharers(clients))
@@ -121,7 +123,6 @@ class Agreeing:
             order = Order(step="count", form=form, spending=spending, ranges=ranges)
             return self._sum(order, 1 + bins * len(names))[1:].reshape(-1, bins)
 
-        self.journal.note(books=dict.fromkeys(self.terms.clients, Book(spending=spending)))
         spread = each * math.sqrt(len(numbers) + len(texts))
         searches = {
             name: search
@@ -137,8 +138,7 @@ class Agreeing:
             )
             pairs = zip(searches.items(), rows, strict=True)
             searches = {name: search.after(row, spread) for (name, search), row in pairs}
-        columns = self.tally(form).columns if texts else {}
-        return columns | {name: search.column for name, search in searches.items()}
+        return {name: search.column for name, search in searches.items()}
 
     def _sum(self, order: Order, size: int) -> Floats:
         clients = self.terms.clients

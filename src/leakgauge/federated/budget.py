@@ -1,5 +1,6 @@
 """A site's privacy budget, and the book in which it charges each release before making it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated, Self
@@ -10,6 +11,7 @@ from leakgauge.crypto.formats import Data, Stored
 from leakgauge.federated.messages import Refused
 from leakgauge.federated.store import Store
 from leakgauge.federated.sums.encoding import Positive
+from leakgauge.federated.terms import Value
 
 if TYPE_CHECKING:
     from leakgauge.privacy.accounting import Ledger
@@ -21,6 +23,11 @@ Noise = Annotated[float, Field(ge=0.01, le=1e9)]
 class Spending(Data):
     """How a budget is spent. It is fixed before any noise is drawn, and a site accepts only one."""
 
+    # The ε of each site's count of its own units. The rest of the plan depends on their sum.
+    pure: Annotated[float, Field(ge=0)] = 0.0
+    # The noise on a site's histogram of its classes, and the part of δ that its threshold takes.
+    classes: Noise | None = None
+    classes_delta: Annotated[float, Field(ge=0)] = 0.0
     # The noise on one pass of the set-up's histograms, and the part of δ that the pass takes.
     counting: Noise | None = None
     # All passes are paid for at once, since how many are needed depends on the earlier ones.
@@ -51,6 +58,15 @@ class Book(Stored):
     rounds: int = 0
     # By column, the categories that stood out from the noise. They have been paid for.
     offered: dict[str, tuple[str, ...]] = Field(default={})
+    # Likewise the classes, and the site's noisy count of its units with the ε that it cost.
+    classes: tuple[Value, ...] | None = None
+    size: int | None = None
+    pure: float = 0.0
+
+    @classmethod
+    def of(cls, stored: bytes) -> Self:
+        """The book in a store, which is empty before the first charge."""
+        return cls.from_bytes(stored) if stored else cls()
 
     def plus(self, spending: Spending, *, counts: int = 0, rounds: int = 0) -> Self:
         more = {"counts": self.counts + counts, "rounds": self.rounds + rounds}
@@ -61,11 +77,18 @@ class Book(Stored):
         from leakgauge.privacy.accounting import Gaussian, Ledger
 
         if (plan := self.spending) is None:
-            return Ledger(delta=delta)
+            return Ledger(delta=delta, pure=self.pure)
         entries = [Gaussian(noise=plan.noise, rate=plan.rate, steps=plan.steps * self.rounds)]
+        if plan.classes:
+            entries.insert(0, Gaussian(name="classes", noise=plan.classes))
         if plan.counting:
             entries.insert(0, Gaussian(name="set-up", noise=plan.counting, steps=plan.passes))
-        return Ledger(entries=tuple(entries), delta=delta, reserved=plan.reserved * plan.passes)
+        return Ledger(
+            entries=tuple(entries),
+            delta=delta,
+            reserved=plan.reserved * plan.passes + plan.classes_delta,
+            pure=max(self.pure, plan.pure),
+        )
 
     def within(self, epsilon: float, delta: float) -> bool:
         return _within(self.ledger(delta), epsilon)
@@ -87,12 +110,12 @@ class Budget:
 
     @property
     def book(self) -> Book:
-        return _read(self.store.load())
+        return Book.of(self.store.load())
 
     def charge(self, spending: Spending, *, counts: int = 0, rounds: int = 0) -> None:
         """Raises Refused unless the charge fits and has been stored. Nothing is ever refunded."""
         raw = self.store.load()
-        book = _read(raw)
+        book = Book.of(raw)
         # Composition is proven for a plan that was fixed in advance.
         if book.spending not in (None, spending) or (counts and book.rounds):
             raise Refused("it has already agreed to spend its budget in another way")
@@ -103,14 +126,28 @@ class Budget:
             raise Refused(SPENT)
         self._store(raw, book)
 
+    def size(self, epsilon: float, draw: Callable[[], int]) -> int | None:
+        """The site's noisy count, which `draw` gives at a cost of `epsilon`, and only once.
+
+        None for a stored run that was planned on a public count.
+        """
+        book = Book.of(raw := self.store.load())
+        if book.size is None and book.spending is None:
+            if epsilon > self.epsilon:
+                raise Refused(SPENT)
+            self._store(raw, book := book.model_copy(update={"size": draw(), "pure": epsilon}))
+        return book.size
+
+    def classes(self, spending: Spending, draw: Callable[[], tuple[Value, ...]]) -> None:
+        """Pay for the site's list of classes and store what `draw` gives, unless it has one."""
+        self.charge(spending)
+        if (book := Book.of(raw := self.store.load())).classes is None:
+            self._store(raw, book.model_copy(update={"classes": draw()}))
+
     def offer(self, offered: dict[str, tuple[str, ...]]) -> None:
         raw = self.store.load()
-        self._store(raw, _read(raw).model_copy(update={"offered": offered}))
+        self._store(raw, Book.of(raw).model_copy(update={"offered": offered}))
 
     def _store(self, raw: bytes, book: Book) -> None:
         if not self.store.swap(raw, book.to_bytes()):
             raise Refused("it was sent two requests at once")
-
-
-def _read(raw: bytes) -> Book:
-    return Book.from_bytes(raw) if raw else Book()

@@ -40,6 +40,8 @@ class Entry(Data):
 
 class State(Stored):
     run: str
+    # Its id in the folder's total of ε.
+    account: str | None = None
     terms: Terms
     # The settings of simulated bad clients, and of the server's rule against them.
     contest: dict[str, Value] = Field(default={})
@@ -65,6 +67,18 @@ class State(Stored):
     def averaged(self) -> bool:
         """Whether each round's change is the plain mean of the updates."""
         return self.contest.get("aggregate", "mean") == "mean"
+
+    @property
+    def covered(self) -> Self:
+        """Under DP, without the rounds' figures that ε does not cover. Only this is stored."""
+        if self.terms.privacy is None:
+            return self
+        dropped = {"score": None, "seconds": 0.0}
+        if self.terms.colluders is not None:
+            # It comes from single updates, each with only a share of the noise.
+            dropped["error"] = None
+        log = tuple(entry.model_copy(update=dropped) for entry in self.log)
+        return self.model_copy(update={"log": log})
 
 
 @dataclass
@@ -104,7 +118,7 @@ class Journal:
         ]
         rest = b"".join(parts)
         about = {"sizes": tuple(map(len, parts)), "check": digest("models", rest)}
-        head = self.state.model_copy(update=about).to_bytes()
+        head = self.state.covered.model_copy(update=about).to_bytes()
         write_files(self.folder, {FILE: head + b"\n" + rest}, private=True)
 
     def next_number(self, **changes: Any) -> int:

@@ -65,6 +65,7 @@ class Learner:
     agreed: Agreed
     name: str
     records: Records
+    weight: int
     code: nn.Module | None
     entropy: Entropy
 
@@ -160,5 +161,6 @@ class Learner:
             clip=spending.clip,
             learning_rate=spending.learning_rate,
             entropy=self.entropy,
+            count=self.weight,
         )
         return update

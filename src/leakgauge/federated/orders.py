@@ -17,6 +17,8 @@ Weights = NDArray[np.float32]
 Count = Annotated[int, Field(ge=1)]
 # No draw of the noise lies further out than 9.2 standard deviations.
 _TAIL = 14
+# Nor does a site have more than this many times the units of its noisy count.
+_UNDERCOUNT = 40
 GRID = 2.0**-12
 """Of noisy counts. It divides 1, so rounding changes the noise and never the count."""
 _COUNTS = FixedPoint(clip=2.0**31, max_weight=1.0, scale=1 / GRID, count_clipped=False)
@@ -31,6 +33,8 @@ class Form(Data):
     # Null for a table, whose columns go by name.
     shape: tuple[int, ...] | None
     dtype: Literal["uint8", "int64", "float32"]
+    # The label's type. Null in a stored run whose classes were listed without noise.
+    label: Literal["text", "bool", "int", "float"] | None = None
 
 
 class Agreed(Data):
@@ -54,7 +58,9 @@ class Agreed(Data):
         # No site's own size is known, so the total stands for the largest.
         most, least = float(self.total), self.total / (4 * len(terms.clients))
         if spending and terms.privacy:
-            clip = max(clip, spending.reach * (1 + _TAIL * spending.noise))
+            # Cutting a value would cut the site's share of the noise, on which others rely.
+            signal = _UNDERCOUNT if spending.pure and terms.privacy.share_noise else 1
+            clip = max(clip, spending.reach * (signal + _TAIL * spending.noise))
             if terms.privacy.unit == "client":
                 most = least = 1.0
             if terms.privacy.share_noise:

@@ -73,7 +73,7 @@ class Site:
         if order.step == "describe":
             from leakgauge.federated.survey import form_of
 
-            return form_of(self._records.x).to_bytes()
+            return form_of(self._records).to_bytes()
         if order.step != "finish" or order.agreed is None:
             raise Refused("it gives that only to a sum")
         return self.finish(order.agreed, _model(order.agreed, weights, task))
@@ -97,6 +97,12 @@ class Site:
     def _records(self) -> "Records":
         return self.read()
 
+    def _weight(self) -> int:
+        """Take it before any other charge, since only an empty book gets a noisy one."""
+        from leakgauge.federated.survey import weight_of
+
+        return weight_of(self.terms, self._records, self.budget)
+
     def _survey(self, order: Order, plan: Plan) -> Update:
         from leakgauge.federated.survey import Survey, form_of
         from leakgauge.privacy.entropy import Entropy
@@ -109,12 +115,12 @@ class Site:
             raise Refused(_ENCODED_OTHERWISE)
         if self.terms.protect != "none" and plan.protect != "masked":
             raise Refused("it takes part in the set-up only under masks")
-        form, own = order.form, form_of(self._records.x)
+        form, own = order.form, form_of(self._records)
         if form is None or (sorted(form.columns), form.shape) != (sorted(own.columns), own.shape):
             raise Refused("its records do not have the agreed columns")
-        survey = Survey(self.terms, form, self._records, self.budget, Entropy())
+        survey = Survey(self.terms, form, self._records, self.budget, Entropy(), self._weight())
         if order.step == "tally" and order.cells >= 3:
-            return Update(survey.tally(order.cells))
+            return Update(survey.tally(order.cells, order.spending))
         if order.step == "moments" and order.columns:
             return Update(survey.moments(order.columns))
         if order.spending is None:
@@ -123,7 +129,6 @@ class Site:
 
     def _train(self, agreed: Agreed, number: int, weights: Weights, plan: Plan) -> Update:
         from leakgauge.federated.learner import Learner
-        from leakgauge.federated.survey import weight_of
         from leakgauge.privacy.entropy import Entropy
 
         terms, encoding = self.terms, agreed.encoding(self.terms, len(plan.cohort))
@@ -136,12 +141,14 @@ class Site:
             if not terms.privacy and len(plan.cohort) != terms.cohort:
                 raise Refused(f"its terms call for a cohort of {terms.cohort}")
             _check_masks(plan, terms.withstood)
+        weight = self._weight()
         if self._learner is None or self._learner.agreed != agreed:
             self._learner = Learner(
                 terms=terms,
                 agreed=agreed,
                 name=self.party.name,
                 records=self._records,
+                weight=weight,
                 code=self.code(),
                 entropy=Entropy(),
             )
@@ -151,9 +158,8 @@ class Site:
             raise Refused(NOT_FINITE)
         # The server cannot add an update to a model that it cannot read.
         whole = values + weights if terms.protect in SCHEMES else values
-        weight = weight_of(terms, self._records)
         # The server names the largest weight, so refusals would let it search for this one. Under
-        # DP the weight is public, and cutting it would cut this site's share of the noise.
+        # DP the weight has noise, and cutting it would cut this site's share of the noise.
         return Update(whole, weight if terms.privacy else min(weight, encoding.max_weight))
 
     def _charge(self, agreed: Agreed) -> None:

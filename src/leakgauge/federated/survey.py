@@ -11,23 +11,26 @@ import numpy as np
 import pandas as pd
 
 from leakgauge.core.arrays import Floats, Ints, Mask
-from leakgauge.core.records import Features, Records, is_sparse
+from leakgauge.core.records import Records, is_sparse
 from leakgauge.data.plain import as_texts, plain_table, text_columns
 from leakgauge.data.schema import MAX_CATEGORIES, MIN_HOLDERS, PIXELS
 from leakgauge.federated import union
 from leakgauge.federated.budget import Budget, Spending
 from leakgauge.federated.messages import Refused
 from leakgauge.federated.orders import GRID, Form
-from leakgauge.federated.terms import Terms
+from leakgauge.federated.terms import Terms, Value
 from leakgauge.privacy import histograms
 from leakgauge.privacy.entropy import Entropy
-from leakgauge.privacy.guarantee import rough_count
+from leakgauge.privacy.guarantee import COUNT_SHARE, noisy_count, rough_count
+from leakgauge.privacy.preprocessing import classes_above_noise
 
-FEWEST_IN_CLASS = 5
+_LABEL_TYPES = {"b": "bool", "i": "int", "u": "int", "f": "float"}
 _IMAGES_AT_ONCE = 1000
 
 
-def form_of(x: Features) -> Form:
+def form_of(records: Records) -> Form:
+    x, classes = records.x, records.classes
+    label: Any = "float" if classes is None else _LABEL_TYPES.get(classes.dtype.kind, "text")
     if isinstance(x, pd.DataFrame) or (x.ndim <= 2 and not is_sparse(x)):
         table = plain_table(x)
         # A column that the site lacks passes for numbers, so that the lack does not show.
@@ -36,9 +39,10 @@ def form_of(x: Features) -> Form:
     else:
         columns, texts = () if is_sparse(x) else (PIXELS,), ()
     if isinstance(x, pd.DataFrame):
-        return Form(columns=columns, texts=texts, shape=None, dtype="float32")
+        return Form(columns=columns, texts=texts, shape=None, dtype="float32", label=label)
     dtype: Any = "uint8" if x.dtype == np.uint8 else "int64" if x.dtype.kind in "iu" else "float32"
-    return Form(columns=columns, texts=texts, shape=tuple(x.shape[1:]) or (1,), dtype=dtype)
+    shape = tuple(x.shape[1:]) or (1,)
+    return Form(columns=columns, texts=texts, shape=shape, dtype=dtype, label=label)
 
 
 def wanted(terms: Terms, form: Form) -> tuple[list[str], list[str]]:
@@ -51,11 +55,16 @@ def wanted(terms: Terms, form: Form) -> tuple[list[str], list[str]]:
     return [n for n in unknown if n not in form.texts], [n for n in unknown if n in form.texts]
 
 
-def weight_of(terms: Terms, records: Records) -> int:
-    """Under DP it is public: so it is rough, and under the unit client it says nothing."""
-    if terms.privacy is None:
+def weight_of(terms: Terms, records: Records, budget: Budget | None) -> int:
+    """A site's weight in the mean. Under DP it has noise, or for the unit client it is 1."""
+    if terms.privacy is None or budget is None:
         return len(records)
-    return rough_count(len(records.units)) if terms.privacy.unit == "record" else 1
+    if terms.privacy.unit == "client":
+        return 1
+    units, epsilon = len(records.units), COUNT_SHARE * terms.privacy.epsilon
+    return budget.size(epsilon, lambda: noisy_count(units, epsilon, Entropy())) or rough_count(
+        units
+    )
 
 
 @dataclass(frozen=True)
@@ -65,16 +74,14 @@ class Survey:
     records: Records
     budget: Budget | None
     entropy: Entropy
+    weight: int
 
-    def tally(self, cells: int) -> Floats:
+    def tally(self, cells: int, spending: Spending | None) -> Floats:
         """Its weight, a sketch of its classes and categories, and without DP its `_holders`."""
         (numbers, texts), records = wanted(self.terms, self.form), self.records
         counts = dict[tuple[str | None, object], int]()
         if records.classes is not None and self.terms.label not in self.terms.public:
-            holders = np.unique(np.column_stack([records.y, records.units.codes]), axis=0)[:, 0]
-            sizes = np.bincount(holders, minlength=len(records.classes))
-            common = records.classes[sizes >= (FEWEST_IN_CLASS if self.budget else 1)]
-            counts |= {(None, label): 1 for label in common.tolist()}
+            counts |= {(None, label): 1 for label in self._classes(spending)}
         if self.budget:
             counts |= {(n, v): 1 for n, values in self.budget.book.offered.items() for v in values}
         else:
@@ -84,7 +91,7 @@ class Survey:
                 counts |= {(name, v): n for v, n in seen.items() if n >= MIN_HOLDERS}
         listed = union.sketch({json.dumps(key): count for key, count in counts.items()}, cells)
         holders = [] if self.budget else [self._holders(name) for name in numbers]
-        return np.concatenate([[weight_of(self.terms, records)], listed, *holders])
+        return np.concatenate([[self.weight], listed, *holders])
 
     def moments(self, columns: Mapping[str, str]) -> Floats:
         """Each column's exact moments, over "all" of its values or only the "common" ones."""
@@ -116,6 +123,20 @@ class Survey:
         share = spread / math.sqrt(self.terms.sharers(len(self.terms.clients)))
         # A grid that all sites share discards the low bits, where samplers betray the count.
         return np.asarray(counts + np.rint(share * self.entropy.normal(len(counts)) / GRID) * GRID)
+
+    def _classes(self, spending: Spending | None) -> tuple[Value, ...]:
+        """Those that it holds. Under DP, only those that stand out from noise it has paid for."""
+        records, privacy = self.records, self.terms.privacy
+        assert records.classes is not None
+        if privacy is None or self.budget is None:
+            return tuple(records.classes[np.unique(records.y)].tolist())
+        if spending and spending.classes:
+            if privacy.unit != "record" or not spending.classes_delta:
+                raise Refused("it was asked for classes that its terms do not provide for")
+            counter = histograms.Counter(spending.classes, self.entropy)
+            delta = spending.classes_delta
+            self.budget.classes(spending, lambda: classes_above_noise(records, counter, delta))
+        return self.budget.book.classes or ()
 
     @cached_property
     def _table(self) -> pd.DataFrame:

@@ -109,15 +109,27 @@ def common_classes(
     records: Records, *, epsilon: float, ledger: Ledger, units: int, entropy: Entropy
 ) -> tuple[tuple[Any, ...], Ledger]:
     """The classes whose noisy counts clear a threshold, in order, and `ledger` with that cost."""
-    assert records.classes is not None
-    mu = gaussian_mu(epsilon, ledger.delta)
-    share = np.clip((_NOISE_SHARE * units * mu) ** -2, _LEAST, _CLASSES_MOST)
-    entry = Gaussian(name="classes", noise=1 / (mu * math.sqrt(share)))
+    entry = Gaussian(name="classes", noise=class_noise(epsilon, ledger.delta, units))
     reserved = _THRESHOLD_SHARE_OF_DELTA * ledger.delta
-    labels = pd.Series(records.y[one_each(records.units, entropy)])
-    counts = histograms.Counter(entry.noise, entropy).common(labels, delta=reserved)
-    kept = records.classes[counts.index[counts >= _FEWEST_IN_CLASS]]
-    return tuple(kept.tolist()), _paid(ledger, entry, reserved)
+    kept = classes_above_noise(records, histograms.Counter(entry.noise, entropy), reserved)
+    return kept, _paid(ledger, entry, reserved)
+
+
+def class_noise(epsilon: float, delta: float, units: float) -> float:
+    """The noise on a histogram of the classes of about that many units."""
+    mu = gaussian_mu(epsilon, delta)
+    share = np.clip((_NOISE_SHARE * units * mu) ** -2, _LEAST, _CLASSES_MOST)
+    return 1 / (mu * math.sqrt(share))
+
+
+def classes_above_noise(
+    records: Records, counter: histograms.Counter, delta: float
+) -> tuple[Any, ...]:
+    """One noisy histogram of the classes. One that a single unit holds passes with `delta`."""
+    assert records.classes is not None
+    labels = pd.Series(records.y[one_each(records.units, counter.entropy)])
+    counts = counter.common(labels, delta=delta)
+    return tuple(records.classes[counts.index[counts >= _FEWEST_IN_CLASS]].tolist())
 
 
 def one_each(units: Units, entropy: Entropy) -> Ints:

@@ -24,11 +24,11 @@ def with_unsaved(report: ReportData, unsaved: Sequence[Caution]) -> ReportData:
 
 
 def withheld(name: str, title: str, policy: Policy) -> Finding:
-    """Stand in for a finding that was measured on the true labels. No limit on it can pass."""
+    """Stand in for a finding that was measured without noise. No limit on it can pass."""
     finding = Finding(
         status="skipped",
         title=title,
-        summary="Not saved: it is measured on the true labels, which ε would not cover.",
+        summary="Not saved: it is measured on the data without noise, which ε would not cover.",
         next_steps=["Read it in the run's own output, or in the folder of --full-report."],
         metrics={},
     )

@@ -31,11 +31,16 @@ def private_steps(
     clip: float,
     learning_rate: float,
     entropy: Entropy,
+    count: int | None = None,
 ) -> Tensor:
-    """Plain SGD on noisy gradients, in place. It returns the change, made of those alone."""
+    """Plain SGD on noisy gradients, in place. It returns the change, made of those alone.
+
+    `count` is the noisy number of units. Without it their number is taken as public.
+    """
     schedule = Schedule(entry=entry, clip=clip, learning_rate=learning_rate)
     # The batch's own size is private, so the sum is divided by its expected size.
-    factor, steps = -learning_rate * clip / (entry.rate * rough_count(len(units))), torch.zeros(())
+    batch = entry.rate * (count or rough_count(len(units)))
+    factor, steps = -learning_rate * clip / batch, torch.zeros(())
     with training(losses, data, units, schedule, entropy) as trainer:
         for _ in range(entry.steps):
             step = factor * trainer.mechanism.release(clip).gradient

@@ -38,7 +38,9 @@ def aggregation_finding(state: State, policy: Policy, *, clipped: float | None) 
         "bytes_per_update": Estimate.exact(round(uploads)),
         "seconds": Estimate.exact(
             sum(entry.seconds for entry in state.log), note="With the clients' training."
-        ),
+        )
+        if all(entry.seconds for entry in done)
+        else Estimate.missing("Under DP no times are stored, since they follow the data."),
         "clipped_share": Estimate.missing("Under DP or encryption, the server gets no such count.")
         if clipped is None
         else Estimate.exact(clipped, note=_UNCLIPPED if terms.protect == "none" else beyond),
@@ -69,7 +71,7 @@ def _max_error(state: State) -> Estimate:
         return Estimate.missing("The server's rule does not take the plain mean.")
     if errors := [entry.error for entry in state.log if entry.error is not None]:
         return Estimate.exact(max(errors), len(errors))
-    return Estimate.missing("Only a simulation holds the plain updates to compare with.")
+    return Estimate.missing("Only a simulation holds the plain updates, and ε may not cover them.")
 
 
 def _trusted(terms: Terms) -> str:

@@ -1,21 +1,28 @@
 """What a simulated federation gave each client, beside the baselines."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from leakgauge.core.arrays import Floats
 from leakgauge.core.estimate import Estimate
-from leakgauge.core.findings import Finding, Row
+from leakgauge.core.findings import Control, Finding, Row
 from leakgauge.core.policy import Policy
 from leakgauge.core.progress import Progress, Step
+from leakgauge.federated.budget import Book
 from leakgauge.federated.journal import Entry
 from leakgauge.federated.terms import Terms
+from leakgauge.models.neural.trained import Network
+from leakgauge.privacy.entropy import Entropy
+from leakgauge.privacy.spending import Account
 from leakgauge.workflows.federate.baselines import Baselines, comparison
 from leakgauge.workflows.federate.clients import Clients
 from leakgauge.workflows.federate.usefulness import utility_finding
-from leakgauge.workflows.scores import score, score_name
-from leakgauge.workflows.utility import utility
+from leakgauge.workflows.scores import finite_outputs, score, score_name
+from leakgauge.workflows.train.run import as_classes
+from leakgauge.workflows.unsaved import withheld
+from leakgauge.workflows.utility import noisy_utility, utility
 
 
 @dataclass(frozen=True)
@@ -58,20 +65,49 @@ class Benefit:
         extra = [
             Row(name=k, metrics={name: metrics[f"{k}_{name}"]}, note=v) for k, v in notes.items()
         ]
-        if works.outcome == "raised":
-            message = "The model is not clearly better than a trivial guess."
-            remedy = "Check the label, or try more --rounds, another learning rate or less noise."
-            works = works.model_copy(
-                update={"outcome": "noted", "message": message, "remedy": remedy}
-            )
         return utility_finding(
             metrics,
             policy,
             rows=[*usual.rows, *extra],
             clients=table,
             log=log,
-            controls=[works],
+            controls=[_noted(works)],
             note="These figures are outside ε, and the baselines have no noise."
             if self.terms.privacy
             else "",
         )
+
+    def covered(
+        self, network: Network, policy: Policy, account: Account, books: Iterable[Book]
+    ) -> Finding:
+        """The usefulness as far as ε covers it, from the model and the held-out records alone."""
+        privacy, classes = self.terms.privacy, network.card.classes
+        assert privacy is not None
+        held = as_classes(self.clients.holdout, classes)
+        outputs = finite_outputs(network.product(held).model, held)
+        # A client's held-out records are part of the unit client, whose budget is spent.
+        if outputs is None or (privacy.unit == "client" and not self.clients.given_holdout):
+            return withheld("utility", "Usefulness", policy)
+        if self.clients.given_holdout:
+            everyone = np.ones(len(held), dtype=bool)
+            finding, works = utility(outputs, held, ~everyone, everyone, policy)
+        else:
+            # No client's held-out records may lose more than its training records did.
+            least = min(books, key=lambda book: book.rounds).ledger(privacy.delta)
+            finding, works = noisy_utility(
+                outputs,
+                held,
+                policy,
+                classes=None if classes is None else len(classes),
+                mu=account.evaluation_mu(least),
+                entropy=Entropy(),
+            )
+        return finding.model_copy(update={"controls": [_noted(works)]})
+
+
+def _noted(works: Control) -> Control:
+    if works.outcome != "raised":
+        return works
+    message = "The model is not clearly better than a trivial guess."
+    remedy = "Check the label, or try more --rounds, another learning rate or less noise."
+    return works.model_copy(update={"outcome": "noted", "message": message, "remedy": remedy})

@@ -61,6 +61,13 @@ class Bundle:
                 "made them here could read every update. Have each run `leakgauge keygen --site "
                 f"NAME`{shared}, and give the folder of their public files as --keys."
             )
+        terms = self.terms
+        by_client = terms.privacy is not None and terms.privacy.unit == "client"
+        if by_client and not (terms.regression or terms.own or terms.label in terms.public):
+            raise InputError(
+                "Under --unit client, no site may say which classes it holds. Declare them with "
+                "--public."
+            )
         if out.exists() and (not out.is_dir() or any(out.iterdir())):
             raise InputError(f"{out} is not empty, and may hold keys in use. Choose another --out.")
         files = self._files()

@@ -36,6 +36,11 @@ class Clients:
     held: Mask
     training: Mapping[str, Ints]
     testing: Mapping[str, Ints]
+    given_holdout: bool
+
+    @property
+    def holdout(self) -> Records:
+        return self.data.records.take(np.flatnonzero(self.held))
 
     @property
     def validation(self) -> Records:
@@ -117,7 +122,14 @@ def divide(
         raise InputError(f"{listing(small)} would train on fewer than {FEWEST} records. {remedy}.")
     common = len(sources) > 1 and holdout is not None
     testing = {names[at]: np.flatnonzero(~member & (common | (owner == at))) for at in present}
-    return Clients(data=data, member=member, held=~member, training=training, testing=testing)
+    return Clients(
+        data=data,
+        member=member,
+        held=~member,
+        training=training,
+        testing=testing,
+        given_holdout=holdout is not None,
+    )
 
 
 def file_names(paths: Sequence[Path]) -> list[str]:

@@ -27,6 +27,15 @@ class Ending:
     released: dict[str, bytes]
 
 
+def agree(server: Server, journal: Journal, code: nn.Module | None, progress: Progress) -> Agreed:
+    """Run the set-up, unless the journal holds its result."""
+    if journal.state.agreed is None:
+        progress(Step("Agreeing on the encoding"))
+        set_up(Agreeing(server, journal), code)
+    assert journal.state.agreed is not None
+    return journal.state.agreed
+
+
 def coordinate(
     server: Server,
     journal: Journal,
@@ -38,11 +47,7 @@ def coordinate(
     combine: Combine = weighted_mean,
 ) -> Ending:
     terms = journal.state.terms
-    if journal.state.agreed is None:
-        progress(Step("Agreeing on the encoding"))
-        set_up(Agreeing(server, journal), code)
-    assert journal.state.agreed is not None
-    start = first_weights(journal.state.agreed, code, terms.seed)
+    start = first_weights(agree(server, journal, code, progress), code, terms.seed)
     rounds = Rounds(server=server, journal=journal, start=start, combine=combine, observe=observe)
     before, began = len(journal.state.log), time.monotonic()
 

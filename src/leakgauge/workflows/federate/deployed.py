@@ -63,6 +63,11 @@ class Holdings:
         if run.network is None:
             return None
         from leakgauge.workflows.federate.request import own_code
+        from leakgauge.workflows.train.origin import Origin
 
         model = f"{self.folder.path / NETWORK}:{run.network}"
-        return own_code(model, run.terms.seed, private=bool(run.terms.privacy))[1]
+        name, code, replaced = own_code(model, run.terms.seed, private=bool(run.terms.privacy))
+        if replaced and self.folder.settings.data:
+            origin = Origin(name=name, code=code, replaced=tuple(replaced))
+            origin.check_stand_ins(self.data.records)
+        return code

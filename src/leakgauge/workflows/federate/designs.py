@@ -14,6 +14,8 @@ from leakgauge.federated.terms import Terms
 from leakgauge.models.neural import networks
 from leakgauge.models.neural.networks import Design
 from leakgauge.privacy import accounting, histograms
+from leakgauge.privacy.guarantee import COUNT_SHARE
+from leakgauge.privacy.preprocessing import class_noise
 
 OVERRUN_SHARE = 0.1
 """Of δ, the share that covers the chance of a client being drawn for more than its turns."""
@@ -64,7 +66,7 @@ def turns_of(terms: Terms) -> int:
 def spending_of(
     terms: Terms, design: Design, total: int, numbers: int, texts: int
 ) -> tuple[Design, Spending]:
-    """For a set-up with that many columns to learn. All arguments are public."""
+    """For a set-up with that many columns to learn. All arguments are public, or have noise."""
     privacy, clients, turns = terms.privacy, len(terms.clients), turns_of(terms)
     assert privacy is not None
     passes, counting, reserved = histograms.PER_NUMBER if numbers else min(texts, 1), None, 0.0
@@ -79,7 +81,11 @@ def spending_of(
     steps = math.ceil(round(design.epochs / rate, 6)) if by_record else 1
     checks.whole("The number of steps in a round", steps, 1, 1_000_000)
     checks.whole("The number of steps", steps * turns, 1, accounting.MAX_STEPS)
+    classes = by_record and not terms.regression and terms.label not in terms.public
     plan = Spending(
+        pure=COUNT_SHARE * privacy.epsilon if by_record else 0.0,
+        classes=class_noise(privacy.epsilon, privacy.delta, total / clients) if classes else None,
+        classes_delta=_THRESHOLD_SHARE * privacy.delta if classes else 0.0,
         counting=counting,
         passes=passes,
         reserved=reserved,

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
+from pydantic import JsonValue
 
 from leakgauge.core import intervals
 from leakgauge.core.estimate import Estimate
-from leakgauge.core.findings import ReportData, Row
+from leakgauge.core.findings import Finding, ReportData, Row
 from leakgauge.core.policy import Policy
 from leakgauge.core.progress import Progress
 from leakgauge.crypto.formats import Data, Malformed
@@ -27,7 +29,7 @@ from leakgauge.workflows import provenance
 from leakgauge.workflows.federate.baselines import Baselines, comparison
 from leakgauge.workflows.federate.coordinator import coordinate
 from leakgauge.workflows.federate.deployed import Holdings
-from leakgauge.workflows.federate.folder import Folder
+from leakgauge.workflows.federate.folder import FULL_REPORT, Folder
 from leakgauge.workflows.federate.parties import CHECKPOINT
 from leakgauge.workflows.federate.product import blank, guarantee_of, model_of, network_of
 from leakgauge.workflows.federate.proof import OUTSIDE, UNTIMED
@@ -35,6 +37,7 @@ from leakgauge.workflows.federate.reporting import Result, provenance_of, result
 from leakgauge.workflows.federate.usefulness import utility_finding
 from leakgauge.workflows.guarantee import guarantee_finding
 from leakgauge.workflows.scores import finite_outputs, score, score_name
+from leakgauge.workflows.unsaved import withheld
 
 _NOT_POOLED = Estimate.missing("In a deployment the data is never in one place.")
 _STOPPING = "A server that picks when to stop, by what it has seen, is bound only by the budget."
@@ -66,13 +69,22 @@ def site_result(
         guarantee = card.guarantee.model_copy(update={"ledger": book.ledger(terms.privacy.delta)})
         caveats = [OUTSIDE, UNTIMED, _STOPPING]
         findings["guarantee"] = guarantee_finding(guarantee, policy, caveats=caveats)
-    report = ReportData.of(
-        f"Federated training of {terms.model} at {folder.party.name}",
-        findings,
-        provenance=provenance_of(terms, card, product, {})
-        | {"data": provenance.of_data(holdings.data, holdings.member)},
-    )
-    return Result(report, product), Figures(metrics=sizes | metrics if release else {})
+
+    def report(findings: dict[str, Finding], data: JsonValue) -> ReportData:
+        title = f"Federated training of {terms.model} at {folder.party.name}"
+        made = provenance_of(terms, card, product, {}) | {"data": data}
+        return ReportData.of(title, findings, provenance=made)
+
+    whole, saved = report(findings, provenance.of_data(holdings.data, holdings.member)), None
+    if terms.privacy:
+        covered = findings | {"utility": _kept_apart(policy)}
+        saved = report(covered, provenance.of_private_data(holdings.data))
+    return Result(whole, product, saved), Figures(metrics=sizes | metrics if release else {})
+
+
+def _kept_apart(policy: Policy) -> Finding:
+    steps = [f"Read it in the folder {FULL_REPORT}."]
+    return withheld("utility", "Usefulness", policy).model_copy(update={"next_steps": steps})
 
 
 def _vouched(card: Card, folder: Folder, agreed: Agreed, book: Book | None) -> Card:
@@ -101,13 +113,16 @@ def serve(folder: Folder, transport: Transport, progress: Progress) -> Result:
     journal = Journal.read(place) or Journal(State(run=run.name, terms=terms), place)
     holdout = holdings.data.records if folder.settings.data else None
 
-    def observe(entry: Entry, outcome: Outcome) -> Entry:
+    def scored() -> Estimate | None:
         agreed, weights = journal.state.agreed, journal.models[0]
         if holdout is None or agreed is None or not isinstance(weights, np.ndarray):
-            return entry
+            return None
         records = in_form(holdout, agreed.form)
         outputs = finite_outputs(model_of(agreed, code, weights, records), records)
-        return entry.model_copy(update={"score": score(outputs, records)})
+        return score(outputs, records)
+
+    def observe(entry: Entry, outcome: Outcome) -> Entry:
+        return entry.model_copy(update={"score": scored()})
 
     server = Server(party=folder.party, transport=transport, key=folder.key(PublicKey))
     ending = coordinate(server, journal, code, observe, progress, person=run.person is not None)
@@ -117,7 +132,7 @@ def serve(folder: Folder, transport: Transport, progress: Progress) -> Result:
         like = blank(ending.agreed.form, card.classes)
         product = network_of(ending.agreed, code, weights).product(like)
     clients = _released(ending.released, name)
-    own = next((entry.score for entry in journal.state.log[::-1] if entry.score), None)
+    own = scored()
     metrics = {
         name: own or _overall(clients, name, len(terms.clients)),
         f"pooled_{name}": _NOT_POOLED,
@@ -129,7 +144,13 @@ def serve(folder: Folder, transport: Transport, progress: Progress) -> Result:
         metrics[f"alone_{name}"] = Estimate.missing("Not measured on the server's holdout.")
     useful = utility_finding(metrics, policy, clients=clients, log=journal.state.log, note=note)
     settings = {"person": run.person, "transport": "Flower"}
-    return result_of(journal.state, card, useful, product, policy, settings=settings)
+    report = partial(result_of, card=card, product=product, policy=policy, settings=settings)
+    whole = report(journal.state, useful=useful)
+    if terms.privacy is None:
+        return whole
+    # What sites chose to release is exact.
+    covered = report(journal.state.covered, useful=_kept_apart(policy) if clients else useful)
+    return replace(whole, saved=covered.report)
 
 
 def _released(answers: Mapping[str, bytes], name: str) -> list[Row]:

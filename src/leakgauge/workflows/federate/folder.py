@@ -19,6 +19,8 @@ from leakgauge.federated.terms import Terms
 from leakgauge.workflows.federate.keys import CLIENTS_KEY, IDENTITY, SERVER_KEY, read_stored
 
 RUN, SETTINGS, NETWORK, RESULT = "run.json", "settings.toml", "network.py", "result"
+# Under DP, the folder for the report with the figures that ε does not cover.
+FULL_REPORT = "full-report"
 VARIABLE = "LEAKGAUGE_FOLDER"
 
 K = TypeVar("K", SharedKey, PublicKey)

@@ -2,22 +2,23 @@
 
 import math
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from torch import nn
 
-from leakgauge.core.errors import InputError, listing
-from leakgauge.core.findings import Caution
+from leakgauge.core.errors import InputError, listing, quote
 from leakgauge.core.records import Records
 from leakgauge.core.seeds import stream
 from leakgauge.crypto.keys import SharedKey, generate_key
+from leakgauge.federated.budget import Book
 from leakgauge.federated.identity import Identity, Roster
 from leakgauge.federated.journal import Journal, State
 from leakgauge.federated.messages import Header, Party
 from leakgauge.federated.site import Site, honestly
-from leakgauge.federated.store import FileStore, MemoryStore
+from leakgauge.federated.store import FileStore, MemoryStore, Store
 from leakgauge.federated.sums.client import Task
 from leakgauge.federated.sums.encoding import SCHEMES, Update
 from leakgauge.federated.sums.plan import Plan
@@ -25,6 +26,7 @@ from leakgauge.federated.sums.server import Server
 from leakgauge.federated.terms import Terms, Value
 from leakgauge.federated.transport import InProcess
 from leakgauge.privacy.entropy import Entropy
+from leakgauge.privacy.guarantee import is_near
 from leakgauge.workflows.federate.bad_clients import BadClients
 from leakgauge.workflows.federate.keys import CLIENTS_KEY, SERVER, read_stored, write_keys
 
@@ -32,9 +34,10 @@ CHECKPOINT, CLIENTS = "checkpoint", "clients"
 
 
 def open_journal(
-    out: Path | None, terms: Terms, run: str, contest: dict[str, Value], *, resume: bool
-) -> tuple[Journal, list[Caution]]:
-    """`run` is a hash of who holds which records, so that nothing stale is resumed."""
+    out: Path | None, terms: Terms, names: Sequence[str], contest: dict[str, Value], *, resume: bool
+) -> Journal:
+    """Start a run under the first of its `names`, or resume one that is stored under any."""
+    run = names[0]
     folder = None if out is None else out / CHECKPOINT
     earlier = Journal.read(folder)
     if resume:
@@ -47,28 +50,22 @@ def open_journal(
         odd = [key for key, value in terms if getattr(before, key) != value]
         was = earlier.state.contest
         odd += [key for key in was | contest if was.get(key) != contest.get(key)]
-        if odd or earlier.state.run != run:
+        if odd or earlier.state.run not in names:
+            what = f"settings ({listing(odd)})" if odd else "data, or split it in another way"
             raise InputError(
-                f"The run in --out had other {f'settings ({listing(odd)})' if odd else 'data'}. "
-                "Only --rounds and --dropout may change with --resume."
+                f"The run in --out had other {what}. Only --rounds and --dropout may change with "
+                "--resume."
             )
-        earlier.note(terms=terms, finished=False)
-        return earlier, []
-    cautions = []
+        earlier.note(run=run, terms=terms, finished=False)
+        return earlier
     if earlier and folder:
         if earlier.models and not earlier.state.finished:
             raise InputError(
                 f"--out holds a run that stopped after {len(earlier.state.log):,} rounds. Go on "
                 "with --resume, or choose another folder."
             )
-        if earlier.state.books:
-            message = (
-                "An earlier run in this folder spent a privacy budget of its own. If it was on the "
-                "same people, and you released its model or chose settings by it, that adds to ε."
-            )
-            cautions.append(Caution(code="earlier_run", message=message))
         shutil.rmtree(folder / CLIENTS, ignore_errors=True)
-    return Journal(State(run=run, terms=terms, contest=contest), folder), cautions
+    return Journal(State(run=run, terms=terms, contest=contest), folder)
 
 
 def shared_key(journal: Journal, keys: Path | None) -> SharedKey | None:
@@ -122,21 +119,41 @@ class Simulated:
     sent: dict[str, Update] = field(default_factory=dict, init=False)
     _lost: tuple[int, set[str]] = field(default=(-1, set()), init=False)
 
+    @cached_property
+    def _ledgers(self) -> dict[str, Store]:
+        terms, folder = self.journal.state.terms, self.journal.folder
+        if folder is None or terms.privacy is None:
+            return {name: MemoryStore() for name in terms.clients}
+        (folder / CLIENTS).mkdir(parents=True, exist_ok=True)
+        return {
+            n: FileStore(folder / CLIENTS / f"{at}.ledger") for at, n in enumerate(terms.clients)
+        }
+
+    def books(self) -> dict[str, Book]:
+        """What each client has charged itself."""
+        return {name: Book.of(store.load()) for name, store in self._ledgers.items()}
+
+    def check_sizes(self) -> None:
+        """Refuse to go on with data that the clients' noisy counts cannot have come from."""
+        for name, book in self.books().items():
+            if book.size and not is_near(len(self.records[name].units), book.size, book.pure):
+                raise InputError(
+                    f"The run in --out had other data at {quote(name)}. Keep it the same."
+                )
+
     def server(self) -> Server:
-        state, folder = self.journal.state, self.journal.folder
+        state = self.journal.state
         identities = {name: Identity.generate(name) for name in state.terms.clients}
         own = Identity.generate(SERVER)
         roster = Roster.of(own.member, [identity.member for identity in identities.values()])
-        if folder and state.terms.privacy:
-            (folder / CLIENTS).mkdir(parents=True, exist_ok=True)
         handlers = {}
-        for at, (name, identity) in enumerate(identities.items()):
+        for name, identity in identities.items():
             site = Site(
                 terms=state.terms,
                 party=Party(identity, roster, state.run),
                 read=lambda name=name: self.records[name],  # type: ignore[misc]
                 code=lambda: self.code,
-                book=FileStore(folder / CLIENTS / f"{at}.ledger") if folder else MemoryStore(),
+                book=self._ledgers[name],
                 train=self.bad.train if self.bad else honestly,
             )
             client = site.client(self.key, MemoryStore())

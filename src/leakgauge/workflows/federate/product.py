@@ -123,12 +123,15 @@ def _trusted(terms: Terms) -> str:
 def _public(terms: Terms, agreed: Agreed, *, person: bool) -> Iterator[str]:
     assert terms.privacy is not None
     yield "Which clients take part, and in which rounds"
-    if terms.privacy.unit == "record":
+    # A stored run may have been set up on counts without noise.
+    exact = agreed.form.label is None
+    if exact and terms.privacy.unit == "record":
         yield f"each client's number of training {'people' if person else 'records'}, to two digits"
     named = agreed.form.shape is None
     columns = "the columns' names, and which hold numbers at each client"
     yield columns if named else "the shape and type of a record"
-    if not terms.regression and terms.label not in terms.public:
+    yield "the label's type"
+    if exact and not terms.regression and terms.label not in terms.public:
         yield "the list of classes, and at how many clients each is common"
     yield "the settings" + (", and which values a round sends" if terms.keep < 1 else "")
     if terms.own:

@@ -13,12 +13,13 @@ from leakgauge.core.policy import Policy
 from leakgauge.federated.budget import Book
 from leakgauge.federated.journal import State
 from leakgauge.privacy.guarantee import Guarantee
+from leakgauge.privacy.spending import Account
 from leakgauge.workflows.federate.designs import OVERRUN_SHARE
 from leakgauge.workflows.guarantee import bound, guarantee_finding
 
 OUTSIDE = (
-    "The usefulness, the baselines, the warnings and the data's hashes and counts in this report "
-    "are computed without noise and are outside ε. What clients sent, and the model, are inside."
+    "Exact figures of usefulness, the baselines and warnings about the data are outside ε, and "
+    "are never saved beside the model. Nor does ε protect the records in a --holdout file."
 )
 UNTIMED = "How long a client takes to answer, and whether it fails on bad data, are outside ε."
 _OUTSIDER = (
@@ -33,7 +34,9 @@ _BY_CLIENT = {
 }
 
 
-def proof_finding(state: State, guarantee: Guarantee, policy: Policy) -> Finding:
+def proof_finding(
+    state: State, guarantee: Guarantee, policy: Policy, account: Account | None
+) -> Finding:
     privacy = state.terms.privacy
     assert privacy is not None
     caveats, metrics = [OUTSIDE, UNTIMED], {}
@@ -41,7 +44,9 @@ def proof_finding(state: State, guarantee: Guarantee, policy: Policy) -> Finding
         caveats.append("Someone who is known at several clients spends an ε at each of them.")
     if (outside := outsider_epsilon(state)) is not None:
         metrics["epsilon_outsider"] = bound(min(outside, guarantee.epsilon), _OUTSIDER)
-    finding = guarantee_finding(guarantee, policy, metrics=metrics, caveats=caveats)
+    finding = guarantee_finding(
+        guarantee, policy, metrics=metrics, caveats=caveats, account=account
+    )
     rows = [
         Row(
             name=name,

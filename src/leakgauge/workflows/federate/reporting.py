@@ -13,6 +13,7 @@ from leakgauge.federated.terms import Terms
 from leakgauge.models.neural import networks
 from leakgauge.models.neural.card import Card
 from leakgauge.models.saved import Product
+from leakgauge.privacy.spending import Account
 from leakgauge.workflows import provenance
 from leakgauge.workflows.federate.aggregation import aggregation_finding, cautions
 from leakgauge.workflows.federate.proof import OUTSIDE, budget_cautions, proof_finding
@@ -24,10 +25,15 @@ _LIBRARIES = ("torch", "cryptography", "tenseal", "flwr", "opacus", "dp-accounti
 
 @dataclass(frozen=True)
 class Result:
-    """A server that holds only ciphertext has no product."""
+    """A server that holds only ciphertext has no product.
+
+    Attributes:
+        saved: Under DP, the part of `report` that ε covers, to go beside the model.
+    """
 
     report: ReportData
     product: Product | None
+    saved: ReportData | None = None
 
 
 def result_of(
@@ -41,6 +47,7 @@ def result_of(
     settings: Mapping[str, JsonValue],
     data: JsonValue = None,
     integrity: Finding | None = None,
+    account: Account | None = None,
 ) -> Result:
     terms = state.terms
     shares = [entry.clipped for entry in state.log if entry.clipped is not None]
@@ -50,7 +57,7 @@ def result_of(
         "aggregation": aggregation_finding(state, policy, clipped=clipped),
     }
     if card.guarantee:
-        findings = {"guarantee": proof_finding(state, card.guarantee, policy), **findings}
+        findings = {"guarantee": proof_finding(state, card.guarantee, policy, account), **findings}
     else:
         findings = of_model(None, policy) | findings
     if integrity:

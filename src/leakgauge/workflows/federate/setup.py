@@ -10,10 +10,11 @@ from leakgauge.core.errors import InputError, listing
 from leakgauge.data import labels
 from leakgauge.data.schema import PIXELS, Category, Number, Schema
 from leakgauge.federated.agreeing import Agreeing
+from leakgauge.federated.budget import Book
 from leakgauge.federated.local import flatten
 from leakgauge.federated.orders import Agreed, Form
 from leakgauge.federated.sums.encoding import TOLERANCE
-from leakgauge.federated.survey import FEWEST_IN_CLASS, wanted
+from leakgauge.federated.survey import wanted
 from leakgauge.federated.terms import Terms
 from leakgauge.models.neural.blueprint import Blueprint
 from leakgauge.models.neural.card import Card
@@ -25,6 +26,7 @@ from leakgauge.workflows.federate.product import blank
 from leakgauge.workflows.train.origin import Origin
 
 _BYTES = Number(name=PIXELS, centre=0, scale=255, fill=0)
+DECLARE_CLASSES = 'Check --label, or declare the classes with --public, as in y = ["ill", "well"].'
 
 
 def set_up(agreeing: Agreeing, code: nn.Module | None) -> None:
@@ -40,13 +42,18 @@ def set_up(agreeing: Agreeing, code: nn.Module | None) -> None:
         raise InputError(f"Your network needs numbers, but {listing(form.texts)} hold text.")
     tally = agreeing.tally(form)
     design, spending, learned = design_of(terms, tally.total), None, tally.columns
-    classes = None if regression else _classes(terms, tally.classes)
-    card = Card(network=terms.model, design=design, encoding=None, classes=classes)
     if terms.privacy:
-        design, spending = spending_of(terms, design, tally.total, *map(len, wanted(terms, form)))
-        learned = agreeing.noisy(form, spending, tally.total) if spending.counting else {}
+        numbers, texts = wanted(terms, form)
+        design, spending = spending_of(terms, design, tally.total, len(numbers), len(texts))
+        agreeing.journal.note(books=dict.fromkeys(terms.clients, Book(spending=spending)))
+        scales = agreeing.noisy(form, spending, tally.total) if spending.counting else {}
+        if texts or spending.classes:
+            tally = agreeing.tally(form, spending)
+        learned = tally.columns | scales
         if form.dtype == "uint8" and len(form.shape or ()) > 1:
             learned[PIXELS] = _BYTES
+    classes = None if regression else _classes(terms, form, tally.classes)
+    card = Card(network=terms.model, design=design, encoding=None, classes=classes)
     unresolved: list[str] = []
     if code is None:
         known = {name: column or learned.get(name) for name, column in known.items()}
@@ -56,7 +63,6 @@ def set_up(agreeing: Agreeing, code: nn.Module | None) -> None:
         made_up, origin = blank(form, classes), Origin(name=terms.model, code=code)
         own = origin.classes(made_up, declared, terms.label, lambda: classes or ())
         card = card.model_copy(update={"classes": own, "start": digest(code.state_dict())})
-    card = card.model_copy(update={"design": design})
     agreed = Agreed(
         form=form,
         card=card.model_dump_json(),
@@ -69,25 +75,31 @@ def set_up(agreeing: Agreeing, code: nn.Module | None) -> None:
 
 
 def _usable(column: Number | Category | None) -> bool:
-    """Whether its inputs can differ from one record to the next."""
-    if isinstance(column, Number):
-        return column.low is None or column.low != column.high
-    return bool(column and column.values)
+    return column is not None and column.used
 
 
-def _classes(terms: Terms, offered: Sequence[Any]) -> tuple[Any, ...]:
+def _classes(terms: Terms, form: Form, offered: Sequence[Any]) -> tuple[Any, ...]:
     """Each once, so that 1 at one site and "1" at another are one class."""
     listed = terms.public.get(terms.label, offered)
     distinct = list({labels.label_key(label): label for label in listed}.values())
+    unlisted = terms.privacy is not None and terms.label not in terms.public
+    # Booleans, indicators and a network's own outputs bring a list of their own.
+    indexes = form.label != "text" and (terms.own or set(distinct) <= {0, 1})
+    if len(distinct) < 2 and unlisted and indexes:
+        distinct = [*{*np.array([0, 1], form.label).tolist(), *distinct}]
     if len(distinct) < 2:
-        held = f"{FEWEST_IN_CLASS} records at any one site" if terms.privacy else "any records"
-        raise InputError(
-            f"Fewer than two classes have {held}. Check --label, or declare the classes with "
-            "--public."
-        )
+        raise InputError(f"{_why_no_classes(terms)} {DECLARE_CLASSES}")
     if any(isinstance(label, str) for label in distinct):
         distinct = list(map(str, distinct))
     return tuple(labels.encode([np.array(distinct)], ["The sites together"], None)[0].tolist())
+
+
+def _why_no_classes(terms: Terms) -> str:
+    if terms.privacy is None or terms.label in terms.public:
+        return "Fewer than two classes have any records."
+    if terms.privacy.unit == "client":
+        return "Under --unit client, no client may say which classes it holds."
+    return "Fewer than two classes stand out from the noise at any one site."
 
 
 def _encoding(
