@@ -132,8 +132,8 @@ def test_what_epsilon_cannot_cover_is_refused_or_not_saved(tmp_path):
         private(data, **by_client)
     with pytest.raises(InputError, match="cannot name the classes"):
         private(data.assign(y=np.arange(600) % 5), **by_client)
+    files = ["a.csv", "b.csv", "c.csv"]
     with pytest.raises(InputError, match="no site may say which classes"):
-        files = ["a.csv", "b.csv", "c.csv"]
         leakgauge.deploy("mlp", files, label="y", epsilon=3, unit="client", out=tmp_path)
     report = private(data.assign(y=data.y == "ill"), out=tmp_path, **by_client)
     assert report.model.card.classes == (False, True)

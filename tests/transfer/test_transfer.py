@@ -43,7 +43,8 @@ def saved(tmp_path_factory):
     TARGET.assign(id=" " + TARGET.id.str.lower())[::-1].to_csv(folder / "app.csv", index=False)
     files = ["--from", f"{folder}/mobility.csv", "--to", f"{folder}/app.csv"]
     flags = ["--id", "id", "--label", "flew", "--out", f"{folder}/t"]
-    assert CliRunner().invoke(app, ["transfer", *files, *flags]).exit_code == 0
+    # So few common people cannot show that the leak is within the default limits.
+    assert CliRunner().invoke(app, ["transfer", *files, *flags]).exit_code == 3
     return folder / "t", json.loads((folder / "t" / "report.json").read_bytes())
 
 
@@ -68,6 +69,8 @@ def test_encryption_hides_most_of_what_plain_values_would_show(saved):
     aucs = [estimate["value"] for estimate in aucs]
     assert aucs[0] < aucs[1] < 0.95 < 0.99 < aucs[2]
     assert rows["encrypted"]["excess_auc"]["value"] == pytest.approx(aucs[1] - aucs[0])
+    for name, most in (("label_leakage", 0.05), ("column_leakage", 0.1)):
+        assert [(e["metric"], e["max"]) for e in findings[name]["limits"]] == [("excess_auc", most)]
     columns = {
         r["name"]: r["metrics"]["auc"] for r in findings["column_leakage"]["tables"][0]["rows"]
     }

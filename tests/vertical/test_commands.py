@@ -33,7 +33,8 @@ def saved(tmp_path_factory):
     parties = files(folder, dict(reversed(frames.items())))
     roles = ["--id", "traveller", "--label", "flew", "--out", str(folder / "v")]
     result = CliRunner().invoke(app, ["vertical", *parties, *roles])
-    assert result.exit_code == 0, result.output
+    # The railway has three columns, which its scores give away.
+    assert result.exit_code == 1, result.output
     return folder / "v"
 
 
@@ -101,6 +102,18 @@ def test_parts_of_another_run_or_format_are_refused(saved, tmp_path):
         (tmp_path / "airline.part").write_text(json.dumps(part | change))
         with pytest.raises(InputError, match=message):
             leakgauge.vertical_predict(frames, model=tmp_path, id="traveller", quiet=True)
+
+
+def test_a_split_network_fails_by_default_even_where_the_label_is_easy_to_predict():
+    people = everyone(2500)
+    noisy = people.fare + np.random.default_rng(5).normal(0, 0.15 * people.fare.std(), 2500)
+    people["flew"] = noisy > noisy.median()
+    options = QUICK | {"model": "split", "param": {"epochs": 5}}
+    report = leakgauge.vertical(divided(people), **options)
+    leak = report.to_dict()["findings"]["label_leakage"]
+    limits = {limit["metric"]: limit["status"] for limit in leak["limits"]}
+    assert limits == {"excess_auc": "pass", "errors_removed": "fail"}
+    assert leak["status"] == report.verdict == "fail"
 
 
 def test_a_policy_gates_the_leak_and_encryption_earns_no_guarantee():

@@ -7,12 +7,14 @@ from vertical.travellers import divided, everyone, trained
 
 from leakgauge.attacks.vertical.solving import Equations
 from leakgauge.core.findings import Control
+from leakgauge.core.intervals import proportion
 from leakgauge.core.policy import Policy
 from leakgauge.crypto.products import MAX_VALUE
 from leakgauge.workflows.vertical.column_leakage import column_leakage
-from leakgauge.workflows.vertical.scoring import read_labels
+from leakgauge.workflows.vertical.scoring import errors_removed, read_labels
 
 WORKS = Control(code="underfit", title="", outcome="holds", message="")
+DEFAULTS = Policy.load(None).without_defaults("column_leakage", "excess_auc")
 
 
 def wide(count, columns):
@@ -89,13 +91,30 @@ def test_an_outlier_is_singled_out_in_any_batch():
 
 
 def test_a_column_that_few_people_have_is_pointed_out_when_it_is_read():
-    people = everyone(1500)
-    people["debt"] = 1.0 * (np.arange(1500) % 20 == 0)
-    people.loc[people.debt == 1, "flew"] = np.resize(["yes", "yes", "yes", "no"], 75)
+    people = everyone(3000)
+    people["debt"] = 1.0 * (np.arange(3000) % 20 == 0)
+    people.loc[people.debt == 1, "flew"] = np.resize(["yes", "yes", "yes", "no"], 150)
     run = trained(divided(people[["traveller", "age", "flew", "debt"]]), protect="none")
-    finding = column_leakage(run, Policy({}), WORKS)
+    finding = column_leakage(run, DEFAULTS, WORKS)
     assert finding.metrics["excess_accuracy"].below(0.1)
+    assert finding.status == "fail"
     assert finding.controls[0].outcome == "noted"
+
+
+def test_columns_that_the_leader_learns_nothing_of_pass():
+    people = everyone(6000)
+    run = trained(divided(people), protect="none", param={"epochs": 1})
+    # The one step's scores are all zero, and the final ones become those of other people.
+    np.random.default_rng(0).shuffle(run.trained.scores["railway"])
+    assert column_leakage(run, DEFAULTS, WORKS).status == "pass"
+
+
+@pytest.mark.parametrize(("after", "before"), [(0.002, 0.1), (0.1, 0.2), (0.3, 0.3)])
+def test_the_share_of_errors_removed_covers_its_true_value(after, before):
+    draws = np.random.default_rng(0).binomial(400, [1 - after, 1 - before], (500, 2))
+    shares = [errors_removed(*(proportion(hits, 400) for hits in pair)) for pair in draws.tolist()]
+    assert np.mean([each.low <= 1 - after / before <= each.high for each in shares]) >= 0.94
+    assert np.median([each.high - each.low for each in shares]) < 0.5
 
 
 def test_the_column_that_drives_a_score_is_read_and_an_idle_one_is_not():

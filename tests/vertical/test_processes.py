@@ -61,14 +61,15 @@ def test_separate_processes_train_the_model_that_a_simulation_does(homes):
             stack.callback(process.kill)
             return process
 
-        railway = start("railway", "vertical-party", "--leader", "airline", "--port", "0")
+        flags = ["--leader", "airline", "--port", "0", "--expose-columns"]
+        railway = start("railway", "vertical-party", *flags)
         address = railway.stdout.readline().split()[2]
         assert address.startswith("127.0.0.1:")
         flags = ["--label", "flew", "--param", "epochs=3", "--remote", f"railway={address}"]
         airline = start("airline", "vertical", *flags, "--no-batch-guard", "--party")
         assert "270 people in common" in airline.communicate(timeout=300)[0]
         assert "270 in common" in railway.communicate(timeout=300)[0]
-        assert airline.returncode == railway.returncode == 0
+        assert (airline.returncode, railway.returncode) == (3, 0)
 
     for name in FRAMES:
         assert [path.name for path in (homes / name / "v").glob("*.part")] == [f"{name}.part"]
@@ -86,6 +87,7 @@ def listening(homes, **more):
     """The railway in a thread: how to reach it, and how its run ends."""
     said, home = queue.Queue(), homes / "railway"
     own = {"id": "traveller", "keys": home / "keys", "leader": "airline", "out": home / "v"}
+    own["expose_columns"] = True
     with ThreadPoolExecutor(1) as pool, pytest.MonkeyPatch.context() as patch:
         patch.setattr("leakgauge.api.vertical_party.announce", said.put)
         end = pool.submit(leakgauge.vertical_party, FRAMES["railway"], **own, port=0, **more)
@@ -97,6 +99,14 @@ def listening(homes, **more):
             # Greet it and hang up, so that a failing test does not wait for ever.
             with Remote.of({"railway": address}, keys, 1).talk():
                 raise
+
+
+@pytest.mark.parametrize("part", [None, "railway.part"], ids=["training", "prediction"])
+def test_a_partner_sends_no_scores_unless_it_accepts_the_leak(homes, part, monkeypatch):
+    monkeypatch.setattr("leakgauge.api.vertical_party.announce", pytest.fail)
+    own = {"keys": homes / "railway/keys", "leader": "airline", "port": 0, "out": homes / "v"}
+    with pytest.raises(InputError, match="--expose-columns"):
+        leakgauge.vertical_party(FRAMES["railway"], id="traveller", part=part, **own)
 
 
 def test_strangers_are_dropped_and_the_leader_is_still_answered(homes):

@@ -25,6 +25,7 @@ def vertical_party(
     keys: Location,
     leader: str,
     drop: Names = (),
+    expose_columns: bool = False,
     model: str = "logistic",
     start: Any = None,
     part: Location | None = None,
@@ -46,6 +47,8 @@ def vertical_party(
         party: Your table, which has no label.
         keys: Your folder from `keygen`, with every party's .member file in it.
         leader: The party with the label. No other is answered.
+        expose_columns: Accept that the leader can read your columns from your scores. Without
+            this the run is refused, since nothing protects them or measures the leak.
         model: The only kind of model that you agree to train: "logistic" or "split".
         start: Your own network from `train` or `federate`, to begin your half of a split one.
         part: Your saved part. With it you answer a joint prediction, and do not train.
@@ -63,6 +66,12 @@ def vertical_party(
     kind: Any = checks.one_of("--model", model, get_args(Kind))
     if start is not None and (kind != "split" or part is not None):
         raise InputError("--start needs --model split, and does not go with --part.")
+    if not expose_columns:
+        raise InputError(
+            "The leader can read your columns from the scores that you would send, and between "
+            "machines nothing measures how well. Simulate with `leakgauge vertical` on data like "
+            "yours, --drop what must stay secret, and accept the rest with --expose-columns."
+        )
     own = Keys.read(Path(keys), leader)
     options = ReadOptions(encoding=encoding, decimal=decimal, sheet=sheet, text=names(text))
     table = Sheet.open(own.identity.name, party, options)

@@ -18,6 +18,12 @@ def vertical_party(
     *,
     id: common.Id,
     drop: common.Drop = None,
+    expose_columns: Annotated[
+        bool,
+        option(
+            "Network", "Accept that the leader can read your columns.", None, "--expose-columns"
+        ),
+    ] = False,
     model: shared.Model = "logistic",
     start: Annotated[
         Path | None, option("Model", "Your trained network, to begin your half.", "MODEL")
@@ -40,7 +46,7 @@ def vertical_party(
 ) -> None:
     """Take part in one vertical run or prediction from your own machine, with only your own file.
 
-    `leakgauge vertical-party railway.csv --id traveller --keys keys/ --leader airline`
+    `leakgauge vertical-party railway.csv --id id --keys keys/ --leader airline --expose-columns`
     """
     if file := leakgauge.vertical_party(**given(locals())):
         typer.echo(f"Your part: {printable(str(file))}")

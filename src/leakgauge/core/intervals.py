@@ -85,6 +85,25 @@ def ratio(first: Estimate, second: Estimate) -> Estimate:
     return difference(first.through(math.log), second.through(math.log)).through(math.exp)
 
 
+def reduction(after: Estimate, before: Estimate) -> Estimate:
+    """The share of `before` that is gone in `after`, which may be zero (Donner and Zou's MOVER).
+
+    The interval is right for independent figures and cautious for positively correlated ones.
+    """
+    if after.value is None or after.low is None or after.high is None:
+        return after
+    if not (before.value and before.low and before.high):
+        return Estimate.missing("There is too little to reduce.", n=before.n)
+    a, b = after.value, before.value
+    # The ends of a/b are the roots r of (a - rb)² = (a's margin)² + (r times b's margin)².
+    a_low, a_high = after.low * (2 * a - after.low), after.high * (2 * a - after.high)
+    b_low, b_high = before.low * (2 * b - before.low), before.high * (2 * b - before.high)
+    least = a_low and a_low / (a * b + math.sqrt(max((a * b) ** 2 - a_low * b_high, 0)))
+    most = (a * b + math.sqrt(max((a * b) ** 2 - a_high * b_low, 0))) / b_low
+    n = min(after.n or 0, before.n or 0)
+    return Estimate(value=1 - a / b, low=1 - most, high=1 - least, n=n)
+
+
 def precision(tpr: float, *, fpr: float, prior: float) -> float:
     """The share of flagged people who are members, when `prior` of those checked are."""
     return prior * tpr / (prior * tpr + (1 - prior) * fpr)

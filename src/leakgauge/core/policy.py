@@ -101,6 +101,11 @@ class Policy:
         }
         return self.under(self.load(lower))
 
+    def without_defaults(self, finding: str, *metrics: str) -> Self:
+        """Drop the default limits of metrics that only another command gives this finding."""
+        dropped = {(finding, metric) for metric in metrics} - self.given.keys()
+        return type(self)({key: each for key, each in self.bounds.items() if key not in dropped})
+
     def of(self, finding: str) -> dict[str, Bound]:
         return {metric: bound for (name, metric), bound in self.bounds.items() if name == finding}
 

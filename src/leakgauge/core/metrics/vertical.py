@@ -19,7 +19,8 @@ METRICS: Catalogue = {
     "label_leakage": {
         "auc": Metric("Attack AUC on training people", "number", "max"),
         "holdout_auc": Metric("On held-out people", "number"),
-        "excess_auc": Metric("Excess AUC", "number", "max"),
+        "excess_auc": Metric("Excess AUC", "number", "max", default=0.05),
+        "errors_removed": Metric("Share of its errors removed", "rate", "max", default=0.5),
         "accuracy": Metric("Labels read", "rate", "max"),
         "isolated": Metric("People singled out", "count", "max", UNBOUNDED),
         "task_auc": Metric("Task AUC", "number"),
@@ -28,6 +29,7 @@ METRICS: Catalogue = {
         "accuracy": Metric("Cells guessed in training", "rate", "max"),
         "prediction_accuracy": Metric("From one prediction", "rate", "max"),
         "control_accuracy": Metric("From its own columns", "rate"),
-        "excess_accuracy": Metric("Added by training", "rate", "max"),
+        "excess_accuracy": Metric("Added by training", "rate", "max", default=0.1),
+        "errors_removed": Metric("Share of a column's errors removed", "rate", "max", default=0.5),
     },
 }

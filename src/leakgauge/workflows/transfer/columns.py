@@ -105,7 +105,10 @@ def column_finding(study: Study, runs: Runs, policy: Policy) -> Finding:
         "column_leakage",
         finding,
         policy,
-        steps={"fail": ["Lower --directions, or --drop the column."]},
+        steps={
+            "fail": ["Lower --directions, or --drop the column."],
+            "inconclusive": ["Lower --directions, or find more common people."],
+        },
     )
 
 

@@ -129,7 +129,7 @@ def label_finding(study: Study, runs: Runs, policy: Policy) -> Finding:
         policy,
         steps={
             "fail": [_REMEDY],
-            "inconclusive": ["Find more common people, to narrow the interval."],
+            "inconclusive": ["Lower --directions, or find more common people."],
         },
     )
 

@@ -39,6 +39,8 @@ def run_transfer(
     folder: Path | None,
 ) -> tuple[ReportData, ReportData, Product]:
     """The report, the one to save, and the model. Under ε the second has no true label in it."""
+    policy = policy.without_defaults("label_leakage", "errors_removed")
+    policy = policy.without_defaults("column_leakage", "excess_accuracy", "errors_removed")
     account = (
         None if epsilon is None else Account.open(folder, "transfer", epsilon=epsilon, delta=0)
     )

@@ -16,7 +16,7 @@ from leakgauge.core.seeds import subseed
 from leakgauge.core.words import described
 from leakgauge.data.schema import Category, Number
 from leakgauge.federated.vertical.encoding import encoded
-from leakgauge.workflows.vertical.scoring import Groups, worst_of
+from leakgauge.workflows.vertical.scoring import Groups, errors_removed, worst_of
 from leakgauge.workflows.vertical.training import Run
 
 TITLE = "Columns that the label's holder can read"
@@ -24,14 +24,17 @@ _MOST_KNOWN, _MOST_INPUTS = 1000, 400
 # A number is guessed if it is within this many standard deviations.
 _NEAR = 0.25
 _NOTABLE = 0.1
+# With fewer wrong guesses of a column than this, too little is left to learn to measure a share.
+_FEWEST_ERRORS = 30
 
 
 def column_leakage(run: Run, policy: Policy, works: Control) -> Finding:
     level = intervals.corrected(len(run.cast.partners))
-    rows, wholes, known = [], {}, 0
+    rows, wholes, known, hits = [], {}, 0, []
     for name in run.cast.partners:
         columns, right, known = _attacked(run, name)
         wholes[name] = _figures({view: each.mean(axis=1) for view, each in right.items()}, level)
+        hits += zip(right["all"].T, right["none"].T, strict=True)
         rows += [
             Row(
                 name=f"{name}: {column}",
@@ -65,7 +68,7 @@ def column_leakage(run: Run, policy: Policy, works: Control) -> Finding:
             "wants": "The partner's columns for the other people.",
             "unit": "One person.",
         },
-        metrics=worst_of(list(wholes.values())),
+        metrics=worst_of(list(wholes.values())) | {"errors_removed": _most_removed(hits)},
         rows=[*totals, *rows],
         rows_title="Partner and column",
         controls=[_readable(rows, known, untested)],
@@ -74,10 +77,30 @@ def column_leakage(run: Run, policy: Policy, works: Control) -> Finding:
             "steer a partner's scores towards the columns that it wants.",
             "An attacker who knows nobody's row, and has only the scores' patterns to go by.",
             f"A partner's columns beyond its first {_MOST_INPUTS} encoded ones.",
+            f"The share of errors removed, in a column with under {_FEWEST_ERRORS} to remove.",
         ],
     )
     steps = ["Have the partner drop or coarsen its columns, or train for fewer epochs."]
-    return judged("column_leakage", finding, policy, controls=[works], steps={"fail": steps})
+    unsure = ["Train on more people, which narrows the interval."]
+    return judged(
+        "column_leakage",
+        finding,
+        policy,
+        controls=[works],
+        steps={"fail": steps, "inconclusive": unsure},
+    )
+
+
+def _most_removed(columns: list[tuple[Mask, Mask]]) -> Estimate:
+    """Of the most exposed column, from the attack's and the control's right guesses of each."""
+    columns = [pair for pair in columns if (~pair[1]).sum() >= _FEWEST_ERRORS]
+    if not columns:
+        return Estimate.missing(f"No column has {_FEWEST_ERRORS} wrong guesses to remove.")
+    level, shares = intervals.corrected(len(columns)), []
+    for pair in columns:
+        rates = (intervals.proportion(int(each.sum()), len(each), level=level) for each in pair)
+        shares.append({"share": errors_removed(*rates)})
+    return worst_of(shares)["share"]
 
 
 def _readable(columns: list[Row], known: int, untested: int) -> Control:

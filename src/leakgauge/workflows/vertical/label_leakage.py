@@ -15,7 +15,7 @@ from leakgauge.workflows.vertical.training import Run, rehearse
 
 TITLE = "Labels that a partner can read"
 NOTABLE = 0.02
-"""An excess that is clearly above this gives a warning. Only a policy makes it a limit."""
+"""An excess that is clearly above this gives a warning, even within the limit."""
 _SMALL_BATCH, _EPSILON = 32, 1.0
 
 

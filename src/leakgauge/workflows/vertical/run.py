@@ -52,7 +52,7 @@ def run_vertical(
     folder: Path | None,
 ) -> tuple[ReportData, ReportData, Parts]:
     """The report, the one to save, and the model. Under ε the second has no true label in it."""
-    account = None
+    policy, account = policy.without_defaults("column_leakage", "excess_auc"), None
     if ledger := settings.ledger:
         account = Account.open(folder, "vertical", epsilon=ledger.epsilon(), delta=ledger.delta)
     # A simulation hides nothing from anyone, so it imitates the guard's blur and can be repeated.

@@ -49,6 +49,16 @@ def auc_of(scores: Floats, y: Ints, level: float = intervals.LEVEL) -> Estimate:
     return quality.auc(scores, y, Units.of(None, len(y)), level)
 
 
+def errors_removed(attack: Estimate, control: Estimate) -> Estimate:
+    """The share of the control's errors that the attack avoids, from their AUCs or accuracies.
+
+    Where the control is nearly always right, even reading everything adds only a few points.
+    """
+    perfect = Estimate(value=1, low=1, high=1, n=None)
+    errors = (intervals.difference(perfect, each) for each in (attack, control))
+    return intervals.reduction(*errors).model_copy(update={"n": attack.n})
+
+
 def worst_of(partners: Sequence[Mapping[str, Estimate]]) -> dict[str, Estimate]:
     """Each metric's largest value and bounds, so that a limit must hold for every partner."""
 
@@ -98,6 +108,7 @@ def _read(run: Run, name: str, sums_only: bool, level: float) -> Reading:
         "auc": inside,
         "holdout_auc": outside,
         "excess_auc": intervals.difference(inside, outside),
+        "errors_removed": errors_removed(inside, outside),
         "accuracy": intervals.proportion(hits(guesser, scored), len(scored), level=level),
     }
     # A residual with a guarantee's noise on it no longer gives the label away.
