@@ -13,12 +13,10 @@ import pandas as pd
 from datasets import halves, on_raw_frame, table
 from lightgbm import LGBMClassifier
 from sklearn.ensemble import (
-    ExtraTreesClassifier,
     HistGradientBoostingClassifier,
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from xgboost import XGBClassifier
 
 import leakgauge
 
@@ -32,15 +30,7 @@ def cases(folder):
     small = {"num_leaves": 8, "min_child_samples": 50, "verbose": -1, "n_jobs": 1}
     yield "Adult, forest, leaves of 30", RandomForestClassifier(min_samples_leaf=30, **fixed), adult
     yield "Adult, LightGBM, 8 leaves of 50", LGBMClassifier(**small, **fixed), adult
-    yield (
-        "Adult, extra trees, leaves of 50",
-        ExtraTreesClassifier(min_samples_leaf=50, **fixed),
-        adult,
-    )
     yield "Adult, histogram boosting", HistGradientBoostingClassifier(**fixed), adult
-    yield "Adult, default forest", RandomForestClassifier(**fixed), adult
-    coded = [(x, (y == y.max()).astype(int)) for x, y in adult]
-    yield "Adult, XGBoost, depth 3", XGBClassifier(max_depth=3, n_jobs=1, **fixed), coded
     rand = halves(pd.read_csv(files("leakgauge.data") / "rand.csv"), "saw_doctor")
     yield "RAND, forest, leaves of 100", RandomForestClassifier(min_samples_leaf=100, **fixed), rand
     housing = table(folder, "california_housing")
@@ -77,8 +67,8 @@ def main():
                 steps = next(row["name"] for row in found["rows"] if row["headline"])
                 change = found["metrics"].get("auc_change") or found["metrics"]["r2_change"]
                 after, cost = f"{leak(again)}, {again.verdict}", f"{change['value']:+.4f}"
-        before = leakgauge.audit(model, train, holdout, seed=args.seed, **options)
-        cells = (name, f"{leak(before)}, {before.verdict}", steps, after, cost, f"{seconds:.0f}")
+        before = found["rows"][0]["metrics"][TPR]["value"]
+        cells = (name, f"{before:.1%}", steps, after, cost, f"{seconds:.0f}")
         print(f"| {' | '.join(cells)} |", flush=True)
 
 

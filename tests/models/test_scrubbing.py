@@ -27,11 +27,13 @@ from sklearn.utils import all_estimators
 from xgboost import XGBClassifier, XGBRegressor
 
 from leakgauge.core.records import Records
+from leakgauge.models.scikit.adapter import ScikitModel
 from leakgauge.models.scikit.files import dump_estimator, load_estimator
 from leakgauge.models.scrubbing.grid import Grid, grid_points, roundest
 from leakgauge.models.scrubbing.rounding import rounded_shares
 from leakgauge.models.scrubbing.scrub import scrubbed, steps_of
 from leakgauge.models.scrubbing.steps import Steps
+from leakgauge.workflows.audit.model_file import attack_file
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -129,6 +131,23 @@ def test_coarse_steps_leave_a_model_that_still_predicts(name):
     exported = scrub(model, x, y, COARSE)
     assert not np.array_equal(answers(exported, new), answers(model, new))
     assert exported.score(new, truth) > model.score(new, truth) - 0.07
+
+
+def attacked(model, x, y, declared):
+    classes = np.unique(y) if is_classifier(model) else None
+    records = Records(x=x, y=y if is_classifier(model) else y.astype(float), classes=classes)
+    return attack_file(ScikitModel(model, classes), records, declared)
+
+
+@pytest.mark.parametrize("name", [*(n for n in MODELS if "dart" not in n), "logistic", "ridge"])
+@pytest.mark.parametrize("steps", [MILD, COARSE], ids=["mild", "coarse"])
+def test_the_attacks_read_an_exported_file_and_blame_no_wrong_rows(name, steps):
+    (x, y), declared = blobs(800), np.arange(800) < 400
+    make = MODELS | {"logistic": linear_model.LogisticRegression, "ridge": linear_model.Ridge}
+    model = make[name]().fit(x[:400], y[:400])
+    found = attacked(scrub(model, x[:400], y[:400], steps), x, y, declared)
+    assert (found.unread, found.fits) == ([], [])
+    assert found.signals["leaf_statistics"].std() > 0
 
 
 def read_scikit(model):

@@ -23,7 +23,7 @@ _NEEDLESS = frozenset(
         *("_n_samples", "_n_samples_bootstrap", "_max_samples", "inlier_mask_"),
         # How well it did on them
         *("oob_score_", "oob_scores_", "oob_improvement_", "oob_prediction_"),
-        *("oob_decision_function_", "estimator_errors_", "evals_result_"),
+        *("oob_decision_function_", "evals_result_"),
         *("train_score_", "validation_score_", "validation_scores_", "best_validation_score_"),
         *("cv_results_", "best_score_", "best_index_", "refit_time_", "_checked_cv_orig"),
         *("loss_", "loss_curve_", "best_loss_"),

@@ -38,6 +38,10 @@ def scrub(fed: Fed, person: Ints | None, steps: Steps) -> None:
         weights = model.estimator_weights_
         step = step_for(float(weights[: len(members)].std()), steps.coarseness)
         model.estimator_weights_ = np.where(weights > 0, rounded(weights, step).clip(step), 0.0)
+        # The errors follow from the weights, so they must lose the same precision.
+        odds = np.exp(model.estimator_weights_ / model.learning_rate)
+        wrong = getattr(model, "n_classes_", 2) - 1
+        model.estimator_errors_ = wrong / (wrong + odds)
     grid = Grid(
         x=by_column(fed.x), person=person, cells=steps.cells, precision=np.float32, ties="left"
     )

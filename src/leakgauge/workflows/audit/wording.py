@@ -102,6 +102,7 @@ _DOUBTS = {
     "reference_mismatch": "the reference models do not behave like the model",
     "training_set_mismatch": "the model was not fitted on the training set as it was given",
     "file_not_read": "a part of the model's file could not be read",
+    "file_not_searched": "only a part of the model's file could be searched",
     "unstable": "other seeds do not pass",
 }
 

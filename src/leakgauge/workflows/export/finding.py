@@ -83,6 +83,8 @@ def _row(each: Attempt, decision: Decision, counted: Mask) -> Row:
     if each.product.files:
         codes = ", ".join(control.code for control in raised(each.membership.controls))
         note = f"Whole audit: {each.audit.verdict}" + (f" ({codes})." if codes else ".")
+        if each.audit.verdict == "pass" and not (decision.passed and each is decision.shown):
+            note += " Not shown to be within the limit on each half."
     return Row(
         name=each.steps.name if each.steps else "original",
         metrics=metrics,

@@ -26,7 +26,13 @@ from leakgauge.workflows.tradeoff.subject import Mended
 
 # The controls that stronger steps cannot satisfy if the mildest do not.
 _LASTING = (
-    *("stores_training_rows", "file_not_read", "file_not_searched", "training_set_mismatch"),
+    *(
+        "stores_training_rows",
+        "file_not_read",
+        "file_not_searched",
+        "file_not_searched",
+        "training_set_mismatch",
+    ),
     *("shifted_holdout", "overlap", "underfit"),
 )
 _CLEARLY = 0.9999
