@@ -223,6 +223,16 @@ def test_an_unseen_category_is_none_of_the_known_ones(served):
     assert chances(ask(as_json(new))) == pytest.approx(tolerant.predict_proba(new))
 
 
+@pytest.mark.parametrize("unknown", ["error", "ignore"])
+def test_a_pooled_category_gets_the_answer_of_an_unseen_one(unknown):
+    x = postcodes(["north"] * 20 + ["south"] * 20 + ["one person's"])
+    encoder = OneHotEncoder(min_frequency=10, handle_unknown=unknown)
+    model = make_pipeline(encoder, LogisticRegression()).fit(x, np.arange(41) >= 20)
+    make_tolerant(model)
+    rare, unseen = model.predict_proba(postcodes(["one person's", "nobody's"]))
+    assert rare.tolist() == unseen.tolist()
+
+
 def test_arrays_of_codes_and_new_gaps_are_answered_too(served):
     x = np.array([[1.0, np.nan], [2.0, 5.0]] * 5)
     for step in OneHotEncoder(), make_union(MissingIndicator(), SimpleImputer()):

@@ -23,7 +23,8 @@ def oracle(cause: str, remedy: str) -> InputError:
 def make_tolerant(estimator: Any) -> list[str]:
     """Change, in place, the parts that raise on an unseen value, and return their class names.
 
-    No answer changes for a record that the estimator took before.
+    An encoder that pools rare categories puts unseen ones in that pool too, or the two could be
+    told apart. No other answer changes.
 
     Raises:
         InputError: A part fails outside its training data, and has no neutral answer to give.
@@ -34,7 +35,9 @@ def make_tolerant(estimator: Any) -> list[str]:
     for part, names in kinds:
         settings: dict[str, object] = {}
         strict = getattr(part, "handle_unknown", None) == "error"
-        if strict and "OneHotEncoder" in names:
+        if "OneHotEncoder" in names and _pools_only_the_seen(part):
+            settings = {"handle_unknown": "infrequent_if_exist"}
+        elif strict and "OneHotEncoder" in names:
             settings = {"handle_unknown": "ignore"}
         elif strict and "OrdinalEncoder" in names and library_of(part) == "sklearn":
             settings = {"handle_unknown": "use_encoded_value", "unknown_value": -1}
@@ -59,6 +62,11 @@ def make_tolerant(estimator: Any) -> list[str]:
 def has_foreign_parts(estimator: Any) -> bool:
     """Whether some part is of a class whose learned values cannot be looked up here."""
     return any(library_of(part) not in _KNOWN_LIBRARIES for part in parts(estimator))
+
+
+def _pools_only_the_seen(encoder: Any) -> bool:
+    pools = getattr(encoder, "infrequent_categories_", ())
+    return encoder.handle_unknown in ("error", "ignore") and any(p is not None for p in pools)
 
 
 def _bounded(part: Any, remedy: str) -> InputError:
