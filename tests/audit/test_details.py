@@ -72,7 +72,7 @@ def test_groups_show_where_the_risk_is_and_hide_small_ones():
     assert len(table(report, "by:age")) == 5
     assert "hamlet" not in str(report.to_dict())
 
-    limit = {"membership": {TPR: metric(report)["high"] + 0.05}}
+    limit = {"membership": {TPR: metric(report)["high"] + 0.05, "worst_group_tpr": 1.0}}
     lenient = audit("forest", frame, label="y", policy=limit, **options)
     assert (lenient.verdict, codes(lenient)) == ("pass", {"exposed_group"})
 

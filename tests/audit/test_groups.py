@@ -120,6 +120,11 @@ def test_the_most_exposed_group_is_named_even_if_another_decides():
     assert "The figure for class '0'" in wording.worst_group(worst)
 
 
+def test_no_group_is_judged_in_an_audit_too_small_for_a_rate():
+    worst = judge(*simulate(np.random.default_rng(0), [150, 150], [0.9, 0.9]))
+    assert (worst.limit, worst.figure.value, worst.figure.needed) == (None, None, 368)
+
+
 def test_the_default_limit_follows_the_overall_one():
     assert groups.limit_of(Policy.load(None)) == DEFAULT
     assert groups.limit_of(Policy.load({"membership": {TPR: 0.2}})).max == 0.2

@@ -269,6 +269,7 @@ def test_categories_of_an_array_count_against_the_limit(kind, rare, limit, fails
     x[:rare, 1], x[N : N + rare, 1] = 10 + np.arange(rare), 500 + np.arange(rare)
     found = leaks(linear(OneHotEncoder(handle_unknown="ignore")), x.astype(kind), y, limit=limit)
     assert [leak.share.value for leak in found] == ([rare / N] if fails else [])
+    assert {array.attribute for leak in found for array in leak.arrays} <= {"categories_"}
 
 
 def test_a_value_that_one_person_or_household_shares_singles_them_out():

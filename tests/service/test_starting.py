@@ -121,3 +121,9 @@ def test_a_command_and_its_function_take_the_same_arguments(command):
         return {n: p.default or None for n, p in inspect.signature(function).parameters.items()}
 
     assert defaults(command) == defaults(getattr(leakgauge, command.__name__))
+
+
+def test_a_pass_by_default_does_not_meet_a_policys_limit_for_groups(passed, refused):
+    policy = {"membership": {"worst_group_tpr": 0.05}}
+    options = {"outputs": "round:1", "require_report": passed[1], "policy": policy}
+    refused(passed[0], "does not show membership.worst_group_tpr", **options)

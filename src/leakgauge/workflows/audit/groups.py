@@ -187,8 +187,10 @@ def worst_group(
     """
     groups = [group for part in parts for group in part.groups]
     level = intervals.corrected(len(groups))
-    measured = [(group, group_tpr(scores, truth, group, level)) for group in groups]
     needed = negatives_needed(_FPR)
+    # With too few non-members for any rate, the audit says how many it needs and judges nothing.
+    enough = bool((~truth).sum() >= needed)
+    measured = [(group, group_tpr(scores, truth, group, level)) for group in groups if enough]
 
     def is_large(group: Group) -> bool:
         return bool((group.inside & ~truth).sum() >= needed)
@@ -213,8 +215,10 @@ def worst_group(
                 break
             shifted = shifted or group
 
-    settled = all(part.complete for part in parts) and all(
-        tpr.within(None, bound.max) for _, tpr in measured
+    settled = (
+        enough
+        and all(part.complete for part in parts)
+        and all(tpr.within(None, bound.max) for _, tpr in measured)
     )
     note = f"Needs a group with {needed:,} non-members."
     worst, figure = max(

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 
 from leakgauge.core.arrays import Ints, Mask, Values
 from leakgauge.core.estimate import Estimate
@@ -105,7 +106,7 @@ class _Search:
         """The records as the model's parts see them."""
         own = {array: matrix for array, matrix in self._stored.items() if not array.weights}
         members = int(self._people.member.sum())
-        numeric = [a for a, m in own.items() if m.values.size > len(self._terms.get(a, ()))]
+        numeric = [array for array in own if not _only_texts(array)]
         rowless = all(a.values.ndim == 1 or (a.stacked and a.values.shape[1] < 3) for a in numeric)
         few = sum(a.values.size for a in numeric) < self._limit * self._people.truth.sum()
         # A few vectors, as in a scaler before a forest, are not worth the cost of predicting.
@@ -217,6 +218,11 @@ class _Search:
             if hasattr(owner, "vocabulary_") and getattr(owner, "input", None) == "content":
                 analyzers.append(owner.build_analyzer())
         return analyzers
+
+
+def _only_texts(array: StoredArray) -> bool:
+    values = array.values
+    return isinstance(values, np.ndarray) and infer_dtype(values.ravel()) in ("string", "empty")
 
 
 def _is_told(array: StoredArray, leaks: Sequence[StoredLeak]) -> bool:

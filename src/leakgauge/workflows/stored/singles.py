@@ -16,6 +16,8 @@ from leakgauge.workflows.stored.matrix import CHUNK, Matrix, keys
 
 Key = TypeVar("Key")
 
+_PLAIN = np.array([0, 1, -1])
+
 
 def no_marks(people: Candidates) -> Values:
     """For each unit, the fewest holders of any stored value that it has, up to `MIN_HOLDERS`."""
@@ -58,7 +60,8 @@ def _rare(form: Matrix, bits: int, people: Candidates) -> Iterator[tuple[Values,
     for at, (column, rows) in enumerate(columns, 1):
         values = keys(column, bits)
         holders = people.holders(values, rows)
-        rare = (holders < MIN_HOLDERS) & (values != 0) & np.isfinite(column)
+        # Any file holds a 0 and a 1, and says nothing by it of a one-hot column.
+        rare = (holders < MIN_HOLDERS) & ~np.isin(values, keys(_PLAIN, bits)) & np.isfinite(column)
         block.append((values[rare], rows[rare], holders[rare]))
         size += int(rare.sum())
         if size and (size >= CHUNK or at == len(columns)):
@@ -83,8 +86,20 @@ def singled_out(
         return
     together = np.minimum.reduce([_cut(marks[key], truth) for key in quiet])
     if (share := _excess(together, truth, intervals.LEVEL)).above(limit):
-        own = {key: _excess(marks[key], truth, intervals.LEVEL).value or 0.0 for key in quiet}
-        yield [key for key in quiet if own[key] >= max(own.values()) / 10], share
+        yield _chief({key: marks[key] for key in quiet}, truth, share.value or 0.0), share
+
+
+def _chief(marks: Mapping[Key, Values], truth: Mask, share: float) -> list[Key]:
+    """The array that singles out most members, and those that add a tenth of `share` to it."""
+    weights = np.where(truth, 1 / truth.sum(), -1 / max((~truth).sum(), 1))
+    flagged = {key: _cut(own, truth) < MIN_HOLDERS for key, own in marks.items()}
+    first, *others = sorted(flagged, key=lambda key: -weights[flagged[key]].sum())
+    chief, covered = [first], flagged[first]
+    for key in others:
+        if weights[flagged[key] & ~covered].sum() >= share / 10:
+            chief.append(key)
+            covered = covered | flagged[key]
+    return chief
 
 
 def _is_noisy(flagged: Mask, truth: Mask) -> bool:
