@@ -314,7 +314,8 @@ def _placed() -> dict[tuple[str, str], set[str]]:
 
 def _children(node: Node, places: Places) -> Iterator[tuple[object, Node, Places]]:
     """Yield each node that skops builds inside `node`, with its key and its places."""
-    content, nowhere = node.get("content"), Places()
+    content: Any = node.get("content")
+    nowhere = Places()
     match node["__loader__"]:
         case "DictNode":
             types = node["key_types"]
