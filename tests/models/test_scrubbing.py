@@ -356,6 +356,22 @@ def test_rare_categories_go_whether_text_or_numbers(rare, output):
     assert exported.score(x, y) > model.score(x, y) - 0.03
 
 
+def test_a_boosters_own_rare_category_goes_or_is_owned_up_to():
+    x, y = xy(people(400))
+    x = x.assign(ward=x.ward.mask(x.index < 3, "private room").astype("category"))
+    y = (y == "ill").to_numpy(int)
+    records = Records(x=x, y=y, classes=np.arange(2))
+    for model, kept_in in (
+        (LGBMClassifier(**LIGHT), ()),
+        (ensemble.HistGradientBoostingClassifier(max_iter=5, categorical_features=["ward"]), ()),
+        (XGBClassifier(enable_categorical=True, **XGB), ("XGBClassifier",)),
+    ):
+        result = scrubbed(model.fit(x, y), records, MILD, 0)
+        assert result.vocabulary.kept_in == kept_in
+        assert kept_in or b"private room" not in pickle.dumps(result.estimator)
+        assert result.estimator.score(x, y) > model.score(x, y) - 0.03
+
+
 def test_a_category_of_one_person_with_many_rows_is_rare():
     x, y = xy(people(400))
     x.loc[:29, "ward"] = "private room"

@@ -41,8 +41,24 @@ def test_a_leaky_forest_is_mended_saved_and_compared_on_the_same_rows(tmp_path):
     )
     saved = leakgauge.load(tmp_path)
     assert saved[-1].min_samples_leaf == 60
+    assert set(saved[-1].estimators_[0].tree_.n_node_samples) == {1}
     whole = report.to_dict()["findings"]["utility"]["metrics"]["accuracy"]["value"]
     assert saved.score(*xy(holdout)) == whole
+
+
+def test_a_model_whose_file_stays_private_is_saved_as_it_was_trained():
+    options = {"param": {"n_estimators": 5}, "sweep": {"min_samples_leaf": [100]}}
+    options["policy"] = {"membership": {TPR: 0.1}}
+    report = tradeoff("forest", blobs(2500), blobs(2500, 1), release="predictions", **options)
+    assert report.model[-1].estimators_[0].tree_.n_node_samples[0] > 1000
+
+
+def test_without_a_sweep_the_unchanged_model_is_tried_exported():
+    train = blobs(2000)
+    model = DecisionTreeClassifier(min_samples_leaf=100, max_depth=3).fit(*train)
+    rows = tradeoff(model, train, blobs(2000, 1)).to_dict()["findings"]["tradeoff"]["rows"]
+    assert [row["name"] for row in rows] == ["baseline", "exported", "data=0.5"]
+    assert ["Exported with" in row["note"] for row in rows] == [False, True, True]
 
 
 def test_nothing_is_saved_when_every_setting_leaks(tmp_path):

@@ -20,7 +20,7 @@ from leakgauge.models.scrubbing import (
 from leakgauge.models.scrubbing.inputs import fed_parts
 from leakgauge.models.scrubbing.leftovers import forget_templates, remove_leftovers
 from leakgauge.models.scrubbing.steps import Steps
-from leakgauge.models.scrubbing.vocabulary import without_rare_entries
+from leakgauge.models.scrubbing.vocabulary import Removal, without_rare_entries
 
 _EDITORS = (scikit_trees, histogram_boosting, xgboost_trees, lightgbm_trees, linear)
 # An attribute of plain values, so that the file opens without leakgauge.
@@ -32,18 +32,17 @@ class Scrubbed:
     """A scrubbed copy of an estimator.
 
     Attributes:
-        retrained: Whether it was trained again, to be rid of its rare vocabulary.
         coarsens: Whether it has trees or weights, without which all steps give the same file.
     """
 
     estimator: Any
-    retrained: bool
+    vocabulary: Removal
     coarsens: bool
 
 
 def scrubbed(estimator: Any, training: Records, steps: Steps, seed: int) -> Scrubbed:
     """`training` is what the estimator was fitted on. The estimator itself is left alone."""
-    model, retrained = without_rare_entries(copy.deepcopy(estimator), training, seed)
+    model, vocabulary = without_rare_entries(copy.deepcopy(estimator), training, seed)
     used, coarsens = {}, False
     for fed in fed_parts(model, training):
         editor = next((each for each in _EDITORS if each.accepts(fed.part)), None)
@@ -56,7 +55,7 @@ def scrubbed(estimator: Any, training: Records, steps: Steps, seed: int) -> Scru
     for part in _all_parts(model):
         remove_leftovers(part)
     vars(model)[_RECORD] = asdict(steps) | {"digest": _digest(model)}
-    return Scrubbed(model, retrained, coarsens)
+    return Scrubbed(model, vocabulary, coarsens)
 
 
 def steps_of(estimator: Any) -> Steps | None:

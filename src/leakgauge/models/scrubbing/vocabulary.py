@@ -42,8 +42,21 @@ class _Lists:
         return max((int(rare.sum()) for rare in self.rare), default=0)
 
 
-def without_rare_entries(estimator: Any, training: Records, seed: int) -> tuple[Any, bool]:
-    """The estimator, changed in place or trained again, and whether it was trained again."""
+@dataclass(frozen=True)
+class Removal:
+    """What became of a model's rare entries.
+
+    Attributes:
+        retrained: Whether the model was trained again, to be rid of them.
+        kept_in: The classes of the parts that could not lose theirs.
+    """
+
+    retrained: bool = False
+    kept_in: tuple[str, ...] = ()
+
+
+def without_rare_entries(estimator: Any, training: Records, seed: int) -> tuple[Any, Removal]:
+    """The estimator, changed in place or trained again."""
     found = list(_rare_lists(estimator, training))
     # Under set_output, later steps store the entries again, as the names of their columns.
     named = any(_names_its_output(part) for part in parts(estimator))
@@ -53,10 +66,14 @@ def without_rare_entries(estimator: Any, training: Records, seed: int) -> tuple[
         retrained = _retrained(estimator, found, few, training, seed)
     if retrained is not None:
         estimator, found = retrained, list(_rare_lists(retrained, training))
+    kept_in = set()
     for lists in found:
-        if lists.most_rare <= few:
+        # XGBoost refuses a category that it does not know.
+        if lists.most_rare <= few and library_of(lists.part) != "xgboost":
             _rename(lists)
-    return estimator, retrained is not None
+        else:
+            kept_in.add(type(lists.part).__name__)
+    return estimator, Removal(retrained is not None, tuple(sorted(kept_in)))
 
 
 def _rare_lists(estimator: Any, training: Records) -> Iterator[_Lists]:
@@ -79,6 +96,9 @@ def _learned_by(fed: Fed, person: Ints) -> _Lists | None:
     elif library_of(part) == "lightgbm" and isinstance(fed.x, pd.DataFrame):
         table = fed.x.select_dtypes("category")
         entries = [np.array(own, dtype=object) for own in part.booster_.pandas_categorical or ()]
+    elif library_of(part) == "xgboost" and isinstance(fed.x, pd.DataFrame):
+        table = fed.x.select_dtypes("category")
+        entries = [column.cat.categories.to_numpy() for _, column in table.items()]
     else:
         return None
     rare = [_rare(own, table.iloc[:, at], person) for at, own in enumerate(entries)]
@@ -138,7 +158,7 @@ def _retrained(
     fresh = untrained(estimator)
     twins = {id(fitted): twin for fitted, twin in paired_parts(estimator, fresh)}
     settable = [
-        lists for lists in found if id(lists.part) in twins and library_of(lists.part) != "lightgbm"
+        lists for lists in found if id(lists.part) in twins and library_of(lists.part) == "sklearn"
     ]
     if not any(lists.most_rare > few for lists in settable):
         return None

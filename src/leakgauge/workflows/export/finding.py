@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from leakgauge.core.arrays import Mask
+from leakgauge.core.errors import listing
 from leakgauge.core.estimate import Estimate
 from leakgauge.core.findings import Finding, Limit, Row, Status, worst
 from leakgauge.core.judging import labelled, raised
@@ -121,8 +122,14 @@ def _signed(change: Estimate) -> str:
 
 def _removed(shown: Attempt) -> str:
     assert shown.steps is not None
-    sentences = ["Seeds, training scores and rare categories or words were removed."]
-    if shown.retrained:
+    kept_in = listing(shown.vocabulary.kept_in)
+    sentences = [
+        f"Seeds and training scores were removed. The rare categories or words in {kept_in} "
+        "could not be."
+        if shown.vocabulary.kept_in
+        else "Seeds, training scores and any rare categories or words that it learned were removed."
+    ]
+    if shown.vocabulary.retrained:
         sentences.append(
             "So many categories or words were rare that the model was trained again without them."
         )

@@ -73,7 +73,7 @@ def run_export(
     if passed and shown.steps:
         findings |= shown.audit.findings
         origin["model"] = provenance.of_product(target.name, shown.recipe, shown.product)
-        origin["steps"] = asdict(shown.steps) | {"retrained": shown.retrained}
+        origin["steps"] = asdict(shown.steps) | {"retrained": shown.vocabulary.retrained}
     # Those of an audit that is not shown would speak of a file that was not written.
     codes = {control.code for control in shown.membership.controls}
     warnings = [each for each in shown.audit.warnings if each.code not in codes] if passed else []

@@ -1,6 +1,6 @@
 """One setting: trained, audited, and measured on each half of the records."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -20,6 +20,7 @@ from leakgauge.data.splits import deal_units, lots
 from leakgauge.models.base import outputs_of
 from leakgauge.models.saved import Product
 from leakgauge.models.scrubbing.steps import Steps
+from leakgauge.models.scrubbing.vocabulary import Removal
 from leakgauge.workflows.audit.plan import Basis, Plan
 from leakgauge.workflows.audit.run import RECORDS_FILE, run_audit
 from leakgauge.workflows.audit.settings import Settings
@@ -68,7 +69,7 @@ class Attempt:
     outputs: Floats
     scores: Floats
     steps: Steps | None = None
-    retrained: bool = False
+    vocabulary: Removal = field(default_factory=Removal)
     coarsens: bool = False
 
     @property

@@ -142,4 +142,4 @@ class StepSearch:
         mended = Mended(product=product, target=target, recipe=target.recipe(records))
         settings = replace(self.settings, references=references, progress=progress)
         attempt = audited(mended, self.name, self.fix, self.ground, settings)
-        return replace(attempt, steps=steps, retrained=result.retrained, coarsens=result.coarsens)
+        return replace(attempt, steps=steps, vocabulary=result.vocabulary, coarsens=result.coarsens)
