@@ -3,20 +3,23 @@
 import numpy as np
 import pandas as pd
 import pytest
+from imblearn.ensemble import BalancedRandomForestClassifier
 from imblearn.over_sampling import SMOTE
 from imblearn.pipeline import make_pipeline as make_sampling_pipeline
 from lightgbm import LGBMClassifier, LGBMRegressor
 from scipy import sparse
 from sklearn import ensemble as en
 from sklearn import linear_model as lm
+from sklearn.base import is_classifier
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
+from sklearn.decomposition import NMF, PCA
 from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardScaler, TargetEncoder
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from xgboost import XGBClassifier, XGBRegressor, XGBRFClassifier
@@ -209,12 +212,47 @@ def test_the_file_tells_which_rows_it_was_fitted_on(model, task, features):
         make_sampling_pipeline(SMOTE(), forest()),
         en.BaggingClassifier(lgbm(), 3),
         lgbm(boosting_type="goss"),
+        BalancedRandomForestClassifier(15),
+        make_pipeline(MinMaxScaler(clip=True), NMF(3), forest()),
     ],
 )
 def test_rows_that_cannot_be_replayed_are_attacked_and_not_called_a_mismatch(model):
     found = attack_file(*fitted(model), MEMBER)
     assert (found.fits, found.unread) == ([], [])
     assert Roc.by_truth(sum(found.signals.values()), MEMBER).tpr(0.01) > 0.05
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        CalibratedClassifierCV(forest(min_samples_leaf=40), cv=3),
+        make_pipeline(TargetEncoder(), forest()),
+        make_pipeline(PCA(), hist()),
+        make_pipeline(PCA(), lm.Ridge()),
+        hist(early_stopping=True, validation_fraction=0.3, max_leaf_nodes=2),
+    ],
+)
+def test_a_refit_shows_where_the_equations_need_not_hold(model):
+    declared, task = np.arange(N) < 0.8 * N, "binary" if is_classifier(model) else "number"
+    own, refitted = (
+        {fit for _, fit in attack_file(*fitted(model, task, rows=rows), declared).fits}
+        for rows in (declared, np.ones(N, dtype=bool))
+    )
+    assert (own - {"holds"}, refitted) == (set(), {"all_rows"})
+
+
+@pytest.mark.parametrize(
+    ("model", "task"), [(lm.LinearRegression(), "number"), (lm.LogisticRegression(), "binary")]
+)
+def test_a_solver_that_stalls_on_unscaled_columns_is_no_mismatch(model, task):
+    timestamps = FunctionTransformer(lambda x: x * [1, 1e8, 1, 1, 1] + [0, 1.7e9, 0, 0, 0])
+    assert attack_file(*fitted(make_pipeline(timestamps, model), task), MEMBER).fits == []
+
+
+def test_a_boosters_starting_model_is_attacked_too():
+    start = en.ExtraTreesClassifier(40, min_samples_leaf=20)
+    found = attack_file(*fitted(exact(init=start, max_depth=1)), MEMBER)
+    assert Roc.by_truth(found.signals["leaf_statistics"], MEMBER).tpr(0.01) > 0.15
 
 
 def test_a_frozen_model_may_have_been_fitted_on_a_part_of_the_training_set():

@@ -225,11 +225,11 @@ def test_an_unseen_category_is_none_of_the_known_ones(served):
 
 @pytest.mark.parametrize("unknown", ["error", "ignore"])
 def test_a_pooled_category_gets_the_answer_of_an_unseen_one(unknown):
-    x = postcodes(["north"] * 20 + ["south"] * 20 + ["one person's"])
+    x = pd.DataFrame({"postcode": ["north"] * 20 + ["south"] * 20 + ["one person's"]})
     encoder = OneHotEncoder(min_frequency=10, handle_unknown=unknown)
     model = make_pipeline(encoder, LogisticRegression()).fit(x, np.arange(41) >= 20)
     make_tolerant(model)
-    rare, unseen = model.predict_proba(postcodes(["one person's", "nobody's"]))
+    rare, unseen = model.predict_proba(pd.DataFrame({"postcode": ["one person's", "nobody's"]}))
     assert rare.tolist() == unseen.tolist()
 
 

@@ -25,6 +25,7 @@ class Candidates:
         y: Each one's position in the estimator's `classes_` (-1 if absent), or its number.
         subset: Whether the estimator may have been fitted on only a part of the training set.
         altered: Whether it was fitted on other values or rows than these, as after resampling.
+        most: The largest number of rows that it can have met, as a share of the training set.
     """
 
     x: Features
@@ -32,12 +33,17 @@ class Candidates:
     _declared: Mask = field(repr=False)
     subset: bool = False
     altered: bool = False
+    most: float = 1.0
 
     def __len__(self) -> int:
         return len(self.y)
 
     def with_features(self, x: Features) -> Self:
         return replace(self, x=x)
+
+    def resampled(self) -> Self:
+        """For an estimator that was fitted on rows drawn or made up in some unknown way."""
+        return replace(self, subset=True, altered=True, most=np.inf)
 
     @property
     def training_size(self) -> int:

@@ -93,7 +93,10 @@ def components(model: Model | None, records: Records, declared: Mask) -> Iterato
 
 def _inside(model: Any, given: Candidates) -> Iterator[Component]:
     if reader := _reader(model):
-        yield Component(model, given, reader)
+        # A subclass with a `fit` of its own, such as a balanced forest, may draw other rows.
+        stock = type(model).fit.__module__.partition(".")[0] in _TREE_STORES
+        yield Component(model, given if stock else given.resampled(), reader)
+        yield from _inside(getattr(model, "init_", None), replace(given, subset=True))
     elif isinstance(model, Pipeline):
         yield from _inside_pipeline(model, given)
     elif hasattr(model, "best_estimator_"):
@@ -103,8 +106,10 @@ def _inside(model: Any, given: Candidates) -> Iterator[Component]:
     elif isinstance(model, CalibratedClassifierCV):
         folds = model.calibrated_classifiers_
         subset = given.subset or len(folds) > 1 or model.cv == "prefit"
+        even = len(folds) > 1 and (model.cv is None or isinstance(model.cv, int))
+        most = given.most * (1 - even / len(folds))
         for fold in folds:
-            yield from _inside(fold.estimator, replace(given, subset=subset))
+            yield from _inside(fold.estimator, replace(given, subset=subset, most=most))
     elif isinstance(model, (*_VOTING, *_STACKING)):
         subset = given.subset or getattr(model, "cv", None) == "prefit"
         for each in model.estimators_:
@@ -116,7 +121,7 @@ def _inside(model: Any, given: Candidates) -> Iterator[Component]:
     elif isinstance(model, _BAGGING):
         for each, columns in zip(model.estimators_, model.estimators_features_, strict=True):
             x = np.asarray(_safe_indexing(given.x, columns, axis=1))
-            yield from _inside(each, replace(given, x=x, subset=True, altered=True))
+            yield from _inside(each, given.with_features(x).resampled())
     elif isinstance(model, _ADABOOST):
         for each in model.estimators_:
             yield from _inside(each, replace(given, altered=True))
@@ -140,15 +145,29 @@ def _inside_pipeline(pipeline: Pipeline, given: Candidates) -> Iterator[Componen
     for at, step in enumerate(steps):
         yield from _inside(step, given)
         if hasattr(step, "fit_resample"):
-            adds_rows = getattr(step, "_sampling_type", "") not in _ONLY_REMOVE
-            given = replace(given, subset=True, altered=given.altered or adds_rows)
+            removes = getattr(step, "_sampling_type", "") in _ONLY_REMOVE
+            given = replace(given, subset=True) if removes else given.resampled()
         elif at < len(steps) - 1:
-            # A TargetEncoder gives training rows other codes than it gives afterwards.
-            encoded = any(isinstance(part, TargetEncoder) for part in parts(step))
-            given = replace(given, x=step.transform(given.x), altered=given.altered or encoded)
+            altered = given.altered or not all(map(_transforms_as_in_training, parts(step)))
+            given = replace(given, x=step.transform(given.x), altered=altered)
 
 
 _ONLY_REMOVE = ("under-sampling", "clean-sampling")
+_REPEATABLE = (
+    "sklearn.base",
+    "sklearn.compose",
+    "sklearn.feature_extraction",
+    "sklearn.impute._base",
+    "sklearn.pipeline",
+    "sklearn.preprocessing",
+)
+
+
+def _transforms_as_in_training(step: Any) -> bool:
+    """Whether `transform` gives the training rows what `fit_transform` gave, unlike PCA's."""
+    method = getattr(type(step), "fit_transform", None)
+    known = method is None or method.__module__.startswith(_REPEATABLE)
+    return known and not isinstance(step, TargetEncoder)
 
 
 def _reader(model: Any) -> Reader | None:
@@ -169,7 +188,9 @@ def other_tree_holders(model: Model | None, found: list[Any]) -> list[str]:
     if not isinstance(model, ScikitModel):
         return []
     seen, holders = {id(each) for each in found}, []
-    pending = [(model.estimator, type(model.estimator).__name__)]
+    # A booster's starting model is not among its own trees.
+    roots = [model.estimator, *(getattr(each, "init_", None) for each in found)]
+    pending = [(root, type(root).__name__) for root in roots]
     while pending:
         item, holder = pending.pop()
         if id(item) in seen or isinstance(item, type | str | bytes | int | float):

@@ -9,6 +9,7 @@ from scipy.special import expit, softmax
 from sklearn import linear_model as lm
 from sklearn.svm import LinearSVC
 from sklearn.utils import check_array
+from sklearn.utils.extmath import row_norms
 
 from leakgauge.core.arrays import Floats
 from leakgauge.core.records import Features, is_sparse
@@ -18,6 +19,7 @@ _RIDGE = (lm.Ridge, lm.RidgeCV, lm.RidgeClassifier, lm.RidgeClassifierCV)
 _ELASTIC = (lm.ElasticNet, lm.ElasticNetCV, lm.LassoCV)
 _GLM = (lm.PoissonRegressor, lm.GammaRegressor, lm.TweedieRegressor)
 _SGD = (lm.SGDClassifier, lm.SGDRegressor)
+_WIDEST_SCALES = 1000
 KINDS = (lm.LogisticRegression, lm.LinearRegression, LinearSVC, *_RIDGE, *_ELASTIC, *_GLM, *_SGD)
 
 
@@ -74,6 +76,11 @@ def read_linear(model: Any, candidates: Candidates) -> Stationarity | None:
     # An exported model counts no iterations, and its weights need no longer be an optimum.
     if np.array_equal(getattr(model, "n_iter_", 1), 0):
         direct = converged = False
+    # These solvers give up without a word where some columns are far larger than the rest.
+    if not isinstance(model, _RIDGE) and not getattr(model, "solver", "").startswith("newton"):
+        sizes = np.sqrt(row_norms(x.T, squared=True) / x.shape[0])
+        if sizes.max() > _WIDEST_SCALES * min(np.median(sizes[sizes > 0]), 1):
+            direct = converged = False
     return Stationarity(
         x=x,
         slope=slope * weights[:, None],

@@ -96,7 +96,7 @@ def _sums(
     l2 = boosting.l2 + boosted.l2
     total = -l2 * step - boosting.l1 * np.sign(step)
     if boosting.l1:
-        total[np.abs(step) < 1e-9] = np.nan
+        total[np.abs(step) < 1e-5] = np.nan
     if boosting.max_step:
         total[np.abs(step) > 0.9999 * boosting.max_step] = np.nan
     # About half of the candidates' Hessians are in the sum that a rounding error multiplies.

@@ -93,7 +93,7 @@ class Ensemble:
         edges: By feature, the edges of histogram bins: training values, or midpoints of two.
         precision: The relative error with which the library stores a midpoint.
         rows: The number of training rows, if that is stored beside the trees.
-        subset: Whether all its trees may have left out the same training rows.
+        validation: The share of its training rows that it set aside for early stopping.
     """
 
     x: Features
@@ -101,7 +101,7 @@ class Ensemble:
     edges: Mapping[int, Floats] = field(default_factory=dict)
     precision: float = 0.0
     rows: int | None = None
-    subset: bool = False
+    validation: float = 0.0
 
 
 def rounding_error(values: Iterable[Floats]) -> float:

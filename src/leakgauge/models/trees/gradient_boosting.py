@@ -47,8 +47,8 @@ def read_exact(model: Any, candidates: Candidates) -> Ensemble:
                 raw[:, k] += value[tree.leaf]
             yield trees
 
-    subset = model.n_iter_no_change is not None
-    return Ensemble(x=x, trees=replay(rounds(), boosting), subset=subset)
+    validation = 0.0 if model.n_iter_no_change is None else model.validation_fraction
+    return Ensemble(x=x, trees=replay(rounds(), boosting), validation=validation)
 
 
 def _residual_sums(nodes: Any, tree: Tree, residual: Floats, loss: str) -> list[LeafSums]:
@@ -128,8 +128,10 @@ def read_histogram(model: Any, candidates: Candidates) -> Ensemble:
 
     rounds = ([boosted(p, k) for k, p in enumerate(stage)] for stage in model._predictors)
     edges = {j: e for j, e in enumerate(bins.bin_thresholds_) if not bins.is_categorical_[j]}
-    subset = bool(model.do_early_stopping_ and model._use_validation_data)
-    return Ensemble(x=x, trees=replay(rounds, boosting), edges=edges, subset=subset)
+    validation = (model.validation_fraction or 0.0) if model.do_early_stopping_ else 0.0
+    if validation >= 1:
+        validation /= candidates.training_size
+    return Ensemble(x=x, trees=replay(rounds, boosting), edges=edges, validation=validation)
 
 
 _SIDES = ("left", "right")

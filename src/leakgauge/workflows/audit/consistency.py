@@ -9,6 +9,7 @@ import numpy as np
 
 from leakgauge.attacks.membership.equations import draws, linear_equations
 from leakgauge.core.arrays import Floats, Mask
+from leakgauge.models.candidates import Candidates
 from leakgauge.models.linear import Stationarity
 from leakgauge.models.trees.form import Statistic, Tree
 
@@ -18,7 +19,7 @@ Fit: TypeAlias = Literal["holds", "other_rows", "other_values", "all_rows", "swa
 # A misfit is about the share of rows that differ. Trees that sample their rows, and optimisers,
 # leave some even when none does.
 _EXACT, _APPROXIMATE = 0.01, 0.25
-_MOST_OVERFULL = 0.002
+_MOST_OVERFULL, _ROUGH_COUNT = 0.002, 0.05
 _SIGMAS = 5
 _DECLARED, _HOLDOUT, _ALL = range(3)
 
@@ -70,15 +71,13 @@ class Consistency:
     """Compares one tree model or linear model with the `declared` training rows.
 
     Args:
-        subset: Whether the model may have been fitted on only a part of them.
-        altered: Whether it was fitted on other values than the candidates have.
+        given: The candidates as the model met them.
         rows: The number of training rows, if the file gives it.
     """
 
-    def __init__(
-        self, declared: Mask, *, subset: bool, altered: bool, rows: int | None = None
-    ) -> None:
-        self._declared, self._subset, self._altered, self._rows = declared, subset, altered, rows
+    def __init__(self, declared: Mask, given: Candidates, rows: int | None = None) -> None:
+        self._declared, self._rows = declared, rows
+        self._subset, self._altered, self._most = given.subset, given.altered, given.most
         self._misfits: dict[Statistic, _Misfit] = defaultdict(_Misfit)
         self._leaves, self._overfull = 0, np.zeros(3)
         self._stored = self._expected = 0.0
@@ -148,19 +147,9 @@ class Consistency:
     @property
     def fit(self) -> Fit | None:
         """None if nothing in the file is exact enough to tell."""
-        if self._altered:
-            return None
         exact = [misfit for misfit in self._misfits.values() if misfit.exact]
-        if self._subset:
-            if not self._leaves or self._has_room(_DECLARED):
-                return "holds" if self._leaves else None
-            larger = self._stored > self._expected and self._has_room(_ALL)
-            return "all_rows" if larger else "other_rows"
-        if not exact:
-            # Even rough equations can fit all rows far better than the declared ones.
-            rough = self._misfits.get("gradient") or self._misfits.get("value")
-            far = rough and rough.level(_DECLARED) > max(_APPROXIMATE, 100 * abs(rough.level(_ALL)))
-            return "all_rows" if far else None
+        if self._subset or self._altered or not exact:
+            return self._rough_fit()
         # Splits are chosen by the sampled rows' values, so only the first sum can be tested.
         exact = exact[:1] if exact[0].sampled else exact
         if self._fits(exact, _DECLARED):
@@ -173,6 +162,23 @@ class Consistency:
             return "all_rows"
         swapped = not exact[0].optimised and self._fits(exact[:1], _HOLDOUT)
         return "swapped" if swapped else "other_rows"
+
+    def _rough_fit(self) -> Fit | None:
+        """Where the equations need not hold: whether the file has too many rows, or fits all."""
+        size, routed = int(self._declared.sum()), self._leaves > 0 and not self._altered
+        if self._rows:
+            excess = self._rows / size / self._most - 1 - _EXACT - 2 / size
+        elif self._expected and (routed or "count" in self._misfits):
+            excess = self._stored / self._expected / self._most - 1 - _ROUGH_COUNT
+        else:
+            excess = 0.0
+        if excess > 0:
+            return "all_rows" if not routed or self._has_room(_ALL) else "other_rows"
+        if routed:
+            return "holds" if self._has_room(_DECLARED) else "other_rows"
+        rough = self._misfits.get("gradient") or self._misfits.get("value")
+        far = rough and rough.level(_DECLARED) > max(_APPROXIMATE, 100 * abs(rough.level(_ALL)))
+        return "all_rows" if far else None
 
     def _has_room(self, rows: int) -> bool:
         return bool(self._overfull[rows] <= _MOST_OVERFULL * self._leaves)

@@ -11,7 +11,7 @@ _SAME_ROWS = (
 )
 _MISFITS = {
     "all_rows": (
-        "fit the training set and the holdout together, so the holdout seems to have been "
+        "point to more rows than the training set has, so the holdout seems to have been "
         "trained on",
         "Audit with a holdout that the model never saw, or train it again without this one.",
     ),

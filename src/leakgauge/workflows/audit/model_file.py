@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.special import expit, logit
@@ -179,12 +179,11 @@ class _Reader:
         contents, given = component.read(), component.candidates
         if contents is None:
             return None
-        trees = contents if isinstance(contents, Ensemble) else None
-        subset = given.subset or bool(trees and trees.subset)
-        evidence = _Evidence(by_record=True) if subset else self._together
-        check = Consistency(
-            self._declared, subset=subset, altered=given.altered, rows=trees.rows if trees else None
-        )
+        rows = contents.rows if isinstance(contents, Ensemble) else None
+        if isinstance(contents, Ensemble) and contents.validation:
+            given = replace(given, subset=True, most=given.most * (1 - contents.validation))
+        evidence = _Evidence(by_record=True) if given.subset else self._together
+        check = Consistency(self._declared, given, rows)
         if isinstance(contents, Ensemble):
             blocks = self._read_trees(contents, component.name, check, evidence)
         else:
@@ -194,7 +193,7 @@ class _Reader:
         evidence.equations += [block.allowing(check.noise) for block in blocks]
         evidence.share = check.share_used
         self._result.fits += [(component.name, check.fit)] if check.fit else []
-        return evidence if subset else None
+        return evidence if given.subset else None
 
     def _read_trees(
         self, ensemble: Ensemble, name: str, check: Consistency, evidence: _Evidence
