@@ -120,6 +120,24 @@ def test_the_most_exposed_group_is_named_even_if_another_decides():
     assert "The figure for class '0'" in wording.worst_group(worst)
 
 
+@pytest.mark.parametrize(("size", "identified"), [(25, 25), (60, 18)])
+def test_a_small_group_fails_at_everyones_threshold(size, identified):
+    group, scores, truth = simulate(np.random.default_rng(0), [5000, size], [0.01, 0.01])
+    scores[5000 : 5000 + identified] = 10
+    worst = judge(group, scores, truth)
+    assert (worst.limit.status, worst.group.name) == ("fail", "1")
+    assert 0.05 < worst.figure.low < identified / size <= worst.figure.high
+    assert wording.worst_group(worst).startswith(" The most exposed group is class '1'.")
+
+
+def test_a_small_group_with_many_false_alarms_only_blocks_a_pass():
+    group, scores, truth = simulate(np.random.default_rng(0), [5000, 60], [0.01, 0.01])
+    scores[5000:5050] = scores[-12:] = 10
+    worst = judge(group, scores, truth)
+    assert worst.limit.status == "inconclusive"
+    assert "In class '1'" in wording.worst_group(worst)
+
+
 def test_no_group_is_judged_in_an_audit_too_small_for_a_rate():
     worst = judge(*simulate(np.random.default_rng(0), [150, 150], [0.9, 0.9]))
     assert (worst.limit, worst.figure.value, worst.figure.needed) == (None, None, 368)
@@ -180,7 +198,7 @@ def test_a_shift_within_a_group_is_no_leak():
     # The model is surer of the group's members only because theirs are the easier records.
     train, holdout = draw(0, 1.2), draw(1, 0.2)
     model = LogisticRegression().fit(train[["a", "b"]], train.y)
-    report = audit(model, train, holdout, label="y", by="rare", references=0)
+    report = audit(model, train, holdout, label="y", by="rare", references=0, release="predictions")
     assert report.verdict == "inconclusive"
     assert "shifted_holdout" in codes(report)
     assert "Within rare 'True'" in str(report.to_dict()["warnings"])

@@ -1,7 +1,9 @@
 """The search of a model's file for training values: planted leaks, and models that have none."""
 
 import cProfile
+import io
 import itertools
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -61,7 +63,7 @@ def leaks(model, x, y, *, members=N, shuffled=True, person=None, limit=0.05):
             records = Records(x=x, y=y, classes=None)
         fitted = ScikitModel(model, records.classes)
     found = search(fitted, records.take(order), np.arange(len(y)) < members, limit=limit)
-    assert found.complete
+    assert (found.complete, found.packed) == (True, [])
     return found.leaks
 
 
@@ -414,13 +416,28 @@ def test_the_report_names_the_step_and_quotes_no_value():
     assert "ann.lee" not in str(report.to_dict())
 
 
-def test_a_model_past_the_limits_never_passes():
-    def nested(_):
-        inner = []
-        for _ in range(stored_arrays.MAX_DEPTH):
-            inner = [inner]
-        return inner
+def nested(_):
+    inner = []
+    for _ in range(stored_arrays.MAX_DEPTH):
+        inner = [inner]
+    return inner
 
+
+@pytest.mark.parametrize("keep", [nested, pickle.dumps])
+def test_a_model_that_cannot_be_searched_never_passes(keep):
     train, holdout = blobs(1500), blobs(1500, 1)
-    report = audit(Keeps(nested).fit(*train), train, holdout)
+    report = audit(Keeps(keep).fit(*train), train, holdout)
     assert (report.verdict, codes(report)) == ("inconclusive", {"file_not_searched"})
+
+
+@pytest.mark.parametrize(
+    "keep",
+    [
+        lambda x: [row.tobytes() for row in x],
+        lambda x: io.BytesIO(x.tobytes()),
+        lambda x: {"table": pd.DataFrame(x).to_csv()},
+    ],
+)
+def test_packed_values_are_noticed(keep):
+    model = ScikitModel(Keeps(keep).fit(*blobs(100)), np.array([0, 1]))
+    assert stored_arrays.stored_arrays(model).packed == ["Keeps"]

@@ -1,7 +1,8 @@
 """Every array, list and vocabulary that a model's file holds, whatever the model's class."""
 
 import os
-from collections import defaultdict
+from array import array as PlainArray
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -21,14 +22,14 @@ from leakgauge.models.scikit.parts import library_of
 MAX_DEPTH = 200
 MAX_OBJECTS = 2_000_000
 MAX_VALUES = 500_000_000
+# More than a few digests or a setting take. Past these, data could be packed inside.
+MAX_BYTES, MAX_TEXT = 128, 1_000
 
 # The nodes and bin edges of trees have attacks of their own.
 _TREES = {("sklearn", "Tree"), ("sklearn", "TreePredictor"), ("sklearn", "_BinMapper")}
 _EMPTY = (
     type(None),
     bool,
-    bytes,
-    bytearray,
     range,
     slice,
     type,
@@ -70,10 +71,16 @@ class StoredArray:
 
 @dataclass(frozen=True)
 class Inventory:
-    """What was found in a model. `complete` is false if it is past a limit of depth or size."""
+    """What was found in a model.
+
+    Attributes:
+        complete: False if the model is past a limit of depth or size.
+        packed: The parts that hold bytes or a long text, whose contents cannot be told.
+    """
 
     arrays: list[StoredArray]
     complete: bool
+    packed: list[str]
 
 
 @dataclass(frozen=True)
@@ -93,15 +100,19 @@ def stored_arrays(model: Model) -> Inventory:
     for root in vars(model).values():
         if as_array(root) is None:
             walk.run(root)
-    return Inventory(walk.arrays(), walk.complete)
+    return Inventory(walk.arrays(), walk.complete, walk.packed())
 
 
 def as_array(item: Any) -> Features | None:
     """An array, data frame or sparse matrix for any library's, and None for anything else."""
     if isinstance(item, pd.DataFrame) or is_sparse(item):
         return item
-    if isinstance(item, np.ndarray | pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+    if isinstance(
+        item, np.ndarray | PlainArray | pd.Series | pd.Index | pd.api.extensions.ExtensionArray
+    ):
         array = np.asarray(item)
+        if array.dtype.kind == "S":
+            array = np.char.decode(array, errors="replace")
         if array.dtype.names:
             flat = {name: array[name].ravel() for name in array.dtype.names}
             return pd.DataFrame({n: v for n, v in flat.items() if len(v) == array.size})
@@ -125,6 +136,7 @@ class _Walk:
         self._matrices: list[StoredArray] = []
         self._vectors: dict[object, list[StoredArray]] = defaultdict(list)
         self._values = 0
+        self._bytes: Counter[str] = Counter()
 
     def run(self, root: Any) -> None:
         pending = [(root, _Place())]
@@ -153,8 +165,13 @@ class _Walk:
                 found.append(replace(first, values=rows, stacked=True))
         return found
 
+    def packed(self) -> list[str]:
+        return sorted(part for part, size in self._bytes.items() if size > MAX_BYTES)
+
     def _inside(self, item: Any, place: _Place) -> Iterator[tuple[Any, _Place]]:
-        if _is_scalar(item):
+        if isinstance(item, bytes | bytearray | memoryview):
+            self._bytes[type(place.owner).__name__] += len(item)
+        elif _is_scalar(item):
             # A lone whole number is a setting or a count.
             if not isinstance(item, int | np.integer | np.bool_):
                 self._keep(np.array([item], dtype=object), place)
@@ -183,6 +200,10 @@ class _Walk:
         if not values.size or place.owner is None:
             return
         self._values += values.size
+        if isinstance(values, np.ndarray) and values.dtype.kind in "OU":
+            texts = (each for each in values.ravel().tolist() if isinstance(each, str | bytes))
+            long = (len(t) for t in texts if isinstance(t, bytes) or len(t) > MAX_TEXT)
+            self._bytes[type(place.owner).__name__] += sum(long)
         stored = StoredArray(
             owner=place.owner, attribute=place.attribute, values=values, weights=place.weights
         )
@@ -223,7 +244,7 @@ def _attributes(item: Any, place: _Place) -> Iterator[tuple[Any, _Place]]:
             for key, each in value.items():
                 weights = own_layer and (name == "_parameters" or key.startswith("running_"))
                 yield each, replace(place, attribute=place.attribute or key, weights=weights)
-        elif not isinstance(value, (*_EMPTY, int)):
+        elif name != "__doc__" and not isinstance(value, (*_EMPTY, int)):
             yield value, place if place.attribute else replace(place, attribute=name)
 
 
@@ -252,7 +273,8 @@ def _state(item: Any) -> list[tuple[str, Any]]:
         reduced = item.__reduce_ex__(4)
     except Exception:
         # What pickle refuses, another format may still write.
-        return list(getattr(item, "__dict__", {}).items())
+        tensors = item.state_dict() if hasattr(type(item), "named_buffers") else {}
+        return [*getattr(item, "__dict__", {}).items(), *tensors.items()]
     if isinstance(reduced, str):
         return []
     _, arguments, state, items, pairs = (*reduced, None, None, None)[:5]

@@ -29,6 +29,7 @@ _MOST_NUMBERS = 12
 _BANDS = 5
 _POOLED = "(smaller groups together)"
 _FPR = FPR_OF[TPR_1]
+_Measure = Callable[[Floats, Mask, "Group", float], Estimate]
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,8 @@ class WorstGroup:
         group: None if no group has enough non-members for a figure, and none fails.
         failing: A group whose interval lies above the limit, with its TPR. The most exposed
             group's own interval may be too wide for that.
+        exposed: A group that its own threshold leaves open, but whose members are flagged far more
+            often than its outsiders at everyone's threshold, with that excess.
         limit: None if there is nothing to judge, and the policy asks for nothing.
         settled: Whether every group's interval lies under the limit.
         shifted: A group above the limit whose members and non-members differ without the model.
@@ -127,6 +130,7 @@ class WorstGroup:
     group: Group | None
     tpr: Estimate
     failing: tuple[Group, Estimate] | None
+    exposed: tuple[Group, Estimate] | None
     limit: Limit | None
     settled: bool
     shifted: Group | None
@@ -160,6 +164,17 @@ def group_tpr(scores: Floats, truth: Mask, group: Group, level: float) -> Estima
     return wider.model_copy(update={"value": value, "low": thinned.low})
 
 
+def false_alarms(scores: Floats, truth: Mask, group: Group, level: float) -> Estimate:
+    """The share of a group's non-members that is flagged when 1% of all non-members are."""
+    return Roc.of(scores[group.inside & ~truth], scores[~truth]).tpr_at(_FPR, level=level)
+
+
+def group_excess(scores: Floats, truth: Mask, group: Group, level: float) -> Estimate:
+    """The share of a group's members that is flagged at that threshold, less its false alarms."""
+    identified = Roc.of(scores[group.inside & truth], scores[~truth]).tpr_at(_FPR, level=level)
+    return intervals.difference(identified, false_alarms(scores, truth, group, level))
+
+
 def worst_group(
     parts: Sequence[Breakdown],
     scores: Floats,
@@ -172,9 +187,10 @@ def worst_group(
 ) -> WorstGroup:
     """Hold every group to `bound`, at a level corrected for their number (Bonferroni).
 
-    A group fails when its interval lies above the limit. If its members and non-members differ
-    without the model, only the excess over a control counts. The default limit passes when no
-    group is above it, and a policy's only when every group is under it.
+    A group fails when its interval lies above the limit. One whose interval is too wide fails by
+    `group_excess`, or only blocks a pass if its false alarms are clearly over 1% there. If its
+    members and non-members differ without the model, only the excess over a control counts. The
+    default limit passes when no group is above it, and a policy's only when every group is under.
 
     Args:
         parts: The groups.
@@ -197,12 +213,12 @@ def worst_group(
 
     measured.sort(key=lambda pair: pair[1].value or 0.0, reverse=True)
 
-    def fails(group: Group, tpr: Estimate, limit: float) -> bool:
-        blind = (group_tpr(each, truth, group, intervals.LEVEL) for each in controls)
+    def fails(group: Group, seen: Estimate, limit: float, measure: _Measure = group_tpr) -> bool:
+        blind = (measure(each, truth, group, intervals.LEVEL) for each in controls)
         if not (any(each.above(MATERIAL_TPR) for each in blind) or differs(group)):
             return True
         excess = [
-            intervals.difference(tpr, group_tpr(each, truth, group, level))
+            intervals.difference(seen, measure(each, truth, group, level))
             for each in shift_controls()
         ]
         return bool(excess) and all(each.above(limit) for each in excess)
@@ -215,6 +231,20 @@ def worst_group(
                 break
             shifted = shifted or group
 
+    exposed = None
+    open_ = [
+        (group, group_excess(scores, truth, group, level))
+        for group, tpr in measured
+        if bound.max is not None and not (tpr.above(bound.max) or tpr.within(None, bound.max))
+    ]
+    for group, excess in sorted(open_, key=lambda pair: pair[1].low or 0.0, reverse=True):
+        if bound.max is not None and excess.above(bound.max):
+            if fails(group, excess, bound.max, group_excess):
+                exposed = group, excess
+                break
+            shifted = shifted or group
+    borrowed = exposed and not false_alarms(scores, truth, exposed[0], level).above(_FPR)
+
     settled = (
         enough
         and all(part.complete for part in parts)
@@ -226,10 +256,12 @@ def worst_group(
         key=lambda pair: pair[1].value or 0.0,
         default=(None, Estimate.missing(note, needed=needed)),
     )
+    if exposed and borrowed and (exposed[1].value or 0.0) >= (figure.value or 0.0):
+        worst, figure = exposed
     status: Verdict | None = "pass" if worst else None
-    if failing:
+    if failing or borrowed:
         status = "fail"
-    elif shifted or (bound.source == "policy" and not settled):
+    elif shifted or exposed or (bound.source == "policy" and not settled):
         status = "inconclusive"
     elif bound.source == "policy":
         status = bound.judge(figure)
@@ -237,9 +269,10 @@ def worst_group(
         group=worst,
         tpr=figure,
         failing=failing,
+        exposed=exposed,
         limit=bound.record(WORST_GROUP, status) if status else None,
         settled=settled,
-        shifted=None if failing else shifted,
+        shifted=None if status == "fail" else shifted,
     )
 
 

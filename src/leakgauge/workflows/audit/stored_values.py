@@ -41,11 +41,14 @@ def check_stored_values(plan: Plan, subject: Subject, settings: Settings) -> Con
             if settings.file_released
             else "This verdict covers its predictions only, so the file must stay private.",
         )
-    if not found.complete:
+    if found.packed or not found.complete:
         return _control(
             code="file_not_searched",
             outcome="raised" if settings.file_released else "not_tested",
-            message=f"The model nests deeper than {MAX_DEPTH} levels, or has over {MAX_OBJECTS:,} "
+            message=f"Bytes or long texts in {' and '.join(found.packed)}, such as a serialised "
+            "object, could not be searched for training values."
+            if found.packed
+            else f"The model nests deeper than {MAX_DEPTH} levels, or has over {MAX_OBJECTS:,} "
             f"objects or {MAX_VALUES:,} values, so only a part was searched for training values.",
             remedy=f"Remove what prediction does not need, or {_PRIVATE}",
         )

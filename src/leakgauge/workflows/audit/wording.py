@@ -62,8 +62,19 @@ def worst_group(worst: WorstGroup | None) -> str:
     if worst is None:
         return ""
     text, limit = "", worst.limit
-    if worst.group:
+    if worst.exposed and limit and limit.max is not None:
+        group, excess = worst.exposed
         text = (
+            f" In {group.title}, {described(excess)} more of the members than of the outsiders are "
+            "flagged when 1% of all outsiders are. That is above the limit of "
+            f"{setting(limit.max)} for a group."
+        )
+        if group is worst.group and worst.tpr is excess:
+            return f" The most exposed group is {group.title}.{text}"
+        if not worst.failing:
+            return text
+    if worst.group:
+        text += (
             f" The most exposed group is {worst.group.title}: {described(worst.tpr)} of its "
             "members are identified when 1% of its outsiders are wrongly flagged."
         )

@@ -7,8 +7,8 @@ from scipy.stats import binom, rankdata
 from sklearn.neighbors import NearestNeighbors
 
 from leakgauge.core.arrays import Floats, Ints, Mask
-from leakgauge.workflows.stored.candidates import Candidates
 from leakgauge.workflows.stored.matrix import Matrix, keys
+from leakgauge.workflows.stored.split import MemberSplit
 
 # How often chance may pass for a stored record, in one comparison of two arrays.
 _CHANCE = 1e-7
@@ -38,7 +38,7 @@ def layouts(stored: Matrix, form: Matrix) -> Iterator[Matrix]:
         yield stored.holding(stored.values.reshape(-1, width))
 
 
-def copied(stored: Matrix, form: Matrix, people: Candidates, indices: Sequence[Ints]) -> Mask:
+def copied(stored: Matrix, form: Matrix, people: MemberSplit, indices: Sequence[Ints]) -> Mask:
     """The members' records that are rows of `stored`, or none if chance explains the matches.
 
     `indices` are stored vectors that may say which training records the rows are.
@@ -67,7 +67,7 @@ def copied(stored: Matrix, form: Matrix, people: Candidates, indices: Sequence[I
     return np.zeros_like(member)
 
 
-def _mostly_members(records: Mask, people: Candidates) -> bool:
+def _mostly_members(records: Mask, people: MemberSplit) -> bool:
     """Whether more of these records' owners are members than a random split would give."""
     truth = people.truth[people.units.any(records)]
     return bool(binom.sf(truth.sum() - 1, len(truth), people.truth.mean()) < _CHANCE)
@@ -97,7 +97,7 @@ def _too_specific(form: Matrix, bits: int, member: Mask, found: Mask, *, tried: 
     return bool((binom.sf(np.arange(len(chance)), tried, chance) < _CHANCE).any())
 
 
-def nearly_copied(stored: Matrix, form: Matrix, people: Candidates) -> bool:
+def nearly_copied(stored: Matrix, form: Matrix, people: MemberSplit) -> bool:
     """Whether the rows are members' records but for rounding or noise.
 
     A row has a twin when one record is five times nearer to it than any other. Cluster centres and

@@ -21,8 +21,8 @@ from leakgauge.models.stored_arrays import StoredArray, stored_arrays
 from leakgauge.models.tracing import Trace, trace
 from leakgauge.privacy.tables import shapes
 from leakgauge.workflows.stored import rows, singles
-from leakgauge.workflows.stored.candidates import Candidates
 from leakgauge.workflows.stored.matrix import Matrix
+from leakgauge.workflows.stored.split import MemberSplit
 from leakgauge.workflows.stored.terms import Analyzer, Occurrences, terms_in
 
 
@@ -47,10 +47,11 @@ class StoredLeak:
 
 @dataclass(frozen=True, kw_only=True)
 class SearchResult:
-    """What a search found. `complete` is false if the model is past its limits of depth or size."""
+    """What a search found. `complete` and `packed` say what it could not, as in `Inventory`."""
 
     leaks: list[StoredLeak]
     complete: bool
+    packed: list[str]
 
 
 def search(model: Model, records: Records, member: Mask, *, limit: float) -> SearchResult:
@@ -73,7 +74,7 @@ def search(model: Model, records: Records, member: Mask, *, limit: float) -> Sea
         if member[some].any():
             sampled = _Search(model, found.arrays, records.take(some), member[some], limit)
             leaks = [replace(leak, count=None) for leak in sampled.leaks()]
-    return SearchResult(leaks=leaks, complete=found.complete)
+    return SearchResult(leaks=leaks, complete=found.complete, packed=found.packed)
 
 
 class _Search:
@@ -86,7 +87,7 @@ class _Search:
         limit: float,
     ) -> None:
         self._model, self._records, self._limit = model, records, limit
-        self._people = Candidates(records.units, member)
+        self._people = MemberSplit(records.units, member)
         self._stored = {array: Matrix.of(array.values) for array in arrays}
         self._terms = {a: own for a in arrays if not a.weights and (own := terms_in(a.values))}
         self._given = Matrix.of(records.x)

@@ -11,26 +11,26 @@ from leakgauge.core.arrays import Ints, Mask, Values
 from leakgauge.core.estimate import Estimate
 from leakgauge.core.metrics import FPR_OF, TPR_1
 from leakgauge.data.schema import MIN_HOLDERS
-from leakgauge.workflows.stored.candidates import Candidates
 from leakgauge.workflows.stored.matrix import CHUNK, Matrix, keys
+from leakgauge.workflows.stored.split import MemberSplit
 
 Key = TypeVar("Key")
 
 _PLAIN = np.array([0, 1, -1])
 
 
-def no_marks(people: Candidates) -> Values:
+def no_marks(people: MemberSplit) -> Values:
     """For each unit, the fewest holders of any stored value that it has, up to `MIN_HOLDERS`."""
     return np.full(len(people.units), MIN_HOLDERS, dtype=np.uint8)
 
 
-def mark(marks: Values, people: Candidates, rows: Ints, holders: Ints) -> None:
+def mark(marks: Values, people: MemberSplit, rows: Ints, holders: Ints) -> None:
     fewest = np.minimum(holders, MIN_HOLDERS).astype(np.uint8)
     np.minimum.at(marks, people.units.codes[rows], fewest)
 
 
 def matches(
-    stored: Mapping[Key, Matrix], form: Matrix, people: Candidates
+    stored: Mapping[Key, Matrix], form: Matrix, people: MemberSplit
 ) -> Iterator[tuple[Key, Ints, Ints]]:
     """The rows of `form` with a rare value that is stored, and that value's number of holders."""
     precision = {key: min(matrix.bits, form.bits) for key, matrix in stored.items()}
@@ -48,7 +48,7 @@ def matches(
                     yield key, rows[hit[codes]], holders[hit[codes]]
 
 
-def _rare(form: Matrix, bits: int, people: Candidates) -> Iterator[tuple[Values, Ints, Ints]]:
+def _rare(form: Matrix, bits: int, people: MemberSplit) -> Iterator[tuple[Values, Ints, Ints]]:
     """The values that few units have in their column, with their rows and holders, in blocks."""
     count = form.shape[0]
     if form.sparse:

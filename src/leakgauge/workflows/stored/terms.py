@@ -18,7 +18,7 @@ from leakgauge.data.schema import MIN_HOLDERS
 from leakgauge.privacy.tables import names, shapes
 from leakgauge.privacy.tables.columns import Column
 from leakgauge.privacy.tables.grading import grade
-from leakgauge.workflows.stored.candidates import Candidates
+from leakgauge.workflows.stored.split import MemberSplit
 
 Analyzer = Callable[[str], list[str]]
 
@@ -65,7 +65,7 @@ class Occurrences:
         column: "pd.Series[Any]",
         stored: Set[str],
         analyzers: Sequence[Analyzer],
-        people: Candidates,
+        people: MemberSplit,
     ) -> None:
         self._name, self._cells = name, as_texts(column).to_numpy()
         codes, distinct = pd.factorize(self._cells)

@@ -11,7 +11,7 @@ from leakgauge.core.units import Units
 
 
 @dataclass(frozen=True)
-class Candidates:
+class MemberSplit:
     """The training set and the holdout. `member` is by record."""
 
     units: Units
