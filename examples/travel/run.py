@@ -33,6 +33,7 @@ def horizontal(groups, seed):
         held[columns],
         param=NETWORK | {"epochs": 3},
         protect="encrypted",
+        min_survivors=2,
         baselines=False,
         **settings,
     )

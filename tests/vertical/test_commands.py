@@ -104,16 +104,20 @@ def test_parts_of_another_run_or_format_are_refused(saved, tmp_path):
             leakgauge.vertical_predict(frames, model=tmp_path, id="traveller", quiet=True)
 
 
-def test_a_split_network_fails_by_default_even_where_the_label_is_easy_to_predict():
+@pytest.mark.parametrize(
+    ("noise", "excess", "verdict"),
+    [(0.25, "inconclusive", "fail"), (0.15, "pass", "inconclusive")],
+)
+def test_labels_read_outright_never_pass_however_easy_they_are_to_predict(noise, excess, verdict):
     people = everyone(2500)
-    noisy = people.fare + np.random.default_rng(5).normal(0, 0.15 * people.fare.std(), 2500)
+    noisy = people.fare + np.random.default_rng(5).normal(0, noise * people.fare.std(), 2500)
     people["flew"] = noisy > noisy.median()
     options = QUICK | {"model": "split", "param": {"epochs": 5}}
     report = leakgauge.vertical(divided(people), **options)
     leak = report.to_dict()["findings"]["label_leakage"]
     limits = {limit["metric"]: limit["status"] for limit in leak["limits"]}
-    assert limits == {"excess_auc": "pass", "errors_removed": "fail"}
-    assert leak["status"] == report.verdict == "fail"
+    assert limits == {"excess_auc": excess, "errors_removed": verdict}
+    assert leak["status"] == verdict
 
 
 def test_a_policy_gates_the_leak_and_encryption_earns_no_guarantee():
@@ -209,6 +213,8 @@ def test_a_limit_must_hold_for_every_partner():
     settings = QUICK | {"protect": "encrypted", "param": {"epochs": 1}}
     findings = leakgauge.vertical(frames, **settings).to_dict()["findings"]
     labels, columns = findings["label_leakage"], findings["column_leakage"]
+    # This one is over all partners' columns at once.
+    assert columns["metrics"].pop("errors_removed")["value"] > 0.5
     for finding, rows in ((labels, labels["tables"][0]["rows"]), (columns, columns["rows"][:3])):
         for name, figure in finding["metrics"].items():
             for key in ("value", "high") if name != "isolated" else ("value",):

@@ -127,7 +127,8 @@ class Simulation:
         useful = no_model(self.policy)
         if outputs is not None:
             useful = benefit.finding(outputs, journal.state.log, self.policy)
-        harm, doubts = integrity and integrity.finding(self.policy), self._cautions(network.card)
+        harm = integrity.finding(self.policy) if integrity else None
+        doubts = self._cautions(network.card)
         report = partial(
             result_of,
             card=network.card,
@@ -144,7 +145,7 @@ class Simulation:
         covered = report(
             journal.state.covered,
             useful=benefit.covered(network, self.policy, account, parties.books().values()),
-            integrity=harm and withheld("poisoning", harm.title, self.policy),
+            integrity=withheld("poisoning", harm.title, self.policy) if harm else None,
         )
         return replace(whole, report=with_unsaved(whole.report, doubts), saved=covered.report)
 

@@ -30,7 +30,7 @@ _FEWEST_ERRORS = 30
 
 def column_leakage(run: Run, policy: Policy, works: Control) -> Finding:
     level = intervals.corrected(len(run.cast.partners))
-    rows, wholes, known, hits = [], {}, 0, []
+    rows, wholes, known, hits = [], {}, 0, list[tuple[Mask, Mask]]()
     for name in run.cast.partners:
         columns, right, known = _attacked(run, name)
         wholes[name] = _figures({view: each.mean(axis=1) for view, each in right.items()}, level)
