@@ -58,7 +58,8 @@ def start(tmp_path_factory):
     def start(model, state, *flags, **environment):
         log = tmp_path_factory.mktemp("log") / "log"
         log.touch()
-        arguments = ["serve", model, "--state", state, "--port", "0", *flags]
+        port = [] if "--port" in flags else ["--port", "0"]
+        arguments = ["serve", model, "--state", state, *port, *flags]
         given = {"ARGUMENTS": list(map(str, arguments)), "LOG": log, "ENVIRONMENT": environment}
         script = str(Path(__file__).with_name("child.py"))
         server = Server(context.Process(target=runpy.run_path, args=(script, given)), state, log)

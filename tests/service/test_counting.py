@@ -27,6 +27,7 @@ def flood(servers, key, records):
 
     def ask(i):
         address = servers[i % len(servers)].url.removeprefix("http://")
+        assert address, servers[i % len(servers)].log.read_text()
         with closing(HTTPConnection(address, timeout=120)) as connection:
             connection.connect()
             together.wait()
