@@ -66,6 +66,24 @@ def test_the_weights_carry_their_epsilon_to_an_audit_and_to_further_training(bas
     assert both["epsilon_total"]["value"] == pytest.approx(4, abs=0.05)
 
 
+def test_a_release_check_holds_the_claim_to_the_stored_guarantee(base, tmp_path):
+    for _ in range(2):
+        trained(
+            base, tmp_path / "m", tiny.notes(8, 0, length=4), epsilon=2, epochs=1, overwrite=True
+        )
+
+    def check(claim):
+        (path := tmp_path / "leakgauge.toml").write_text(f'[dp]\nmodel = "m"\n{claim}')
+        return leakgauge.check(path, quiet=True).to_dict()
+
+    assert check("epsilon = 1")["verdict"] == "fail"
+    report = check("epsilon = 2")
+    total = report["findings"]["guarantee"]["metrics"]["epsilon_total"]["value"]
+    assert (report["verdict"], total) == ("pass", pytest.approx(4, abs=0.05))
+    with pytest.raises(InputError, match="records its training"):
+        check("epsilon = 1\nnoise = 9\nbatch_size = 1\nrecords = 8\nsteps = 1")
+
+
 def test_a_private_report_is_the_same_for_a_neighbouring_corpus(base, tmp_path, monkeypatch):
     monkeypatch.setattr(Entropy, "laplace", lambda _, count: np.zeros(count))
     records, options = tiny.notes(138, 0, length=2), {"epsilon": 2.0, "epochs": 1, "batch_size": 70}

@@ -22,7 +22,7 @@ from leakgauge.core.estimate import Frozen
 from leakgauge.core.files import write_files
 from leakgauge.core.stored import read_report
 from leakgauge.privacy.accounting import Ledger, gaussian_mu
-from leakgauge.privacy.guarantee import stored_guarantee
+from leakgauge.privacy.guarantee import Guarantee, stored_guarantee
 
 FILE = "spending.json"
 UNNAMED = "unnamed"
@@ -80,6 +80,14 @@ class Account:
         budget = {"epsilon": max(epsilon, run.epsilon), "delta": max(delta, run.delta)}
         run = run.model_copy(update={"command": command, **budget})
         return cls(folder, run, tuple(each for each in runs if each is not same))
+
+    @classmethod
+    def of_saved(cls, folder: Path, guarantee: Guarantee) -> Self:
+        """The spending behind a saved model, to report. A folder may not list the model's run."""
+        runs, epsilon, delta = _read(folder), guarantee.epsilon, guarantee.ledger.delta
+        own = next((run for run in reversed(runs) if run.epsilon == epsilon), None)
+        run = own or Run(id=UNNAMED, command="", epsilon=epsilon, delta=delta)
+        return cls(None, run, tuple(each for each in runs if each is not own))
 
     def include(self, folder: Path) -> None:
         """Count the runs behind the model in `folder` too, which this run starts from."""

@@ -201,12 +201,18 @@ def _delta(delta: float, units: int) -> Control:
 
 
 def of_model(
-    guarantee: Guarantee | None, policy: Policy, prior: float = PRIOR
+    guarantee: Guarantee | None,
+    policy: Policy,
+    prior: float = PRIOR,
+    account: Account | None = None,
 ) -> dict[str, Finding]:
     """The finding for a model's own claim. A policy that bounds ε is not met by having none."""
     if guarantee is not None:
         caveat = "That training went as the model's file says. Its ledger was taken on trust."
-        return {"guarantee": guarantee_finding(guarantee, policy, prior=prior, caveats=[caveat])}
+        finding = guarantee_finding(
+            guarantee, policy, prior=prior, caveats=[caveat], account=account
+        )
+        return {"guarantee": finding}
     if not policy.of("guarantee"):
         return {}
     missing = Finding(

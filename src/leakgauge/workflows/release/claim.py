@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import JsonValue
 
 from leakgauge.core.errors import InputError
+from leakgauge.core.files import sha256_of
 from leakgauge.core.findings import ReportData
 from leakgauge.core.policy import Policy
 from leakgauge.core.provenance import environment
 from leakgauge.models import saved
 from leakgauge.models.options import ModelOptions
 from leakgauge.models.resolve import BUILT_IN, resolve
-from leakgauge.models.target import Target
-from leakgauge.privacy.guarantee import checked_delta, checked_epsilon
+from leakgauge.privacy.guarantee import Guarantee, checked_delta, checked_epsilon, stored_guarantee
+from leakgauge.privacy.spending import Account
 from leakgauge.workflows.epsilon import Question, run_epsilon
 from leakgauge.workflows.guarantee import PRIOR, of_model
 
@@ -25,6 +27,15 @@ _UNPROVEN = {
         "with noise, batch_size, records and steps."
     ],
 }
+
+
+class _Proof(NamedTuple):
+    """The guarantee in a model's file, and where that file is."""
+
+    guarantee: Guarantee
+    folder: Path
+    name: str
+    sha256: str | None
 
 
 def dp_claim(
@@ -51,15 +62,15 @@ def dp_claim(
         "epsilon" if per_person is None else "epsilon_person": checked_epsilon(epsilon),
         "delta": checked_delta(delta),
     }
-    limits, target = Policy.load(policy).tightened("guarantee", claim), _saved(model, weights)
-    own = target.guarantee if target else None
+    limits, own = Policy.load(policy).tightened("guarantee", claim), _proof(model, weights)
     provenance: dict[str, JsonValue] = environment(["dp-accounting"])
     if all(v is None for v in (noise, batch_size, records, steps, epochs, rounds, per_person)):
-        finding = of_model(own, limits)["guarantee"]
         if own is None:
-            finding = finding.model_copy(update=_UNPROVEN)
-        elif target:
-            provenance["model"] = {"name": target.name, "file_sha256": target.sha256}
+            finding = of_model(None, limits)["guarantee"].model_copy(update=_UNPROVEN)
+        else:
+            account = Account.of_saved(own.folder, own.guarantee)
+            finding = of_model(own.guarantee, limits, account=account)["guarantee"]
+            provenance["model"] = {"name": own.name, "file_sha256": own.sha256}
     elif own is not None:
         raise InputError("This model's file records its training. Give only epsilon and delta.")
     elif model in BUILT_IN:
@@ -85,13 +96,21 @@ def dp_claim(
     return ReportData.of("Claim of privacy", {"guarantee": finding}, provenance=provenance)
 
 
-def _saved(model: str | None, weights: str | None) -> Target | None:
-    """Only the networks that leakgauge saves carry a ledger."""
+def _proof(model: str | None, weights: str | None) -> _Proof | None:
+    """Only the networks and language models that leakgauge saves carry a ledger."""
     if model is None or model in BUILT_IN:
         return None
     path = Path(weights or model)
-    if (path / saved.NETWORK_FILE).is_file() and not (path / "config.json").exists():
+    folder = path if path.is_dir() else path.parent
+    if (folder / "config.json").exists() and path in (folder, folder / saved.NETWORK_FILE):
+        file = folder / saved.NETWORK_FILE
+        # An adapter or further weights would be outside the guarantee.
+        alone = [*folder.glob("*model*.safetensors")] == [file]
+        if guarantee := stored_guarantee(file)[0] if alone else None:
+            return _Proof(guarantee, folder, model, sha256_of(file))
+    elif (path / saved.NETWORK_FILE).is_file():
         path = saved.model_file(path)
     if path.suffix.lower() != ".safetensors":
         return None
-    return resolve(model, ModelOptions(weights=weights))
+    target = resolve(model, ModelOptions(weights=weights))
+    return target.guarantee and _Proof(target.guarantee, folder, target.name, target.sha256)
