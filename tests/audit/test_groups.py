@@ -138,6 +138,15 @@ def test_a_small_group_with_many_false_alarms_only_blocks_a_pass():
     assert "In class '1'" in wording.worst_group(worst)
 
 
+def test_a_smaller_group_that_measures_higher_is_named():
+    group, scores, truth = simulate(np.random.default_rng(0), [5000, 50], [0.01, 0.01])
+    scores[5000:5004] = 10
+    worst = judge(group, scores, truth)
+    assert worst.limit.status == "pass"
+    assert "class '1' may be the most exposed" in wording.worst_group(worst)
+    assert "The most exposed group" not in wording.worst_group(worst)
+
+
 def test_no_group_is_judged_in_an_audit_too_small_for_a_rate():
     worst = judge(*simulate(np.random.default_rng(0), [150, 150], [0.9, 0.9]))
     assert (worst.limit, worst.figure.value, worst.figure.needed) == (None, None, 368)

@@ -122,6 +122,7 @@ class WorstGroup:
             group's own interval may be too wide for that.
         exposed: A group that its own threshold leaves open, but whose members are flagged far more
             often than its outsiders at everyone's threshold, with that excess.
+        smaller: A group with too few non-members for a figure, whose TPR may be higher still.
         limit: None if there is nothing to judge, and the policy asks for nothing.
         settled: Whether every group's interval lies under the limit.
         shifted: A group above the limit whose members and non-members differ without the model.
@@ -131,6 +132,7 @@ class WorstGroup:
     tpr: Estimate
     failing: tuple[Group, Estimate] | None
     exposed: tuple[Group, Estimate] | None
+    smaller: tuple[Group, Estimate] | None
     limit: Limit | None
     settled: bool
     shifted: Group | None
@@ -258,6 +260,8 @@ def worst_group(
     )
     if exposed and borrowed and (exposed[1].value or 0.0) >= (figure.value or 0.0):
         worst, figure = exposed
+    higher = (pair for pair in measured if (pair[1].value or 0.0) > (figure.value or 0.0))
+    smaller = next((pair for pair in higher if pair[0] is not worst), None)
     status: Verdict | None = "pass" if worst else None
     if failing or borrowed:
         status = "fail"
@@ -270,6 +274,7 @@ def worst_group(
         tpr=figure,
         failing=failing,
         exposed=exposed,
+        smaller=smaller if worst else None,
         limit=bound.record(WORST_GROUP, status) if status else None,
         settled=settled,
         shifted=None if status == "fail" else shifted,

@@ -74,8 +74,12 @@ def worst_group(worst: WorstGroup | None) -> str:
         if not worst.failing:
             return text
     if worst.group:
+        which = "of the larger groups" if worst.smaller else "group"
+        if worst.smaller:
+            group, tpr = worst.smaller
+            text += f" The small group {group.title} may be the most exposed, at {described(tpr)}."
         text += (
-            f" The most exposed group is {worst.group.title}: {described(worst.tpr)} of its "
+            f" The most exposed {which} is {worst.group.title}: {described(worst.tpr)} of its "
             "members are identified when 1% of its outsiders are wrongly flagged."
         )
     if limit is None or limit.max is None:

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 
 from leakgauge.core.arrays import Floats, Values
 from leakgauge.core.records import Features, is_sparse
@@ -117,9 +118,8 @@ def _numbers(column: "pd.Series[Any]") -> Floats:
     column = column.infer_objects()
     if column.dtype.kind in "biufmM":
         return as_numbers(column).to_numpy()
-    codes, distinct = pd.factorize(
-        column.map(str, na_action="ignore") if column.dtype == object else column
-    )
+    plain = column.dtype != object or infer_dtype(column) == "string"
+    codes, distinct = pd.factorize(column if plain else column.map(str, na_action="ignore"))
     texts = pd.Series(np.asarray(distinct, dtype=object)).astype(str)
     # Far above any measurement, so that a text equals no number.
     hashed = 2.0**80 + pd.util.hash_array(texts.to_numpy(dtype=object)) * 2.0**16

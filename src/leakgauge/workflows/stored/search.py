@@ -108,7 +108,7 @@ class _Search:
         own = {array: matrix for array, matrix in self._stored.items() if not array.weights}
         members = int(self._people.member.sum())
         numeric = [array for array in own if not _only_texts(array)]
-        rowless = all(a.values.ndim == 1 or (a.stacked and a.values.shape[1] < 3) for a in numeric)
+        rowless = not any(_may_be_rows(array, own[array]) for array in numeric)
         few = sum(a.values.size for a in numeric) < self._limit * self._people.truth.sum()
         # A few vectors, as in a scaler before a forest, are not worth the cost of predicting.
         if rowless and few:
@@ -219,6 +219,13 @@ class _Search:
             if hasattr(owner, "vocabulary_") and getattr(owner, "input", None) == "content":
                 analyzers.append(owner.build_analyzer())
         return analyzers
+
+
+def _may_be_rows(array: StoredArray, matrix: Matrix) -> bool:
+    """Lists of column numbers or of short settings are stacked too, and are none."""
+    if array.stacked:
+        return matrix.shape[1] > 2 and bool((np.nan_to_num(matrix.values) % 1).any())
+    return bool(array.values.ndim > 1)
 
 
 def _only_texts(array: StoredArray) -> bool:
