@@ -113,4 +113,6 @@ def _proof(model: str | None, weights: str | None) -> _Proof | None:
     if path.suffix.lower() != ".safetensors":
         return None
     target = resolve(model, ModelOptions(weights=weights))
-    return target.guarantee and _Proof(target.guarantee, folder, target.name, target.sha256)
+    if target.guarantee is None:
+        return None
+    return _Proof(target.guarantee, folder, target.name, target.sha256)
