@@ -1,3 +1,5 @@
+import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -10,9 +12,9 @@ from leakgauge import InputError
 from leakgauge.core.findings import Finding, ReportData
 from leakgauge.core.policy import Policy
 from leakgauge.core.records import Records
-from leakgauge.workflows.tradeoff import fixes
+from leakgauge.workflows.tradeoff import fixes, run
 from leakgauge.workflows.tradeoff.attempt import Attempt
-from leakgauge.workflows.tradeoff.choice import choose
+from leakgauge.workflows.tradeoff.choice import Choice, choose
 
 
 def tradeoff(model, *data, **options):
@@ -85,6 +87,31 @@ def test_a_private_setting_has_its_epsilon():
     private = report.to_dict()["findings"]["tradeoff"]["rows"][1]
     assert 1.95 < private["metrics"]["epsilon"]["value"] <= 2
     assert ("guarantee" in report.to_dict()["findings"]) == private["headline"]
+
+
+@pytest.mark.parametrize("saving", [True, False])
+def test_every_private_setting_is_charged_and_the_folder_stays_inside_epsilon(
+    saving, tmp_path, monkeypatch
+):
+    # Which setting is the most useful rests on noise that no seed feeds.
+    monkeypatch.setattr(run, "choose", lambda tried, *_: Choice(chosen=tried[1], rejected=[]))
+    out, apart = tmp_path / "model", tmp_path / "full"
+    folders = {"out": out, "full_report": apart} if saving else {}
+    options = {"param": {"epochs": 1}, "sweep": {"epsilon": [3, 8]}, **folders}
+    report = tradeoff("mlp", blobs(777), blobs(400, 1), **options).to_dict()
+    proven = report["findings"]["guarantee"]["metrics"]
+    assert proven["epsilon"]["value"] == pytest.approx(3, abs=0.05)
+    assert proven["epsilon_total"]["value"] == pytest.approx(11, abs=0.15)
+    if not saving:
+        return
+    runs = json.loads((out / "spending.json").read_bytes())["runs"]
+    assert [round(each["epsilon"]) for each in runs] == [3, 8]
+    digest = report["provenance"]["data"]["train"]["sha256"]
+    assert digest in (apart / "report.json").read_text()
+    assert not any(digest.encode() in path.read_bytes() for path in out.iterdir())
+    saved = json.loads((out / "report.json").read_bytes())
+    assert [name for name, each in saved["findings"].items() if each["metrics"]] == ["guarantee"]
+    assert not re.search(r"\b777\b(?<!\.777)", json.dumps([saved["provenance"], saved["warnings"]]))
 
 
 def test_a_setting_that_only_looks_good_where_it_was_chosen_is_not_recommended():

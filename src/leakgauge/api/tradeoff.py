@@ -56,6 +56,7 @@ def tradeoff(
     cache: Location | None = None,
     quiet: bool = False,
     out: Location | None = None,
+    full_report: Location | None = None,
     overwrite: bool = False,
 ) -> Report:
     """Find the most useful setting of a model that passes the audit. It is `report.model`.
@@ -67,6 +68,8 @@ def tradeoff(
             Besides the model's own there are "epsilon", and "data" for the share trained on.
         delta: Of the settings with differential privacy.
         out: A folder for the report and, if a setting is confirmed, its model.
+        full_report: A second folder for the whole report. Beside a private model, the one in `out`
+            has only the guarantee.
 
     The other arguments are those of `audit`.
 
@@ -111,7 +114,8 @@ def tradeoff(
             text=text,
             image_size=image_size,
         )
-        report, product = run_tradeoff(
-            subject, load(subject.target.expected), sweep or {}, settings
+        folder = None if out is None else Path(out)
+        report, saved, product = run_tradeoff(
+            subject, load(subject.target.expected), sweep or {}, settings, folder
         )
-    return with_model(report, product, out)
+    return with_model(report, product, out, saved)

@@ -40,6 +40,7 @@ def tradeoff(
     out: Annotated[
         Path, option("Report", "The folder for the model and the report.", "DIR")
     ] = Path("leakgauge-model"),
+    full_report: common.FullReport = None,
     overwrite: common.Overwrite = False,
     encoding: common.Encoding = None,
     decimal: common.Decimal = None,

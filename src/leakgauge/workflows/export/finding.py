@@ -47,11 +47,12 @@ def export_finding(decision: Decision, confirming: Mask, limit: Bound, policy: P
     judged = worst(each.status for each in limits) or "inconclusive"
     status: Status = judged
     if not decision.passed:
-        status = "fail" if "fail" in (judged, shown.audit.verdict) else "inconclusive"
+        failed = "fail" in (judged, shown.audit.verdict)
+        status = "fail" if failed and not _too_small(decision, confirming) else "inconclusive"
     finding = Finding(
         status=status,
         title="Export",
-        summary=_summary(decision, status, metrics, original.leak(counted)),
+        summary=_summary(decision, status, metrics, original.leak(counted), confirming),
         meaning=_removed(shown) if status == "pass" else "",
         next_steps=_next_steps(decision, status, others, confirming),
         threat_model=shown.membership.threat_model,
@@ -76,6 +77,13 @@ def export_finding(decision: Decision, confirming: Mask, limit: Bound, policy: P
     return labelled("export", finding)
 
 
+def _too_small(decision: Decision, confirming: Mask) -> bool:
+    """Whether the search stopped only because half of the holdout cannot measure a leak."""
+    shown = decision.shown
+    unmeasured = any(shown.leak(half).value is None for half in (confirming, ~confirming))
+    return unmeasured and shown.coarsens and not lasting_faults(shown)
+
+
 def _row(each: Attempt, decision: Decision, counted: Mask) -> Row:
     metrics = {TPR_1: each.leak(counted)}
     if each is not decision.original:
@@ -95,7 +103,11 @@ def _row(each: Attempt, decision: Decision, counted: Mask) -> Row:
 
 
 def _summary(
-    decision: Decision, status: Status, metrics: dict[str, Estimate], before: Estimate
+    decision: Decision,
+    status: Status,
+    metrics: dict[str, Estimate],
+    before: Estimate,
+    confirming: Mask,
 ) -> str:
     name = next(name for name in _QUALITIES if name in metrics)
     cost = f"{_QUALITIES[name]} changes by {_signed(metrics[name])}."
@@ -110,6 +122,11 @@ def _summary(
         return " ".join(["No model was written.", *(fault.message for fault in faults)])
     if leak.value is None:
         return "No model was written: the holdout has too few records to measure the leak."
+    if _too_small(decision, confirming):
+        return (
+            "No model was written: the mildest steps were not shown to pass, and the holdout is "
+            f"too small to choose stronger ones. With the mildest, {identified}."
+        )
     outcome = "No steps make this model pass" if status == "fail" else "No steps were shown to pass"
     return f"{outcome}, so none was written. With the strongest tried, {identified}. {cost}"
 
@@ -155,10 +172,10 @@ def _next_steps(
         return [*(f"Relax the policy's limit on: {label}." for label in labels), tune]
     if faults := lasting_faults(decision.shown):
         return [fault.remedy for fault in faults]
-    half = decision.shown.leak(confirming)
-    if half.value is None and half.needed:
+    halves = (decision.shown.leak(half) for half in (confirming, ~confirming))
+    if needed := max(half.needed or 0 for half in halves):
         return [
-            f"Give a holdout of at least {2 * half.needed:,} records, and better a few thousand: "
+            f"Give a holdout of at least {2 * needed:,} records, and better a few thousand: "
             "half of it chooses the steps and half confirms them."
         ]
     steps = [tune, "Or keep the file private, and audit with --release predictions."]

@@ -21,6 +21,7 @@ from leakgauge.models.base import outputs_of
 from leakgauge.models.saved import Product
 from leakgauge.models.scrubbing.steps import Steps
 from leakgauge.models.scrubbing.vocabulary import Removal
+from leakgauge.privacy.guarantee import Guarantee
 from leakgauge.workflows.audit.plan import Basis, Plan
 from leakgauge.workflows.audit.run import RECORDS_FILE, run_audit
 from leakgauge.workflows.audit.settings import Settings
@@ -55,7 +56,7 @@ class Attempt:
         audit: Of the model on all the data, with every attack and control.
         scores: The headline attack's, for every row. NaN where a row was not scored.
         tested: The holdout rows that are not also training rows.
-        steps: Those that its file was scrubbed with, if it was. See `Scrubbed` for the last two.
+        steps: Those that its file was scrubbed with, if it was. `Scrubbed` has the next two.
     """
 
     fix: Fix
@@ -71,6 +72,7 @@ class Attempt:
     steps: Steps | None = None
     vocabulary: Removal = field(default_factory=Removal)
     coarsens: bool = False
+    guarantee: Guarantee | None = None
 
     @property
     def name(self) -> str:
@@ -122,6 +124,7 @@ def audited(mended: Mended, name: str, fix: Fix, ground: Ground, settings: Setti
         product=mended.product,
         recipe=mended.recipe.describe(),
         epsilon=target.guarantee.epsilon if target.guarantee else None,
+        guarantee=target.guarantee,
         audit=result.report,
         records=data.records,
         member=member,

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from leakgauge.core.errors import InputError
 from leakgauge.core.findings import ReportData
+from leakgauge.core.judging import raised
 from leakgauge.core.progress import Step
 from leakgauge.data.sources import Dataset
 from leakgauge.models.saved import Product
@@ -18,18 +20,25 @@ from leakgauge.workflows.tradeoff import fixes
 from leakgauge.workflows.tradeoff.attempt import Attempt, Ground, audited
 from leakgauge.workflows.tradeoff.choice import choose, limit_of, shortlist
 from leakgauge.workflows.tradeoff.finding import tradeoff_finding
+from leakgauge.workflows.tradeoff.private import Spending, within_epsilon
 from leakgauge.workflows.tradeoff.scrubbing import StepSearch
 from leakgauge.workflows.tradeoff.subject import Subject
 from leakgauge.workflows.train.run import training_rows
 
 
 def run_tradeoff(
-    subject: Subject, data: Dataset, sweep: Mapping[str, Any], settings: Settings
-) -> tuple[ReportData, Product | None]:
+    subject: Subject,
+    data: Dataset,
+    sweep: Mapping[str, Any],
+    settings: Settings,
+    folder: Path | None,
+) -> tuple[ReportData, ReportData | None, Product | None]:
+    """The report, a shorter one to save if the recommended model is private, and that model."""
     if subject.target.fitted and len(data.sizes) == 1:
         raise InputError(f"{subject.target.name} is already fitted, so give --holdout as well.")
     ground = Ground(data, training_rows(data, settings.seed), settings.seed)
     present, attempts = subject.settings(data.records), list[Attempt]()
+    spending = Spending(folder)
     exportable = settings.file_released and not subject.target.is_network
 
     def try_all(wanted: Sequence[fixes.Fix]) -> None:
@@ -43,7 +52,12 @@ def run_tradeoff(
             # The first is the baseline, which stays as it is.
             scrubbing = exportable and bool(attempts)
             own = replace(settings, progress=progress)
+            account = None
+            if fix.epsilon is not None:
+                account = spending.charge(fix.name, epsilon=fix.epsilon, delta=subject.delta)
             attempts.append(_attempt(fix, subject, ground, own, scrubbing=scrubbing))
+            if account and (spent := attempts[-1].epsilon) is not None:
+                account.settle(spent)
 
     first = fixes.swept(sweep, present) if sweep else fixes.usual(present, stronger=False)
     if exportable and not sweep and not subject.is_exported(data.records):
@@ -60,14 +74,20 @@ def run_tradeoff(
     if chosen := choice.chosen:
         findings |= audit.findings
         origin["model"] = provenance.of_product(subject.target.name, chosen.recipe, chosen.product)
-    raised = {control.code for finding in findings.values() for control in finding.controls}
+    private = chosen is not None and chosen.fix.epsilon is not None
+    # The audit's own finding stands if it doubts the claim.
+    if chosen and chosen.guarantee and not raised(findings["guarantee"].controls):
+        own = chosen.fix.name, chosen.guarantee
+        findings["guarantee"] = spending.guarantee(*own, settings.policy)
+    codes = {control.code for finding in findings.values() for control in finding.controls}
     report = ReportData.of(
         f"Trade-off for {subject.target.name}",
         findings,
-        warnings=[warning for warning in audit.warnings if warning.code not in raised],
+        warnings=[warning for warning in audit.warnings if warning.code not in codes],
         provenance=origin,
     )
-    return report, chosen.product if chosen else None
+    saved = within_epsilon(report, data, settings.policy) if private else None
+    return report, saved, chosen.product if chosen else None
 
 
 def _attempt(
