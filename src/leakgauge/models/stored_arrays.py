@@ -277,7 +277,8 @@ def _state(item: Any) -> list[tuple[str, Any]]:
         return [*getattr(item, "__dict__", {}).items(), *tensors.items()]
     if isinstance(reduced, str):
         return []
-    _, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
+    padded: list[Any] = [*reduced, None, None, None]
+    _, arguments, state, items, pairs = padded[:5]
     named: list[tuple[str, Any]] = []
     for piece in state if isinstance(state, tuple) else (state,):
         if isinstance(piece, dict):

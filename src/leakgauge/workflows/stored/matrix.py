@@ -37,7 +37,7 @@ class Matrix:
     def of(cls, x: Features) -> Self:
         """A vector becomes one column, and an image one row."""
         if isinstance(x, pd.DataFrame):
-            values = np.empty(x.shape)
+            values: Features = np.empty(x.shape)
             for at, (_, column) in enumerate(x.items()):
                 values[:, at] = _numbers(column)
             bits = min(map(_bits, x.dtypes), default=_DOUBLE)
@@ -85,7 +85,7 @@ class Matrix:
         if self.sparse:
             terms = _mixed(keys(self.values.data, bits)) * weights[self.values.indices]
             sums = np.concatenate([np.zeros(1, np.uint64), terms.cumsum()])
-            return np.diff(sums[self.values.indptr])
+            return np.asarray(np.diff(sums[self.values.indptr]))
         step = CHUNK // max(width, 1) + 1
         parts = (keys(self.values[start : start + step], bits) for start in range(0, rows, step))
         return np.concatenate([_mixed(part) @ weights for part in parts])

@@ -94,7 +94,7 @@ def _too_specific(form: Matrix, bits: int, member: Mask, found: Mask, *, tried: 
             summary &= keys(np.array(figures), bits)[:, None] == own
     # Where columns rise together, a scaler's maximum or median is one record's.
     chance = np.sort(np.exp(np.minimum(log_chance[~summary.any(axis=0)], 0)))
-    return bool((binom.sf(np.arange(len(chance)), tried, chance) < _CHANCE).any())
+    return bool(np.any(binom.sf(np.arange(len(chance)), tried, chance) < _CHANCE))
 
 
 def nearly_copied(stored: Matrix, form: Matrix, people: MemberSplit) -> bool:
