@@ -141,6 +141,13 @@ def test_sites_that_type_a_column_differently_agree_and_keep_their_errors(files,
     assert b"accuracy" not in seen
 
 
+def test_amounts_are_not_sent_as_classes_for_want_of_a_task(files, tmp_path, caplog):
+    leakgauge.deploy("logistic", files, label="dose", rounds=1, out=tmp_path / "out")
+    with pytest.raises(InputError, match="its own log says why"):
+        run(tmp_path / "out")
+    assert "look like amounts" in caplog.text
+
+
 def test_only_the_nodes_routes_face_the_network_and_no_party_has_anothers_secret(tmp_path):
     from flwr.superlink.routers.fleet.router import router
 

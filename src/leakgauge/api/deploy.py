@@ -26,7 +26,7 @@ def deploy(
     label: str | None = None,
     drop: Names = (),
     person: str | None = None,
-    task: str = "classification",
+    task: str | None = None,
     param: Mapping[str, object] | None = None,
     algorithm: str = "fedavg",
     rounds: int = 20,
@@ -60,7 +60,8 @@ def deploy(
         sites: Each site's file as it is on its own machine, by name, as "NAME=FILE", or alone to
             name the site after it. None is read.
         holdout: Records on the server's machine to test on.
-        task: "classification" or "regression", since no one party sees all the labels.
+        task: "classification" or "regression", since no one party sees all the labels. Without
+            it they are classes, and a site whose labels look like amounts refuses to take part.
         keys: A folder of each site's NAME.member and, for encryption, the server.key, from
             `keygen`. Without it, the sites' secret keys are made here.
         address: HOST:PORT at which sites reach the server. Any but loopback gets a proxy.
@@ -80,7 +81,7 @@ def deploy(
     check_names([site for site, _ in pairs])
     if label is None and any(Path(path).suffix.lower() not in ("", ".npz") for _, path in pairs):
         raise InputError("Say which column of the sites' tables is the label with --label.")
-    regression = checks.one_of("--task", task, get_args(Task)) == "regression"
+    regression = checks.one_of("--task", task or "classification", get_args(Task)) == "regression"
     terms = request.terms([site for site, _ in pairs], name, label or "y", regression=regression)
     if holdout is not None and protect in ("encrypted", "dghv"):
         raise InputError("Under encryption the server has no model to test. Leave out --holdout.")

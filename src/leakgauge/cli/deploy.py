@@ -23,9 +23,7 @@ def deploy(
     label: common.Label = None,
     drop: common.Drop = None,
     person: common.Person = None,
-    task: Annotated[
-        str, option("Data", "classification or regression.", "TASK")
-    ] = "classification",
+    task: Annotated[str | None, option("Data", "classification or regression.", "TASK")] = None,
     model: shared.Model,
     param: common.Param = None,
     algorithm: shared.Algorithm = "fedavg",

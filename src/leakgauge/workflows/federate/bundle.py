@@ -137,6 +137,7 @@ class Bundle:
             drop=roles.drop,
             text=tuple(self.reading.options.text),
             image_size=self.reading.image_size,
+            task_assumed=self.reading.task is None and self.terms.label not in self.terms.public,
         )
         return run.model_dump_json(indent=2).encode()
 

@@ -32,17 +32,23 @@ class Holdings:
         run, own = self.folder.run, self.folder.settings
         if own.data is None:
             raise InputError(f"{SETTINGS} must name this site's file, as in: data = 'north.csv'")
+        task = "regression" if run.terms.regression else "classification"
         reading = Reading(
             roles=Roles(label=run.label, person=run.person, drop=run.drop),
-            task="regression" if run.terms.regression else "classification",
+            task=None if run.task_assumed else task,
             options=ReadOptions(
                 encoding=own.encoding, decimal=own.decimal, sheet=own.sheet, text=run.text
             ),
             image_size=run.image_size,
         )
         path = self.folder.path / own.data
-
-        return reading.load({"train": path}, reading.classes([path]))
+        data = reading.load({"train": path}, reading.classes([path]))
+        if run.task_assumed and data.records.classes is None:
+            raise InputError(
+                f"The labels in {path.name} look like amounts. As classes, each would be sent to "
+                "the server. Run deploy again with --task regression or --task classification."
+            )
+        return data
 
     @cached_property
     def member(self) -> Mask:

@@ -39,6 +39,8 @@ class Run(Stored):
     drop: tuple[str, ...]
     text: tuple[str, ...]
     image_size: int | None
+    # Whether the labels are classes only because no task was named.
+    task_assumed: bool = False
 
 
 class Settings(Data):

@@ -128,7 +128,7 @@ def _public(terms: Terms, agreed: Agreed, *, person: bool) -> Iterator[str]:
     if exact and terms.privacy.unit == "record":
         yield f"each client's number of training {'people' if person else 'records'}, to two digits"
     named = agreed.form.shape is None
-    columns = "the columns' names, and which hold numbers at each client"
+    columns = "the files' text encoding, the columns' names, and which hold numbers at each client"
     yield columns if named else "the shape and type of a record"
     yield "the label's type"
     if exact and not terms.regression and terms.label not in terms.public:
