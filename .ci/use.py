@@ -6,6 +6,7 @@ import runpy
 import subprocess
 import sys
 import urllib.request
+from contextlib import chdir
 from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
@@ -35,6 +36,25 @@ def everything():
     import leakgauge
 
     assert all(getattr(leakgauge, name) for name in leakgauge.__all__)
+
+
+def lowest():
+    everything()
+    table = pd.read_csv("data.csv")
+    table.to_parquet("data.parquet")
+    table.to_stata("data.dta", write_index=False)
+    for name in ("data.csv", "data.parquet", "data.dta"):
+        run("scan", name, "--write", f"{name}.clean.csv", "--out", f"{name}.report")
+    Path("damaged.sav").write_text("not a table")
+    run("scan", "damaged.sav", codes=[2])
+    run("epsilon", "--records", "1000", "--batch-size", "50", "--epochs", "2", "--noise", "1")
+    run("audit", *DATA, "--model", "forest", "--references", "2", "--out", "forest")
+    data = Path("data.csv").read_text()
+    for use in (torch, vertical, robustness, text, serve, dask):
+        Path(use.__name__).mkdir()
+        with chdir(use.__name__):
+            Path("data.csv").write_text(data)
+            use()
 
 
 def torch():
