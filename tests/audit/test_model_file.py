@@ -1,6 +1,7 @@
 """Whole audits of models whose file says more than their predictions."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from samples import TPR, audit, blobs, codes, fit_and_audit, forest, membership, metric
 from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
@@ -57,6 +58,16 @@ def test_the_file_needs_no_references():
     report = fit_and_audit(forest(), TRAIN, HOLDOUT, references=0)
     assert (report.verdict, codes(report)) == ("fail", {"no_references"})
     assert metric(report)["low"] > 0.8
+
+
+def test_a_person_with_several_records_is_easier_to_find_in_the_file():
+    frame = pd.DataFrame(BOTH[0]).add_prefix("x").assign(y=BOTH[1], patient=np.arange(3000) // 3)
+    sets, model = (frame[:1500], frame[1500:]), extra_trees().set_params(n_estimators=15)
+    model.fit(frame.filter(like="x")[:1500], TRAIN[1])
+    people = audit(model, *sets, label="y", person="patient", references=0)
+    records = audit(model, *sets, label="y", references=0)
+    assert metric(people, "candidates")["value"] == 1000
+    assert metric(people, "auc")["low"] > metric(records, "auc")["high"]
 
 
 def test_a_linear_model_leaks_when_columns_are_many():

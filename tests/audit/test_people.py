@@ -23,7 +23,9 @@ def visits(persons=1600, each=3):
 
 def test_people_are_split_scored_and_counted_whole():
     frame = visits()
-    report = audit("forest", frame, person="patient", include_records=True, **SMALL)
+    report = audit(
+        "forest", frame, person="patient", include_records=True, release="predictions", **SMALL
+    )
     by_person = report.records.groupby(frame.patient)
     assert (by_person[["set", "risk"]].nunique() == 1).all().all()
     assert (metric(report)["n"], metric(report, "auc")["n"]) == (800, 1600)
@@ -31,7 +33,7 @@ def test_people_are_split_scored_and_counted_whole():
     assert "patient" not in report.to_dict()["provenance"]["data"]["features"]
     assert codes(report) == set()
 
-    rows = audit("forest", frame, drop="patient", **SMALL)
+    rows = audit("forest", frame, drop="patient", release="predictions", **SMALL)
     assert metric(report, "auc")["low"] > metric(rows, "auc")["high"]
 
 

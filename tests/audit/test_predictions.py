@@ -74,7 +74,7 @@ def test_a_shift_in_the_features_is_found_without_references():
     ],
 )
 def test_every_form_of_prediction_gives_the_models_own_figures(form):
-    direct = audit(HARMLESS, TRAIN, HOLDOUT, references=0)
+    direct = audit(HARMLESS, TRAIN, HOLDOUT, references=0, release="predictions")
     given = audit(None, TRAIN, HOLDOUT, **predicted(HARMLESS, form))
     for name in ("auc", "confidence_gap"):
         assert metric(given, name) == pytest.approx(metric(direct, name))
@@ -137,7 +137,8 @@ class Sealed:
 def test_a_stand_in_can_fail_a_model_but_not_pass_it(model, verdict):
     with pytest.raises(InputError, match="--stand-in"):
         audit(Sealed(model), TRAIN, HOLDOUT)
-    report = audit(Sealed(model), TRAIN, HOLDOUT, stand_in="forest", param={"n_estimators": 20})
+    stand_in = {"stand_in": "forest", "param": {"n_estimators": 20}}
+    report = audit(Sealed(model), TRAIN, HOLDOUT, release="predictions", **stand_in)
     assert (report.verdict, codes(report)) == (verdict, {"stand_in_references"})
     assert audit(None, TRAIN, HOLDOUT, stand_in=model, **predicted(model)).verdict == verdict
 

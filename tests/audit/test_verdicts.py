@@ -24,6 +24,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
 TRAIN, HOLDOUT = xy(people(1500)), xy(people(1500, 1))
+MISMATCHES = {"reference_mismatch", "training_set_mismatch"}
 
 
 def logistic():
@@ -36,7 +37,7 @@ def test_a_forest_fails_where_a_loss_threshold_sees_nothing():
     assert (report.verdict, codes(report)) == ("fail", set())
     assert rows["loss"]["high"] < 0.05 < 0.15 < metric(report)["low"]
     assert metric(report, "epsilon_lower")["value"] > 1.5
-    assert len(rows) == 8
+    assert len(rows) == 12
 
 
 def test_logistic_regression_passes():
@@ -67,19 +68,19 @@ def test_a_model_that_only_ranks_rare_positives_is_not_underfit():
 
 def test_a_forest_trained_on_neither_set_neither_fails_nor_passes():
     report = audit(pipeline(forest()).fit(*xy(people(1500, 2))), TRAIN, HOLDOUT)
-    assert (report.verdict, codes(report)) == ("inconclusive", {"reference_mismatch"})
+    assert (report.verdict, codes(report)) == ("inconclusive", MISMATCHES)
     assert metric(report)["low"] < 0.01 < metric(report)["high"]
 
 
 def test_swapped_sets_do_not_pass():
     report = audit(pipeline(forest()).fit(*TRAIN), HOLDOUT, TRAIN)
-    assert (report.verdict, codes(report)) == ("inconclusive", {"reference_mismatch"})
+    assert (report.verdict, codes(report)) == ("inconclusive", MISMATCHES)
 
 
 def test_respelled_categories_do_not_pass():
     respelled = [(x.assign(ward=x.ward.str.upper()), y) for x, y in (TRAIN, HOLDOUT)]
     report = audit(logistic().fit(*TRAIN), *respelled)
-    assert (report.verdict, codes(report)) == ("inconclusive", {"reference_mismatch"})
+    assert (report.verdict, codes(report)) == ("inconclusive", MISMATCHES)
 
 
 def by_age():
@@ -142,7 +143,8 @@ def test_too_few_records_give_no_rate(n):
     assert report.verdict == "inconclusive"
     assert "too_few_records" in codes(report)
     assert (metric(report)["value"], metric(report)["needed"]) == (None, 368)
-    assert "AUC" not in membership(report)["summary"]
+    told = (metric(report, "auc")["low"] or 0) > 0.5
+    assert ("AUC" in membership(report)["summary"]) == told
 
 
 def test_a_leak_is_told_even_where_there_are_too_few_records_for_a_rate():
@@ -186,7 +188,8 @@ def test_uneven_splits_raise_no_false_alarm(members, others):
     ],
 )
 def test_a_policy_changes_the_limits(policy, verdict):
-    assert fit_and_audit(forest(), blobs(800), blobs(800, 1), policy=policy).verdict == verdict
+    options = {"policy": policy, "release": "predictions"}
+    assert fit_and_audit(forest(), blobs(800), blobs(800, 1), **options).verdict == verdict
 
 
 def test_a_wrong_list_of_members_does_not_pass_a_mild_leak():
@@ -194,7 +197,7 @@ def test_a_wrong_list_of_members_does_not_pass_a_mild_leak():
     model = forest(min_samples_leaf=6).fit(x[::2], y[::2])
     assert audit(model, (x[::2], y[::2]), (x[1::2], y[1::2]), references=8).verdict == "fail"
     report = audit(model, (x[:3000], y[:3000]), (x[3000:], y[3000:]), references=8)
-    assert (report.verdict, codes(report)) == ("inconclusive", {"reference_mismatch"})
+    assert (report.verdict, codes(report)) == ("inconclusive", MISMATCHES)
     assert metric(report, "epsilon_lower")["value"] is None
 
 
