@@ -60,6 +60,7 @@ def rename(node, name, **fields):
         LGBMClassifier(n_estimators=2, verbose=-1),
         MLPClassifier(max_iter=2),
         XGBClassifier(n_estimators=2),
+        make_pipeline(FunctionTransformer(np.nan_to_num), LogisticRegression()),
         GridSearchCV(
             make_pipeline(
                 make_column_transformer(
@@ -135,6 +136,7 @@ def predictor(**nodes):
     [
         predictor(astype=check_array),
         predictor(astype=np.log1p),
+        predictor(astype=np.nan_to_num),
         FunctionTransformer(predictor(astype=partial(check_array))),
         defaultdict(check_array),
     ],

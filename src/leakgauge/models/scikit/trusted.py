@@ -136,6 +136,7 @@ _PLACED = (
     # Saved models name this function, so it cannot move.
     ("FunctionNode", "func", "leakgauge.data.plain", "plain_table"),
     ("FunctionNode", f"pooling_func strategy {_TRANSFORMS}", "numpy", "mean median"),
+    ("FunctionNode", _TRANSFORMS, "numpy", "nan_to_num"),
     ("FunctionNode", "_asarray", "scipy._lib.array_api_compat.numpy._aliases", "asarray"),
     (
         "FunctionNode",
