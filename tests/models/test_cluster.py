@@ -118,6 +118,13 @@ def test_a_worker_elsewhere_without_tls_is_sent_nothing(address, monkeypatch):
             list(cluster.run(None, [[]]))
 
 
+def test_a_scheduler_that_says_it_listens_everywhere_is_refused_on_loopback(address, monkeypatch):
+    # The scheduler runs in this process. Only its answer changes: it stays bound to loopback.
+    monkeypatch.setattr("distributed.comm.tcp.TCPListener.listen_address", "tcp://0.0.0.0:8786")
+    with pytest.raises(InputError, match=r"listening address .*0\.0\.0\.0"), connected(address, {}):
+        pass
+
+
 def test_tls_without_its_settings_names_them(address):
     with pytest.raises(InputError, match="needs Dask's TLS settings"):
         audit("logistic", blobs(99), scheduler=address.replace("tcp", "tls"))

@@ -59,6 +59,7 @@ def connected(address: str, wanted: Mapping[str, str]) -> Generator["Cluster"]:
             "--scheduler, which reads like tls://host:8786."
         ) from error
     with client:
+        _check_listeners(client)
         try:
             client.wait_for_workers(1, timeout=_WORKER_SECONDS)
         except TimeoutError as error:
@@ -67,6 +68,22 @@ def connected(address: str, wanted: Mapping[str, str]) -> Generator["Cluster"]:
                 "Start one with: dask worker ADDRESS"
             ) from error
         yield Cluster(client, wanted)
+
+
+def _check_listeners(client: Any) -> None:
+    """Refuse a scheduler that also listens in the clear elsewhere, as on every interface."""
+    try:
+        # A lambda travels by value, so the scheduler imports nothing for it.
+        addresses = client.run_on_scheduler(
+            lambda dask_scheduler: [each.listen_address for each in dask_scheduler.listeners]
+        )
+    except Exception as error:
+        raise InputError(
+            f"The Dask scheduler did not say where it listens ({first_line(error)}). Give it the "
+            "same versions of Python and Dask as this machine."
+        ) from error
+    for address in addresses:
+        check_address(address, "The Dask scheduler's listening address")
 
 
 @dataclass(frozen=True)
