@@ -12,6 +12,7 @@ from leakgauge import InputError
 from leakgauge.core.records import Records
 from leakgauge.data.partitions import partition, partition_by_lot
 from leakgauge.federated import union
+from leakgauge.federated.agreeing import Agreeing
 from leakgauge.federated.sums.server import Server
 from leakgauge.workflows.federate.clients import training_rows
 
@@ -60,6 +61,32 @@ def test_what_few_people_hold_changes_nothing_that_leaves_a_site(holders, absent
     assert sent[0] == sent[1]
     assert report.model.card.encoding.columns[1].values == ("clerk",)
     assert "unresolved_column" in codes(report)
+
+
+@pytest.mark.parametrize("lacking", [1, 9, 10])
+def test_few_peoples_empty_cells_show_in_no_sum_and_no_input(lacking, monkeypatch):
+    honest, sums = Agreeing._sum, []
+
+    def watched(self, order, size):
+        sums.append((total := honest(self, order, size)).tolist())
+        return total
+
+    monkeypatch.setattr(Agreeing, "_sum", watched)
+    frame = staff(0, "clerk", 0, 4.0)
+    frame.loc[frame.who % 40 >= 30, "bonus"] = 7
+    full, before = among(frame).model.card.encoding, sums.copy()
+    sums.clear()
+    frame.loc[frame.who < lacking, "bonus"] = np.nan
+    gappy = among(frame).model.card.encoding
+    assert gappy.columns[2].flagged == (lacking == 10)
+    assert (sums == before, gappy == full) == (lacking < 10,) * 2
+
+
+def test_one_empty_cell_at_a_tiny_client_gives_no_input():
+    x = np.random.default_rng(0).normal(70, 9, (24, 1))
+    x[0] = np.nan
+    data = x, np.arange(24) % 2
+    assert not federate(data, data, clients=8, rounds=1).model.card.encoding.columns[0].flagged
 
 
 def test_what_ten_people_hold_is_kept():

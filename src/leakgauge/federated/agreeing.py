@@ -166,7 +166,7 @@ def _form(name: str, raw: bytes) -> Form:
 
 
 def _number(
-    name: str, missing: float, known: float, total: float, squares: float, *, clipped: bool
+    name: str, lacking: float, known: float, total: float, squares: float, *, clipped: bool
 ) -> Number:
     centre = total / known if known else 0.0
     spread = math.sqrt(max(squares / known - centre**2, 0)) if known else 0.0
@@ -179,5 +179,5 @@ def _number(
         fill=centre,
         low=centre - _CLIP * spread if clipped else None,
         high=centre + _CLIP * spread if clipped else None,
-        flagged=missing > 0,
+        flagged=lacking >= MIN_HOLDERS,
     )

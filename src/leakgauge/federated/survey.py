@@ -171,22 +171,39 @@ class Survey:
         return np.asarray(few & np.isfinite(values) & (values != 0))
 
     def _holders(self, name: str) -> list[int]:
-        """How many people have a value in a numeric column, and how many have a rare one."""
+        """How many people have a value in a numeric column, and how many have a rare one.
+
+        Both stop at the minimum. That is all the server needs, and more would show one empty cell.
+        """
         units = self.records.units
         if name not in self._table:
-            return [len(units), len(units)]
+            return [min(len(units), MIN_HOLDERS)] * 2
         values = self._numbers(name)
-        return [int(units.any(rows).sum()) for rows in (np.isfinite(values), self._rare(values))]
+        held = np.isfinite(values), self._rare(values)
+        return [min(int(units.any(rows).sum()), MIN_HOLDERS) for rows in held]
 
     def _moments(self, name: str, only_common: bool) -> Floats:
-        """The missing and the known values, and the sum of those and of their squares."""
-        x, total = self.records.x, np.zeros(4)
+        """The people with a missing value, the known values, and their sum and sum of squares.
+
+        Where few people have a gap, it counts as a typical value, or the known count would show it.
+        """
+        x, total, fill = self.records.x, np.zeros(4), 0.0
         if name in self._table:
             column = self._numbers(name)
             parts = [column[~self._rare(column)] if only_common else column]
+            gaps = ~np.isfinite(column)
+            if len(known := parts[0][np.isfinite(parts[0])]):
+                # A value of the column, since a fraction among whole numbers would show in the sum.
+                fill = float(np.quantile(known, 0.5, method="lower"))
         else:
             parts = np.array_split(x, math.ceil(len(x) / _IMAGES_AT_ONCE))
+            gaps = np.concatenate([~np.isfinite(p).reshape(len(p), -1).all(axis=1) for p in parts])
+        lacking = int(self.records.units.any(gaps).sum())
+        hidden = lacking < MIN_HOLDERS <= self._holders(name)[0]
+        total[0] = 0 if hidden else lacking
         for values in parts:
-            known = values[np.isfinite(values)].astype(np.float64)
-            total += np.array([values.size - len(known), len(known), known.sum(), known @ known])
+            finite = np.isfinite(values)
+            known = np.where(finite, values, fill).ravel() if hidden else values[finite]
+            known = known.astype(np.float64)
+            total[1:] += len(known), known.sum(), known @ known
         return total
