@@ -55,6 +55,22 @@ def test_a_revocation_that_only_the_state_knows_is_recorded_when_it_is_opened(tm
     assert list_keys(state=state) == list_keys(state=copy)
 
 
+@pytest.mark.parametrize("then", ["meets the key", "shuts down"])
+def test_a_service_records_what_another_account_revoked(tmp_path, monkeypatch, then):
+    state, copy = tmp_path / "state", tmp_path / "copy"
+    key = add_key("gone", state=state)
+    shutil.copytree(state, copy)
+    with State.open(state) as running:
+        with monkeypatch.context() as admin:
+            admin.setattr(revocations, "folder", lambda: tmp_path / "admin")
+            revoke_key("gone", state=state)
+        if then == "meets the key":
+            assert running.caller(key) is None
+            assert list_keys(state=copy)[0]["revoked"]
+    with State.open(copy) as restored:
+        assert restored.caller(key) is None
+
+
 def test_a_copy_of_the_database_alone_holds_a_revocation_on_any_machine(tmp_path):
     add_key("gone", state=tmp_path / "state")
     with State.open(tmp_path / "state"):

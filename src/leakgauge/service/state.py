@@ -7,7 +7,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -90,7 +90,12 @@ class State:
                     f"{path} cannot be used ({first_line(error)}). Give --state a folder that you "
                     "can write to, on a local disk."
                 ) from error
-            yield state
+            try:
+                yield state
+            finally:
+                # Another account may have revoked a key meanwhile, in a record of its own.
+                with suppress(InputError, sqlite3.Error):
+                    state._merge_revocations()
 
     def _prepare(self, path: Path) -> None:
         with self.transaction() as db:
@@ -150,9 +155,9 @@ class State:
 
     def caller(self, key: str) -> Key | None:
         """Whose key this is, unless it is unknown or revoked."""
-        found = self._keys("digest = ? AND revoked IS NULL", digest := _digest(key))
-        # The folder may have been replaced since it was opened.
-        return found[0] if found and not revocations.revoked_at(digest) else None
+        found = self._keys("digest = ?", digest := _digest(key))
+        # The folder may have been replaced, or another account may have revoked the key.
+        return found[0] if found and not revocations.merge(digest, found[0].revoked) else None
 
     def named(self, name: str) -> Key:
         """The active key of that name."""
