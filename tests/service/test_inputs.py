@@ -20,6 +20,7 @@ from sklearn.neighbors import RadiusNeighborsClassifier
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import (
     FunctionTransformer,
+    KBinsDiscretizer,
     OneHotEncoder,
     OrdinalEncoder,
     SplineTransformer,
@@ -285,6 +286,47 @@ def test_a_model_whose_errors_would_tell_its_training_values_is_not_served(serve
     x = postcodes(values)
     with pytest.raises(InputError, match="would tell callers which values"):
         served(model.fit(x, alternating(x)))
+
+
+def one_hot_beside(rest):
+    return make_column_transformer((OneHotEncoder(sparse_output=False), [0]), remainder=rest)
+
+
+CODES = np.array([[10.0, 0], [20, 1], [30, 2]] * 10)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        (OrdinalEncoder(), CategoricalNB()),
+        (OrdinalEncoder(), CategoricalNB(min_categories=9)),
+        (one_hot_beside("passthrough"), CategoricalNB()),
+        (one_hot_beside("passthrough"), CategoricalNB(min_categories=2)),
+        (
+            OneHotEncoder(categories=[[10, 20, 30, 40], [0, 1, 2]], sparse_output=False),
+            CategoricalNB(),
+        ),
+    ],
+)
+def test_naive_bayes_that_an_unseen_code_can_reach_is_not_served(served, steps):
+    with pytest.raises(InputError, match="would tell callers which values"):
+        served(make_pipeline(*steps).fit(CODES, alternating(CODES)))
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        (one_hot_beside("drop"), CategoricalNB()),
+        (
+            one_hot_beside(KBinsDiscretizer(3, encode="ordinal", strategy="uniform")),
+            CategoricalNB(),
+        ),
+        (one_hot_beside("passthrough"), CategoricalNB(min_categories=9)),
+    ],
+)
+def test_naive_bayes_on_bounded_codes_answers_for_unseen_values(served, steps):
+    ask = served(make_pipeline(*steps).fit(CODES, alternating(CODES)))
+    assert len(ask([{"x": [10, 2]}, {"x": [15, 3]}])) == 2
 
 
 def test_spaces_make_no_new_record_whether_or_not_the_category_is_known():

@@ -20,7 +20,7 @@ from leakgauge.service.meter import Meter
 from leakgauge.service.probing import inputs_of
 from leakgauge.service.refusal import Refusal
 from leakgauge.service.state import Key
-from leakgauge.service.tolerance import has_foreign_parts, make_tolerant
+from leakgauge.service.tolerance import has_encoder, has_foreign_parts, make_tolerant
 
 MAX_PROBABILITIES = 1_000_000
 log = logging.getLogger("leakgauge.service")
@@ -50,7 +50,12 @@ class Predictor:
                 "Here it takes them as unknown.",
                 " and ".join(changed),
             )
-        self._inputs = inputs_of(expected, self._outputs, opaque=has_foreign_parts(estimator))
+        self._inputs = inputs_of(
+            expected,
+            self._outputs,
+            opaque=has_foreign_parts(estimator),
+            encoded=has_encoder(estimator),
+        )
 
     def describe(self, caller: Key) -> wire.Description:
         allowance = self._meter.allowance

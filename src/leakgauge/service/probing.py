@@ -26,8 +26,12 @@ _NEW_TEXTS, _NEW_NUMBERS = ("1666-09-02", "1789-07-14", "1.2345"), (987_654_321,
 _TOLERATE = "Make the model answer for any value, as a scikit-learn encoder can."
 
 
-def inputs_of(expected: Expected, ask: Ask, *, opaque: bool) -> Table | Arrays:
+def inputs_of(
+    expected: Expected, ask: Ask, *, opaque: bool, encoded: bool = False
+) -> Table | Arrays:
     """The model's inputs. An `opaque` model may hold lists of categories that we cannot see.
+
+    An `encoded` one holds an encoder, whose code for an unknown value a later step may refuse.
 
     Raises:
         InputError: The model fails on categories that it did not meet in training.
@@ -38,7 +42,7 @@ def inputs_of(expected: Expected, ask: Ask, *, opaque: bool) -> Table | Arrays:
         size = expected.count
         gaps = size is not None and _takes(Arrays(size), ask, {ARRAY: [None] * size})
         if (
-            opaque
+            (opaque or encoded)
             and size
             and not any(_takes(Arrays(size), ask, {ARRAY: [new] * size}) for new in _NEW_NUMBERS)
         ):

@@ -4,7 +4,10 @@ A model that fails on an unseen category is a membership oracle: the status of t
 that someone with this postcode or job title was in the training set, whatever the output filter.
 """
 
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from leakgauge.core.errors import InputError
 from leakgauge.models.scikit.parts import library_of, parts
@@ -29,8 +32,7 @@ def make_tolerant(estimator: Any) -> list[str]:
     Raises:
         InputError: A part fails outside its training data, and has no neutral answer to give.
     """
-    kinds = [(part, {base.__name__ for base in type(part).__mro__}) for part in parts(estimator)]
-    encoded = any(names & _ENCODERS for _, names in kinds)
+    kinds = [(part, _class_names(part)) for part in parts(estimator)]
     changed = set()
     for part, names in kinds:
         settings: dict[str, object] = {}
@@ -51,7 +53,7 @@ def make_tolerant(estimator: Any) -> list[str]:
             raise _bounded(part, 'Train with outlier_label="most_frequent".')
         elif "RadiusNeighborsRegressor" in names:
             raise _bounded(part, "Train a KNeighborsRegressor.")
-        elif "CategoricalNB" in names and not encoded and part.min_categories is None:
+        elif "CategoricalNB" in names and not _takes_every_code(part, estimator):
             raise _bounded(part, "Train with min_categories, the number of all possible codes.")
         if settings:
             vars(part).update(settings)
@@ -62,6 +64,51 @@ def make_tolerant(estimator: Any) -> list[str]:
 def has_foreign_parts(estimator: Any) -> bool:
     """Whether some part is of a class whose learned values cannot be looked up here."""
     return any(library_of(part) not in _KNOWN_LIBRARIES for part in parts(estimator))
+
+
+def has_encoder(estimator: Any) -> bool:
+    return any(_class_names(part) & _ENCODERS for part in parts(estimator))
+
+
+def _class_names(part: Any) -> set[str]:
+    return {base.__name__ for base in type(part).__mro__}
+
+
+def _takes_every_code(bayes: Any, root: Any) -> bool:
+    """Whether a CategoricalNB's range of codes was declared, or covers all that can reach it."""
+    learned = getattr(bayes, "n_categories_", None)
+    if learned is None:
+        # The unfitted template in a search or an ensemble.
+        return True
+    if bayes.min_categories is not None and np.all(learned <= bayes.min_categories):
+        return True
+    for part in parts(root):
+        if "Pipeline" in _class_names(part) and part.steps[-1][1] is bayes:
+            counts = _code_counts([step for _, step in part.steps[:-1]])
+            return counts is not None and bool(np.all(learned >= counts))
+    return False
+
+
+def _code_counts(steps: Sequence[Any]) -> list[int] | None:
+    """How many codes each output of these steps has. None unless all are one-hot or discretised."""
+    if not steps:
+        return None
+    *before, last = steps
+    names = _class_names(last)
+    if "KBinsDiscretizer" in names and last.encode == "ordinal":
+        return [int(count) for count in last.n_bins_]
+    if names & {"OneHotEncoder", "KBinsDiscretizer", "Binarizer"}:
+        return [2] * len(last.get_feature_names_out())
+    if "Pipeline" in names:
+        return _code_counts([*before, *(step for _, step in last.steps)])
+    if "SelectorMixin" in names and (counts := _code_counts(before)):
+        return [counts[at] for at in last.get_support(indices=True)]
+    if "ColumnTransformer" in names and not last.transformer_weights:
+        used = {name for name, span in last.output_indices_.items() if span.stop > span.start}
+        blocks = [_code_counts([step]) for name, step, _ in last.transformers_ if name in used]
+        if all(blocks):
+            return [count for block in blocks for count in block or ()]
+    return None
 
 
 def _pools_only_the_seen(encoder: Any) -> bool:
