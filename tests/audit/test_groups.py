@@ -153,11 +153,9 @@ def test_no_group_is_judged_in_an_audit_too_small_for_a_rate():
 
 
 def test_the_default_limit_follows_the_overall_one():
-    assert groups.limit_of(Policy.load(None)) == DEFAULT
-    assert groups.limit_of(Policy.load({"membership": {TPR: 0.2}})).max == 0.2
-    assert (
-        groups.limit_of(Policy.load({"membership": {TPR: 0.2, "worst_group_tpr": 0.05}})) == POLICY
-    )
+    assert Policy.load(None).for_groups == DEFAULT
+    assert Policy.load({"membership": {TPR: 0.2}}).for_groups.max == 0.2
+    assert Policy.load({"membership": {TPR: 0.2, "worst_group_tpr": 0.05}}).for_groups == POLICY
 
 
 class OverfitsOneWard(ClassifierMixin, BaseEstimator):

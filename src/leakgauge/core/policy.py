@@ -10,7 +10,7 @@ from leakgauge.core.errors import InputError, quote, suggestion
 from leakgauge.core.estimate import Estimate
 from leakgauge.core.files import read_toml
 from leakgauge.core.findings import Limit, Verdict
-from leakgauge.core.metrics import METRICS, TPR_1
+from leakgauge.core.metrics import METRICS, TPR_1, WORST_GROUP
 
 _EXAMPLE = f"A limit reads: membership.{TPR_1}.max = 0.05"
 _MAX_DEPTH = 6
@@ -77,6 +77,12 @@ class Policy:
     def given(self) -> dict[tuple[str, str], Bound]:
         """The bounds that are not defaults."""
         return {key: bound for key, bound in self.bounds.items() if bound.source == "policy"}
+
+    @property
+    def for_groups(self) -> Bound:
+        """The limit for a group's TPR: by default, the one that holds for everyone together."""
+        bounds = self.of("membership")
+        return bounds.get(WORST_GROUP) or Bound(max=bounds[TPR_1].max, source="default")
 
     def as_mapping(self) -> dict[str, object]:
         """What `load` would read as this policy."""

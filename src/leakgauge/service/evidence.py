@@ -8,17 +8,20 @@ from typing import Self
 
 from pydantic import JsonValue
 
+from leakgauge.core import intervals
 from leakgauge.core.combining import parts
 from leakgauge.core.errors import InputError, listing, quote
 from leakgauge.core.estimate import Estimate
 from leakgauge.core.findings import Finding, ReportData
-from leakgauge.core.metrics import WORST_GROUP
+from leakgauge.core.metrics import TPR_1, WORST_GROUP
 from leakgauge.core.policy import Bound, Policy
 from leakgauge.core.provenance import leaves
 from leakgauge.core.stored import read_report, report_file
 from leakgauge.models.filters import OutputFilter
 
 _AGAIN = "Audit the model file itself, as it will be released."
+# Rows that an audit reports for information, and holds to no limit.
+_UNLIMITED_ROWS = {"half_list"}
 
 
 @dataclass(frozen=True)
@@ -119,6 +122,15 @@ class Evidence:
                     f"({', '.join(ends)}). Release a model that passes it, or give the limits "
                     "that you accept as --policy."
                 )
+        groups = self.policy.for_groups
+        most = groups.max if groups.source == "default" else None
+        for part in audits:
+            if most is not None and not _no_group_above(part.findings["membership"], most):
+                raise InputError(
+                    f"{self.path} passed under a looser limit, and does not show membership."
+                    f"{WORST_GROUP} within the default limit (max {most:g}). Audit with the "
+                    "limits that hold here, or give those that you accept as --policy."
+                )
 
 
 def _stated(part: ReportData, name: str) -> JsonValue:
@@ -144,10 +156,33 @@ def _meets(kind: str, finding: Finding, metric: str, bound: Bound) -> bool:
     return not strict and all(bound.judge(figure) == "pass" for figure in figures)
 
 
+def _no_group_above(membership: Finding, most: float) -> bool:
+    """Whether a finding that passed would also pass the default rule for groups, set at `most`.
+
+    If it was held to a looser limit, its tables must clear every group. They cannot clear one
+    with too few non-members for a TPR of its own.
+    """
+    if WORST_GROUP not in membership.metrics:
+        return True
+    limits = {limit.metric: limit.max for limit in membership.limits}
+    audited = limits.get(WORST_GROUP, limits.get(TPR_1))
+    if audited is not None and audited <= most:
+        return True
+    rows = (row.metrics for table in membership.tables for row in table.rows)
+    return not membership.metrics[WORST_GROUP].above(most) and all(
+        group[TPR_1].value is not None
+        and not group[TPR_1].above(most)
+        and not intervals.difference(group["identified"], group["false_alarms"]).above(most)
+        for group in rows
+        if "false_alarms" in group
+    )
+
+
 def _figures(kind: str, finding: Finding, metric: str) -> Iterator[Estimate]:
     """An audit holds every membership attack and every seed to a limit, not the headline alone."""
     seeds = [row for table in finding.tables if table.id == "repeats" for row in table.rows]
-    rows = (*finding.rows, *seeds) if kind == "membership" else ()
+    attacks = [row for row in finding.rows if row.name not in _UNLIMITED_ROWS]
+    rows = (*attacks, *seeds) if kind == "membership" else ()
     for metrics in (finding.metrics, *(row.metrics for row in rows)):
         if metric in metrics:
             yield metrics[metric]

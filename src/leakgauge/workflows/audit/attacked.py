@@ -171,7 +171,7 @@ def _with_groups(
         parts,
         run.headline.scores,
         cohort.truth,
-        groups.limit_of(settings.policy),
+        settings.policy.for_groups,
         controls=run.headline.controls,
         differs=differs,
         shift_controls=shift_controls,

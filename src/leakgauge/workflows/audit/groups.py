@@ -15,7 +15,7 @@ from leakgauge.core.errors import quote
 from leakgauge.core.estimate import Estimate
 from leakgauge.core.findings import Limit, Row, Table, Verdict
 from leakgauge.core.metrics import FPR_OF, TPR_1, WORST_GROUP
-from leakgauge.core.policy import Bound, Policy
+from leakgauge.core.policy import Bound
 from leakgauge.core.roc import Roc, negatives_needed
 from leakgauge.core.units import Units
 from leakgauge.data.sources import Dataset
@@ -145,12 +145,6 @@ class WorstGroup:
         return self.tpr.model_copy(update={"low": max(self.tpr.low or 0, self.failing[1].low or 0)})
 
 
-def limit_of(policy: Policy) -> Bound:
-    """The policy's limit for groups or, by default, the one that holds for everyone together."""
-    bounds = policy.of("membership")
-    return bounds.get(WORST_GROUP) or Bound(max=bounds[TPR_1].max, source="default")
-
-
 def group_tpr(scores: Floats, truth: Mask, group: Group, level: float) -> Estimate:
     """The TPR at 1% false positives within a group, with an interval however small the group is.
 
@@ -198,7 +192,7 @@ def worst_group(
         parts: The groups.
         scores: The attack's, by unit.
         truth: Which units are members.
-        bound: From `limit_of`.
+        bound: From `Policy.for_groups`.
         controls: The attack's scores on models that never trained on the unit scored.
         differs: Tests a group's records for a shift. Called only where it can change the outcome.
         shift_controls: Gives the controls that can account for a shift, if there are any.
