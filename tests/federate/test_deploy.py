@@ -241,3 +241,16 @@ def test_a_node_takes_no_superlinks_word_for_what_an_app_is(told, content):
     assert fetched(own, b"the app") == b"the app"
     with pytest.raises(RunNotRunningException):
         fetched(replace(own, **told), content)
+
+
+def test_a_deployments_epsilon_is_for_a_person_at_one_client(tmp_path):
+    paths, out = [tmp_path / f"{name}.npz" for name in SITES], tmp_path / "out"
+    for at, path in enumerate(paths):
+        x, y = blobs(600, at)
+        np.savez(path, x=x, y=y, who=np.arange(600) // 2)
+    leakgauge.deploy("logistic", paths, person="who", epsilon=8, rounds=1, out=out)
+    result, _ = run(out)
+    assert "for one person at one client" in result.report.findings["guarantee"].summary
+    assert result.product.usable.card.guarantee.unit == "person at one client"
+    site = leakgauge.load(out / "sites/north/result")
+    assert site.card.guarantee.unit == "person at one client"

@@ -4,13 +4,18 @@ from collections import Counter
 
 import numpy as np
 import pandas as pd
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from leakgauge import InputError
 from leakgauge.core.records import Records
+from leakgauge.data.features import Roles
 from leakgauge.data.partitions import partition_by_lot
 from leakgauge.data.splits import lots
-from leakgauge.workflows.federate.clients import training_rows
+from leakgauge.data.tables import ReadOptions
+from leakgauge.workflows.federate.clients import divide, training_rows
+from leakgauge.workflows.federate.reading import Reading
 
 
 def records_of(table):
@@ -19,9 +24,9 @@ def records_of(table):
 
 
 def placed(table, part):
-    """Each person as training sees them: their records in order, each with where it went."""
+    """Each person as training sees them: their records, each with where it went."""
     rows = table.assign(part=part).groupby("person")[["x", "y", "site", "part"]]
-    return Counter(tuple(map(tuple, own.to_numpy())) for _, own in rows)
+    return Counter(tuple(sorted(map(tuple, own.to_numpy()))) for _, own in rows)
 
 
 def by_site(table):
@@ -60,3 +65,30 @@ def test_identical_people_are_still_spread_evenly():
     lot = lots(records_of(table), 0, "split")
     assert (lot.reshape(-1, 3).std(axis=1) < 1e-12).all()
     assert 0.77 < (lot < 0.8).mean() < 0.83
+
+
+def test_the_order_of_rows_moves_no_person():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=400), "y": 1, "person": np.arange(400) // 4})
+    order = rng.permutation(400)
+    before, after = (lots(records_of(each), 0, "split") for each in (table, table.iloc[order]))
+    np.testing.assert_array_equal(before[order], after)
+
+
+@pytest.mark.parametrize("files", [False, True])
+def test_a_private_simulation_refuses_a_person_at_several_clients(files):
+    def divided(table, private=True):
+        reading = Reading(
+            roles=Roles(label="y", person="who"), task=None, options=ReadOptions(), image_size=None
+        )
+        train, site = (dict(list(table.groupby("site"))), None) if files else (table, "site")
+        usual = {"clients": None, "dirichlet": None, "seed": 0}
+        return divide(train, None, reading, site=site, private=private, **usual)
+
+    at = np.arange(400)
+    table = pd.DataFrame({"x": at, "y": at % 2, "who": at // 4, "site": at // 200})
+    assert len(divided(table).training) == 2
+    table.loc[0, "site"] = 1
+    assert len(divided(table, private=False).training) == 2
+    with pytest.raises(InputError, match="1 of the people in --person are at several clients"):
+        divided(table)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -110,6 +111,20 @@ def test_the_total_counts_overwritten_killed_and_resumed_runs_once_each(tmp_path
 
 def test_a_stored_run_whose_checkpoint_names_no_seed_refuses_another(tmp_path):
     stored = Checkpoint.read(shutil.copytree(SAMPLES / "private", tmp_path / "m"))
-    stored.check_split(Split(0, holdout=True))
+    label = json.loads((tmp_path / "m/report.json").read_text())["provenance"]["settings"]["label"]
+    split = Split(0, True, label, None, ())
+    stored.check_split(split)
     with pytest.raises(InputError, match="--seed differs"):
-        stored.check_split(Split(1, holdout=True))
+        stored.check_split(replace(split, seed=1))
+    with pytest.raises(InputError, match="--label differs"):
+        stored.check_split(replace(split, label="other"))
+
+
+@pytest.mark.parametrize("change", [{"label": "z"}, {"person": "other"}])
+def test_resume_refuses_other_column_roles(change, tmp_path):
+    data = table(400).assign(who=np.arange(400) // 2, other=(np.arange(400) + 1) % 400 // 2)
+    data["z"] = data.y.to_numpy()[::-1]
+    options = {"person": "who", "drop": ["z", "other"], "public": PUBLIC, "out": tmp_path}
+    train(data, **options)
+    with pytest.raises(InputError, match=f"--{next(iter(change))} differs"):
+        train(data, resume=True, **options | change | {"drop": []})

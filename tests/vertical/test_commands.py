@@ -196,14 +196,17 @@ def test_a_leaders_starting_model_keeps_the_guarantee_from_passing():
     assert {"start_saw_labels", "started"} <= codes(report)
 
 
-def test_a_class_of_one_person_keeps_the_guarantee_from_passing():
+def test_a_class_of_one_person_keeps_the_guarantee_from_passing(tmp_path):
     people = everyone(100)
     people.loc[0, "flew"] = "sailed"
     report = leakgauge.vertical(
-        divided(people), **QUICK, epsilon=1, policy={"guarantee": {"epsilon": 2}}
+        divided(people), **QUICK, epsilon=1, policy={"guarantee": {"epsilon": 2}}, out=tmp_path
     )
     assert report.to_dict()["findings"]["guarantee"]["status"] == "inconclusive"
     assert "lone_class" in codes(report)
+    assert not [path for path in tmp_path.iterdir() if b"lone_class" in path.read_bytes()]
+    saved = json.loads((tmp_path / "report.json").read_text())
+    assert saved["findings"]["guarantee"]["status"] == "pass"
 
 
 def test_a_limit_must_hold_for_every_partner():

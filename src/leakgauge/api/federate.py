@@ -144,7 +144,13 @@ def federate(
     reading = Reading(
         roles=Roles(label=label, person=person, drop=names(drop)),
         task=task,
-        options=ReadOptions(encoding=encoding, decimal=decimal, sheet=sheet, text=names(text)),
+        options=ReadOptions(
+            encoding=encoding,
+            decimal=decimal,
+            sheet=sheet,
+            text=names(text),
+            private=epsilon is not None,
+        ),
         image_size=image_size,
     )
     message = f"BatchNorm mixes records, so GroupNorm took its place at {listing(replaced)}."

@@ -25,10 +25,12 @@ def reader(
     context: Names = (),
     features_optional: bool = False,
     called: tuple[str, str] = ("train", "holdout"),
+    private: bool = False,
 ) -> Callable[[Expected], Dataset]:
     """Reads the data, once it is known what the model expects.
 
     `context` and `features_optional` are those of `Roles`. `called` names the sets in messages.
+    `private` is that of `ReadOptions`.
     """
     roles = Roles(
         label=label,
@@ -37,7 +39,9 @@ def reader(
         context=names(context),
         features_optional=features_optional,
     )
-    options = ReadOptions(encoding=encoding, decimal=decimal, sheet=sheet, text=names(text))
+    options = ReadOptions(
+        encoding=encoding, decimal=decimal, sheet=sheet, text=names(text), private=private
+    )
     return lambda expected: load(
         {called[0]: train} if holdout is None else {called[0]: train, called[1]: holdout},
         roles=roles,

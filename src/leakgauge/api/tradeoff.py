@@ -113,6 +113,7 @@ def tradeoff(
             sheet=sheet,
             text=text,
             image_size=image_size,
+            private=subject.tries_epsilon(sweep or {}),
         )
         folder = None if out is None else Path(out)
         report, saved, product = run_tradeoff(

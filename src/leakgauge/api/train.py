@@ -114,6 +114,7 @@ def train(
         sheet=sheet,
         text=text,
         image_size=image_size,
+        private=epsilon is not None,
     )
     with showing_progress(quiet=quiet) as progress:
         if epsilon is not None:

@@ -76,7 +76,13 @@ def transfer(
     epsilon = None if epsilon is None else checked_epsilon(epsilon)
     require("vertical", "private_set_intersection", "tenseal")
     given = {"source": from_, "target": to} | ({} if holdout is None else {"holdout": holdout})
-    options = ReadOptions(encoding=encoding, decimal=decimal, sheet=sheet, text=names(text))
+    options = ReadOptions(
+        encoding=encoding,
+        decimal=decimal,
+        sheet=sheet,
+        text=names(text),
+        private=epsilon is not None,
+    )
     # The fits are small, and more threads only make them slower.
     with showing_progress(quiet=quiet) as progress, threads(1):
         tables = read(given, id=id, label=label, drop=names(drop), options=options)

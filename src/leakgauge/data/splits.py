@@ -43,23 +43,25 @@ def lots(records: Records, seed: int, purpose: str, groups: Values | None = None
     y = records.y
     if records.classes is not None:
         y = np.array([str(label_key(label)) for label in records.classes.tolist()], object)[y]
-    content = _unit_hashes(replace(records, x=x, y=y).row_hashes(), records.units)
+    rows = replace(records, x=x, y=y).row_hashes().astype(np.uint64)
+    content = _unit_hashes(rows, records.units)
     table = pd.DataFrame({"content": content, "draw": f"{seed} {purpose}"})
     # A group's number can depend on which other groups there are, so it is not hashed into the lot.
     where = np.zeros(len(records), np.uint64) if groups is None else pd.util.hash_array(groups)
-    table["copy"] = table.groupby([content, _unit_hashes(where, records.units)]).cumcount()
+    placed = _unit_hashes(pd.util.hash_array(rows) + where, records.units)
+    table["copy"] = table.groupby([content, placed]).cumcount()
     hashes = pd.util.hash_array(pd.util.hash_pandas_object(table, index=False).to_numpy())
     return np.asarray(hashes / 2.0**64)[records.units.codes]
 
 
 def _unit_hashes(hashes: Values, units: Units) -> Values:
-    """Hash each unit's records' hashes in their order. A lone record keeps its own."""
+    """Hash each unit's records' hashes, in any order. A lone record keeps its own."""
     if not units.grouped:
         return hashes
-    position = pd.Series(units.codes).groupby(units.codes).cumcount().to_numpy(np.uint64)
-    placed = np.where(position, pd.util.hash_array(hashes + pd.util.hash_array(position)), hashes)
+    # Row hashes are nearly linear in the cells, so sums of them could collide unless mixed first.
+    mixed = np.where(units.sizes[units.codes] > 1, pd.util.hash_array(hashes), hashes)
     total = np.zeros(len(units), np.uint64)
-    np.add.at(total, units.codes, placed)
+    np.add.at(total, units.codes, mixed)
     return total
 
 

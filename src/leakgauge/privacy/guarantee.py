@@ -17,6 +17,9 @@ METADATA_KEY = "guarantee"
 """The key of a guarantee in a .safetensors file's metadata, or in the model's card there."""
 CARD_KEY = "leakgauge"
 
+PersonUnit = Literal["person", "person at one client"]
+"""The second is for a federation in which nobody can check that each person is at one client."""
+
 _MAX_HEADER = 100_000_000
 
 
@@ -24,7 +27,7 @@ class Guarantee(Frozen):
     epsilon: float
     """As computed from `ledger` when the model was saved, for those who read the file."""
     ledger: Ledger
-    unit: Literal["record", "person", "client"] = "record"
+    unit: Literal["record", "client"] | PersonUnit = "record"
     units: int | None = None
     """About how many of them there are: counted with noise, unless it is listed as public."""
     public: tuple[str, ...] = ()

@@ -19,10 +19,16 @@ from leakgauge.privacy.spending import Account
 PRIOR = 0.01
 _FPRS = np.geomspace(1e-4, 1, 41)
 _WELL_BELOW = 0.1
-_PLURAL = {"record": "records", "person": "people", "client": "clients"}
+_PLURAL = {
+    "record": "records",
+    "person": "people",
+    "person at one client": "people at one client",
+    "client": "clients",
+}
 _WHOLE = {
     "record": "one record",
     "person": "one person with all of their records",
+    "person at one client": "one person at one client, with all of their records there",
     "client": "one client with all of its data",
 }
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from leakgauge.core.columns import ColumnForm
 from leakgauge.core.errors import InputError, quote
+from leakgauge.data.plain import plain_table
 from leakgauge.data.tables import categories, inference, numerals, spellings
 from leakgauge.data.tables.cells import Cells, unusable
 from leakgauge.data.tables.inference import Values
@@ -39,8 +40,9 @@ def to_frames(
         if not any(tidy(name) in table.columns for table in tables):
             tables[0].position(name)
     as_text = set(map(tidy, options.text))
+    read = _column_as_written if options.private else _column
     typed = {
-        name: _column(
+        name: read(
             tables, name, (forms or {}).get(name), options.decimal, as_text=tidy(name) in as_text
         )
         for name in columns
@@ -51,6 +53,40 @@ def to_frames(
     ]
 
 
+def _column_as_written(
+    tables: Sequence[Table],
+    name: str,
+    form: ColumnForm | None,
+    decimal: str | None,
+    *,
+    as_text: bool,
+) -> Values:
+    """As `_column`, but refuses unless each table on its own gives the same values.
+
+    Whether a column is respelled depends on every row, so one row could change all the others.
+    """
+    joint = _column(tables, name, form, decimal, as_text=as_text)
+    if len(tables) == 1 and form is None:
+        return joint
+    for table, column in zip(tables, joint, strict=True):
+        (own,) = _column([table], name, form, decimal, as_text=as_text, respell=False)
+        if own.isna().all() and column.isna().all():
+            continue
+        alone, together = (plain_table(values).iloc[:, 0] for values in (own, column))
+        differs = (alone != together) & (alone.notna() | together.notna())
+        if (odd := np.flatnonzero(differs)).size:
+            row = int(odd[0])
+            retyped = alone.dtype.kind != together.dtype.kind
+            found = "has another type" if retyped else f"is {quote(together.iloc[row])}"
+            remedy = f", or pass --text {quote(name)}" if retyped else ""
+            raise InputError(
+                f"{table.place(row)}, column {quote(name)}: {quote(own.iloc[row])} {found} in the "
+                "other data or the model. Under ε nothing is respelled, since one row could decide "
+                f"that for all. Write the column alike everywhere{remedy}."
+            )
+    return joint
+
+
 def _column(
     tables: Sequence[Table],
     name: str,
@@ -58,6 +94,7 @@ def _column(
     decimal: str | None,
     *,
     as_text: bool,
+    respell: bool = True,
 ) -> Values:
     kind, known = (form.kind, form.known) if form else (None, None)
     wants_category = form is not None and form.pandas_category
@@ -77,7 +114,8 @@ def _column(
     parts = []
     if compare or not as_stored:
         written = [Cells.of(table, name, decimal=decimal) for table in tables]
-        parts = _spelled_alike(written, known_texts if look_up else [], kind, as_text=as_text)
+        like = known_texts if look_up and respell else []
+        parts = _spelled_alike(written, like, kind, as_text=as_text)
         as_stored = as_stored and parts == written
     if own and as_stored:
         return categories.categorical(own, ()) if wants_category and not own_category else own

@@ -18,19 +18,22 @@ from leakgauge.data.tables.textfile import Encoding
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    """How to read a file. Each field is a command-line flag of the same name.
+    """How to read a file. Each field but `private` is a command-line flag of the same name.
 
     Attributes:
         encoding: Of a text file. By default it is inferred from the file.
         decimal: "." or ",", for columns that the file leaves ambiguous (1.234 or 1,234).
         sheet: Which sheet to read, where a workbook has several with content.
         text: Columns to take as text although they look numeric.
+        private: The data is for differential privacy, so no file's rows may change how another
+            file is read. What would be respelled is refused instead.
     """
 
     encoding: str | None = None
     decimal: str | None = None
     sheet: str | None = None
     text: tuple[str, ...] = ()
+    private: bool = False
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):

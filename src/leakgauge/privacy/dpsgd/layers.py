@@ -6,12 +6,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.instancenorm import _InstanceNorm
 
 from leakgauge.core.errors import InputError, listing, quote
+
+_Numeric = torch.Tensor | np.ndarray | np.generic | int | float | complex
+_TORCHS_OWN = frozenset(vars(nn.Module()))
 
 
 def replace_batch_norm(network: nn.Module) -> list[str]:
@@ -87,7 +91,11 @@ def refuse_max_norm(network: nn.Module) -> None:
 
 
 class WriteGuard:
-    """Refuses a network that writes to its weights or buffers as it runs. No noise covers that."""
+    """Refuses a network that writes to its own state as it runs. No noise covers that.
+
+    That is its weights, its buffers, all else in its `state_dict`, and each module's attributes
+    that are tensors, arrays or numbers.
+    """
 
     def __init__(self, network: nn.Module) -> None:
         refuse_max_norm(network)
@@ -100,10 +108,10 @@ class WriteGuard:
         for name, weight in self._network.named_parameters():
             if weight.requires_grad and name in self._before:
                 self._before[name].copy_(weight.detach())
+        before = self._before | self._other_state()
         yield
-        now = self._state()
-        names = now | self._before
-        if changed := [n for n in names if not _same(now.get(n), self._before.get(n))]:
+        now = self._state() | self._other_state()
+        if changed := [n for n in now | before if not _same(now.get(n), before.get(n))]:
             raise InputError(
                 f"The network changes its own {listing(changed)} as it runs, which would store "
                 "figures from the data without noise. Remove or replace that layer."
@@ -112,9 +120,34 @@ class WriteGuard:
     def _state(self) -> dict[str, torch.Tensor]:
         return dict(self._network.named_parameters()) | dict(self._network.named_buffers())
 
+    def _other_state(self) -> dict[str, torch.Tensor | bytes]:
+        """Copies of the state outside parameters and buffers."""
+        watched = set(map(id, self._state().values()))
+        found = dict(self._network.state_dict(keep_vars=True))
+        for path, module in self._network.named_modules():
+            for name, value in vars(module).items():
+                # Weight normalisation and pruning compute a weight afresh from these parameters.
+                derived = f"{name}_g" in module._parameters or f"{name}_orig" in module._parameters
+                if name not in _TORCHS_OWN and not derived:
+                    found[f"{path}.{name}".lstrip(".")] = value
+        return {
+            name: _snapshot(value)
+            for name, value in found.items()
+            if isinstance(value, _Numeric) and id(value) not in watched
+        }
 
-def _same(now: torch.Tensor | None, before: torch.Tensor | None) -> bool:
+
+def _snapshot(value: object) -> torch.Tensor | bytes:
+    if not isinstance(value, torch.Tensor):
+        return np.asarray(value).tobytes()
+    dense = value if value.layout == torch.strided else value.to_sparse_coo().coalesce().values()
+    return dense.detach().clone()
+
+
+def _same(now: torch.Tensor | bytes | None, before: torch.Tensor | bytes | None) -> bool:
     """By value, since a write through `.data` leaves no other trace. NaN equals NaN."""
-    if now is None or before is None or now.shape != before.shape:
+    if not (isinstance(now, torch.Tensor) and isinstance(before, torch.Tensor)):
+        return isinstance(now, bytes) and isinstance(before, bytes) and now == before
+    if now.shape != before.shape:
         return False
     return now.equal(before) or bool(((now == before) | (now.isnan() & before.isnan())).all())

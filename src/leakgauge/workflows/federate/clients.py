@@ -96,6 +96,8 @@ def divide(
     origin = np.repeat(np.arange(len(data.sizes)), data.sizes)
     owner, names = (origin, list(sources)) if len(sources) > 1 else _sites(data, site)
     given = origin < len(sources)
+    if private and owner is not None:
+        _check_one_client_each(data.records, owner, given)
     member = (
         given if holdout is not None else training_rows(data.records, owner, seed, private=private)
     )
@@ -130,6 +132,19 @@ def divide(
         testing=testing,
         given_holdout=holdout is not None,
     )
+
+
+def _check_one_client_each(records: Records, owner: Ints, given: Mask) -> None:
+    """Refuse people at several clients. They would spend an ε at each, and tie their splits."""
+    if records.person is None:
+        return
+    clients = pd.Series(owner[given]).groupby(records.person[given]).nunique()
+    if shared := int((clients > 1).sum()):
+        raise InputError(
+            f"{shared:,} of the people in --person are at several clients, and ε holds only for "
+            "what one client has. Keep each person at one client. If the clients use the same ids "
+            "for different people, put the client's name in each id."
+        )
 
 
 def file_names(paths: Sequence[Path]) -> list[str]:

@@ -13,6 +13,7 @@ from leakgauge.federated.orders import Agreed
 from leakgauge.federated.rounds import Combine, Rounds, weighted_mean
 from leakgauge.federated.sums.outcome import Outcome
 from leakgauge.federated.sums.server import Server
+from leakgauge.privacy.guarantee import PersonUnit
 from leakgauge.workflows.federate.product import concluded, first_weights
 from leakgauge.workflows.federate.setup import set_up
 
@@ -43,7 +44,7 @@ def coordinate(
     observe: Callable[[Entry, Outcome], Entry],
     progress: Progress,
     *,
-    person: bool,
+    person: PersonUnit | None,
     combine: Combine = weighted_mean,
 ) -> Ending:
     terms = journal.state.terms

@@ -61,7 +61,7 @@ def clean_run(parties: Simulated, holdout: Records, progress: Progress) -> Model
         parties.code,
         lambda entry, outcome: entry,
         lambda step: progress(replace(step, name="Rounds of the clean run")),
-        person=holdout.person is not None,
+        person=None if holdout.person is None else "person",
     )
     weights = journal.models[0]
     assert isinstance(weights, np.ndarray)

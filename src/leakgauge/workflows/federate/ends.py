@@ -25,6 +25,7 @@ from leakgauge.federated.sums.outcome import Outcome
 from leakgauge.federated.sums.server import Server
 from leakgauge.federated.transport import Transport
 from leakgauge.models.neural.card import Card
+from leakgauge.privacy.guarantee import PersonUnit
 from leakgauge.workflows import provenance
 from leakgauge.workflows.federate.baselines import Baselines, comparison
 from leakgauge.workflows.federate.coordinator import coordinate
@@ -95,8 +96,13 @@ def _vouched(card: Card, folder: Folder, agreed: Agreed, book: Book | None) -> C
         told = card.guarantee.ledger if card.guarantee else ledger
         if told.delta == ledger.delta and told.epsilon() > ledger.epsilon():
             ledger = told
-        guarantee = guarantee_of(terms, agreed, ledger, person=folder.run.person is not None)
+        guarantee = guarantee_of(terms, agreed, ledger, person=_person_unit(folder))
     return card.model_copy(update={"guarantee": guarantee})
+
+
+def _person_unit(folder: Folder) -> PersonUnit | None:
+    """No site sees another's ids, so a person may be at several and spend an ε at each."""
+    return None if folder.run.person is None else "person at one client"
 
 
 def _first_model(folder: Folder, agreed: Agreed, weights: Weights) -> bool:
@@ -125,7 +131,7 @@ def serve(folder: Folder, transport: Transport, progress: Progress) -> Result:
         return entry.model_copy(update={"score": scored()})
 
     server = Server(party=folder.party, transport=transport, key=folder.key(PublicKey))
-    ending = coordinate(server, journal, code, observe, progress, person=run.person is not None)
+    ending = coordinate(server, journal, code, observe, progress, person=_person_unit(folder))
     card, name = Card.model_validate_json(ending.agreed.card), score_name(terms.regression)
     product, weights = None, journal.models[0]
     if isinstance(weights, np.ndarray):

@@ -21,7 +21,7 @@ from leakgauge.models.neural.blueprint import Blueprint
 from leakgauge.models.neural.card import Averaging, Card
 from leakgauge.models.neural.trained import Network
 from leakgauge.privacy.accounting import Gaussian, Ledger, most_steps
-from leakgauge.privacy.guarantee import Guarantee, rough_count
+from leakgauge.privacy.guarantee import Guarantee, PersonUnit, rough_count
 
 
 def blank(form: Form, classes: Sequence[Any] | None) -> Records:
@@ -52,7 +52,7 @@ def model_of(
     return Blueprint(network.card).model(network.module, records)
 
 
-def concluded(state: State, *, person: bool) -> Agreed:
+def concluded(state: State, *, person: PersonUnit | None) -> Agreed:
     """What was agreed, with the final card."""
     terms, agreed = state.terms, state.agreed
     assert agreed is not None
@@ -74,7 +74,7 @@ def concluded(state: State, *, person: bool) -> Agreed:
     return agreed.model_copy(update={"card": card.model_dump_json()})
 
 
-def _guarantee(state: State, agreed: Agreed, *, person: bool) -> Guarantee:
+def _guarantee(state: State, agreed: Agreed, *, person: PersonUnit | None) -> Guarantee:
     """For a client that was drawn for every round that it could pay for, as the server can see."""
     terms, privacy = state.terms, state.terms.privacy
     assert privacy is not None
@@ -88,13 +88,15 @@ def _guarantee(state: State, agreed: Agreed, *, person: bool) -> Guarantee:
     return guarantee_of(terms, agreed, after(rounds).ledger(privacy.delta), person=person)
 
 
-def guarantee_of(terms: Terms, agreed: Agreed, ledger: Ledger, *, person: bool) -> Guarantee:
+def guarantee_of(
+    terms: Terms, agreed: Agreed, ledger: Ledger, *, person: PersonUnit | None
+) -> Guarantee:
     privacy = terms.privacy
     assert privacy is not None
     return Guarantee(
         epsilon=ledger.epsilon(),
         ledger=ledger,
-        unit="person" if person and privacy.unit == "record" else privacy.unit,
+        unit=person if person and privacy.unit == "record" else privacy.unit,
         units=agreed.total if privacy.unit == "client" else rough_count(agreed.total),
         public=tuple(_public(terms, agreed, person=person)),
         trusted=_trusted(terms),
@@ -120,7 +122,7 @@ def _trusted(terms: Terms) -> str:
     return text
 
 
-def _public(terms: Terms, agreed: Agreed, *, person: bool) -> Iterator[str]:
+def _public(terms: Terms, agreed: Agreed, *, person: PersonUnit | None) -> Iterator[str]:
     assert terms.privacy is not None
     yield "Which clients take part, and in which rounds"
     # A stored run may have been set up on counts without noise.

@@ -25,6 +25,7 @@ from leakgauge.federated.terms import Terms
 from leakgauge.models.neural.card import Card
 from leakgauge.models.neural.encoding import as_given
 from leakgauge.models.neural.trained import digest
+from leakgauge.privacy.guarantee import PersonUnit
 from leakgauge.privacy.spending import UNNAMED, Account
 from leakgauge.workflows import provenance
 from leakgauge.workflows.federate.bad_clients import BadClients
@@ -77,7 +78,9 @@ class Simulation:
         settings = settings | {"person": data.person}
         journal = open_journal(out, self.terms, self._names(settings), chosen, resume=resume)
         records = {name: data.records.take(rows) for name, rows in self.clients.training.items()}
-        key, person = shared_key(journal, keys), data.person is not None
+        key = shared_key(journal, keys)
+        # `divide` has refused a private run with anyone at several clients.
+        person: PersonUnit | None = None if data.person is None else "person"
         parties = Simulated(journal, records, self.code, key, self.dropout, bad)
         watch = Watch(parties, holdout)
         combine: Combine = weighted_mean

@@ -1,5 +1,6 @@
 """The model to be mended, and training it again with a fix."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Any, Self
@@ -73,6 +74,12 @@ class Subject:
         private = self.target.name == "logistic" and find_spec("opacus") is not None
         own.pop("random_state", None)
         return {**own, DATA: 1} | ({EPSILON: None} if private else {})
+
+    def tries_epsilon(self, sweep: Mapping[str, Any]) -> bool:
+        """Whether any of the models that are tried can be private."""
+        if sweep:
+            return EPSILON in sweep
+        return self.target.is_network or (self.target.name == "logistic" and not self.target.fitted)
 
     def is_exported(self, records: Records) -> bool:
         assert self.target.recipe is not None

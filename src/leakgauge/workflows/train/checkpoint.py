@@ -1,17 +1,20 @@
 """A private run's checkpoint: its model so far, its optimiser, and what it has spent."""
 
+import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+import pandas as pd
 from torch import Tensor, nn
 
 from leakgauge.core.errors import InputError
 from leakgauge.core.files import write_files
 from leakgauge.core.records import Records
 from leakgauge.core.stored import read_report
+from leakgauge.data.sources import Dataset
 from leakgauge.models import saved
 from leakgauge.models.neural import networks
 from leakgauge.models.neural.blueprint import Blueprint, fill
@@ -34,10 +37,29 @@ class Split:
 
     seed: int
     holdout: bool
+    label: str | None
+    person: str | None
+    columns: tuple[str, ...]
+
+    @classmethod
+    def of(cls, data: Dataset, seed: int) -> Self:
+        x = data.records.x
+        columns = tuple(map(str, x.columns)) if isinstance(x, pd.DataFrame) else ()
+        return cls(seed, len(data.sizes) > 1, data.label, data.person, columns)
 
     @property
     def notes(self) -> dict[str, str]:
-        return {"seed": str(self.seed), "holdout": "given" if self.holdout else "drawn"}
+        return {
+            "seed": str(self.seed),
+            "holdout": "given" if self.holdout else "drawn",
+            **_role_notes(self.label, self.person),
+            "columns": json.dumps(self.columns, ensure_ascii=False),
+        }
+
+
+def _role_notes(label: object, person: object) -> dict[str, str]:
+    roles = {"label": label, "person": person}
+    return {role: "not given" if name is None else f"'{name}'" for role, name in roles.items()}
 
 
 def save(
@@ -80,7 +102,7 @@ class Checkpoint:
             card=card,
             schedule=card.schedule,
             guarantee=card.guarantee,
-            notes=notes if "seed" in notes else {**notes, **_reported_seed(folder)},
+            notes=notes if "seed" in notes else {**notes, **_reported_split(folder)},
             tensors=tensors,
         )
 
@@ -102,8 +124,9 @@ class Checkpoint:
             )
         for name, now in split.notes.items():
             if (before := self.notes.get(name, now)) != now:
+                what = "The list of columns" if name == "columns" else f"--{name}"
                 raise InputError(
-                    f"--{name} differs from the run that is resumed, where it was {before}. That "
+                    f"{what} differs from the run that is resumed, where it was {before}. That "
                     "can change which records are trained on, so keep it the same."
                 )
 
@@ -157,11 +180,15 @@ class Checkpoint:
         return {key.removeprefix(prefix): value for key, value in items if key.startswith(prefix)}
 
 
-def _reported_seed(folder: Path) -> dict[str, str]:
-    """For a checkpoint that does not name its seed: the one in the report beside it."""
+def _reported_split(folder: Path) -> dict[str, str]:
+    """For a checkpoint that does not name its seed and column roles: those in its report."""
     for path in sorted(folder.glob("report*.json")):
         with suppress(InputError, KeyError):
-            return {"seed": str(read_report(path).provenance["seed"])}
+            provenance = read_report(path).provenance
+            seed, settings = {"seed": str(provenance["seed"])}, provenance["settings"]
+            if not isinstance(settings, dict):
+                return seed
+            return seed | _role_notes(settings["label"], settings["person"])
     return {}
 
 

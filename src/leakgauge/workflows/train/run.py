@@ -125,7 +125,7 @@ def train_privately(
         done=resumed.done if resumed else 0,
     )
     data = load(resumed.card.expected if resumed else origin.expected)
-    split = checkpoint.Split(request.seed, holdout=len(data.sizes) > 1)
+    split = checkpoint.Split.of(data, request.seed)
     member = training_rows(data, request.seed)
     training, holdout = (data.records.take(np.flatnonzero(rows)) for rows in (member, ~member))
     if resumed:

@@ -14,8 +14,13 @@ from leakgauge.workflows.unsaved import LABELS_NOTE
 from leakgauge.workflows.vertical.training import Run
 
 
-def label_guarantee(run: Run, policy: Policy, account: Account | None) -> dict[str, Finding]:
-    """Encryption earns none, so without noise there is a finding only if the policy asks for it."""
+def label_guarantee(
+    run: Run, policy: Policy, account: Account | None, *, saved: bool = False
+) -> dict[str, Finding]:
+    """Encryption earns none, so without noise there is a finding only if the policy asks for it.
+
+    A finding that is to be `saved` beside the model leaves out what the true labels decide.
+    """
     if (ledger := run.settings.ledger) is None or account is None:
         return of_model(None, policy)
     epsilon, noise = ledger.epsilon(), ledger.entries[0].noise
@@ -53,7 +58,7 @@ def label_guarantee(run: Run, policy: Policy, account: Account | None) -> dict[s
             "noise": Estimate.exact(noise),
             **total_metrics(account),
         },
-        controls=[*doubts, *_lone_classes(run), *earlier_runs(account)],
+        controls=[*doubts, *([] if saved else _lone_classes(run)), *earlier_runs(account)],
         not_tested=[
             "Membership and all other columns are not covered, nor is a column that was computed "
             "from the label.",

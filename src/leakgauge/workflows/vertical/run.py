@@ -92,8 +92,9 @@ def run_vertical(
         **label_guarantee(run, policy, account),
         "alignment": overlap.alignment(run, found, policy),
     }
-    covered = {}
+    covered: dict[str, Finding] = {}
     if account and ledger:
+        covered |= label_guarantee(run, policy, account, saved=True)
         covered["utility"] = noisy_usefulness(run, policy, account.evaluation_mu(ledger), entropy)
         for name in () if remote else ("label_leakage", "column_leakage"):
             covered[name] = withheld(name, findings[name].title, policy)

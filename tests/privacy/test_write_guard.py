@@ -1,0 +1,51 @@
+"""State outside parameters and buffers is watched too."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn.utils import prune
+
+from leakgauge import InputError
+from leakgauge.privacy.dpsgd.layers import WriteGuard
+
+
+class RunningMaximum(nn.Module):
+    def __init__(self, start, write):
+        super().__init__()
+        self.top, self.write = start, write
+
+    def forward(self, x):
+        if x.max() > 5:
+            self.write(self, float(x.max()))
+        return x
+
+
+class Exposing(RunningMaximum):
+    def get_extra_state(self):
+        return torch.tensor(self.top)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        RunningMaximum(torch.zeros(1), lambda self, top: self.top.fill_(top)),
+        RunningMaximum(np.zeros(1), lambda self, top: self.top.fill(top)),
+        RunningMaximum(float("nan"), lambda self, top: setattr(self, "top", top)),
+        RunningMaximum(None, lambda self, top: setattr(self, "top", top)),
+        Exposing([0.0], lambda self, top: self.top.append(top)),
+    ],
+)
+def test_a_write_on_any_batch_is_refused(layer):
+    guard = WriteGuard(network := nn.Sequential(layer))
+    with guard.watching():
+        network(torch.ones(1))
+    with pytest.raises(InputError, match=r"changes its own .0\."), guard.watching():
+        network(torch.tensor([4321.5]))
+
+
+def test_a_weight_that_is_computed_from_parameters_may_follow_them():
+    guard = WriteGuard(layer := prune.identity(nn.Linear(1, 1, bias=False), "weight"))
+    layer.weight_orig.data.fill_(3)
+    with guard.watching():
+        assert layer(torch.ones(1)).item() == 3
