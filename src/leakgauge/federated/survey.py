@@ -205,5 +205,5 @@ class Survey:
             finite = np.isfinite(values)
             known = np.where(finite, values, fill).ravel() if hidden else values[finite]
             known = known.astype(np.float64)
-            total[1:] += len(known), known.sum(), known @ known
+            total[1:] += np.array([len(known), known.sum(), known @ known])
         return total
