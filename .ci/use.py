@@ -48,7 +48,7 @@ def lowest():
     Path("damaged.sav").write_text("not a table")
     run("scan", "damaged.sav", codes=[2])
     run("epsilon", "--records", "1000", "--batch-size", "50", "--epochs", "2", "--noise", "1")
-    run("audit", *DATA, "--model", "forest", "--references", "2", "--out", "forest")
+    run("audit", *DATA, "--model", "forest", "--references", "4", "--out", "forest")
     data = Path("data.csv").read_text()
     for use in (torch, vertical, robustness, text, serve, dask):
         Path(use.__name__).mkdir()
