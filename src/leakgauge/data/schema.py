@@ -202,6 +202,8 @@ def _common(column: Number | Category, values: "pd.Series[Any]", units: Units) -
     unusual = units.any(held & (numbers != column.fill)).sum()
     if units.any(held).sum() < MIN_HOLDERS or 0 < unusual < MIN_HOLDERS:
         return Number(name=column.name, centre=0, scale=1, fill=0, low=0, high=0)
+    if units.any(~held).sum() < MIN_HOLDERS:
+        return column.model_copy(update={"flagged": False})
     return column
 
 

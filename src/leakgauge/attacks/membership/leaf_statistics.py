@@ -16,9 +16,10 @@ from leakgauge.core.arrays import Floats, Mask
 from leakgauge.core.threads import Map
 from leakgauge.core.units import Units
 
-_MOST_STEPS = 400
+_MOST_STEPS = 800
 _STEPS_PER_CHECK = 10
-_SETTLED = 0.02
+# A solve ends once the scores move this little between checks, or hardly any doubt is left.
+_SETTLED, _DECIDED = 0.01, 1e-3
 # The same members are missing from the list in every tree, so that noise does not average out.
 _UNLISTED = 4.0
 
@@ -90,7 +91,8 @@ def _solve(system: _System, target: Floats, variance: Floats, prior: float) -> F
     for step in range(_MOST_STEPS):
         p = expit(offset + score)
         if step % _STEPS_PER_CHECK == 0:
-            if step and np.std(score - checked) <= _SETTLED * np.std(score):
+            settled = np.std(score - checked) <= _SETTLED * np.std(score)
+            if step and (settled or np.mean(p * (1 - p)) < _DECIDED * prior * (1 - prior)):
                 break
             checked = score
         if step % (3 * _STEPS_PER_CHECK) == 0:
