@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import numpy as np
 import pyarrow.compute as pc
 
 from leakgauge.core.arrays import Mask
@@ -190,7 +191,7 @@ def _red_values(column: Column, name: Name) -> Grade | None:
     found = {kind: matches(text, words) for kind, words in lexicon.RED_LINES.items()}
     if not (kinds := [kind for kind, fits in found.items() if fits.any()]):
         return None
-    shown = sum(found.values()) > 0
+    shown: Mask = np.logical_or.reduce(list(found.values()))
     jobs = matches(text, lexicon.JOB)
     if name.says(names.QUASI["work"]) or _share(column, jobs) >= 0.5:
         # A psychiatric nurse's title says nothing of the nurse's health.
