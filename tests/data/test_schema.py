@@ -47,3 +47,10 @@ def test_a_record_with_a_blank_and_a_new_class_moves_no_other_lot():
     assert np.array_equal(drawn(more)[1:], drawn(frame))
     assert np.mean(drawn(frame) < 0.8) == pytest.approx(0.8, abs=0.02)
     assert abs(np.corrcoef(drawn(frame), drawn(frame, 1))[0, 1]) < 0.05
+
+
+@pytest.mark.parametrize(("gaps", "flagged"), [(1, False), (9, False), (10, True)])
+def test_a_saved_model_marks_gaps_only_where_ten_people_have_one(gaps, flagged):
+    x = pd.DataFrame({"dose": [np.nan] * gaps + [*range(40)]})
+    schema = Schema.common(Records(x=x, y=np.zeros(len(x)), classes=None))
+    assert schema.columns[0].flagged == flagged

@@ -114,7 +114,11 @@ def test_the_encoding_is_that_of_the_pooled_rows_and_the_server_sees_no_sites(pr
         report = federate(frame, hospitals(50, 1), label="y", site="site", protect=protect)
     age, _, weight, ward = report.model.card.encoding.columns
     assert (age.centre, age.scale) == pytest.approx((frame.age.mean(), frame.age.std(ddof=0)))
-    assert weight.centre == pytest.approx(frame.weight.mean())
+    # A site with under ten gaps fills them in, so that the server cannot count them.
+    by_site = frame.weight.groupby(frame.site)
+    few_gaps = by_site.transform(lambda own: own.isna().sum()) < 10
+    filled = frame.weight.fillna(by_site.transform("median").where(few_gaps))
+    assert weight.centre == pytest.approx(filled.mean())
     assert (age.flagged, weight.flagged) == (False, True)
     assert set(ward.values) == set(frame.ward) - {"only this patient"}
 
