@@ -104,6 +104,7 @@ def main():
     default = inspect.signature(leakgauge.audit).parameters["references"].default
     tools = [
         ("leakgauge", default, sys.executable, "peer_leakgauge.py", reported),
+        ("leakgauge", 0, sys.executable, "peer_leakgauge.py", reported),
         ("SACRO-ML 2.0 LiRA", SHADOW_MODELS, peers, "peer_sacroml.py", scored),
         ("ART 1.20 shadow models", SHADOW_MODELS, peers, "peer_art.py", scored),
     ]

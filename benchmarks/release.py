@@ -41,7 +41,9 @@ def filters(folder):
     train, holdout = halves(table(folder, "adult"), "income", 10_000)
     model = forest().fit(*train)
     for outputs in ("full", "round:1", "labels"):
-        report = leakgauge.audit(model, train, holdout, outputs=outputs, quiet=True)
+        report = leakgauge.audit(
+            model, train, holdout, outputs=outputs, release="predictions", quiet=True
+        )
         show(f"Adult forest, {outputs}", report, "membership", [TPR, "queries"])
 
 
