@@ -10,7 +10,6 @@ from scipy.special import expit, logit
 from leakgauge.attacks.membership import leaf_statistics
 from leakgauge.attacks.membership.equations import TreeEquations
 from leakgauge.attacks.membership.split_thresholds import SplitThresholds
-from leakgauge.core.threads import thread_map
 from leakgauge.core.units import Units
 from leakgauge.models.trees.form import Bag, Ensemble, LeafSums, Tree
 
@@ -60,8 +59,7 @@ def test_people_need_fewer_equations_than_their_records():
     assert scores[member].min() > scores[~member].max()
 
 
-@pytest.mark.parametrize("threads", [1, 2])
-def test_the_solver_finds_the_minimum_that_a_general_optimiser_finds(threads):
+def test_the_solver_finds_the_minimum_that_a_general_optimiser_finds():
     rng = np.random.default_rng(1)
     blocks, a, total = collected(rng.random(400) < 0.4, 12, rng, rate=0.8)
     variance, a = 0.4 * 0.8 * 0.2 * (a**2).sum(axis=1), 0.8 * a
@@ -72,8 +70,7 @@ def test_the_solver_finds_the_minimum_that_a_general_optimiser_finds(threads):
         return value, a @ expit(odds) - total + variance * u
 
     expected = a.T @ minimize(dual, np.zeros(len(a)), jac=True, tol=1e-10).x
-    with thread_map(threads) as run:
-        scores = leaf_statistics.scores(blocks, Units.of(None, 400), prior=0.4, run=run)
+    scores = leaf_statistics.scores(blocks, Units.of(None, 400), prior=0.4)
     assert np.abs(scores - expected).max() < 0.08 * expected.std()
 
 

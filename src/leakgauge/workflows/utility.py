@@ -15,9 +15,7 @@ from leakgauge.core.policy import Policy
 from leakgauge.core.records import Records
 from leakgauge.core.units import Units
 from leakgauge.core.words import described
-from leakgauge.privacy import evaluation
 from leakgauge.privacy.entropy import Entropy
-from leakgauge.privacy.preprocessing import one_each
 
 # Either of two tests can show that a model works, so each is held to more than 95%.
 _WORKS_LEVEL = 0.99
@@ -79,6 +77,10 @@ def noisy_utility(
 
     The model's own `classes` are the first so many of `records.classes`. None is a regression.
     """
+    # The accountant takes a while to import, and an audit has no use for it.
+    from leakgauge.privacy import evaluation
+    from leakgauge.privacy.preprocessing import one_each
+
     rows = one_each(records.units, entropy)
     outputs, y = outputs[rows], records.y[rows]
     if classes is None:

@@ -13,7 +13,6 @@ from scipy.special import expit, logit
 
 from leakgauge.attacks.membership.equations import Equations
 from leakgauge.core.arrays import Floats, Mask
-from leakgauge.core.threads import Map
 from leakgauge.core.units import Units
 
 _MOST_STEPS = 800
@@ -31,7 +30,6 @@ def scores(
     prior: float,
     listed: Mask | None = None,
     coverage: float = 1.0,
-    run: Map = map,
 ) -> Floats:
     """Each unit's log-likelihood ratio for membership.
 
@@ -43,7 +41,7 @@ def scores(
     if not sum(len(each.total) for each in equations):
         return np.zeros(len(units))
     weight = np.ones(len(units)) if listed is None else listed / coverage
-    system = _System(equations, units, weight, run)
+    system = _System(equations, units, weight)
     members = np.full(len(units), prior)
     variance = np.concatenate([each.error + prior * each.dispersion for each in equations])
     # The listed members stand for the others too, as a sample does for its population.
@@ -55,25 +53,21 @@ def scores(
 class _System:
     """All the equations as one matrix, with a column for each unit."""
 
-    def __init__(
-        self, equations: Sequence[Equations], units: Units, weight: Floats, run: Map
-    ) -> None:
+    def __init__(self, equations: Sequence[Equations], units: Units, weight: Floats) -> None:
         self.matrices, self.units, self.weight = [e.matrix for e in equations], units, weight
         self._ends = np.cumsum([len(each.total) for each in equations])[:-1]
-        self._map = run
 
     def times(self, by_unit: Floats) -> Floats:
         vector = (self.weight * by_unit).astype(by_unit.dtype)[self.units.codes]
-        return np.concatenate([*self._map(lambda m: m.times(vector), self.matrices)], dtype=float)
+        return np.concatenate([m.times(vector) for m in self.matrices], dtype=float)
 
     def squared_times(self, by_unit: Floats) -> Floats:
         vector = (self.weight**2 * by_unit).astype(np.float32)[self.units.codes]
-        parts = self._map(lambda m: m.squared_times(vector), self.matrices)
-        return np.concatenate([*parts], dtype=float)
+        return np.concatenate([m.squared_times(vector) for m in self.matrices], dtype=float)
 
     def transposed_times(self, by_equation: Floats) -> Floats:
         pieces = np.split(by_equation.astype(np.float32), self._ends)
-        parts = self._map(lambda m, piece: m.transposed_times(piece), self.matrices, pieces)
+        parts = (m.transposed_times(piece) for m, piece in zip(self.matrices, pieces, strict=True))
         by_record = sum(parts, np.zeros(len(self.units.codes)))
         return self.weight * np.bincount(self.units.codes, by_record)
 

@@ -14,7 +14,6 @@ import numpy as np
 
 from leakgauge.core.arrays import Floats, Ints, Mask, Values, group_sums
 from leakgauge.core.records import Features, is_sparse
-from leakgauge.core.threads import Map
 from leakgauge.models.trees.form import Ensemble, Tree
 
 # Beyond this many candidates, it is all but certain that a nearer one was a training row.
@@ -168,10 +167,10 @@ class SplitThresholds:
                 self._found.append(found)
                 self.size += len(found.candidate)
 
-    def scores(self, member: Floats, run: Map = map) -> Floats:
+    def scores(self, member: Floats) -> Floats:
         """Each candidate's log-likelihood ratio, given each other one's probability `member`."""
         member = member.clip(0, 0.99)
-        evidence = run(lambda each: each.evidence(member), self._found)
+        evidence = (each.evidence(member) for each in self._found)
         return np.asarray(sum(evidence, np.zeros(len(member))))
 
 

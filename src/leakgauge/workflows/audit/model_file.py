@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from scipy.special import expit, logit
@@ -109,19 +110,17 @@ def attack_file(
     units, zeros = candidates.units, np.zeros(len(candidates))
     listed = zeros > 0 if half_listed is None else half_listed
     result = FileAttack(half_listed=listed, half_list_scores=zeros)
+    lists = [None] if half_listed is None else [None, half_listed]
     for evidence in _Reader(declared, result, run).read(model, candidates):
-        scores = _scores(evidence, units, declared, None, run)
+        scores, *halves = run(partial(_scores, evidence, units, declared), lists)
         result.signals |= {n: result.signals.get(n, zeros) + s for n, s in scores.items()}
-        if half_listed is not None:
-            half = _scores(evidence, units, declared, half_listed, run)
+        for half in halves:
             joined = half[LEAVES] + THRESHOLD_WEIGHT * half.get(THRESHOLDS, zeros)
             result.half_list_scores = result.half_list_scores + joined
     return result
 
 
-def _scores(
-    evidence: _Evidence, people: Units, declared: Mask, listed: Mask | None, run: Map
-) -> Signals:
+def _scores(evidence: _Evidence, people: Units, declared: Mask, listed: Mask | None) -> Signals:
     units = Units.of(None, len(declared)) if evidence.by_record else people
     member, on_list = units.any(declared), None if listed is None else units.any(listed)
     counted = member if on_list is None else member[on_list]
@@ -132,14 +131,11 @@ def _scores(
         prior=prior,
         listed=on_list,
         coverage=max(counted.sum(), 1) / max(member.sum(), 1),
-        run=run,
     )
     scores = {LEAVES: people.total(leaves) if evidence.by_record else leaves}
 
     def thresholds(chances: Floats) -> Floats:
-        return people.total(
-            np.sum([each.scores(chances, run) for each in evidence.thresholds], axis=0)
-        )
+        return people.total(np.sum([each.scores(chances) for each in evidence.thresholds], axis=0))
 
     if evidence.thresholds:
         scores[THRESHOLDS] = thresholds(

@@ -111,6 +111,9 @@ def _trainer(plan: Plan, made_of: Fingerprint, settings: Settings) -> Iterator[T
         else:
             # Processes would only fight over one accelerator.
             runner = Local(worker_count(settings.jobs) if settings.device == "cpu" else 1)
+            if cache is None and settings.references > 1:
+                modules = [plan.recipe.__module__, attack_reference.__module__]
+                stack.enter_context(runner.preloading(modules))
         yield Trainer(
             recipe=plan.recipe,
             runner=runner,
