@@ -7,6 +7,7 @@ from pydantic import JsonValue
 
 from leakgauge.core.findings import Finding, Origin, ReportData, worst
 from leakgauge.core.provenance import environment
+from leakgauge.messages import Message
 
 
 def numbered(name: str, nth: int) -> str:
@@ -23,10 +24,11 @@ def combine(
     for name, part in sections.items():
         for kind, finding in part.findings.items():
             seen[kind] += 1
+            with_part = Message("combined.title", title=finding.title, part=name)
             findings[numbered(kind, seen[kind])] = finding.model_copy(
                 update={
                     "origin": Origin(part=name, id=kind),
-                    "title": f"{finding.title} ({name})" if total[kind] > 1 else finding.title,
+                    "title": with_part if total[kind] > 1 else finding.title,
                 }
             )
     own = {name: dict(part.provenance) for name, part in sections.items()}

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib.util import find_spec
 
+from leakgauge.messages import Message, commas
+
 _NO_MEMORY = ("can't allocate memory", "CUDA out of memory", "backend out of memory", "bad_alloc")
 
 
@@ -21,11 +23,13 @@ def quote(value: object, *, width: int = 60) -> str:
     return repr(text if len(text) <= width else text[: width - 1] + "…")
 
 
-def listing(values: Iterable[object], *, most: int = 8, width: int = 60) -> str:
+def listing(values: Iterable[object], *, most: int = 8, width: int = 60) -> Message:
     """Quote the first few of `values` and count the rest."""
     items = list(values)
-    shown = ", ".join(quote(item, width=width) for item in items[:most])
-    return shown if len(items) <= most else f"{shown} and {len(items) - most} more"
+    shown = [quote(item, width=width) for item in items[:most]]
+    if len(items) <= most:
+        return commas(shown)
+    return Message("list.and_more", items=shown, more=len(items) - most)
 
 
 def suggestion(name: object, known: Iterable[object]) -> str:

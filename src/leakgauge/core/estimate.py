@@ -1,9 +1,20 @@
 """A figure together with how well it is known."""
 
 from collections.abc import Callable
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidatorFunctionWrapHandler, WrapValidator
+
+from leakgauge.messages import Message
+
+
+def _keep_message(value: object, validate: ValidatorFunctionWrapHandler) -> object:
+    return value if isinstance(value, Message) else validate(value)
+
+
+KEEP_MESSAGE = WrapValidator(_keep_message)
+Text = Annotated[str, KEEP_MESSAGE]
+"""A field of text for people. pydantic would turn a `Message` in a `str` field into a string."""
 
 
 def is_none(value: object) -> bool:
@@ -27,7 +38,7 @@ class Estimate(Frozen):
     n: int | None
     needed: int | None = Field(default=None, exclude_if=is_none)
     """The sample size that would give a figure, where there was too little data."""
-    note: str | None = Field(default=None, exclude_if=is_none)
+    note: Text | None = Field(default=None, exclude_if=is_none)
 
     @classmethod
     def exact(cls, value: float, n: int | None = None, *, note: str | None = None) -> Self:

@@ -4,11 +4,19 @@ The format only grows: no field is removed, a new one is optional, a new meaning
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, JsonValue
+from pydantic import (
+    Field,
+    JsonValue,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
-from leakgauge.core.estimate import Estimate, Frozen, is_none
+from leakgauge.core.estimate import Estimate, Frozen, Text, is_none
+from leakgauge.core.translation import StoredMessage, collect_messages, restore_messages
+from leakgauge.messages import sentences
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 Status = Literal["pass", "fail", "inconclusive", "measured", "skipped"]
@@ -26,7 +34,7 @@ def worst(statuses: Iterable[str]) -> Verdict | None:
 class Legend(Frozen):
     """How to show a metric."""
 
-    label: str
+    label: Text
     unit: Unit
     """A rate is a fraction here and a percentage on screen. A number is shown with three
     decimals, and a precise one with four significant digits."""
@@ -35,9 +43,9 @@ class Legend(Frozen):
 class Row(Frozen):
     """One attack, group or setting."""
 
-    name: str
+    name: Text
     metrics: dict[str, Estimate]
-    note: str = ""
+    note: Text = ""
     headline: bool = False
     """Whether the finding's own metrics come from this row."""
     metric: str | None = Field(default=None, exclude_if=is_none)
@@ -50,15 +58,15 @@ class Table(Frozen):
     """A further comparison, such as the risk by group."""
 
     id: str
-    title: str
-    note: str = ""
+    title: Text
+    note: Text = ""
     rows: list[Row]
 
 
 class Curve(Frozen):
     """One line of a plot, with its 95% band if it has one."""
 
-    name: str
+    name: Text
     role: Literal["headline", "comparison", "control"]
     x: list[float]
     y: list[float]
@@ -75,11 +83,11 @@ class Axis(Frozen):
 
 
 class Plot(Frozen):
-    title: str
+    title: Text
     kind: Literal["roc", "line", "scatter"]
     """In a scatter plot, each curve's points stand alone and carry its name."""
-    x_label: str
-    y_label: str
+    x_label: Text
+    y_label: Text
     curves: list[Curve]
     limit: tuple[float, float] | None = None
     """The point that the headline curve must stay under, in an ROC plot."""
@@ -88,7 +96,7 @@ class Plot(Frozen):
 
 
 class Picture(Frozen):
-    caption: str
+    caption: Text
     png: str = Field(pattern=r"^[A-Za-z0-9+/=]+$")
     """In base64."""
 
@@ -96,8 +104,8 @@ class Picture(Frozen):
 class Gallery(Frozen):
     """Pictures of records or of their reconstructions, made only on request."""
 
-    title: str
-    note: str = ""
+    title: Text
+    note: Text = ""
     rows: list[list[Picture]]
 
 
@@ -116,11 +124,11 @@ class Control(Frozen):
 
     code: str
     """The code of the warning that the control raises when it does not hold."""
-    title: str
+    title: Text
     outcome: Literal["holds", "noted", "raised", "not_tested"]
     """A control that is noted gives a warning. One that is raised also rules out a pass."""
-    message: str
-    remedy: str = ""
+    message: Text
+    remedy: Text = ""
 
 
 class Origin(Frozen):
@@ -136,22 +144,22 @@ class Finding(Frozen):
     """The answer to one question."""
 
     status: Status
-    title: str
-    summary: str
-    meaning: str = ""
+    title: Text
+    summary: Text
+    meaning: Text = ""
     """The headline figure, told in people."""
-    next_steps: list[str] = []
-    threat_model: dict[str, str] = {}
+    next_steps: list[Text] = []
+    threat_model: dict[Text, Text] = {}
     metrics: dict[str, Estimate]
     rows: list[Row] = []
-    rows_title: str = ""
-    rows_note: str = ""
+    rows_title: Text = ""
+    rows_note: Text = ""
     tables: list[Table] = []
     plots: list[Plot] = []
     galleries: list[Gallery] = []
     limits: list[Limit] = []
     controls: list[Control] = []
-    not_tested: list[str] = []
+    not_tested: list[Text] = []
     legend: dict[str, Legend] = {}
     origin: Origin | None = Field(default=None, exclude_if=is_none)
 
@@ -160,14 +168,14 @@ class Caution(Frozen):
     """A warning with a stable code."""
 
     code: str
-    message: str
+    message: Text
 
 
 class Passage(Frozen):
     """One heading of the statement for the reviewer."""
 
-    title: str
-    lines: list[str]
+    title: Text
+    lines: list[Text]
 
 
 class ReportData(Frozen):
@@ -176,7 +184,7 @@ class ReportData(Frozen):
     format: Literal[1]
     verdict: Verdict | None
     """The worst gated status, or null when nothing is gated."""
-    title: str
+    title: Text
     statement: dict[str, Passage] | None = Field(default=None, exclude_if=is_none)
     """A release check's findings on one page."""
     findings: dict[str, Finding]
@@ -184,6 +192,23 @@ class ReportData(Frozen):
     provenance: dict[str, JsonValue]
     attachments: list[str] = []
     """Files of per-record data that were saved beside this report on request."""
+    messages: dict[str, StoredMessage] | None = Field(default=None, exclude=True, repr=False)
+    """The catalogue key and the values of each text, by the text's JSON pointer. A pointer after
+    `key:` means the name of that member, not its value."""
+
+    # In memory the texts are messages themselves, and `messages` is None. It is derived from them
+    # on the way out, so a text that was dropped from a report cannot stay behind in it.
+
+    @model_validator(mode="after")
+    def _restore_messages(self) -> Self:
+        if self.messages is not None:
+            vars(self).update(vars(restore_messages(self, self.messages)), messages=None)
+        return self
+
+    @model_serializer(mode="wrap")
+    def _add_messages(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        messages = collect_messages(self)
+        return {**serialise(self), **({"messages": messages} if messages else {})}
 
     @classmethod
     def of(
@@ -197,7 +222,7 @@ class ReportData(Frozen):
     ) -> Self:
         """Derive the verdict from the findings, and a warning from each raised control."""
         raised = [
-            Caution(code=control.code, message=f"{control.message} {control.remedy}".strip())
+            Caution(code=control.code, message=sentences(control.message, control.remedy))
             for finding in findings.values()
             for control in finding.controls
             if control.outcome in ("noted", "raised")

@@ -2,9 +2,10 @@
 
 from leakgauge.core.estimate import Estimate
 from leakgauge.core.findings import Limit, Unit
+from leakgauge.messages import Message, commas
 
-DEFAULTS_NOTE = "Default limits are leakgauge's own choice, not a legal standard."
-UNJUDGED_NOTE = "No limit was applied, so this is neither a pass nor a fail."
+DEFAULTS_NOTE = Message("figure.defaults_note")
+UNJUDGED_NOTE = Message("figure.unjudged_note")
 
 
 def percent(fraction: float) -> str:
@@ -27,20 +28,30 @@ def setting(value: float, unit: Unit = "rate") -> str:
     return f"{value * 100:.6g}%" if unit == "rate" else f"{value:.6g}"
 
 
-def bounds(limit: Limit, unit: Unit) -> str:
-    ends = (("at least", limit.min), ("at most", limit.max))
-    return ", ".join(f"{word} {setting(end, unit)}" for word, end in ends if end is not None)
+def bounds(limit: Limit, unit: Unit) -> Message:
+    """For example "at most 5%"."""
+    ends = []
+    if limit.min is not None:
+        ends.append(Message("figure.at_least", limit=setting(limit.min, unit)))
+    if limit.max is not None:
+        ends.append(Message("figure.at_most", limit=setting(limit.max, unit)))
+    return commas(ends)
 
 
 def interval(estimate: Estimate, unit: Unit) -> str:
+    """For example "27.2% to 32.9%". Empty for a figure that has no interval."""
     if estimate.low is None or estimate.high is None:
         return ""
-    return f"{figure(estimate.low, unit)} to {figure(estimate.high, unit)}"
+    low, high = figure(estimate.low, unit), figure(estimate.high, unit)
+    return Message("figure.interval", low=low, high=high)
 
 
-def described(estimate: Estimate, unit: Unit = "rate") -> str:
+def described(estimate: Estimate, unit: Unit = "rate") -> Message:
     """For example "30.1% (27.2% to 32.9%)"."""
     if estimate.value is None:
-        return "not measured"
-    span = interval(estimate, unit)
-    return figure(estimate.value, unit) + (f" ({span})" if span else "")
+        return Message("figure.missing")
+    value = figure(estimate.value, unit)
+    if estimate.low is None or estimate.high is None:
+        return Message("figure.exact", value=value)
+    low, high = figure(estimate.low, unit), figure(estimate.high, unit)
+    return Message("figure.estimate", value=value, low=low, high=high)
