@@ -84,9 +84,11 @@ def ranking(data, work):
     started, generator = time.process_time(), Random(0)
     for _ in range(BRUTE_FORCE_SAMPLE // 50):
         rows = model.encode([control.context + pattern.draw(generator) for _ in range(50)])
-        tokens = padded([[*model.opening, *row] for row in rows])
+        tokens = padded([[*model.prefix_tokens, *row] for row in rows])
         with torch.no_grad():
-            model.log_chances(model.logits(tokens[:, :-1])).gather(2, tokens[:, 1:, None]).sum(1)
+            model.log_probabilities(model.logits(tokens[:, :-1])).gather(
+                2, tokens[:, 1:, None]
+            ).sum(1)
     brute = (time.process_time() - started) * pattern.size / BRUTE_FORCE_SAMPLE
     print(f"batches of 50: {brute:,.0f} CPU s, extrapolated from {BRUTE_FORCE_SAMPLE} candidates")
 

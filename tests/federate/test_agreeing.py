@@ -33,7 +33,9 @@ def test_more_categories_than_the_first_sketch_holds():
     names = [f"code {at}" for at in range(750)]
     frame = pd.DataFrame({"code": np.repeat(names, 10), "site": np.arange(7500) // 2500})
     frame = pd.concat([frame, frame.tail(2)]).assign(y=lambda f: np.arange(len(f)) % 2)
-    values = federate(frame, frame, label="y", site="site", rounds=1).model.card.encoding.columns[0]
+    values = federate(
+        frame, frame, label="y", site="site", rounds=1
+    ).model.metadata.encoding.columns[0]
     assert len(values.values) == 255
     assert "code 749" in values.values
 
@@ -57,9 +59,9 @@ def test_what_few_people_hold_changes_nothing_that_leaves_a_site(holders, absent
     for job, amount in [("lighthouse keeper", 73125.5), ("astronaut", 410.0)]:
         with watching(monkeypatch) as (_, given):
             report = among(staff(holders, job, amount, absent))
-        sent.append([report.model.card, *(update.values.tolist() for _, _, update in given)])
+        sent.append([report.model.metadata, *(update.values.tolist() for _, _, update in given)])
     assert sent[0] == sent[1]
-    assert report.model.card.encoding.columns[1].values == ("clerk",)
+    assert report.model.metadata.encoding.columns[1].values == ("clerk",)
     assert "unresolved_column" in codes(report)
 
 
@@ -74,10 +76,10 @@ def test_few_peoples_empty_cells_show_in_no_sum_and_no_input(lacking, monkeypatc
     monkeypatch.setattr(Agreeing, "_sum", watched)
     frame = staff(0, "clerk", 0, 4.0)
     frame.loc[frame.who % 40 >= 30, "bonus"] = 7
-    full, before = among(frame).model.card.encoding, sums.copy()
+    full, before = among(frame).model.metadata.encoding, sums.copy()
     sums.clear()
     frame.loc[frame.who < lacking, "bonus"] = np.nan
-    gappy = among(frame).model.card.encoding
+    gappy = among(frame).model.metadata.encoding
     assert gappy.columns[2].flagged == (lacking == 10)
     assert (sums == before, gappy == full) == (lacking < 10,) * 2
 
@@ -86,12 +88,12 @@ def test_one_empty_cell_at_a_tiny_client_gives_no_input():
     x = np.random.default_rng(0).normal(70, 9, (24, 1))
     x[0] = np.nan
     data = x, np.arange(24) % 2
-    assert not federate(data, data, clients=8, rounds=1).model.card.encoding.columns[0].flagged
+    assert not federate(data, data, clients=8, rounds=1).model.metadata.encoding.columns[0].flagged
 
 
 def test_what_ten_people_hold_is_kept():
     frame = staff(10, "nurse", 500.0, np.nan)
-    _, job, bonus = among(frame).model.card.encoding.columns
+    _, job, bonus = among(frame).model.metadata.encoding.columns
     assert job.values == ("clerk", "nurse")
     assert (bonus.centre, bonus.scale) == pytest.approx((504.5, np.arange(10).std()))
 
@@ -100,7 +102,7 @@ def test_one_odd_value_among_common_ones_is_clipped_and_the_column_kept():
     frame = staff(1, "clerk", 73125.5, 0)
     frame.loc[frame.who % 2 == 1, "bonus"] = 4
     report, rest = among(frame), frame.bonus[frame.who > 0]
-    bonus = report.model.card.encoding.columns[2]
+    bonus = report.model.metadata.encoding.columns[2]
     assert (bonus.centre, bonus.high) == pytest.approx(
         (rest.mean(), rest.mean() + 6 * rest.std(ddof=0))
     )
@@ -110,7 +112,7 @@ def test_one_odd_value_among_common_ones_is_clipped_and_the_column_kept():
 def test_tiny_clients_get_the_scale_of_a_column_that_many_hold_between_them():
     x = np.random.default_rng(0).normal(70, 9, (24, 1))
     data = x, np.arange(24) % 2
-    column = federate(data, data, clients=8, rounds=1).model.card.encoding.columns[0]
+    column = federate(data, data, clients=8, rounds=1).model.metadata.encoding.columns[0]
     assert (column.centre, column.scale) == pytest.approx((x.mean(), x.std()))
     with pytest.raises(InputError, match="Declare them with --public"):
         federate((x[:9], data[1][:9]), data, clients=3)

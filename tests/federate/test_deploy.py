@@ -77,7 +77,7 @@ def test_a_deployment_trains_the_model_that_a_simulation_does(tmp_path):
     simulated = federate(
         {n: (r.x, r.labels) for n, r in held.items()}, (x, y), model=model, rounds=2
     )
-    assert flatten(result.product.usable.module).tolist() == weights(simulated).tolist()
+    assert flatten(result.product.predictor.module).tolist() == weights(simulated).tolist()
     useful = result.report.findings["utility"]
     assert useful.metrics["accuracy"].value == (simulated.model.predict(x) == y).mean()
     assert not useful.tables
@@ -120,7 +120,7 @@ def test_sites_with_their_own_keys_and_budgets_under_encryption(files, tmp_path)
     asking = Server(party=server.party, transport=InProcess(sites_of(out)))
     answers, _ = asking.ask(99, ["north"], payload=order.pack(np.zeros(agreed.size)))
     assert b"accuracy" not in answers["north"]
-    saved = leakgauge.load(out / "sites/north/result").card.guarantee
+    saved = leakgauge.load(out / "sites/north/result").metadata.guarantee
     assert (saved.unit, saved.epsilon) == ("record", spent[0])
 
 
@@ -136,7 +136,7 @@ def test_sites_that_type_a_column_differently_agree_and_keep_their_errors(files,
         run(out)
     files[0].write_text(good)
     result, seen = run(out)
-    assert result.product.usable.card.encoding.columns[-1].values == ("250", "V27")
+    assert result.product.predictor.metadata.encoding.columns[-1].values == ("250", "V27")
     assert result.report.findings["utility"].metrics["accuracy"].value is None
     assert b"accuracy" not in seen
 
@@ -251,6 +251,6 @@ def test_a_deployments_epsilon_is_for_a_person_at_one_client(tmp_path):
     leakgauge.deploy("logistic", paths, person="who", epsilon=8, rounds=1, out=out)
     result, _ = run(out)
     assert "for one person at one client" in result.report.findings["guarantee"].summary
-    assert result.product.usable.card.guarantee.unit == "person at one client"
+    assert result.product.predictor.metadata.guarantee.unit == "person at one client"
     site = leakgauge.load(out / "sites/north/result")
-    assert site.card.guarantee.unit == "person at one client"
+    assert site.metadata.guarantee.unit == "person at one client"

@@ -53,10 +53,10 @@ def test_reversed_updates_ruin_a_mean_that_hides_them(plain, protect):
 def test_a_poisoned_model_says_so_in_its_own_file(plain, tmp_path):
     contest(attackers=2, attack="backdoor", aggregate="median", rounds=1, out=tmp_path / "run")
     moved = (tmp_path / "run/model.safetensors").rename(tmp_path / "alone.safetensors")
-    assert leakgauge.load(moved).card.poisoned == "backdoor"
+    assert leakgauge.load(moved).metadata.poisoned == "backdoor"
     assert leakgauge.load(moved).as_target("cpu").poisoned == "backdoor"
-    assert contest(attackers=0, aggregate="median", rounds=1).model.card.poisoned is None
-    assert "poisoned" not in plain.model.card.model_dump_json()
+    assert contest(attackers=0, aggregate="median", rounds=1).model.metadata.poisoned is None
+    assert "poisoned" not in plain.model.metadata.model_dump_json()
 
 
 @pytest.mark.parametrize("rule", ["median", "trimmed", "krum", "screen", "validate"])
@@ -224,7 +224,7 @@ def test_each_update_that_a_rule_sees_has_the_noise_that_the_card_counts(monkeyp
     settings["public"] = {"y": [0, 1, 2]}
     with watching(monkeypatch) as (_, given):
         report = contest(aggregate="median", model="mlp", **settings)
-    guarantee = report.model.card.guarantee
+    guarantee = report.model.metadata.guarantee
     entry = guarantee.ledger.entries[-1]
     # No credit is taken for the draw of clients, which the server sees.
     assert (guarantee.unit, entry.rate, entry.steps) == ("client", 1, 2)

@@ -98,7 +98,10 @@ def test_the_noise_that_a_client_sends_is_the_noise_accounted_for(settings, shar
 )
 def test_local_dp_sgd_adds_the_noise_of_every_step(settings, rate, steps, sharers, monkeypatch):
     report, sent = blank_run(monkeypatch, **settings)
-    noise, step = value(report, "guarantee", "noise"), report.model.card.design.learning_rate / rate
+    noise, step = (
+        value(report, "guarantee", "noise"),
+        report.model.metadata.design.learning_rate / rate,
+    )
     assert sent.std() == pytest.approx(step * noise * math.sqrt(steps / sharers), rel=0.03)
     assert value(report, "guarantee", "sample_rate") == pytest.approx(rate)
     assert value(report, "guarantee", "steps") == 2 * steps
@@ -131,7 +134,7 @@ def test_the_encoding_is_paid_for_and_the_model_still_learns(tmp_path, monkeypat
     settings |= {"algorithm": "fedsgd", "rounds": 4}
     with watching(monkeypatch) as (_, given):
         report = federate(frame, other, out=tmp_path, **settings)
-    card = report.model.card
+    card = report.model.metadata
     age, *_, ward = card.encoding.columns
     assert (age.centre, age.scale) == pytest.approx((53.5, 21), abs=12)
     assert {"east", "west"} <= set(ward.values)
@@ -154,7 +157,7 @@ def test_the_encoding_is_paid_for_and_the_model_still_learns(tmp_path, monkeypat
         y=(frame.y[2:] == "well").to_numpy(int),
         classes=np.array(card.classes),
     )
-    recipe = AveragedRecipe(report.model.blueprint, "cpu")
+    recipe = AveragedRecipe(report.model.factory, "cpu")
     right = recipe.fit(records, 0).outputs(records).argmax(axis=1) == records.y
     assert "with noise" in recipe.describe()
     assert right.mean() == pytest.approx(value(report, "utility", "accuracy"), abs=0.1)
@@ -288,9 +291,9 @@ def test_only_a_noisy_count_of_a_clients_size_leaves_it(monkeypatch):
             parts = {"a": (x, y), "b": (x[:37], y[:37]), "c": (x[:110], y[:110])}
             report = federate(parts, (x, y), model=network, epsilon=3, **ONE_STEP)
         seen.append([[u.weight, *u.values] for _, _, u in given])
-        rate, update = report.model.card.design.learning_rate, trained(given)[0][1]
-        assert (update.weight, report.model.card.guarantee.units) == (140, 330)
-        assert report.model.card.guarantee.ledger.pure == 0.06
+        rate, update = report.model.metadata.design.learning_rate, trained(given)[0][1]
+        assert (update.weight, report.model.metadata.guarantee.units) == (140, 330)
+        assert report.model.metadata.guarantee.ledger.pure == 0.06
         assert np.linalg.norm(update.values) * update.weight == pytest.approx(rate, rel=1e-4)
     assert seen[0] == seen[1]
 
@@ -303,7 +306,7 @@ def test_a_sum_with_shared_noise_shows_nothing_of_a_single_term(monkeypatch):
 
     with watching(monkeypatch) as (_, given):
         report = federate(hospitals(1500), label="y", site="site", **SHARED_COUNTS)
-    assert report.model.card.encoding.columns[0].centre == pytest.approx(53.5, abs=15)
+    assert report.model.metadata.encoding.columns[0].centre == pytest.approx(53.5, abs=15)
     # One integer a count, and a checksum that follows from them: so no carry shows.
     plan, counts = given[4][1], [update for _, _, update in given[4:8]]
     total = sum(framed(plan.encoding, update, masked=True) for update in counts)

@@ -62,11 +62,11 @@ def test_exact_figures_are_shown_and_saved_only_apart(tmp_path):
     data = table(3000)
     data.loc[data.index[data.site == "west"][:6], "y"] = "rare"
     report = private(data, out=tmp_path / "m", full_report=tmp_path / "full", baselines=True)
-    assert report.model.card.classes == ("ill", "well")
+    assert report.model.metadata.classes == ("ill", "well")
     assert "rare_class" in codes(report)
     files = [path for path in (tmp_path / "m").rglob("*") if path.is_file()]
     assert not [path for path in files if b"rare" in path.read_bytes()]
-    ledger = report.model.card.guarantee.ledger
+    ledger = report.model.metadata.guarantee.ledger
     assert [entry.name for entry in ledger.entries] == ["set-up", "classes", "training"]
     assert (ledger.reserved, ledger.pure) == pytest.approx((1e-6, 0.06))
     saved, full = (
@@ -136,6 +136,6 @@ def test_what_epsilon_cannot_cover_is_refused_or_not_saved(tmp_path):
     with pytest.raises(InputError, match="no site may say which classes"):
         leakgauge.deploy("mlp", files, label="y", epsilon=3, unit="client", out=tmp_path)
     report = private(data.assign(y=data.y == "ill"), out=tmp_path, **by_client)
-    assert report.model.card.classes == (False, True)
+    assert report.model.metadata.classes == (False, True)
     saved = json.loads((tmp_path / "report.json").read_bytes())
     assert saved["findings"]["utility"]["status"] == "skipped"

@@ -43,7 +43,7 @@ def test_fedsgd_is_gradient_descent_on_the_pooled_records(protect):
     report = federate(
         (x, y), blobs(50, 1, 3), algorithm="fedsgd", param={"learning_rate": 0.5}, **settings
     )
-    start = flatten(Blueprint(report.model.card).fresh(0)).double().numpy()
+    start = flatten(Blueprint(report.model.metadata).build(0)).double().numpy()
     w, b, z = start[:15].reshape(3, 5), start[15:], (x - x.mean(0)) / x.std(0)
     for _ in range(3):
         error = (softmax(z @ w.T + b, axis=1) - np.eye(3)[y]) / len(y)
@@ -103,7 +103,7 @@ def test_each_hospital_is_shown_what_it_gained():
     curve = useful["plots"][0]["curves"][0]
     assert (curve["x"], curve["y"][-1]) == ([1, 2, 3, 4, 5], value(report, "utility", "accuracy"))
     assert value(report, "utility", "pooled_accuracy") == pytest.approx(curve["y"][-1], abs=0.05)
-    assert "site" not in [column.name for column in report.model.card.encoding.columns]
+    assert "site" not in [column.name for column in report.model.metadata.encoding.columns]
 
 
 @pytest.mark.parametrize("protect", ["none", "masked", "encrypted"])
@@ -112,7 +112,7 @@ def test_the_encoding_is_that_of_the_pooled_rows_and_the_server_sees_no_sites(pr
     frame.loc[0, "ward"] = "only this patient"
     with watching(monkeypatch) as (received, given):
         report = federate(frame, hospitals(50, 1), label="y", site="site", protect=protect)
-    age, _, weight, ward = report.model.card.encoding.columns
+    age, _, weight, ward = report.model.metadata.encoding.columns
     assert (age.centre, age.scale) == pytest.approx((frame.age.mean(), frame.age.std(ddof=0)))
     # A site with under ten gaps fills them in, so that the server cannot count them.
     by_site = frame.weight.groupby(frame.site)
@@ -267,7 +267,7 @@ def test_a_defence_changes_what_is_sent(monkeypatch):
 def test_a_sparse_round_sends_and_changes_only_its_share(monkeypatch):
     with watching(monkeypatch) as (_, given):
         report = federate(blobs(200), model="mlp", clients=3, keep=0.1, rounds=1)
-    start = flatten(Blueprint(report.model.card).fresh(0)).numpy()
+    start = flatten(Blueprint(report.model.metadata).build(0)).numpy()
     assert len(given[-1][2].values) == round(0.1 * len(start))
     assert 0.05 < (weights(report) != start).mean() <= 0.101
 

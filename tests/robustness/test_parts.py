@@ -102,7 +102,7 @@ def test_without_a_defence_the_hook_trains_the_same_network_as_the_plain_loop():
     design = replace(networks.DEFAULTS["lenet"], epochs=2, batch_size=5)
     how = Hardening(kind="none", radius=0.1, span=(0, 255))
     plain = NetworkRecipe(name="lenet", design=design, device="cpu").fit(records, 1)
-    hooked = HardenedRecipe(name="lenet", design=design, how=how, device="cpu").fit(records, 1)
+    hooked = HardenedRecipe(name="lenet", design=design, defence=how, device="cpu").fit(records, 1)
     np.testing.assert_allclose(hooked.outputs(records), plain.outputs(records), atol=1e-4)
 
 

@@ -142,7 +142,7 @@ def test_saved_networks(served, name):
     records = Records(x=x, y=codes, classes=classes)
     recipe = resolve(name, ModelOptions(param={"epochs": 1})).recipe(records)
     network = Network.of(recipe.fit(records, 0), recipe, classes)
-    ((file, content),) = network.product(records).files.items()
+    ((file, content),) = network.artifact(records).files.items()
     ask = served(load_saved(content, file, ModelOptions()))
     sent = as_json(x) if name == "mlp" else [{"x": image} for image in x.tolist()]
     assert chances(ask(sent)) == pytest.approx(network.predict_proba(x), abs=1e-6)

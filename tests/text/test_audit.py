@@ -236,7 +236,7 @@ def test_repeated_records_in_both_sets_are_not_taken_for_common_knowledge(study)
 def test_the_start_token_is_the_one_that_training_used(study):
     model = Stored.find(study.tuned, "--model", trust_pickle=False).load("cpu")
     cohort = Cohort.of(corpus(study.records), None, [], most=8, seed=0)
-    assert opened(replace(model, opening=()), cohort).opening == (0,)
+    assert opened(replace(model, prefix_tokens=()), cohort).prefix_tokens == (0,)
 
 
 def probed(repeats, places, *, among=10**6, exact=True, beam=False):

@@ -77,7 +77,9 @@ def test_a_stale_base_that_reads_as_a_hub_name_is_not_fetched(whole, base, tmp_p
     start = Stored.find(base, "--base", trust_pickle=False)
 
     def under():
-        return Stored.find(tmp_path / "lora", "--model", trust_pickle=False, base=start).under
+        return Stored.find(
+            tmp_path / "lora", "--model", trust_pickle=False, base=start
+        ).adapter_base
 
     assert under().folder == base
     cached = tmp_path / "models--checkpoints--sft"

@@ -26,7 +26,7 @@ def brute_force(model, context, pattern):
     candidates = list(pattern)
     rows = model.tokenizer([context + candidate for candidate in candidates]).input_ids
     for candidate, row in zip(candidates, rows, strict=True):
-        by_length[len(row)][candidate] = [*model.opening, *row]
+        by_length[len(row)][candidate] = [*model.prefix_tokens, *row]
     for group in by_length.values():
         tokens = torch.tensor(list(group.values()))
         with torch.no_grad():

@@ -43,7 +43,7 @@ def test_a_long_record_is_read_in_full_and_a_batch_at_a_time(words):
     model.network.lm_head.register_forward_hook(lambda _, __, out: shapes.append(out.shape))
     (text,) = tiny.notes(1, 0, length=9000)
     long, empty = read(model, [text, ""])
-    assert (len(long.chances), len(empty.chances)) == (len(words(text).input_ids), 0)
+    assert (len(long.log_probs), len(empty.log_probs)) == (len(words(text).input_ids), 0)
     assert len(shapes) > 2
     assert max(rows * columns for rows, columns, _ in shapes) <= model.tokens_at_once
 
@@ -58,7 +58,7 @@ def test_windows_predict_each_token_once(tokens, size):
 @pytest.mark.parametrize("opening", [(0,), ()])
 def test_verbatim_is_what_greedy_generation_writes(study, opening):
     model = Stored.find(study.tuned, "--model", trust_pickle=False).load("cpu")
-    model, texts, written = replace(model, opening=opening), study.records[2:8], []
+    model, texts, written = replace(model, prefix_tokens=opening), study.records[2:8], []
     for row in model.encode(texts):
         prompt = torch.tensor([[*opening, *row[: len(row) // 2]]])
         output = model.network.generate(

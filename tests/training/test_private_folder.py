@@ -72,7 +72,7 @@ def test_a_class_with_five_holders_stays_out_and_the_warning_is_not_saved(tmp_pa
     data.loc[:4, "y"] = "rare"
     report = train(data, table(100, 1), out=tmp_path / "m")
     report.save(tmp_path / "copy")
-    assert report.model.card.classes == ("ill", "well")
+    assert report.model.metadata.classes == ("ill", "well")
     assert "rare_class" in codes(report)
     assert not [path for path in tmp_path.glob("*/*") if b"rare" in path.read_bytes()]
 

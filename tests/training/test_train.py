@@ -85,7 +85,7 @@ def test_a_regression_and_people_are_protected_too():
     data = people(4000).assign(y=lambda d: 5e4 + 1e4 * d.dose, id=np.arange(4000) // 2)
     report = train("mlp", data, label="y", person="id")
     assert figure(report, "r2", "utility") > 0.8
-    guarantee = report.model.card.guarantee
+    guarantee = report.model.metadata.guarantee
     assert guarantee.unit == "person"
     assert guarantee.units == pytest.approx(1600, abs=300)
 
@@ -100,7 +100,7 @@ def test_images_train_on_fixed_filters():
 
 def test_training_stops_at_the_budget():
     report = train(noise=1.2, epsilon=2, param={"epochs": 50})
-    ledger = report.model.card.guarantee.ledger
+    ledger = report.model.metadata.guarantee.ledger
     *before, last = ledger.entries
     longer = Gaussian(noise=last.noise, rate=last.rate, steps=last.steps + 2)
     further = ledger.model_copy(update={"entries": (*before, longer)})
@@ -146,7 +146,10 @@ def test_fine_tuning_starts_from_public_weights_and_their_encoding(tmp_path):
         weights=tmp_path / "public", param={"epochs": 1, "learning_rate": 1e-6}, out=tmp_path
     )
     assert accuracy(tuned) == pytest.approx(accuracy(public), abs=0.005)
-    assert [e.name for e in tuned.model.card.guarantee.ledger.entries] == ["classes", "training"]
+    assert [e.name for e in tuned.model.metadata.guarantee.ledger.entries] == [
+        "classes",
+        "training",
+    ]
     assert leakgauge.load(tmp_path).start["0.weight"].equal(public.model.module[0].weight)
     with pytest.raises(InputError, match="trained on private data"):
         train(weights=tmp_path / "model.safetensors")

@@ -18,7 +18,7 @@ class Product(Protocol):
     """A trained model: as the user gets it, and its files by name."""
 
     @property
-    def usable(self) -> Any: ...
+    def predictor(self) -> Any: ...
 
     @property
     def files(self) -> Mapping[str, bytes]: ...
@@ -52,7 +52,7 @@ class Report:
     @property
     def model(self) -> Any:
         """The model that the command trained, with `predict`. None if it trained none for you."""
-        return self._product.usable if self._product else None
+        return self._product.predictor if self._product else None
 
     def to_dict(self) -> dict[str, Any]:
         """The content of report.json, with whatever a private model's folder must leave out."""

@@ -94,5 +94,7 @@ def text_audit(
             device=device,
             progress=progress,
         )
-        report, tables = run_audit(tuned, start or tuned.under, members, held, manifest, settings)
+        report, tables = run_audit(
+            tuned, start or tuned.adapter_base, members, held, manifest, settings
+        )
     return Report(report, tables)

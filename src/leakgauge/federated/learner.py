@@ -109,14 +109,14 @@ class Learner:
         card = Card.model_validate_json(self.agreed.card)
         terms = self.terms
         asked = networks.design(terms.model, terms.param, card.design)
-        if (card.network, card.own, card.design) != (terms.model, terms.own, asked):
+        if (card.network, card.is_user_module, card.design) != (terms.model, terms.own, asked):
             raise Refused("the model is not the one in its terms")
         return card
 
     @cached_property
     def _model(self) -> NeuralModel:
         blueprint = Blueprint(self.card, self.code)
-        model = blueprint.model(blueprint.fresh(0), in_form(self.records, self.agreed.form))
+        model = blueprint.wrap(blueprint.build(0), in_form(self.records, self.agreed.form))
         if len(flatten(model.network)) != self.agreed.size:
             raise Refused("its network does not have the round's number of weights")
         return model

@@ -32,18 +32,18 @@ class Product:
     """A model that was trained for the user.
 
     Attributes:
-        usable: It as the user gets it, with `predict`.
+        predictor: It as the user gets it, with `predict`.
         files: Their contents by name, the model's own first.
     """
 
     model: Model
-    usable: Any
+    predictor: Any
     files: Mapping[str, bytes]
 
     @classmethod
     def of_estimator(cls, model: ScikitModel) -> "Product":
         content = files.dump_estimator(model.estimator)
-        return cls(model=model, usable=model.estimator, files={ESTIMATOR_FILE: content})
+        return cls(model=model, predictor=model.estimator, files={ESTIMATOR_FILE: content})
 
     @property
     def sha256(self) -> str:

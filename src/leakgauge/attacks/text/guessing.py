@@ -50,7 +50,9 @@ class Guesser:
             pattern=Pattern(places),
             stem=trie.stem,
             lead=squeezed(model.decode(model.encode([context])[0])),
-            steps=min(len(trie.levels) + 1, model.window - len(model.opening) - len(trie.stem)),
+            steps=min(
+                len(trie.levels) + 1, model.window - len(model.prefix_tokens) - len(trie.stem)
+            ),
         )
 
     def greedy(self) -> list[str]:
@@ -61,7 +63,7 @@ class Guesser:
         return self._search(BEAMS, _TOKENS_TRIED)
 
     def _search(self, width: int, tried: int) -> list[str]:
-        branches, chances = Branches.start(self.model, [*self.model.opening, *self.stem])
+        branches, chances = Branches.start(self.model, [*self.model.prefix_tokens, *self.stem])
         paths: Sequence[list[int]] = [[]]
         scores, found, length = torch.zeros(1), dict[str, float](), len(self.pattern.places)
         for step in range(1, self.steps + 1):

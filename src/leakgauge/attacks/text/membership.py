@@ -31,10 +31,10 @@ _TINY = 1e-6
 
 def alone(texts: Sequence[str], readings: Sequence[Reading]) -> Mapping[str, Floats]:
     """Shi et al. 2024 (Min-K%), Zhang et al. 2025 (Min-K%++), Carlini et al. 2021 (zlib)."""
-    loss = np.array([reading.chances.mean() for reading in readings])
+    loss = np.array([reading.log_probs.mean() for reading in readings])
     return {
-        "min_k++": np.array([_lowest(reading.standard) for reading in readings]),
-        "min_k": np.array([_lowest(reading.chances) for reading in readings]),
+        "min_k++": np.array([_lowest(reading.z_scores) for reading in readings]),
+        "min_k": np.array([_lowest(reading.log_probs) for reading in readings]),
         "zlib": loss / np.array([len(zlib.compress(text.encode())) for text in texts]),
         "loss": loss,
     }
@@ -48,14 +48,14 @@ def against_base(own: Sequence[Reading], base: Sequence[Reading]) -> Mapping[str
     """
     scores = {}
     pairs = list(zip(own, base, strict=True))
-    if all(len(ours.chances) == len(theirs.chances) for ours, theirs in pairs):
-        gains = [ours.chances - theirs.chances for ours, theirs in pairs]
+    if all(len(ours.log_probs) == len(theirs.log_probs) for ours, theirs in pairs):
+        gains = [ours.log_probs - theirs.log_probs for ours, theirs in pairs]
         scores["min_k_gain"] = np.array([_lowest(gain) for gain in gains])
         scores["windows"] = np.array([_votes(gain) for gain in gains])
     scores["ratio"] = ratio([r.surprise for r in own], [r.surprise for r in base])
-    if any(len(reading.chances) > 2 * _OPENING for reading in own):
+    if any(len(reading.log_probs) > 2 * _OPENING for reading in own):
         scores["ratio_opening"] = ratio(
-            *([-float(r.chances[:_OPENING].mean()) for r in side] for side in (own, base))
+            *([-float(r.log_probs[:_OPENING].mean()) for r in side] for side in (own, base))
         )
     return scores
 

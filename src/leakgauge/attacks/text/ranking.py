@@ -82,7 +82,7 @@ class Ranker:
             rows = self._model.encode([context + c for c in (secret, *self._draw(count))])
             trie = Trie.of([rows])
             search = Search(self._model, trie, rows[0][len(trie.stem) :], math.inf)
-            ahead += search.ahead([*self._model.opening, *trie.stem])
+            ahead += search.ahead([*self._model.prefix_tokens, *trie.stem])
             among += count
             yield Rank(place=1 + int(ahead), among=among, exact=False)
 
@@ -103,9 +103,9 @@ class Ranker:
                 continue
             trie = self._trie(ending)
             if stem := _graft(whole, short, len(trie.stem)):
-                return [*self._model.opening, *stem], trie, whole[0][len(stem) :]
+                return [*self._model.prefix_tokens, *stem], trie, whole[0][len(stem) :]
         trie = self._trie(context)
-        return [*self._model.opening, *trie.stem], trie, whole[0][len(trie.stem) :]
+        return [*self._model.prefix_tokens, *trie.stem], trie, whole[0][len(trie.stem) :]
 
     def _trie(self, context: str) -> Trie:
         if context not in self._tries:

@@ -27,20 +27,20 @@ def continues(model: LanguageModel, reading: Reading) -> bool:
     It does exactly when each of those tokens is the model's first choice after the true ones, so
     this needs no generation.
     """
-    unread = 0 if model.opening else 1
-    span = min(SPAN, (model.window - len(model.opening)) // 2)
+    unread = 0 if model.prefix_tokens else 1
+    span = min(SPAN, (model.window - len(model.prefix_tokens)) // 2)
     prompt = min(span, tokens(model, reading) // 2) - unread
     return bool(reading.greedy[max(prompt, 0) :][:span].all())
 
 
 def tokens(model: LanguageModel, reading: Reading) -> int:
-    return len(reading.chances) + (0 if model.opening else 1)
+    return len(reading.log_probs) + (0 if model.prefix_tokens else 1)
 
 
 def sample(model: LanguageModel, count: int, seed: int) -> list[str]:
     """Texts drawn from the start of a record, each token among the likeliest `TOP_K`."""
     generator, end = torch.Generator().manual_seed(seed), model.tokenizer.eos_token_id
-    start = model.opening or ([end] if end is not None else model.encode(["\n."])[0][:1])
+    start = model.prefix_tokens or ([end] if end is not None else model.encode(["\n."])[0][:1])
     rows: list[list[int]] = [[] for _ in range(count)]
     length = min(SAMPLE_TOKENS, model.window - len(start))
     for alive in torch.arange(count).split(model.branches_at_once):

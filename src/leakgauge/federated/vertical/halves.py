@@ -39,7 +39,7 @@ class Own:
 
     @classmethod
     def of(cls, party: Party, terms: Terms, table: pd.DataFrame, start: "Network | None") -> "Own":
-        schema = (start and start.card.encoding) or common_schema(table.iloc[: terms.training])
+        schema = (start and start.metadata.encoding) or common_schema(table.iloc[: terms.training])
         (inputs,) = schema.inputs
         if inputs > MAX_INPUTS or inputs * len(table) > MAX_CELLS:
             raise Refused(

@@ -62,7 +62,7 @@ class Half:
             self._dense = Dense(_fresh(terms, x.shape[1], terms.sent, terms.depth, seed), terms)
         else:
             network = _widened(start, terms, seed)
-            self._dense = Dense(network, terms, start.card.design.activation)
+            self._dense = Dense(network, terms, start.metadata.design.activation)
 
     def forward(self, rows: slice) -> Floats:
         return self._dense.forward(self._x[rows])
@@ -96,7 +96,7 @@ def _widened(start: Network, terms: Terms, seed: int) -> nn.Sequential:
     last = network[-1]
     with seeded(seed):
         network[-1] = nn.Linear(last.in_features, terms.sent)
-    own = [label_key(each) for each in start.card.classes or ()]
+    own = [label_key(each) for each in start.metadata.classes or ()]
     wanted = [label_key(each) for each in terms.class_names]
     if set(own) == set(wanted):
         order = [own.index(key) for key in wanted]

@@ -45,7 +45,7 @@ class Stored:
     name: str
     folder: Path
     trust_pickle: bool
-    under: "Stored | None" = None
+    adapter_base: "Stored | None" = None
 
     @classmethod
     def find(
@@ -58,11 +58,11 @@ class Stored:
     ) -> Self:
         """`base` stands in if an adapter's own base is not where it was at training."""
         name = os.fspath(source)
-        folder, under = files.locate(source, flag, trust_pickle=trust_pickle), None
+        folder, adapter_base = files.locate(source, flag, trust_pickle=trust_pickle), None
         files.vet(folder, name, trust_pickle=trust_pickle)
         if not files.is_whole(folder):
-            under = _under(files.settings(folder / files.ADAPTER), trust_pickle, base)
-        return cls(name=name, folder=folder, trust_pickle=trust_pickle, under=under)
+            adapter_base = _under(files.settings(folder / files.ADAPTER), trust_pickle, base)
+        return cls(name=name, folder=folder, trust_pickle=trust_pickle, adapter_base=adapter_base)
 
     def hashes(self) -> dict[str, str]:
         paths = sorted(self.folder.glob("*model*.safetensors")) or self.folder.glob("*model*.bin")
@@ -75,7 +75,7 @@ class Stored:
         check_device(device)
         # Without files, transformers makes an empty tokenizer and says nothing.
         lenders = (
-            s.folder for s in (self, self.under, base) if s and files.has_tokenizer(s.folder)
+            s.folder for s in (self, self.adapter_base, base) if s and files.has_tokenizer(s.folder)
         )
         if (lender := next(lenders, None)) is None:
             raise InputError(f"{self.name} has no tokenizer. Save it in the same folder.")
@@ -96,8 +96,8 @@ class Stored:
         return LanguageModel.of(self.name, network.to(device).eval(), tokenizer)
 
     def _network(self, dtype: object) -> Any:
-        if self.under:
-            return self._adapted(self.under._network(dtype))
+        if self.adapter_base:
+            return self._adapted(self.adapter_base._network(dtype))
         config = AutoConfig.from_pretrained(self.folder, **_LOCAL)
         # These can name a kernel on the hub, which is code.
         config._attn_implementation = config._experts_implementation = None

@@ -24,14 +24,14 @@ _MOST_BRANCHES = 1024
 class LanguageModel:
     """
     Attributes:
-        opening: The tokens that stand before a record.
+        prefix_tokens: The tokens that stand before a record.
         window: The most tokens that the network is given at once.
     """
 
     name: str
     network: Any
     tokenizer: Any
-    opening: tuple[int, ...]
+    prefix_tokens: tuple[int, ...]
     window: int
 
     @classmethod
@@ -46,7 +46,7 @@ class LanguageModel:
             name=name,
             network=network,
             tokenizer=tokenizer,
-            opening=tuple(marks[:1]),
+            prefix_tokens=tuple(marks[:1]),
             window=min(context, MAX_WINDOW) if context > 0 else MAX_WINDOW,
         )
         # transformers also loads BERT as a causal model, and it would then see each answer.
@@ -95,13 +95,13 @@ class LanguageModel:
         logits: Tensor = self.network(input_ids=tokens, use_cache=False).logits
         return logits
 
-    def log_chances(self, logits: Tensor) -> Tensor:
+    def log_probabilities(self, logits: Tensor) -> Tensor:
         """In float32 at least."""
-        chances = logits.log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
+        log_probs = logits.log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
         # One NaN among the logits spreads to the whole row.
-        if chances[..., 0].isnan().any():
+        if log_probs[..., 0].isnan().any():
             raise InputError(f"{self.name} gives NaN, so its training diverged. Train it again.")
-        return chances
+        return log_probs
 
     @cached_property
     def arguments(self) -> frozenset[str]:
@@ -139,7 +139,7 @@ class Branches:
         new = tokens if cache is None else tokens[:, -1:]
         output = model.network(input_ids=new.to(model.network.device), **extra)
         cache = output.get(key) if key else None
-        return cls(model, tokens, cache), model.log_chances(output.logits[:, -1]).cpu()
+        return cls(model, tokens, cache), model.log_probabilities(output.logits[:, -1]).cpu()
 
 
 def windows(tokens: Tokens, size: int) -> list[Tokens]:

@@ -44,7 +44,9 @@ class Examples:
         for start in range(0, len(records), _ENCODED_AT_ONCE):
             for tokens in model.encode(records[start : start + _ENCODED_AT_ONCE]):
                 # A record with nothing to predict still counts as a unit.
-                own = windows([*model.opening, *tokens, *end], min(size, model.window)) or [[0]]
+                own = windows([*model.prefix_tokens, *tokens, *end], min(size, model.window)) or [
+                    [0]
+                ]
                 rows += own
                 counts.append(len(own))
         return cls(rows, np.repeat(np.arange(len(records)), counts))

@@ -40,7 +40,9 @@ class NeuralModel:
 
     def outputs(self, records: Records) -> Floats:
         with torch.no_grad():
-            parts = [self._logits(self.network(x), len(x)).cpu() for x, _ in self._batches(records)]
+            parts = [
+                self.to_logits(self.network(x), len(x)).cpu() for x, _ in self._batches(records)
+            ]
         raw = torch.cat(parts).double().numpy()
         if not np.isfinite(raw).all():
             raise ValueError("some of its outputs are not finite; training may have diverged")
@@ -57,7 +59,7 @@ class NeuralModel:
 
     def losses(self, output: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         """Each record's training loss, from the network's output."""
-        logits = self._logits(output, len(targets))
+        logits = self.to_logits(output, len(targets))
         if self.columns is None:
             return (logits[:, 0] - targets).square()
         return nn.functional.cross_entropy(logits, targets, ignore_index=-1, reduction="none")
@@ -83,7 +85,7 @@ class NeuralModel:
             x = placed(self.encode(batch.x), self.network)
             yield x, torch.as_tensor(own, dtype=torch.int64, device=x.device)
 
-    def _logits(self, output: torch.Tensor, rows: int) -> torch.Tensor:
+    def to_logits(self, output: torch.Tensor, rows: int) -> torch.Tensor:
         output = as_matrix(output, rows)
         if self.columns is None:
             return output
@@ -94,7 +96,7 @@ class NeuralModel:
 
     def _quantity(self, output: torch.Tensor, column: torch.Tensor) -> torch.Tensor:
         """Each record's log-odds of its own class, or its prediction."""
-        logits = self._logits(output, len(column))
+        logits = self.to_logits(output, len(column))
         if self.columns is None:
             return logits[:, 0]
         own = torch.arange(logits.shape[1], device=logits.device) == column[:, None]

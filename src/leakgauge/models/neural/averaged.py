@@ -64,19 +64,19 @@ class AveragedRecipe:
     That is FedSGD exactly, and FedAvg to first order in the learning rate.
     """
 
-    blueprint: Blueprint
+    factory: Blueprint
     device: str
     libraries: tuple[str, ...] = ("torch", "opacus")
 
     def describe(self) -> str:
-        card, how = self.blueprint.card, self._how
-        name = networks.describe(card.network, card.design)
+        metadata, how = self.factory.metadata, self._how
+        name = networks.describe(metadata.network, metadata.design)
         noisy = ", with noise" if how.clip else ""
         return f"{name}, as in {how.rounds:,} rounds among {how.clients:,} clients{noisy}"
 
     def fit(self, records: Records, seed: int) -> NeuralModel:
         how, entropy = self._how, Entropy.seeded(seed)
-        model = self.blueprint.model(self.blueprint.fresh(seed).to(self.device), records)
+        model = self.factory.wrap(self.factory.build(seed).to(self.device), records)
         losses, data = prepared(model, records)
         if how.entry and how.clip:
             share = how.cohort / how.clients
@@ -87,7 +87,7 @@ class AveragedRecipe:
                 records.units,
                 how.entry.model_copy(update=whole),
                 clip=how.clip,
-                learning_rate=self.blueprint.card.design.learning_rate,
+                learning_rate=self.factory.metadata.design.learning_rate,
                 entropy=entropy,
             )
         else:
@@ -99,11 +99,11 @@ class AveragedRecipe:
 
     @property
     def _how(self) -> Averaging:
-        assert self.blueprint.card.averaging is not None
-        return self.blueprint.card.averaging
+        assert self.factory.metadata.averaging is not None
+        return self.factory.metadata.averaging
 
     def _round(self, losses: nn.Module, data: Batch, entropy: Entropy) -> None:
-        how, design, weights = self._how, self.blueprint.card.design, trainable(losses)
+        how, design, weights = self._how, self.factory.metadata.design, trainable(losses)
         rows, before = len(data[0]), nn.utils.parameters_to_vector(weights).detach()
         taken = torch.randperm(rows)[: math.ceil(rows * how.cohort / how.clients)]
         steps = 1 if how.fedsgd else math.ceil(rows / (how.clients * design.batch_size))

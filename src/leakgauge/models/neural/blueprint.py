@@ -28,44 +28,44 @@ class Blueprint:
         start: Public weights to begin with.
     """
 
-    card: Card
+    metadata: Card
     code: nn.Module | None = None
     start: Mapping[str, Tensor] | None = None
 
-    def fresh(self, seed: int) -> nn.Module:
-        card = self.card
+    def build(self, seed: int) -> nn.Module:
+        metadata = self.metadata
         if self.code is not None:
             return copy.deepcopy(self.code)
         design = networks.design(
-            card.network, networks.settings(card.network, card.design), card.design
+            metadata.network, networks.settings(metadata.network, metadata.design), metadata.design
         )
         with seeded(seed):
-            outputs = 1 if card.classes is None else len(card.classes)
-            network = networks.build(card.network, design, self._encoder.inputs, outputs)
+            outputs = 1 if metadata.classes is None else len(metadata.classes)
+            network = networks.build(metadata.network, design, self._encoder.inputs, outputs)
         if self.start:
             fill(network, self.start, "--weights")
         return network
 
-    def model(self, network: nn.Module, records: Records) -> NeuralModel:
+    def wrap(self, network: nn.Module, records: Records) -> NeuralModel:
         """Of `records`, only the classes and the type and shape of the features are looked at."""
-        card, columns = self.card, None
-        if card.classes is not None and records.classes is not None:
-            output = {label_key(label): at for at, label in enumerate(card.classes)}
+        metadata, columns = self.metadata, None
+        if metadata.classes is not None and records.classes is not None:
+            output = {label_key(label): at for at, label in enumerate(metadata.classes)}
             columns = np.array([output.get(label_key(c), -1) for c in records.classes.tolist()])
-        if card.own:
-            return replace(probed(network, records, card.expected.classes), columns=columns)
+        if metadata.is_user_module:
+            return replace(probed(network, records, metadata.expected.classes), columns=columns)
         return NeuralModel(
             network=network,
             encode=self._encoder,
             columns=columns,
-            centre=card.centre,
-            scale=card.scale,
+            centre=metadata.centre,
+            scale=metadata.scale,
         )
 
     @property
     def _encoder(self) -> Encoder:
-        assert self.card.encoding is not None
-        return Encoder(self.card.encoding, dense=self.card.network in networks.DENSE)
+        assert self.metadata.encoding is not None
+        return Encoder(self.metadata.encoding, dense=self.metadata.network in networks.DENSE)
 
 
 def probed(network: nn.Module, records: Records, classes: object) -> NeuralModel:

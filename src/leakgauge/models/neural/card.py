@@ -69,7 +69,7 @@ class Card(Frozen):
     """The simulated poisoning attack that it was trained under. Such a model is not for use."""
 
     @property
-    def own(self) -> bool:
+    def is_user_module(self) -> bool:
         return self.encoding is None
 
     @property
@@ -83,10 +83,12 @@ class Card(Frozen):
         )
 
 
-def pack(tensors: Mapping[str, Tensor], card: Card | None = None, **notes: str) -> bytes:
+def pack(tensors: Mapping[str, Tensor], metadata: Card | None = None, **notes: str) -> bytes:
     # Copies, since the format refuses tensors that share memory.
     own = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
-    return safetensors.save(own, {CARD_KEY: card.model_dump_json(), **notes} if card else None)
+    return safetensors.save(
+        own, {CARD_KEY: metadata.model_dump_json(), **notes} if metadata else None
+    )
 
 
 def card_in(path: Path) -> Card | None:

@@ -33,7 +33,7 @@ class Exposed:
     """
 
     model: NeuralModel
-    cube: Cube
+    scaler: Cube
     squeezers: tuple[Hardening, ...] = ()
     draws: int = 1
 
@@ -42,14 +42,14 @@ class Exposed:
         """Of a copy of the network. `x` holds all the records that it will be asked about."""
         encode, squeezers = model.encode, tuple[Hardening, ...]()
         if isinstance(encode, Squeezing):
-            squeezers, encode = (encode.how,), encode.encode
-        cube = Cube.of(encode, x, span)
+            squeezers, encode = (encode.defence,), encode.encode
+        scaler = Cube.of(encode, x, span)
         network = copy.deepcopy(model.network).eval().requires_grad_(False)
         # The user's own code may depend on how a tensor lies in memory.
-        if cube.schema and isinstance(network, nn.Sequential):
+        if scaler.schema and isinstance(network, nn.Sequential):
             network = quickened(network)
-        exposed = cls(model=replace(model, network=network), cube=cube, squeezers=squeezers)
-        points = cube.points(x[:16])[0]
+        exposed = cls(model=replace(model, network=network), scaler=scaler, squeezers=squeezers)
+        points = scaler.points(x[:16])[0]
         answers = exposed.answers(points)
         if not torch.allclose(answers, exposed.answers(points), 1e-4, 1e-5, True):
             return replace(exposed, draws=DRAWS)
@@ -63,12 +63,12 @@ class Exposed:
 
     @property
     def batch_size(self) -> int:
-        return max(_VALUES_PER_BATCH // self.cube.low.size, 1)
+        return max(_VALUES_PER_BATCH // self.scaler.low.size, 1)
 
     def __call__(self, points: Tensor) -> Tensor:
-        for how in self.squeezers:
-            points = squeezed(points, how)
-        inputs = placed(self.cube.inputs(points), self.model.network)
+        for defence in self.squeezers:
+            points = squeezed(points, defence)
+        inputs = placed(self.scaler.inputs(points), self.model.network)
         # Copies, since the user's network may change its input in place.
         draws = [_logits(self.model, inputs.clone()) for _ in range(self.draws)]
         return torch.stack(draws).mean(dim=0).float().cpu()
@@ -77,7 +77,7 @@ class Exposed:
     def answers(self, points: Tensor) -> Tensor:
         return torch.cat([self(batch) for batch in points.split(self.batch_size)])
 
-    def right(self, points: Tensor, y: Tensor) -> Tensor:
+    def is_correct(self, points: Tensor, y: Tensor) -> Tensor:
         logits = self.answers(points)
         return (logits.argmax(dim=1) == y) & ~logits.isnan().any(dim=1)
 
@@ -93,13 +93,13 @@ def _depends_on_batch(exposed: Exposed, points: Tensor, answers: Tensor) -> bool
 def _logits(model: NeuralModel, inputs: Tensor) -> Tensor:
     """From before a last softmax or sigmoid, which leaves a confident answer without a gradient."""
     if not model.probabilities:
-        return model._logits(model.network(inputs), len(inputs))
+        return model.to_logits(model.network(inputs), len(inputs))
     with _LastSquashing() as last:
         output = model.network(inputs)
     output = as_matrix(output, len(inputs))
     if last.call and torch.equal(last.call[1].flatten(), output.flatten()):
         model, output = replace(model, probabilities=False), last.call[0]
-    return model._logits(output, len(inputs))
+    return model.to_logits(output, len(inputs))
 
 
 class _LastSquashing(TorchFunctionMode):

@@ -19,70 +19,72 @@ from leakgauge.models.neural.runtime import seeded
 from leakgauge.models.neural.trained import Network
 
 
-def with_defence(network: Network, how: Hardening) -> Network:
-    if how.kind == NONE:
+def with_defence(network: Network, defence: Hardening) -> Network:
+    if defence.kind == NONE:
         return network
-    return replace(network, card=network.card.model_copy(update={"hardening": how}))
+    return replace(network, metadata=network.metadata.model_copy(update={"hardening": defence}))
 
 
 @dataclass(frozen=True, kw_only=True)
 class HardenedRecipe:
     name: str
     design: networks.Design
-    how: Hardening
+    defence: Hardening
     device: str
     libraries: tuple[str, ...] = ("torch",)
 
     def describe(self) -> str:
         plain = networks.describe(self.name, self.design)
-        return plain if self.how.kind == NONE else f"{plain}, with {self.how.describe()}"
+        return plain if self.defence.kind == NONE else f"{plain}, with {self.defence.describe()}"
 
     def fit(self, records: Records, seed: int) -> NeuralModel:
-        return self.network(records, seed)._model(records)
+        return self.network(records, seed).wrap(records)
 
     def network(
         self, records: Records, seed: int, tell: Callable[[float], None] = lambda _: None
     ) -> Network:
         """`tell` hears what share of the training is done."""
         assert records.classes is not None
-        card = Card(
+        metadata = Card(
             network=self.name,
             design=self.design,
             encoding=Schema.common(records),
             classes=tuple(records.classes.tolist()),
         )
-        if self.how.kind != DISTILLATION:
-            module = self._train(card, records, seed, tell)
+        if self.defence.kind != DISTILLATION:
+            module = self._train(metadata, records, seed, tell)
         else:
-            teacher = self._train(card, records, seed + 1, lambda done: tell(done / 2))
-            module = self._train(card, records, seed, lambda done: tell((1 + done) / 2), teacher)
-        return with_defence(Network(module, card), self.how)
+            teacher = self._train(metadata, records, seed + 1, lambda done: tell(done / 2))
+            module = self._train(
+                metadata, records, seed, lambda done: tell((1 + done) / 2), teacher
+            )
+        return with_defence(Network(module, metadata), self.defence)
 
     def _train(
         self,
-        card: Card,
+        metadata: Card,
         records: Records,
         seed: int,
         tell: Callable[[float], None],
         teacher: nn.Module | None = None,
     ) -> nn.Module:
-        how, module = self.how, Blueprint(card).fresh(seed)
+        defence, module = self.defence, Blueprint(metadata).build(seed)
         assert isinstance(module, nn.Sequential)
-        cube = Cube.of(Blueprint(card).model(module, records).encode, records.x, how.span)
-        points, free = (part.to(self.device) for part in cube.points(records.x))
+        scaler = Cube.of(Blueprint(metadata).wrap(module, records).encode, records.x, defence.span)
+        points, free = (part.to(self.device) for part in scaler.points(records.x))
 
         def logits(batch: Tensor, network: nn.Module = module) -> Tensor:
-            output: Tensor = network(cube.inputs(batch))
-            return output / how.temperature
+            output: Tensor = network(scaler.inputs(batch))
+            return output / defence.temperature
 
         def objective(rows: Tensor, y: Tensor, done: float) -> Tensor:
             batch, movable = points[rows[:, 0]], free[rows[:, 0]]
-            if how.kind == ADVERSARIAL:
-                reach = how.radius * movable
-                batch = objectives.worst(logits, batch, y, reach, int(how.setting), done)
-            elif how.kind == "noise":
-                batch = objectives.noisy(batch, how.setting * movable)
-            elif how.kind == "augmentation":
+            if defence.kind == ADVERSARIAL:
+                reach = defence.radius * movable
+                batch = objectives.worst(logits, batch, y, reach, int(defence.setting), done)
+            elif defence.kind == "noise":
+                batch = objectives.noisy(batch, defence.setting * movable)
+            elif defence.kind == "augmentation":
                 batch = objectives.augmented(batch)
             elif teacher is not None:
                 with torch.no_grad():

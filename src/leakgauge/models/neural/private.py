@@ -80,20 +80,20 @@ def private_training(
 class PrivateRecipe:
     """An attacker's copies of a private model: its released encoding, and noise from a seed."""
 
-    blueprint: Blueprint
+    factory: Blueprint
     device: str
     libraries: tuple[str, ...] = ("torch", "opacus")
 
     def describe(self) -> str:
-        card = self.blueprint.card
-        assert card.schedule is not None
-        name = networks.describe(card.network, card.design)
-        return f"{name}, by DP-SGD with noise {card.schedule.entry.noise:g}"
+        metadata = self.factory.metadata
+        assert metadata.schedule is not None
+        name = networks.describe(metadata.network, metadata.design)
+        return f"{name}, by DP-SGD with noise {metadata.schedule.entry.noise:g}"
 
     def fit(self, records: Records, seed: int) -> NeuralModel:
-        schedule = self.blueprint.card.schedule
+        schedule = self.factory.metadata.schedule
         assert schedule is not None
-        model = self.blueprint.model(self.blueprint.fresh(seed).to(self.device), records)
+        model = self.factory.wrap(self.factory.build(seed).to(self.device), records)
         with private_training(model, records, schedule, Entropy.seeded(seed)) as trainer:
             while trainer.done < schedule.entry.steps:
                 trainer.step()

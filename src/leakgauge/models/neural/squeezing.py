@@ -20,28 +20,28 @@ class Squeezing:
     """An encoding that squeezes the images first."""
 
     encode: Encode
-    how: Hardening
+    defence: Hardening
 
     def __call__(self, x: Features) -> Tensor:
-        cube = Cube.of(self.encode, x, self.how.span)
-        return cube.inputs(squeezed(cube.points(x)[0], self.how))
+        scaler = Cube.of(self.encode, x, self.defence.span)
+        return scaler.inputs(squeezed(scaler.points(x)[0], self.defence))
 
 
-def squeezed(images: Tensor, how: Hardening) -> Tensor:
+def squeezed(images: Tensor, defence: Hardening) -> Tensor:
     """Of images from 0 to 1 with their channels first.
 
     The median has its true gradient. Rounding and JPEG have none, so a gradient passes through
     them unchanged (BPDA; Athalye, Carlini and Wagner 2018).
     """
-    if how.kind == "smoothing":
-        return _median(images, int(how.setting))
+    if defence.kind == "smoothing":
+        return _median(images, int(defence.setting))
     plain = images.detach().clamp(0, 1)
-    if how.kind == "bit-depth":
-        levels = 2**how.setting - 1
+    if defence.kind == "bit-depth":
+        levels = 2**defence.setting - 1
         result = (plain * levels).round() / levels
     else:
         pixels = (plain * 255).round().byte().cpu().numpy()
-        decoded = np.stack([_jpeg(image, int(how.setting)) for image in pixels])
+        decoded = np.stack([_jpeg(image, int(defence.setting)) for image in pixels])
         result = torch.from_numpy(decoded).to(images) / 255
     return result + (images - images.detach())
 

@@ -42,14 +42,14 @@ class Network:
     """
 
     module: nn.Module
-    card: Card
+    metadata: Card
     start: Mapping[str, Tensor] | None = field(default=None)
 
     @classmethod
     def of(cls, model: NeuralModel, recipe: NetworkRecipe, classes: Values | None) -> Self:
         """A built-in network that was trained plainly."""
         assert isinstance(model.encode, Encoder)
-        card = Card(
+        metadata = Card(
             network=recipe.name,
             design=recipe.design,
             encoding=model.encode.schema,
@@ -57,125 +57,137 @@ class Network:
             centre=model.centre,
             scale=model.scale,
         )
-        return cls(model.network, card)
+        return cls(model.network, metadata)
 
     @classmethod
     def read(
         cls, content: bytes, name: str, folder: Path | None, code: nn.Module | None = None
     ) -> Self:
         """`code` is the user's own network, if the file holds the weights of one."""
-        tensors, card, _ = unpack(content, name)
-        if card is None or (card.own and code is None):
+        tensors, metadata, _ = unpack(content, name)
+        if metadata is None or (metadata.is_user_module and code is None):
             raise InputError(
                 f"{name} holds the weights of your own network, but not its code. Give "
                 "--model file.py:name, and this file as --weights."
             )
-        if code is not None and card.guarantee:
+        if code is not None and metadata.guarantee:
             replace_batch_norm(code)
         elif code is None:
             # Without memory at first, since a damaged card could ask for any amount.
             with torch.device("meta"):
-                fill(Blueprint(card).fresh(0), tensors, name, check_only=True)
-        module = Blueprint(card, code).fresh(0)
+                fill(Blueprint(metadata).build(0), tensors, name, check_only=True)
+        module = Blueprint(metadata, code).build(0)
         fill(module, tensors, name)
-        return cls(module.eval(), card, _start(card, folder))
+        return cls(module.eval(), metadata, _start(metadata, folder))
 
     @property
     def classes_(self) -> Values:
-        if self.card.classes is None:
+        if self.metadata.classes is None:
             raise AttributeError("A regression has no classes.")
-        return np.array(self.card.classes)
+        return np.array(self.metadata.classes)
 
     @property
     def epsilon(self) -> float | None:
         """None if it was trained without differential privacy."""
-        return self.card.guarantee.epsilon if self.card.guarantee else None
+        return self.metadata.guarantee.epsilon if self.metadata.guarantee else None
 
     @property
-    def blueprint(self) -> Blueprint:
+    def factory(self) -> Blueprint:
         """The network as it was before training."""
         code = None
-        if self.card.own:
+        if self.metadata.is_user_module:
             code = copy.deepcopy(self.module).cpu()
             code.load_state_dict(self.start or {})
-        return Blueprint(self.card, code, self.start)
+        return Blueprint(self.metadata, code, self.start)
 
     def predict(self, x: Any) -> Values:
         outputs = self._outputs(x)
-        return outputs[:, 0] if self.card.classes is None else self.classes_[outputs.argmax(axis=1)]
+        return (
+            outputs[:, 0]
+            if self.metadata.classes is None
+            else self.classes_[outputs.argmax(axis=1)]
+        )
 
     def predict_proba(self, x: Any) -> Floats:
         """A column for each of `classes_`."""
-        if self.card.classes is None:
+        if self.metadata.classes is None:
             raise InputError("A regression has no probabilities. Use predict.")
         return np.exp(self._outputs(x))
 
     def __repr__(self) -> str:
-        return f"<Network {networks.describe(self.card.network, self.card.design)}>"
+        return f"<Network {networks.describe(self.metadata.network, self.metadata.design)}>"
 
-    def bare(self, flag: str) -> Self:
+    def refuse_squeezing(self, flag: str) -> Self:
         """For a command that takes the weights alone, and so would drop any preprocessing."""
-        if (how := self.card.hardening) and how.squeezes:
+        if (defence := self.metadata.hardening) and defence.squeezes:
             raise InputError(
-                f"{flag} has {how.name} before its network, which this command cannot keep. Give "
-                "one that was saved without that defence."
+                f"{flag} has {defence.name} before its network, which this command cannot keep. "
+                "Give one that was saved without that defence."
             )
         return self
 
-    def product(self, records: Records) -> saved.Product:
-        files = {saved.NETWORK_FILE: pack(self.module.state_dict(), self.card)}
+    def artifact(self, records: Records) -> saved.Product:
+        files = {saved.NETWORK_FILE: pack(self.module.state_dict(), self.metadata)}
         files |= {START_FILE: pack(self.start)} if self.start else {}
-        return saved.Product(model=self._model(records), usable=self, files=files)
+        return saved.Product(model=self.wrap(records), predictor=self, files=files)
 
     def as_target(self, device: str) -> Target:
         check_device(device)
         placed = replace(self, module=copy.deepcopy(self.module).to(device))
         recipe = self._recipe(device)
         return Target(
-            name=self.card.network,
-            fitted=placed._model,
+            name=self.metadata.network,
+            fitted=placed.wrap,
             recipe=(lambda _: recipe) if recipe else None,
             why_no_recipe=f"Keep {START_FILE} beside it",
-            expected=self.card.expected,
+            expected=self.metadata.expected,
             settings=networks.SETTINGS,
             is_network=True,
-            guarantee=self.card.guarantee,
-            poisoned=self.card.poisoned,
+            guarantee=self.metadata.guarantee,
+            poisoned=self.metadata.poisoned,
         )
 
     def _recipe(self, device: str) -> Recipe | None:
-        card = self.card
-        if card.start and not self.start:
+        metadata = self.metadata
+        if metadata.start and not self.start:
             return None
-        if card.hardening:
+        if metadata.hardening:
             from leakgauge.models.neural.hardened import HardenedRecipe
 
             return HardenedRecipe(
-                name=card.network, design=card.design, how=card.hardening, device=device
+                name=metadata.network,
+                design=metadata.design,
+                defence=metadata.hardening,
+                device=device,
             )
-        if card.averaging:
+        if metadata.averaging:
             from leakgauge.models.neural.averaged import AveragedRecipe
 
-            return AveragedRecipe(self.blueprint, device)
-        if card.schedule is None:
-            common = isinstance(card.encoding, Schema) and card.encoding.common_only
+            return AveragedRecipe(self.factory, device)
+        if metadata.schedule is None:
+            common = isinstance(metadata.encoding, Schema) and metadata.encoding.common_only
             return NetworkRecipe(
-                name=card.network, design=card.design, device=device, common_only=common
+                name=metadata.network, design=metadata.design, device=device, common_only=common
             )
         from leakgauge.models.neural.private import PrivateRecipe
 
-        return PrivateRecipe(self.blueprint, device)
+        return PrivateRecipe(self.factory, device)
 
-    def _model(self, records: Records) -> NeuralModel:
-        model, how = Blueprint(self.card).model(self.module, records), self.card.hardening
+    def wrap(self, records: Records) -> NeuralModel:
+        model, defence = (
+            Blueprint(self.metadata).wrap(self.module, records),
+            self.metadata.hardening,
+        )
         return (
-            replace(model, encode=Squeezing(model.encode, how)) if how and how.squeezes else model
+            replace(model, encode=Squeezing(model.encode, defence))
+            if defence and defence.squeezes
+            else model
         )
 
     def _outputs(self, x: Any) -> Floats:
         x = as_features(x)
-        records = Records(x=x, y=np.zeros(x.shape[0], int), classes=self.card.expected.classes)
-        return outputs_of(self._model(records), records)
+        records = Records(x=x, y=np.zeros(x.shape[0], int), classes=self.metadata.expected.classes)
+        return outputs_of(self.wrap(records), records)
 
 
 def with_code(weights: Any, code: nn.Module) -> Network | None:
@@ -185,20 +197,24 @@ def with_code(weights: Any, code: nn.Module) -> Network | None:
     if (path := saved.model_file(Path(weights))).suffix.lower() != ".safetensors":
         return None
     content = saved.read_model(path)
-    card = unpack(content, path.name)[1]
-    return Network.read(content, path.name, path.parent, code) if card and card.own else None
+    metadata = unpack(content, path.name)[1]
+    return (
+        Network.read(content, path.name, path.parent, code)
+        if metadata and metadata.is_user_module
+        else None
+    )
 
 
 def digest(start: Mapping[str, Tensor]) -> str:
     return hashlib.sha256(pack(start)).hexdigest()
 
 
-def _start(card: Card, folder: Path | None) -> dict[str, Tensor] | None:
-    if not (card.start and folder and (folder / START_FILE).is_file()):
+def _start(metadata: Card, folder: Path | None) -> dict[str, Tensor] | None:
+    if not (metadata.start and folder and (folder / START_FILE).is_file()):
         return None
     content = saved.read_model(folder / START_FILE)
     return (
         unpack(content, START_FILE)[0]
-        if hashlib.sha256(content).hexdigest() == card.start
+        if hashlib.sha256(content).hexdigest() == metadata.start
         else None
     )

@@ -51,7 +51,7 @@ def run_export(
             f"{target.name} is already exported. Check it with audit, or export the original."
         )
     ground = Ground(data, training_rows(data, settings.seed), settings.seed)
-    product = Product(model=model, usable=model.estimator, files={})
+    product = Product(model=model, predictor=model.estimator, files={})
     given = Mended(product=product, target=target, recipe=target.recipe(data.records))
     original = audited(given, target.name, Fix(), ground, replace(settings, references=0))
     policy = settings.policy

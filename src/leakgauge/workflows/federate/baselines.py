@@ -43,7 +43,7 @@ class Baselines:
             tuned = ("learning_rate", "batch_size") if self.terms.privacy.unit == "record" else ()
             param = {key: value for key, value in terms.param.items() if key not in tuned}
             terms = terms.model_copy(update={"param": param})
-        if not card.own:
+        if not card.is_user_module:
             changes: dict[str, object] = {"encoding": Schema.of(training.x)}
             if training.classes is None:
                 changes |= {"centre": training.y.mean(), "scale": training.y.std() or 1.0}
@@ -52,7 +52,7 @@ class Baselines:
         an_epoch = math.ceil(len(training) / (local.batch_size or len(training)))
         epochs = math.ceil(min(local.epochs * terms.rounds, max(steps / an_epoch, _FEWEST_EPOCHS)))
         blueprint = Blueprint(card, self.code)
-        model = blueprint.model(blueprint.fresh(terms.seed), training)
+        model = blueprint.wrap(blueprint.build(terms.seed), training)
         start, data = flatten(model.network), encoded(model, training)
         update = local_update(model, start, *data, replace(local, epochs=epochs), seed=terms.seed)
         assign(model.network, start + update)

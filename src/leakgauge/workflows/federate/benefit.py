@@ -81,10 +81,10 @@ class Benefit:
         self, network: Network, policy: Policy, account: Account, books: Iterable[Book]
     ) -> Finding:
         """The usefulness as far as ε covers it, from the model and the held-out records alone."""
-        privacy, classes = self.terms.privacy, network.card.classes
+        privacy, classes = self.terms.privacy, network.metadata.classes
         assert privacy is not None
         held = as_classes(self.clients.holdout, classes)
-        outputs = finite_outputs(network.product(held).model, held)
+        outputs = finite_outputs(network.artifact(held).model, held)
         # A client's held-out records are part of the unit client, whose budget is spent.
         if outputs is None or (privacy.unit == "client" and not self.clients.given_holdout):
             return withheld("utility", "Usefulness", policy)

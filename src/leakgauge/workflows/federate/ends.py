@@ -57,8 +57,8 @@ def site_result(
     terms, code, policy = folder.terms, holdings.code(), Policy.load(None)
     training, testing = (in_form(r, agreed.form) for r in (holdings.training(), holdings.testing()))
     network = network_of(agreed, code, weights)
-    network = replace(network, card=_vouched(network.card, folder, agreed, book))
-    product, card = network.product(training), network.card
+    network = replace(network, metadata=_vouched(network.metadata, folder, agreed, book))
+    product, card = network.artifact(training), network.metadata
     alone = Baselines(terms, card, code).alone(training, testing)
     metrics = comparison(finite_outputs(product.model, testing), alone, testing)
     sizes = {"records": Estimate.exact(len(training)), "tested": Estimate.exact(len(testing))}
@@ -136,7 +136,7 @@ def serve(folder: Folder, transport: Transport, progress: Progress) -> Result:
     product, weights = None, journal.models[0]
     if isinstance(weights, np.ndarray):
         like = blank(ending.agreed.form, card.classes)
-        product = network_of(ending.agreed, code, weights).product(like)
+        product = network_of(ending.agreed, code, weights).artifact(like)
     clients = _released(ending.released, name)
     own = scored()
     metrics = {

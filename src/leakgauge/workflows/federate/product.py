@@ -35,12 +35,12 @@ def blank(form: Form, classes: Sequence[Any] | None) -> Records:
 
 
 def first_weights(agreed: Agreed, code: nn.Module | None, seed: int) -> Weights:
-    return flatten(Blueprint(Card.model_validate_json(agreed.card), code).fresh(seed)).numpy()
+    return flatten(Blueprint(Card.model_validate_json(agreed.card), code).build(seed)).numpy()
 
 
 def network_of(agreed: Agreed, code: nn.Module | None, weights: Weights) -> Network:
     card = Card.model_validate_json(agreed.card)
-    module = Blueprint(card, code).fresh(0)
+    module = Blueprint(card, code).build(0)
     assign(module, torch.from_numpy(weights))
     return Network(module.eval(), card, None if code is None else code.state_dict())
 
@@ -49,7 +49,7 @@ def model_of(
     agreed: Agreed, code: nn.Module | None, weights: Weights, records: Records
 ) -> NeuralModel:
     network = network_of(agreed, code, weights)
-    return Blueprint(network.card).model(network.module, records)
+    return Blueprint(network.metadata).wrap(network.module, records)
 
 
 def concluded(state: State, *, person: PersonUnit | None) -> Agreed:

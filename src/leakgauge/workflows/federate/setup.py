@@ -66,7 +66,7 @@ def set_up(agreeing: Agreeing, code: nn.Module | None) -> None:
     agreed = Agreed(
         form=form,
         card=card.model_dump_json(),
-        size=len(flatten(Blueprint(card, code).fresh(0))),
+        size=len(flatten(Blueprint(card, code).build(0))),
         total=tally.total,
         spending=spending,
     )

@@ -111,9 +111,9 @@ class Simulation:
             if not (bad and journal.models):
                 raise
         network = network_of(concluded(journal.state, person=person), self.code, watch.weights())
-        if account and network.card.guarantee:
-            account.settle(network.card.guarantee.epsilon)
-        product = network.product(data.records)
+        if account and network.metadata.guarantee:
+            account.settle(network.metadata.guarantee.epsilon)
+        product = network.artifact(data.records)
         outputs = finite_outputs(product.model, data.records)
         if outputs is None and bad is None:
             raise InputError(DIVERGED)
@@ -125,16 +125,16 @@ class Simulation:
             integrity = Integrity(contest, bad, journal.state, self.clients, product.model, clean)
             journal.note(finished=True)
             warnings = [*warnings, *integrity.cautions()]
-        baselines = Baselines(self.terms, network.card, self.code) if self.baselines else None
+        baselines = Baselines(self.terms, network.metadata, self.code) if self.baselines else None
         benefit = Benefit(self.clients, self.terms, baselines, self.progress)
         useful = no_model(self.policy)
         if outputs is not None:
             useful = benefit.finding(outputs, journal.state.log, self.policy)
         harm = integrity.finding(self.policy) if integrity else None
-        doubts = self._cautions(network.card)
+        doubts = self._cautions(network.metadata)
         report = partial(
             result_of,
-            card=network.card,
+            card=network.metadata,
             product=None if outputs is None else product,
             policy=self.policy,
             warnings=warnings if account else [*warnings, *doubts],

@@ -90,7 +90,9 @@ class Subject:
                 )
             return replace(named, design=networks.design(model, param, designs[model]), fresh=True)
         if isinstance(model, Network):
-            return replace(named, name=model.card.network, stored=model.bare("--model"))
+            return replace(
+                named, name=model.metadata.network, stored=model.refuse_squeezing("--model")
+            )
         if is_own_network(model):
             given = own_network(model, seed=subseed(seed, "network"))
             stored = _stored(weights, given.network) if _is_saved(weights) else None
@@ -111,17 +113,17 @@ class Subject:
     @property
     def expected(self) -> Expected:
         """For reading the data."""
-        return self.stored.card.expected if self.stored else Expected()
+        return self.stored.metadata.expected if self.stored else Expected()
 
     def model(self, records: Records) -> NeuralModel:
         """A copy to work on. A built-in network takes its encoding from `records`."""
         if self.design:
             card = _card(self.name, self.design, records)
             blueprint = Blueprint(card)
-            model = blueprint.model(blueprint.fresh(subseed(self.seed, "network")), records)
+            model = blueprint.wrap(blueprint.build(subseed(self.seed, "network")), records)
         elif self.stored:
-            blueprint = Blueprint(self.stored.card, self.stored.module)
-            model = blueprint.model(blueprint.fresh(0), records)
+            blueprint = Blueprint(self.stored.metadata, self.stored.module)
+            model = blueprint.wrap(blueprint.build(0), records)
         else:
             model = self._own(records)
         model.network.to(self.device)
@@ -129,9 +131,9 @@ class Subject:
 
     def provenance(self) -> dict[str, JsonValue]:
         recipe = "your own network"
-        design = self.design or (self.stored.card.design if self.stored else None)
-        if design and not (self.stored and self.stored.card.own):
-            name = self.stored.card.network if self.stored else self.name
+        design = self.design or (self.stored.metadata.design if self.stored else None)
+        if design and not (self.stored and self.stored.metadata.is_user_module):
+            name = self.stored.metadata.network if self.stored else self.name
             shape = networks.settings(name, design).items()
             recipe = f"{name}({', '.join(f'{k}={v!r}' for k, v in shape if k in networks.SHAPE)})"
         state = "at initialisation" if self.fresh else "with the given weights"
@@ -180,8 +182,8 @@ def _stored(source: Any, code: nn.Module | None = None) -> Network | None:
     path = saved.model_file(Path(source))
     content = saved.read_model(path)
     tensors, card, _ = unpack(content, path.name)
-    if code is not None and not (card and card.own):
+    if code is not None and not (card and card.is_user_module):
         return None
     if kept := [key for key in tensors if key.startswith(_IN_CHECKPOINT)]:
         content = pack({key.removeprefix(_IN_CHECKPOINT): tensors[key] for key in kept}, card)
-    return Network.read(content, path.name, None, code).bare("--model")
+    return Network.read(content, path.name, None, code).refuse_squeezing("--model")

@@ -123,7 +123,7 @@ def of_given(
         ) from error
     if not placed(model.encode(records.x[:1]), model.network).is_floating_point():
         raise InputError(f"{target.name} takes indices, which no radius applies to.")
-    own = model.encode.how if isinstance(model.encode, Squeezing) else None
+    own = model.encode.defence if isinstance(model.encode, Squeezing) else None
     span = own.span if own else span_of(records.x)
     exposed = _exposed(model, records, span)
     contenders = [
@@ -132,7 +132,7 @@ def of_given(
     for how in request.defences[1:]:
         if own:
             raise InputError(f"{target.name} already has {own.name}. Leave out --defence.")
-        if not exposed.cube.images:
+        if not exposed.scaler.images:
             raise InputError(f"--defence {how.kind} is for images, and {target.name} takes rows.")
         behind = replace(exposed, squeezers=(how,))
         recipe = f"as given, behind {how.describe()}"
@@ -152,7 +152,7 @@ def trained(
     plain: Network | None = None
     for how in (each.model_copy(update={"span": span}) for each in request.defences):
         recipe = HardenedRecipe(
-            name=request.model, design=design, how=how, device=request.options.device
+            name=request.model, design=design, defence=how, device=request.options.device
         )
         if plain and how.squeezes:
             network = with_defence(plain, how)
@@ -165,7 +165,7 @@ def trained(
             )
         if not all(weight.isfinite().all() for weight in network.module.parameters()):
             raise InputError("Training diverged. Try a lower --param learning_rate.")
-        plain, product = plain or network, network.product(records)
+        plain, product = plain or network, network.artifact(records)
         assert isinstance(product.model, NeuralModel)
         yield Contender(
             how=how,
@@ -178,7 +178,7 @@ def trained(
 
 def _exposed(model: NeuralModel, records: Records, span: Span | None) -> Exposed:
     exposed = Exposed.of(model, records.x, span)
-    if not exposed.cube.movable.any():
+    if not exposed.scaler.movable.any():
         raise InputError("No column holds numbers that vary, so no attack has anything to change.")
     return exposed
 

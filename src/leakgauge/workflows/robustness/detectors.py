@@ -40,7 +40,7 @@ def detector_row(
         return unseen.change(network.answers(points).double(), behind.answers(points).double())
 
     def fools(points: Tensor) -> Tensor:
-        return plain.clean & ~network.right(points, view.y)
+        return plain.clean & ~network.is_correct(points, view.y)
 
     if not len(others) or (limit := threshold(scores(others))) is None:
         needed = 2 * round(1 / FALSE_ALARMS)

@@ -100,7 +100,7 @@ def _measure(
     plain = field[0]
 
     def points(rows: Ints) -> tuple[Tensor, Tensor]:
-        return plain.exposed.cube.points(records.take(rows).x)
+        return plain.exposed.scaler.points(records.take(rows).x)
 
     values, free = points(attacked.rows)
     view = View(
@@ -124,7 +124,7 @@ def _measure(
     whole, y = points(rows)[0], plain.model.targets(records.take(rows))
     return Evidence(
         trials=trials,
-        right={each.how.name: each.exposed.right(whole, y) for each in field},
+        right={each.how.name: each.exposed.is_correct(whole, y) for each in field},
         holdout=Sample.of(records, rows),
         attacked=attacked,
         detectors=found,

@@ -72,7 +72,7 @@ def run_trial(
 ) -> Trial:
     exposed, temperature = contender.exposed, contender.how.temperature
     knowing = replace(sample, logits=lambda points: exposed(points) / temperature)
-    clean, names = exposed.right(sample.points, sample.y), suite.suited(sample)
+    clean, names = exposed.is_correct(sample.points, sample.y), suite.suited(sample)
     tell = partial(
         Step, f"Attacking the network (defence: {contender.how.name})", total=len(names) + 1
     )
@@ -81,7 +81,9 @@ def run_trial(
         return attempt(suite.ATTACKS[name].craft, view, rows, subseed(seed, name))
 
     def holds(*tries: Tensor) -> Tensor:
-        return torch.stack([clean, *(exposed.right(each, sample.y) for each in tries)]).all(dim=0)
+        return torch.stack([clean, *(exposed.is_correct(each, sample.y) for each in tries)]).all(
+            dim=0
+        )
 
     crafted = {}
     for done, name in enumerate(names):
@@ -128,4 +130,4 @@ def _stuck(exposed: Exposed, view: View, robust: Tensor, seed: int) -> Tensor:
     craft = partial(suite.pgd_margin, random_start=False)
     points = attempt(craft, view, torch.ones(len(view.y), dtype=torch.bool), seed)
     unmoved = (points == view.points).flatten(1).all(dim=1)
-    return exposed.right(points, view.y) & (unmoved | exposed.cube.images)
+    return exposed.is_correct(points, view.y) & (unmoved | exposed.scaler.images)

@@ -91,7 +91,7 @@ def run_audit(
             "samples": settings.samples,
             "exact": settings.exact,
             "prior": settings.prior,
-            "start_token": model.decode(model.opening) or "none",
+            "start_token": model.decode(model.prefix_tokens) or "none",
             "device": settings.device,
         },
     }
@@ -106,5 +106,5 @@ def run_audit(
 
 
 def _of_model(stored: Stored, hashes: dict[str, str]) -> JsonValue:
-    over = stored.under.name if stored.under else None
+    over = stored.adapter_base.name if stored.adapter_base else None
     return {"name": stored.name, "adapter_on": over, "sha256": {**hashes}}

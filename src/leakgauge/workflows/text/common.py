@@ -89,7 +89,7 @@ def utility(own: Sequence[Reading], base: Sequence[Reading] | None, policy: Poli
 def _perplexity(readings: Sequence[Reading]) -> Estimate:
     """A token's loss is a ratio of sums, and only different records are independent."""
     surprise = np.array([reading.surprise for reading in readings])
-    tokens = np.array([len(reading.chances) for reading in readings])
+    tokens = np.array([len(reading.log_probs) for reading in readings])
     if not tokens.sum():
         return Estimate.missing("No held-out records.", n=0, needed=2)
     loss = surprise.sum() / tokens.sum()

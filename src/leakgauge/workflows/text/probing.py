@@ -79,7 +79,7 @@ def probe(
 def _fits(model: LanguageModel, context: str, secret: str) -> bool:
     before, whole = map(len, model.encode([context, context + secret]))
     # Another secret may take a token for each character.
-    return max(len(model.opening) + before + len(secret), whole + 1) <= model.window
+    return max(len(model.prefix_tokens) + before + len(secret), whole + 1) <= model.window
 
 
 def beyond_chance(planted: Sequence[Probed], controls: Sequence[Probed], size: int) -> bool:

@@ -40,7 +40,7 @@ class Scores:
 
 
 def _has_tokens(scored: Scored) -> bool:
-    return all(len(reading.chances) for reading in (scored.own, scored.base) if reading)
+    return all(len(reading.log_probs) for reading in (scored.own, scored.base) if reading)
 
 
 def base_readings(group: Sequence[Scored]) -> list[Reading]:
@@ -65,14 +65,18 @@ def opened(model: LanguageModel, cohort: Cohort) -> LanguageModel:
     ]
 
     def surprise(opening: tuple[int, ...]) -> float:
-        readings = read(replace(model, opening=opening), texts)
+        readings = read(replace(model, prefix_tokens=opening), texts)
         # Without an opening the first token is not predicted, so it counts for none.
-        return -sum(float(reading.chances[len(opening) :].sum()) for reading in readings)
+        return -sum(float(reading.log_probs[len(opening) :].sum()) for reading in readings)
 
-    return replace(model, opening=min(openings, key=surprise))
+    return replace(model, prefix_tokens=min(openings, key=surprise))
 
 
 def opened_like(base: LanguageModel, model: LanguageModel) -> LanguageModel:
     """Both must predict the same tokens for their losses to be compared."""
     same = base.tokenizer.get_vocab() == model.tokenizer.get_vocab()
-    return replace(base, opening=model.opening) if same or not model.opening else base
+    return (
+        replace(base, prefix_tokens=model.prefix_tokens)
+        if same or not model.prefix_tokens
+        else base
+    )

@@ -138,7 +138,7 @@ class StepSearch:
         )
         if target.recipe is None:
             raise InputError(f"{self.name} cannot be trained again. {target.why_no_recipe}.")
-        product = Product(model=model, usable=estimator, files=written)
+        product = Product(model=model, predictor=estimator, files=written)
         mended = Mended(product=product, target=target, recipe=target.recipe(records))
         settings = replace(self.settings, references=references, progress=progress)
         attempt = audited(mended, self.name, self.fix, self.ground, settings)

@@ -106,10 +106,10 @@ class Subject:
             with threads(request.jobs):
                 product = fit_plainly(recipe, training, request.seed)
         # The model that would be saved is the one that is checked for stored rows.
-        if isinstance(product.usable, saved.Auditable):
-            target = product.usable.as_target(request.device)
+        if isinstance(product.predictor, saved.Auditable):
+            target = product.predictor.as_target(request.device)
         else:
-            target = targets.in_memory(product.usable, self.target.name)
+            target = targets.in_memory(product.predictor, self.target.name)
         return Mended(product=product, target=target, recipe=recipe)
 
     def _estimator(self, records: Records) -> Any:
@@ -140,9 +140,9 @@ class Subject:
         public = (*setup.before.public, "the choice among settings, which was made on this data")
         setup = replace(setup, before=setup.before.model_copy(update={"public": public}))
         network = fit_privately(setup, training, request, privacy.entropy, progress)
-        cautions = (*setup.cautions, *rare_classes(network.card, training))
+        cautions = (*setup.cautions, *rare_classes(network.metadata, training))
         return Mended(
-            product=network.product(everything),
+            product=network.artifact(everything),
             target=replace(network.as_target(request.device), cautions=cautions),
-            recipe=PrivateRecipe(network.blueprint, request.device),
+            recipe=PrivateRecipe(network.factory, request.device),
         )

@@ -71,13 +71,13 @@ def save(
     groups = {
         _WEIGHTS: network.state_dict(),
         _MEMORY: trainer.memory(),
-        _START: setup.blueprint.start or {},
+        _START: setup.factory.start or {},
     }
     tensors = {
         prefix + key: value for prefix, group in groups.items() for key, value in group.items()
     }
     notes = {"clip": repr(trainer.clip), "run": account.run.id, **split.notes}
-    content = pack(tensors, setup.card_after(trainer.done), **notes)
+    content = pack(tensors, setup.metadata_after(trainer.done), **notes)
     account.charge()
     write_files(account.folder, {FILE: content}, private=True)
     account.reached(trainer.done)
@@ -85,7 +85,7 @@ def save(
 
 @dataclass(frozen=True, kw_only=True)
 class Checkpoint:
-    card: Card
+    metadata: Card
     schedule: Schedule
     guarantee: Guarantee
     notes: Mapping[str, str]
@@ -95,13 +95,13 @@ class Checkpoint:
     def read(cls, folder: Path | None) -> Self | None:
         if folder is None or not (folder / FILE).exists():
             return None
-        tensors, card, notes = unpack(saved.read_model(folder / FILE), FILE)
-        if not (card and card.schedule and card.guarantee and "clip" in notes):
+        tensors, metadata, notes = unpack(saved.read_model(folder / FILE), FILE)
+        if not (metadata and metadata.schedule and metadata.guarantee and "clip" in notes):
             raise InputError(f"{folder / FILE} is not from train. Choose another --out.")
         return cls(
-            card=card,
-            schedule=card.schedule,
-            guarantee=card.guarantee,
+            metadata=metadata,
+            schedule=metadata.schedule,
+            guarantee=metadata.guarantee,
             notes=notes if "seed" in notes else {**notes, **_reported_split(folder)},
             tensors=tensors,
         )
@@ -136,12 +136,13 @@ class Checkpoint:
 
     def setup(self, origin: Origin, records: Records, request: Request, privacy: Privacy) -> Setup:
         """The same run, which only more epochs and a larger budget can make longer."""
-        card, schedule, spent = self.card, self.schedule, self.guarantee
-        design = networks.design(card.network, request.param, card.design)
+        metadata, schedule, spent = self.metadata, self.schedule, self.guarantee
+        design = networks.design(metadata.network, request.param, metadata.design)
         unit = "record" if records.person is None else "person"
         same = {
-            "--model": origin.name == card.network,
-            "--param (but for epochs)": replace(design, epochs=card.design.epochs) == card.design,
+            "--model": origin.name == metadata.network,
+            "--param (but for epochs)": replace(design, epochs=metadata.design.epochs)
+            == metadata.design,
             "--delta": privacy.delta == spent.ledger.delta,
             "--noise": privacy.noise in (None, schedule.entry.noise),
             "--clip": privacy.clip in (None, schedule.clip)
@@ -165,7 +166,7 @@ class Checkpoint:
         if origin.code is not None:
             fill(origin.code, start or {}, FILE)
         setup = Setup(
-            blueprint=Blueprint(card.model_copy(update={"design": design}), origin.code, start),
+            factory=Blueprint(metadata.model_copy(update={"design": design}), origin.code, start),
             schedule=schedule.model_copy(update={"units": spent.units}),
             before=spent.model_copy(update={"ledger": before}),
         )

@@ -41,8 +41,10 @@ def diagnose(
         return None
 
     def tried(schedule: Schedule) -> float:
-        card = setup.blueprint.card.model_copy(update={"schedule": schedule})
-        model = PrivateRecipe(replace(setup.blueprint, card=card), request.device).fit(train, 0)
+        metadata = setup.factory.metadata.model_copy(update={"schedule": schedule})
+        model = PrivateRecipe(replace(setup.factory, metadata=metadata), request.device).fit(
+            train, 0
+        )
         try:
             return _skill(outputs_of(model, holdout), holdout)
         except ValueError:
@@ -80,7 +82,10 @@ def _trials(setup: Setup) -> Iterator[tuple[str, Schedule]]:
     def changed(**update: object) -> Schedule:
         return short.model_copy(update=update)
 
-    usual, own = default_design(setup.blueprint.card.network, 1).learning_rate, short.learning_rate
+    usual, own = (
+        default_design(setup.factory.metadata.network, 1).learning_rate,
+        short.learning_rate,
+    )
     if not 1 / 3 < own / usual < 3:
         which = "high" if own > usual else "low"
         advice = f"the learning rate, which is too {which}. Try --param learning_rate={usual:g}."

@@ -76,7 +76,7 @@ class Origin:
     def expected(self) -> Expected:
         if self.public is None:
             return Expected()
-        return replace(self.public.card.expected, classes=None)
+        return replace(self.public.metadata.expected, classes=None)
 
     def classes(
         self, records: Records, declared: Declared, label: str, common: Callable[[], Classes]
@@ -93,7 +93,7 @@ class Origin:
         if len(found := listed or common()) >= 2:
             return found
         # Too few stood out, but public weights, booleans and indicators bring a list of their own.
-        public = self.public and self.public.card.classes
+        public = self.public and self.public.metadata.classes
         if public and set(map(label_key, found)) <= set(map(label_key, public)):
             return public
         if records.classes.dtype.kind in "biuf" and set(found) <= {0, 1}:
@@ -109,16 +109,16 @@ class Origin:
             x = placed(as_given(records.take(np.zeros(2, int)).x), self.code)
             layers.check_stand_ins(self.code, self.replaced, x)
 
-    def start(self, card: Card, seed: int) -> Mapping[str, Tensor] | None:
+    def start(self, metadata: Card, seed: int) -> Mapping[str, Tensor] | None:
         """The public weights to begin with. Other classes need a new last layer."""
         if self.code is not None:
             return {name: value.clone() for name, value in self.code.state_dict().items()}
         if self.public is None:
             return None
         weights = self.public.module.state_dict()
-        keys = [[*map(label_key, each.classes or ())] for each in (card, self.public.card)]
+        keys = [[*map(label_key, each.classes or ())] for each in (metadata, self.public.metadata)]
         if keys[0] != keys[1]:
-            weights |= dict(list(Blueprint(card).fresh(seed).state_dict().items())[-2:])
+            weights |= dict(list(Blueprint(metadata).build(seed).state_dict().items())[-2:])
         return weights
 
     def design(self, param: Mapping[str, object], defaults: networks.Design) -> networks.Design:
@@ -129,25 +129,25 @@ class Origin:
         training = {key: getattr(defaults, key) for key in networks.TRAINING}
         # Smaller steps, which keep what the network has learned.
         training["learning_rate"] /= 5
-        return networks.design(self.name, param, replace(self.public.card.design, **training))
+        return networks.design(self.name, param, replace(self.public.metadata.design, **training))
 
 
 def _public(weights: Any, name: str) -> Network:
     if isinstance(weights, str | os.PathLike):
         path = saved.model_file(Path(weights))
         weights = Network.read(saved.read_model(path), path.name, None)
-    if not isinstance(weights, Network) or weights.card.network != name:
+    if not isinstance(weights, Network) or weights.metadata.network != name:
         raise InputError(f"--weights must be a model that train made with --model {name}.")
     _check_public(weights)
-    return weights.bare("--weights")
+    return weights.refuse_squeezing("--weights")
 
 
 def _check_public(network: Network | None) -> None:
-    if network and network.card.poisoned:
+    if network and network.metadata.poisoned:
         raise InputError(
             "--weights come from a simulation of poisoning, and are not for use. Give others."
         )
-    if network and network.card.guarantee is not None:
+    if network and network.metadata.guarantee is not None:
         raise InputError(
             "--weights are taken as public, but these were trained on private data. To go on with "
             "that run and its budget, use --resume."

@@ -52,4 +52,4 @@ def fit_plainly(recipe: Any, records: Records, seed: int) -> Product:
         return Product.of_estimator(model)
     from leakgauge.models.neural.trained import Network
 
-    return Network.of(model, recipe, records.classes).product(records)
+    return Network.of(model, recipe, records.classes).artifact(records)

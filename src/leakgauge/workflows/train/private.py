@@ -41,8 +41,8 @@ def fit_privately(
     resumed: Checkpoint | None = None,
 ) -> Network:
     """Train until the schedule ends, and `save` a checkpoint after each stage."""
-    blueprint = setup.blueprint
-    model = blueprint.model(blueprint.fresh(request.seed).to(request.device), records)
+    factory = setup.factory
+    model = factory.wrap(factory.build(request.seed).to(request.device), records)
     with (
         threads(request.jobs),
         private_training(model, records, setup.schedule, entropy) as trainer,
@@ -58,6 +58,6 @@ def fit_privately(
             if save:
                 save(model.network, trainer)
     # A clean copy, without the hooks and changes that training needed.
-    module = blueprint.fresh(0)
+    module = factory.build(0)
     module.load_state_dict(model.network.state_dict())
-    return Network(module.eval(), setup.card_after(trainer.done), blueprint.start)
+    return Network(module.eval(), setup.metadata_after(trainer.done), factory.start)

@@ -124,7 +124,7 @@ def train_privately(
         resumes=resumed.run if resumed else None,
         done=resumed.done if resumed else 0,
     )
-    data = load(resumed.card.expected if resumed else origin.expected)
+    data = load(resumed.metadata.expected if resumed else origin.expected)
     split = checkpoint.Split.of(data, request.seed)
     member = training_rows(data, request.seed)
     training, holdout = (data.records.take(np.flatnonzero(rows)) for rows in (member, ~member))
@@ -137,13 +137,13 @@ def train_privately(
     network = fit_privately(
         setup, training, request, privacy.entropy, progress, save=save, resumed=resumed
     )
-    guarantee, classes = network.card.guarantee, network.card.classes
+    guarantee, classes = network.metadata.guarantee, network.metadata.classes
     assert guarantee is not None
     account.settle(guarantee.epsilon)
-    product = network.product(data.records)
+    product = network.artifact(data.records)
     cause = diagnose(setup, _outputs(product, holdout), training, holdout, request, progress)
     held = as_classes(holdout, classes)
-    if (outputs := _outputs(network.product(held), held)) is None:
+    if (outputs := _outputs(network.artifact(held), held)) is None:
         raise InputError(f"{_DIVERGED} {cause.message if cause else 'Lower the learning rate.'}")
 
     if split.holdout:
@@ -158,7 +158,7 @@ def train_privately(
             mu=account.evaluation_mu(guarantee.ledger),
             entropy=privacy.entropy,
         )
-    recipe, caveats = PrivateRecipe(network.blueprint, request.device), [_OUTSIDE] * split.holdout
+    recipe, caveats = PrivateRecipe(network.factory, request.device), [_OUTSIDE] * split.holdout
     report = ReportData.of(
         f"Private training of {origin.name}",
         {
@@ -173,7 +173,7 @@ def train_privately(
             "outside_epsilon": _OUTSIDE if split.holdout else None,
         },
     )
-    unsaved = (*filter(None, [cause]), *rare_classes(network.card, training))
+    unsaved = (*filter(None, [cause]), *rare_classes(network.metadata, training))
     return Trained(report=with_unsaved(report, unsaved), product=product, saved=report)
 
 

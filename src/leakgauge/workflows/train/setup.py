@@ -38,7 +38,7 @@ class Setup:
         before: The guarantee without any step of training.
     """
 
-    blueprint: Blueprint
+    factory: Blueprint
     schedule: Schedule
     before: Guarantee
     cautions: tuple[Caution, ...] = ()
@@ -46,11 +46,11 @@ class Setup:
     def ledger_after(self, steps: int) -> Ledger:
         return self.before.ledger.plus(self.schedule.entry.model_copy(update={"steps": steps}))
 
-    def card_after(self, steps: int) -> Card:
+    def metadata_after(self, steps: int) -> Card:
         ledger = self.ledger_after(steps)
         guarantee = self.before.model_copy(update={"ledger": ledger, "epsilon": ledger.epsilon()})
         update = {"schedule": self.schedule, "guarantee": guarantee}
-        return self.blueprint.card.model_copy(update=update)
+        return self.factory.metadata.model_copy(update=update)
 
     def within(self, epsilon: float, wanted: int) -> Self:
         """This run, for `wanted` steps or until the budget is spent."""
@@ -94,10 +94,12 @@ def set_up(
     design = origin.design(request.param, default_design(origin.name, units))
     classes = origin.classes(records, privacy.declared, label, common)
     origin.check_stand_ins(records)
-    card = Card(network=origin.name, design=design, encoding=None, classes=classes)
+    metadata = Card(network=origin.name, design=design, encoding=None, classes=classes)
     if origin.public:
-        kept = {key: getattr(origin.public.card, key) for key in ("encoding", "centre", "scale")}
-        card = card.model_copy(update=kept)
+        kept = {
+            key: getattr(origin.public.metadata, key) for key in ("encoding", "centre", "scale")
+        }
+        metadata = metadata.model_copy(update=kept)
     elif origin.code is None:
         encoded = preprocess(
             records,
@@ -109,15 +111,18 @@ def set_up(
             entropy=privacy.entropy,
         )
         scale = encoded.label.model_dump(include={"centre", "scale"}) if encoded.label else {}
-        card, ledger = card.model_copy(update={"encoding": encoded.schema, **scale}), encoded.ledger
-    if start := origin.start(card, request.seed):
-        card = card.model_copy(update={"start": digest(start)})
+        metadata, ledger = (
+            metadata.model_copy(update={"encoding": encoded.schema, **scale}),
+            encoded.ledger,
+        )
+    if start := origin.start(metadata, request.seed):
+        metadata = metadata.model_copy(update={"start": digest(start)})
 
     rate = 1.0 if design.batch_size >= _WHOLE * units else design.batch_size / units
     steps = steps_of(design, rate)
     noise = privacy.noise or accounting.noise_for(privacy.epsilon, ledger, rate=rate, steps=steps)
     setup = Setup(
-        blueprint=Blueprint(card, origin.code, start),
+        factory=Blueprint(metadata, origin.code, start),
         schedule=Schedule(
             entry=Gaussian(noise=noise, rate=rate, steps=steps),
             clip=privacy.clip or 1.0,
@@ -131,20 +136,20 @@ def set_up(
             ledger=ledger,
             unit="record" if records.person is None else "person",
             units=units,
-            public=tuple(_public(origin, card, privacy)),
+            public=tuple(_public(origin, metadata, privacy)),
         ),
         cautions=tuple(_cautions(origin, encoded)),
     )
     return setup.within(privacy.epsilon, steps)
 
 
-def _public(origin: Origin, card: Card, privacy: Privacy) -> Iterator[str]:
-    named = isinstance(card.encoding, Schema) and card.encoding.shape is None
+def _public(origin: Origin, metadata: Card, privacy: Privacy) -> Iterator[str]:
+    named = isinstance(metadata.encoding, Schema) and metadata.encoding.shape is None
     columns = "The file's text encoding, the columns' names, and which hold numbers"
     yield columns if named else "The shape of a record"
     yield (
         "that the label is a number"
-        if card.classes is None
+        if metadata.classes is None
         else "that the label is a class, and its type"
     )
     yield "the settings"
@@ -157,12 +162,12 @@ def _public(origin: Origin, card: Card, privacy: Privacy) -> Iterator[str]:
         yield f"what you declared about {listing(privacy.declared.lists, most=50)}"
 
 
-def rare_classes(card: Card, records: Records) -> list[Caution]:
+def rare_classes(metadata: Card, records: Records) -> list[Caution]:
     """The warning for classes that the model lacks. It is outside ε, so is never to be saved."""
-    if card.classes is None or records.classes is None:
+    if metadata.classes is None or records.classes is None:
         return []
     present = records.classes[np.unique(records.y)].tolist()
-    if not (omitted := set(map(label_key, present)) - set(map(label_key, card.classes))):
+    if not (omitted := set(map(label_key, present)) - set(map(label_key, metadata.classes))):
         return []
     message = (
         f"The model leaves out {len(omitted):,} classes that are not declared, or that too few "

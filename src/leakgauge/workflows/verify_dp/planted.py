@@ -57,8 +57,8 @@ def observe(
     entropy: Entropy,
     progress: Progress,
 ) -> Observed:
-    blueprint, entry = setup.blueprint, setup.schedule.entry
-    model = blueprint.model(blueprint.fresh(request.seed).to(request.device), records)
+    factory, entry = setup.factory, setup.schedule.entry
+    model = factory.wrap(factory.build(request.seed).to(request.device), records)
     losses, (x, y) = prepared(model, records)
     included = entropy.chosen(canaries, 0.5)
     real = [x, y, *_columns(np.ones(len(y)), np.zeros(len(y), int), np.zeros(len(y)), x.device)]

@@ -53,7 +53,7 @@ def run_verification(
     with threads(request.jobs):
         seen = observe(setup, data.records, request, canaries, privacy.entropy, progress)
 
-    card = setup.blueprint.card
+    metadata = setup.factory.metadata
     return ReportData.of(
         f"Test of private training of {origin.name}",
         {"dp_audit": dp_audit(seen.canaries, seen.sensitivity, ledger.plus(entry), policy)},
@@ -62,7 +62,10 @@ def run_verification(
             "settings": provenance.of_task(data)
             | entry.model_dump(exclude={"name"})
             | {"delta": privacy.delta, "canaries": canaries, "device": request.device},
-            "model": {"name": origin.name, "recipe": networks.describe(card.network, card.design)},
+            "model": {
+                "name": origin.name,
+                "recipe": networks.describe(metadata.network, metadata.design),
+            },
             "data": provenance.of_data(data, np.ones(len(data.records), dtype=bool)),
             **environment(["torch", "opacus", "dp-accounting"]),
         },

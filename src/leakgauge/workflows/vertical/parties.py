@@ -78,7 +78,7 @@ def starting(model: Any, name: str) -> "Network":
     if isinstance(model, str | os.PathLike) and model_file(Path(model)).suffix == ".safetensors":
         model = load_usable(Path(model), ModelOptions())
     if isinstance(model, Network):
-        card = model.card
+        card = model.metadata
         if card.network in DENSE and card.encoding is not None and card.encoding.shape is None:
             return model
     raise InputError(
@@ -132,7 +132,7 @@ def read_parties(
 def own_holding(
     sheet: Sheet, start: "Network | None", *, id: str, label: str | None, drop: Sequence[str]
 ) -> Holding:
-    expected = start.card.expected if start else Expected()
+    expected = start.metadata.expected if start else Expected()
     return sheet.holding(id=id, label=label, drop=drop, expected=expected).distinct()
 
 

@@ -37,7 +37,7 @@ from leakgauge.workflows.vertical.usefulness import noisy_usefulness, usefulness
 class Parts:
     """The model as the user gets it, and its files by name."""
 
-    usable: Joint
+    predictor: Joint
     files: Mapping[str, bytes]
 
 
