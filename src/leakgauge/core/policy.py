@@ -34,16 +34,17 @@ class Bound:
         return Limit(metric=metric, min=self.min, max=self.max, source=self.source, status=status)
 
 
-_DEFAULTS: Mapping[tuple[str, str], Bound] = {
-    (finding, name): Bound(
-        min=metric.default if metric.bound == "min" else None,
-        max=metric.default if metric.bound == "max" else None,
-        source="default",
-    )
-    for finding, metrics in METRICS.items()
-    for name, metric in metrics.items()
-    if metric.default is not None
-}
+def _default_bounds() -> dict[tuple[str, str], Bound]:
+    return {
+        (finding, name): Bound(
+            min=metric.default if metric.bound == "min" else None,
+            max=metric.default if metric.bound == "max" else None,
+            source="default",
+        )
+        for finding, metrics in METRICS.items()
+        for name, metric in metrics.items()
+        if metric.default is not None
+    }
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Policy:
             name, content = "policy", source or {}
         else:
             name, content = Path(source).name, read_toml(Path(source), "--policy", _EXAMPLE)
-        bounds = dict(_DEFAULTS)
+        bounds = _default_bounds()
         for key, value in _flatten(content, name):
             if key == "format":
                 if value != 1:

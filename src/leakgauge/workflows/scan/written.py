@@ -9,7 +9,7 @@ from leakgauge.core.errors import listing
 from leakgauge.core.estimate import Estimate
 from leakgauge.core.findings import Caution, Finding, Row
 from leakgauge.core.judging import labelled
-from leakgauge.core.metrics.tables import DEFAULT_K
+from leakgauge.core.metrics import DEFAULT_K
 from leakgauge.core.words import percent
 from leakgauge.privacy.tables.columns import Column
 from leakgauge.privacy.tables.measures import combine

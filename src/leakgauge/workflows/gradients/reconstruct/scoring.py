@@ -15,7 +15,7 @@ from leakgauge.attacks.reconstruction.pixels import Pixels
 from leakgauge.core import intervals
 from leakgauge.core.arrays import Floats
 from leakgauge.core.estimate import Estimate
-from leakgauge.core.metrics.reconstruction import PSNR_CAP
+from leakgauge.core.metrics import PSNR_CAP
 
 TOLERANCE = 0.319
 """In standard deviations: a quarter of a normal population lies this near its mean."""
