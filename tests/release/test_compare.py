@@ -72,10 +72,42 @@ def test_a_filtered_audit_is_not_taken_for_a_better_model():
 def test_an_epsilon_for_another_unit_is_flagged():
     def of(unit):
         finding = made({"epsilon": Estimate.exact(1)}).findings["membership"]
-        changed = finding.model_copy(update={"threat_model": {"unit": unit}})
+        changed = finding.model_copy(update={"protected_unit": unit})
         return ReportData.of("", {"guarantee": changed}, provenance={})
 
-    assert codes(compared(of("One person."), of("One record."))) == {"different_unit"}
+    assert codes(compared(of("person"), of("record"))) == {"different_unit"}
+
+
+@pytest.mark.parametrize(
+    ("unit", "adjacency", "typed"),
+    [
+        ("One record.", "Adding or removing one record.", "record"),
+        ("One record. A person with several is more exposed.", None, "record"),
+        ("A person, by 'id'.", None, "person"),
+        (
+            "One person at one client, with all of their records there.",
+            None,
+            "person at one client",
+        ),
+        ("One client with all of its data.", "Adding or removing one client.", "client"),
+        ("One client with all of its data.", "One client's data against none.", "client data"),
+        ("One person's label.", "Changing one label.", "label"),
+        (None, "Changing one person's label in the source's table.", "label"),
+        ("One class. Counts and intervals are of classes.", None, "class"),
+        (None, None, None),
+    ],
+)
+def test_an_older_report_gets_its_unit_from_its_sentences(tmp_path, unit, adjacency, typed):
+    def of(**fields):
+        finding = made({}).findings["membership"].model_copy(update=fields)
+        return ReportData.of("", {"membership": finding}, provenance={})
+
+    stated = {key: text for key, text in {"unit": unit, "adjacency": adjacency}.items() if text}
+    older = tmp_path / "report.json"
+    older.write_text(of(threat_model=stated).model_dump_json())
+    assert "protected_unit" not in older.read_text()
+    assert not codes(leakgauge.compare(older, Report(of(protected_unit=typed))))
+    assert codes(leakgauge.compare(older, Report(of(protected_unit="text")))) == {"different_unit"}
 
 
 def test_sections_are_matched_by_name_when_ids_move():

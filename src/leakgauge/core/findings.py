@@ -20,6 +20,19 @@ from leakgauge.messages import sentences
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 Status = Literal["pass", "fail", "inconclusive", "measured", "skipped"]
+ProtectedUnit = Literal[
+    "record",
+    "person",
+    "person at one client",
+    "client",
+    "client data",
+    "label",
+    "text",
+    "secret",
+    "canary",
+    "class",
+    "model",
+]
 Unit = Literal["rate", "number", "count", "precise"]
 
 _WORST_FIRST: tuple[Verdict, ...] = ("fail", "inconclusive", "pass")
@@ -150,6 +163,8 @@ class Finding(Frozen):
     """The headline figure, told in people."""
     next_steps: list[Text] = []
     threat_model: dict[Text, Text] = {}
+    protected_unit: ProtectedUnit | None = Field(default=None, exclude_if=is_none)
+    """What the threat model protects. With `client data`, the client is known to take part."""
     metrics: dict[str, Estimate]
     rows: list[Row] = []
     rows_title: Text = ""

@@ -88,6 +88,7 @@ def guarantee_finding(
         f"{_PLURAL[unit]} that took part while wrongly flagging 1% of the others. If "
         f"{setting(prior)} of those checked took part, at most {percent(precision)} of these "
         "flags are right.",
+        protected_unit=unit,
         threat_model=_threat_model(guarantee),
         metrics=figures,
         rows=accountants,

@@ -6,7 +6,6 @@ from leakgauge.core.findings import Control, Finding, ReportData, Verdict, worst
 from leakgauge.core.judging import raised
 from leakgauge.core.provenance import leaves
 
-_RECORD = "One record."
 _NOT_FOR_PEOPLE = Control(
     code="record_level_epsilon",
     title="Does ε cover a person?",
@@ -22,7 +21,7 @@ def confronted(claim: ReportData, audits: Sequence[ReportData], *, people: bool)
     proven = finding.metrics.get("epsilon_person") or finding.metrics.get("epsilon")
     if proven is None or proven.value is None:
         return claim
-    by_record = "epsilon_person" not in finding.metrics and finding.threat_model["unit"] == _RECORD
+    by_record = "epsilon_person" not in finding.metrics and finding.protected_unit == "record"
     if people and by_record:
         finding = _doubted(finding, _NOT_FOR_PEOPLE, "inconclusive" if finding.limits else None)
     if mismatch := next(_mismatches(claim, audits), None):

@@ -69,6 +69,7 @@ def membership(trial: Trial, seeds: Sequence[Row], plan: Plan, settings: Setting
         + wording.worst_group(attacked.worst),
         meaning="" if attacked.shifted else wording.in_people(told[TPR_1], settings.prior),
         next_steps=steps,
+        protected_unit="record" if plan.data.records.person is None else "person",
         threat_model=scope.threat_model(plan, trial, settings),
         metrics=metrics,
         rows=rows,

@@ -55,6 +55,7 @@ def export_finding(decision: Decision, confirming: Mask, limit: Bound, policy: P
         summary=_summary(decision, status, metrics, original.leak(counted), confirming),
         meaning=_removed(shown) if status == "pass" else "",
         next_steps=_next_steps(decision, status, others, confirming),
+        protected_unit=shown.membership.protected_unit,
         threat_model=shown.membership.threat_model,
         metrics=metrics,
         rows=rows,

@@ -64,6 +64,7 @@ def proof_finding(
     finding = finding.model_copy(
         update={
             "summary": f"{finding.summary} Trusted: {guarantee.trusted}",
+            "protected_unit": "client data" if guarantee.unit == "client" else guarantee.unit,
             "threat_model": finding.threat_model
             | {"sees": sees}
             | (_BY_CLIENT if guarantee.unit == "client" else {}),

@@ -171,7 +171,12 @@ def _cautions(pairs: list[_Pair], differences: Mapping[str, str]) -> Iterator[Ca
             code="different_settings",
             message=f"The change may come from these, not from the model: {'; '.join(settings)}.",
         )
-    if units := [p.id for p in pairs if p.before and p.after and _unit(p.before) != _unit(p.after)]:
+    units = [
+        pair.id
+        for pair in pairs
+        if pair.before and pair.after and pair.before.protected_unit != pair.after.protected_unit
+    ]
+    if units:
         yield Caution(
             code="different_unit",
             message=f"The reports protect different things in {listing(units)}, such as a record "
@@ -192,10 +197,6 @@ def _cautions(pairs: list[_Pair], differences: Mapping[str, str]) -> Iterator[Ca
         )
     if gone := [pair.before.title for pair in pairs if pair.before and not pair.after]:
         yield Caution(code="check_removed", message=f"No longer checked: {listing(gone)}.")
-
-
-def _unit(finding: Finding) -> list[str | None]:
-    return [finding.threat_model.get(key) for key in ("unit", "adjacency")]
 
 
 def _is_doubted(finding: Finding | None) -> bool:

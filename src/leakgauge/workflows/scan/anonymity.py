@@ -67,6 +67,7 @@ def anonymity(survey: Survey, settings: Settings) -> Finding:
         if below or unique
         else f"Someone who knows these is left with at least {groups.k:,} {unit} to choose from.",
         next_steps=steps,
+        protected_unit="person" if survey.person else "record",
         threat_model={
             "attacker": "Anyone who gets the table.",
             "knows": f"That a person is in it, and their {listing(survey.quasi, most=60)}.",

@@ -114,6 +114,7 @@ def canaries(
         meaning="An attacker who tries secrets in the model's order needs half as many guesses for "
         "each bit.",
         next_steps=steps.get(status, []),
+        protected_unit="secret",
         threat_model={
             "attacker": "Anyone who can run the model.",
             "sees": "The model's chance for every next token.",

@@ -121,6 +121,7 @@ def text_extraction(
         f"{described(metrics['verbatim_rate'])}. Less what the base model and held-out prompts "
         f"also give: {described(metrics['excess_rate'])}. {ruling}",
         next_steps=steps.get(status, []),
+        protected_unit="text",
         threat_model={
             "attacker": "Anyone who can make the model write.",
             "sees": "Its text and, to rank samples, its chances.",

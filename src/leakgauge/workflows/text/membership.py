@@ -127,6 +127,7 @@ def membership(
         ]
         if status == "fail"
         else wording.next_steps(status, rulings, blockers, ()),
+        protected_unit="text",
         threat_model={
             "attacker": "Anyone who can run the model and has the exact text of a record.",
             "sees": "The model's chance for every next token.",

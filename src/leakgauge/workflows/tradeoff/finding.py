@@ -45,6 +45,7 @@ def tradeoff_finding(
         summary=_summary(shown, rows[0], quality, chosen) if chosen else _no_luck(status, rows[0]),
         meaning="Choosing among settings uses the private data, which one run's ε does not cover.",
         next_steps=_next_steps(status, attempts, shown.metrics[TPR_1]) if not chosen else [],
+        protected_unit=(chosen or baseline).membership.protected_unit,
         threat_model=(chosen or baseline).membership.threat_model,
         metrics=shown.metrics,
         rows=rows,

@@ -85,6 +85,7 @@ def column_finding(study: Study, runs: Runs, policy: Policy) -> Finding:
         summary=summary,
         meaning="The source gets no representation of anyone, only masked sums. It guesses them "
         f"with an AUC of {described(masked, 'number')}, where 0.5 is chance.",
+        protected_unit="person",
         threat_model={
             "attacker": "Either party, following the protocol.",
             "sees": "The target: weighted sums of the source's representation and labels. The "

@@ -78,6 +78,7 @@ def label_finding(study: Study, runs: Runs, policy: Policy) -> Finding:
         f"held out is {described(metrics['excess_auc'], 'number')}.",
         meaning="The excess is what taking part costs them. The rest is what the model can tell "
         f"of anyone, which is its purpose.{supposing}",
+        protected_unit="person",
         threat_model={
             "attacker": "The target, which follows the protocol.",
             "sees": f"Who the common people are, ciphertext, {runs.final.lesson.sums.size:,} "

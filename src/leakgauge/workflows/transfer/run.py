@@ -141,6 +141,7 @@ def _guarantee(account: Account | None, final: Run, policy: Policy) -> dict[str,
         summary=f"Each of the source's labels has differential privacy with ε = {epsilon:g} and "
         "δ = 0, towards the target and anyone who gets the saved model.",
         meaning=f"Each was flipped once, with a chance of {percent(final.lesson.flipped)}.",
+        protected_unit="label",
         threat_model={
             "attacker": "The target, even one that breaks the protocol.",
             "sees": "Every exchange of this run, under all of its seeds, and the saved model.",

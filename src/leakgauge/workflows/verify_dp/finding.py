@@ -78,6 +78,7 @@ def dp_audit(canaries: Scores, sensitivity: float, ledger: Ledger, policy: Polic
         next_steps=["Do not rely on this ε. Run again to rule out chance, then report the fault."]
         if found
         else [],
+        protected_unit="canary",
         threat_model={
             "attacker": "One who plants records with gradients of their own choice.",
             "sees": "The noisy gradient of every step.",

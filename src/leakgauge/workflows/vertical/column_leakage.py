@@ -59,6 +59,7 @@ def column_leakage(run: Run, policy: Policy, works: Control) -> Finding:
         meaning=f"From one joint prediction alone it guesses "
         f"{described(metrics['prediction_accuracy'])}. A category counts if it is exact, and a "
         f"number if it is within {_NEAR} standard deviations.",
+        protected_unit="person",
         threat_model={
             "attacker": "The party with the label. It is assumed to follow the protocol.",
             "sees": f"The shared ids, how many people and encoded columns each partner has, and "

@@ -42,6 +42,7 @@ def label_guarantee(
         meaning="An attacker who knows everything else, and thinks two labels equally likely for "
         f"someone, picks the right one at most {percent(float(ndtr(0.5 / noise)))} of the time. "
         "What a person's columns predict about their label is not hidden.",
+        protected_unit="label",
         threat_model={
             "attacker": "Any or all partners, even if they depart from the protocol.",
             "sees": "Every message, every party's part and every joint prediction.",

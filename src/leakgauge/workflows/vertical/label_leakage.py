@@ -38,6 +38,7 @@ def label_leakage(
         meaning=f"It guesses {described(metrics['accuracy'])} of the training people's labels. The "
         "held-out figure is what its own columns predict of anyone, once it has its part. Only "
         "the excess comes from a person's having taken part.",
+        protected_unit="person",
         threat_model=threat_model(run, worst.known),
         metrics=worst_of([reading.metrics for reading in readings]),
         rows=rows,

@@ -72,7 +72,7 @@ def run_vertical(
         utility, works = usefulness(run, policy, progress, baselines)
         if remote:
             labels = _skipped("label_leakage", label_leakage.TITLE, policy).model_copy(
-                update={"threat_model": label_leakage.threat_model(run)}
+                update={"threat_model": label_leakage.threat_model(run), "protected_unit": "person"}
             )
             columns = _skipped("column_leakage", column_leakage.TITLE, policy)
         else:

@@ -120,6 +120,7 @@ def _infer(context: Context, secret: Secret) -> Finding:
         controls=checks,
         summary=attribute_words.summary(secret, plain, even, limits, bound),
         metrics=metrics,
+        protected_unit="record" if records.person is None else "person",
         threat_model=attribute_words.threat_model(context, secret),
         rows=[
             Row(name=name, note=note, metrics=way.metrics(), headline=way is plain)

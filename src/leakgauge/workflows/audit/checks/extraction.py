@@ -88,6 +88,7 @@ def extraction(context: Context) -> Finding:
         meaning="That is a risk to the model rather than to people, except for what the copy "
         "tells about them.",
         metrics=metrics,
+        protected_unit="model",
         threat_model=scope.access(context.plan, settings)
         | {
             "attacker": "Anyone who can query the model.",

@@ -112,6 +112,7 @@ def inversion(context: Context) -> Finding:
         meaning="Only a gap between those last two figures points to real records. What is "
         "typical of a class is personal all the same where a class is one person.",
         metrics=metrics,
+        protected_unit="class",
         threat_model=scope.access(context.plan, settings, weights=len(attacks) > 1)
         | {
             "knows": "The classes, and each input's mean, spread and range or its categories. "

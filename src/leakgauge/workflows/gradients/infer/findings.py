@@ -84,6 +84,7 @@ def inference(
         summary=wording.summary(game, headline),
         meaning=wording.meaning(game, outcomes),
         next_steps=wording.next_steps(outcomes),
+        protected_unit=wording.protected_unit(study),
         threat_model=wording.threat_model(study, game),
         metrics=metrics | headline.epsilons,
         rows=rows,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from leakgauge.core.epsilon import DELTA
 from leakgauge.core.errors import quote
+from leakgauge.core.findings import ProtectedUnit
 from leakgauge.core.metrics import TPR_1
 from leakgauge.core.words import described, percent
 from leakgauge.workflows.gradients.infer.outcome import Outcome, training_rounds
@@ -25,6 +26,13 @@ def setting(outcome: Outcome) -> str:
     return f"{defence} and {rounds(outcome.last.rounds)}"
 
 
+def protected_unit(study: Study) -> ProtectedUnit:
+    if study.question.target not in ("attribute", "membership"):
+        return "client"
+    by_person = study.pool.records.person is not None and study.pool.secret is None
+    return "person" if by_person else "record"
+
+
 def threat_model(study: Study, game: Game) -> dict[str, str]:
     pool, sharing, question = study.pool, study.sender.scene.sharing, study.question
     people = pool.records.person is not None
@@ -33,7 +41,6 @@ def threat_model(study: Study, game: Game) -> dict[str, str]:
     secret = game.asks
     if pool.secret is not None:
         secret += f". That column is {'' if pool.inputs else 'not '}among the model's inputs"
-    unit = "A person" if people and pool.secret is None else "A record"
     single = " Each victim's records are of different people." * (
         people and pool.secret is not None
     )
@@ -47,7 +54,7 @@ def threat_model(study: Study, game: Game) -> dict[str, str]:
         "batch": f"{game.make_up}.{single}",
         "plays": f"{len(game.victims):,} plays of {len(game.victims.units):,} victims, who share "
         "none of the records that carry the secret. Intervals count victims",
-        "unit": unit if question.target in ("attribute", "membership") else "A client",
+        "unit": f"A {protected_unit(study)}",
     }
 
 

@@ -49,6 +49,7 @@ def finding_of(
         summary=wording.summary(plan, metrics, defence),
         meaning=wording.meaning(plan, figures),
         next_steps=wording.next_steps(figures),
+        protected_unit="record",
         threat_model=wording.threat_model(plan, defence),
         metrics=metrics,
         rows=rows,
