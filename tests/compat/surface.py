@@ -19,7 +19,8 @@ FILE = Path(__file__).with_name("surface.txt")
 def signature(name, function):
     """A further required argument changes the first line, and so shows as a break."""
     parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
-    yield f"python {name}({', '.join(p.name for p in parameters if p.default is p.empty)})"
+    required = sorted(p.name for p in parameters if p.default is p.empty)
+    yield f"python {name}({', '.join(required)})"
     for at, each in enumerate(parameters):
         place = "" if each.kind is each.KEYWORD_ONLY else f" at {at}"
         default = "" if each.default is each.empty else f" = {each.default!r}"
@@ -41,7 +42,7 @@ def python():
 
 
 def commands(command, path):
-    required = [each.opts[0] for each in command.params if each.required]
+    required = sorted(each.opts[0] for each in command.params if each.required)
     yield f"command {path}({', '.join(required)})"
     arguments = [each for each in command.params if each.param_type_name == "argument"]
     for each in command.params:

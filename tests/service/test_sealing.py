@@ -108,7 +108,7 @@ def test_seal_refuses_mistakes_and_keeps_the_model(saved, tmp_path):
     for model, options, message in [
         (saved, {"out": saved}, "which this run reads"),
         (saved, {"holder": "nobody"}, "No active key"),
-        (saved, {"lease": 0}, "--lease"),
+        (saved, {"lease": 0}, "lease="),
         (path, {}, "already sealed"),
     ]:
         with pytest.raises(InputError, match=message):

@@ -1,6 +1,5 @@
 """What keeps a service from starting."""
 
-import inspect
 import json
 from functools import reduce
 
@@ -12,8 +11,6 @@ from sklearn.linear_model import LogisticRegression
 import leakgauge
 from leakgauge import InputError
 from leakgauge.api.keys import add_key
-from leakgauge.cli.seal import seal
-from leakgauge.cli.serve import serve
 from leakgauge.service.server import Address
 
 
@@ -52,9 +49,9 @@ def test_a_report_admits_only_its_own_model_and_filter(start, passed, saved, ref
 
 def test_a_report_is_held_to_the_policy_given_here(passed, refused, tmp_path):
     (model, report), strict = passed, {"utility.accuracy": 0.999}
-    refused(model, "--policy's limit", outputs="round:1", require_report=report, policy=strict)
-    refused(model, "Give --require-report", policy=strict)
-    with pytest.raises(InputError, match="Give --require-report"):
+    refused(model, "policy's limit", outputs="round:1", require_report=report, policy=strict)
+    refused(model, "Give require_report=", policy=strict)
+    with pytest.raises(InputError, match="Give require_report="):
         leakgauge.seal(model, state=tmp_path, holder="lab", policy=strict)
 
 
@@ -98,9 +95,9 @@ def test_a_lesser_report_is_refused(passed, refused, tmp_path, field, value, mes
 
 def test_bad_settings_are_named(saved, refused, tmp_path):
     refused(saved, "Cannot listen")
-    refused(saved, "--budget", budget=0)
-    refused(saved, "--port", port=70_000)
-    refused(saved, "--tls-cert and --tls-key cannot be used", tls_cert=saved)
+    refused(saved, "budget=", budget=0)
+    refused(saved, "port=", port=70_000)
+    refused(saved, "tls_cert= and tls_key= cannot be used", tls_cert=saved)
     refused(saved, "round every probability", outputs="round:-1")
     refused(tmp_path / "none.skops", "not a file")
 
@@ -113,14 +110,6 @@ def test_leaving_loopback_needs_tls(tls, host):
     assert not Address(
         host=host, port=0, certificate=tls[0], key=tls[1], allow_http=False
     ).in_the_clear
-
-
-@pytest.mark.parametrize("command", [serve, seal])
-def test_a_command_and_its_function_take_the_same_arguments(command):
-    def defaults(function):
-        return {n: p.default or None for n, p in inspect.signature(function).parameters.items()}
-
-    assert defaults(command) == defaults(getattr(leakgauge, command.__name__))
 
 
 def test_a_pass_by_default_does_not_meet_a_policys_limit_for_groups(passed, refused):

@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import wraps
 from itertools import islice
@@ -10,6 +10,9 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeAlias
 
 from leakgauge.api.report import Report, data_of, save_in, signed
+from leakgauge.commands.options import Limits as Limits
+from leakgauge.commands.options import Location as Location
+from leakgauge.commands.options import Names as Names
 from leakgauge.core.errors import InputError, listing
 from leakgauge.core.findings import Caution, ReportData
 from leakgauge.core.progress import Progress, silent
@@ -20,9 +23,6 @@ from leakgauge.report.saving import JSON_FILE, OutputFolder, claim_folder
 
 P = ParamSpec("P")
 Arguments: TypeAlias = Mapping[str, Any]
-Names: TypeAlias = str | Sequence[str]
-Location: TypeAlias = str | os.PathLike[str]
-Limits: TypeAlias = str | Path | Mapping[str, object] | None
 
 _OUTPUTS = ("out", "full_report", "write")
 _MOST_PATHS = 10_000

@@ -1,20 +1,25 @@
-"""`leakgauge.load`."""
+"""`leakgauge.load`: open a saved model."""
 
 from pathlib import Path
 from typing import Any
 
-from leakgauge.api.common import Location, Names, names
-from leakgauge.models.options import ModelOptions
-from leakgauge.models.saved import load_usable
+from leakgauge.commands.context import RunContext
+from leakgauge.commands.groups import MODEL, TrustOptions
+from leakgauge.commands.kernel import command
+from leakgauge.commands.options import Location, positional
 
 
-def load(model: Location, *, trust_pickle: bool = False, trust_type: Names = ()) -> Any:
-    """Open a saved model, as an object with `predict` and, for classes, `predict_proba`.
+class SavedModelOptions(TrustOptions):
+    """The options of `load`."""
 
-    Args:
-        model: Its file, or the folder that it was saved in.
-        trust_pickle: Allow .joblib and .pkl files, which can run any code when loaded.
-        trust_type: Further types to allow in a .skops file.
-    """
-    options = ModelOptions(trust_pickle=trust_pickle, trust_type=names(trust_type))
-    return load_usable(Path(model), options)
+    model: Location = positional(
+        "Its file, or the folder that it was saved in.", kw_only=False, like=MODEL
+    )
+
+
+@command("load", SavedModelOptions)
+def load(options: SavedModelOptions, run: RunContext) -> Any:
+    """Open a saved model, as an object with `predict` and, for classes, `predict_proba`."""
+    from leakgauge.models.saved import load_usable
+
+    return load_usable(Path(options.model), run.model_options)

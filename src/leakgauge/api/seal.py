@@ -1,75 +1,117 @@
-"""`leakgauge.seal`."""
+"""`leakgauge seal`: encrypt a model for one holder, under a lease that its owner can end."""
 
 from pathlib import Path
 
-from leakgauge.api.common import Limits, Location, Names, input_files, names
-from leakgauge.core.errors import InputError
-from leakgauge.core.files import write_files
-from leakgauge.crypto import sealing
-from leakgauge.models.options import ModelOptions
-from leakgauge.models.saved import model_file
-from leakgauge.report.saving import claim_file
-from leakgauge.service.evidence import Evidence
-from leakgauge.service.lease import MAX_SECONDS
-from leakgauge.service.loading import SEALED, ModelFile
-from leakgauge.service.state import State
+from leakgauge.commands.context import RunContext
+from leakgauge.commands.groups import MODEL, OutputOptions, ReportOptions, TrustOptions
+from leakgauge.commands.kernel import command
+from leakgauge.commands.options import Limits, Location, option, positional, required, same_as
+from leakgauge.core.errors import InputError, printable
 
 
-def seal(
-    model: Location,
-    *,
-    state: Location,
-    holder: str,
-    lease: int = 900,
-    require_report: Location | None = None,
-    policy: Limits = None,
-    out: Location | None = None,
-    overwrite: bool = False,
-    trust_pickle: bool = False,
-    trust_type: Names = (),
-) -> Path:
-    """Encrypt a model for one holder, and return the path of the sealed file.
+def _check_lease(flag: str, seconds: object) -> None:
+    from leakgauge.service.lease import MAX_SECONDS
 
-    The file's key stays in `state`. Your service hands it to the holder's under a lease, until you
-    revoke the holder. Revocation cannot take back a copy made by a dishonest holder.
+    if not isinstance(seconds, int) or not 1 <= seconds <= MAX_SECONDS:
+        raise InputError(f"{flag} must be from 1 to {MAX_SECONDS:,} whole seconds, not {seconds}.")
 
-    Args:
-        model: A .skops file, or the folder or file that `train` saved.
-        state: The state of your own service.
-        holder: The name of the key that may open it.
-        lease: The seconds for which the holder may serve without a renewal.
-        require_report: The report of an audit or a check that passed for releasing this file.
-        policy: The limits that the report's figures must meet, in place of the defaults.
-        out: The sealed file. The default is the model's path with the suffix .sealed.
-        overwrite: Replace a file there even if it is not a sealed one.
-        trust_pickle: Allow .joblib and .pkl files, which can run any code when loaded.
-        trust_type: Further types to allow in a .skops file.
+
+class SealOptions(TrustOptions):
+    """The options of `seal`."""
+
+    model: Location = positional(
+        "A .skops file, or what `train` saved.",
+        kw_only=False,
+        like=MODEL,
+        argument=True,
+        shell_type=Path,
+    )
+    state: Location = required(
+        "Your service's state, which keeps the key.", panel="Seal", metavar="DIR", file="input"
+    )
+    holder: str = required("Who may open it: a name from `keys add`.", panel="Seal", metavar="NAME")
+    lease: int = option(
+        900,
+        "The seconds for which the holder may serve without a renewal.",
+        panel="Seal",
+        metavar="SECONDS",
+        check=_check_lease,
+    )
+    require_report: Location | None = option(
+        None,
+        "Seal only if this report passed for this model file.",
+        panel="Seal",
+        metavar="report.json",
+        file="input",
+    )
+    policy: Limits = same_as(ReportOptions, help="Your own limits for that report.", panel="Seal")
+    out: Location | None = option(
+        None,
+        "The sealed file. The default is the model's path with the suffix .sealed.",
+        panel="Seal",
+        metavar="FILE",
+        file="output",
+    )
+    overwrite: bool = same_as(
+        OutputOptions, help="Replace a file there even if it is not a sealed one.", panel="Seal"
+    )
+
+
+def _next_steps(options: SealOptions, sealed: Path) -> str:
+    path = printable(str(sealed))
+    return (
+        f"Sealed for {options.holder}: {path}\n"
+        "With their key in LEAKGAUGE_KEY, and while your own service runs, they serve it with:\n"
+        f"  leakgauge serve {path} --state DIR --owner URL\n"
+        "Revoking the key stops an honest holder at the next renewal. It cannot take back a copy "
+        "made by a dishonest one."
+    )
+
+
+@command(
+    "seal",
+    SealOptions,
+    panel="Give access to a model",
+    examples=["leakgauge seal model.skops --state state/ --holder clinic-b"],
+    show=_next_steps,
+)
+def seal(options: SealOptions, run: RunContext) -> Path:
+    """Encrypt a model for one holder, who can serve it while your service renews the lease.
+
+    Revocation cannot take back a copy made by a dishonest holder.
+
+    Returns:
+        The path of the sealed file. Its key stays in `state`.
 
     Raises:
         InputError: The model, the holder, the report or a setting is wrong.
     """
-    inputs = input_files(locals())
-    if not isinstance(lease, int) or not 1 <= lease <= MAX_SECONDS:
-        raise InputError(f"--lease must be from 1 to {MAX_SECONDS:,} whole seconds, not {lease}.")
-    file = ModelFile.read(Path(model))
+    from leakgauge.core.files import write_files
+    from leakgauge.crypto import sealing
+    from leakgauge.models.saved import model_file
+    from leakgauge.report.saving import claim_file
+    from leakgauge.service.evidence import Evidence
+    from leakgauge.service.loading import SEALED, ModelFile
+    from leakgauge.service.state import State
+
+    def is_sealed(path: Path) -> bool:
+        with path.open("rb") as file:
+            return file.read(len(sealing.SIGNATURE)) == sealing.SIGNATURE
+
+    model, inputs = Path(options.model), options.input_files()
+    file = ModelFile.read(model)
     if file.is_sealed:
         raise InputError(f"{file.name} is already sealed. Give the model's own file.")
-    path = model_file(Path(model)).with_suffix(SEALED) if out is None else Path(out)
-    if evidence := Evidence.required(require_report, policy):
+    path = model_file(model).with_suffix(SEALED) if options.out is None else Path(options.out)
+    if evidence := Evidence.required(options.require_report, options.policy):
         evidence.about(file.sha256, file.name).check_handed_over()
-    with claim_file(path, "seal", is_own=_is_sealed, inputs=inputs, overwrite=overwrite):
-        with State.open(Path(state)) as opened:
-            named = opened.named(holder)
+    with claim_file(path, "seal", is_own=is_sealed, inputs=inputs, overwrite=options.overwrite):
+        with State.open(Path(options.state)) as state:
+            holder = state.named(options.holder)
             # A file that does not load should fail here, not after it has travelled.
-            options = ModelOptions(trust_pickle=trust_pickle, trust_type=names(trust_type))
-            ModelFile(file.name, file.content).load(options)
+            ModelFile(file.name, file.content).load(run.model_options)
             sealed, key = sealing.seal(file.name, file.content)
             # The key first, so that no file exists that nobody can open.
-            opened.add_seal(sealed.id, holder=named, key=key, lease=lease)
+            state.add_seal(sealed.id, holder=holder, key=key, lease=options.lease)
         write_files(path.parent, {path.name: sealed.content})
     return path
-
-
-def _is_sealed(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(len(sealing.SIGNATURE)) == sealing.SIGNATURE

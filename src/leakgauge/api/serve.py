@@ -1,92 +1,133 @@
-"""`leakgauge.serve`."""
+"""`leakgauge serve`: answer predictions over HTTP, behind keys and limits."""
 
 import os
 from contextlib import ExitStack
 from pathlib import Path
 
-from leakgauge.api.common import Limits, Location, Names, names
+from leakgauge.commands.context import RunContext
+from leakgauge.commands.groups import MODEL, ReportOptions, TrustOptions
+from leakgauge.commands.kernel import command
+from leakgauge.commands.options import Limits, Location, option, positional, required, same_as
 from leakgauge.core.errors import printable, require
-from leakgauge.core.threads import one_thread
-from leakgauge.models.filters import OutputFilter
-from leakgauge.models.options import ModelOptions
-from leakgauge.service.evidence import Evidence
-from leakgauge.service.loading import ModelFile, unsealed
-from leakgauge.service.meter import Allowance, Meter, Rate
-from leakgauge.service.state import State
 
 
-def serve(
-    model: Location,
-    *,
-    state: Location,
-    outputs: str = "full",
-    rate: str | None = None,
-    budget: int | None = None,
-    max_repeats: int = 100,
-    require_report: Location | None = None,
-    policy: Limits = None,
-    host: str = "127.0.0.1",
-    port: int = 8000,
-    tls_cert: Location | None = None,
-    tls_key: Location | None = None,
-    allow_http: bool = False,
-    owner: str | None = None,
-    trust_pickle: bool = False,
-    trust_type: Names = (),
-) -> None:
-    """Answer `POST /v1/predict` until interrupted. It logs to the logger "leakgauge.service".
+class ServeOptions(TrustOptions):
+    """The options of `serve`."""
 
-    Args:
-        model: A .skops file, the folder or file that `train` saved, or a sealed file.
-        state: The folder with the keys and their counters.
-        outputs: What callers get: "full", "round:N", "top:K" or "labels".
-        rate: The records that a key may ask in any one period, such as "60/minute".
-        budget: The records that a key may ask in its life.
-        max_repeats: How often a key may ask about one record.
-        require_report: The report of an audit or a check that passed for this file and filter.
-        policy: The limits that the report's figures must meet, in place of the defaults.
-        host: The address to listen on.
-        port: 0 picks a free one.
-        tls_cert: A PEM certificate. Needed off loopback, unless `allow_http` is set.
-        tls_key: Its private key, if that is not in the same file.
-        allow_http: Listen off loopback without TLS, as behind a proxy that provides it.
-        owner: For a sealed file, the address of its owner's service. The holder's key is read
-            from the environment variable LEAKGAUGE_KEY.
-        trust_pickle: Allow .joblib and .pkl files, which can run any code when loaded.
-        trust_type: Further types to allow in a .skops file.
+    model: Location = positional(
+        "A .skops file, what `train` saved, or a .sealed file.",
+        kw_only=False,
+        like=MODEL,
+        argument=True,
+        shell_type=Path,
+    )
+    state: Location = required(
+        "The folder with the keys and counters.", panel="Guards", metavar="DIR", file="input"
+    )
+    outputs: str = option(
+        "full",
+        "What callers get: full, round:N, top:K or labels.",
+        panel="Guards",
+        metavar="FILTER",
+    )
+    rate: str | None = option(
+        None,
+        "Records per key and second, minute, hour or day, as in 60/minute.",
+        panel="Guards",
+        metavar="N/PERIOD",
+    )
+    budget: int | None = option(None, "Records per key, for life.", panel="Guards", metavar="N")
+    max_repeats: int = option(
+        100, "How often a key may ask about one record.", panel="Guards", metavar="N"
+    )
+    require_report: Location | None = option(
+        None,
+        "Start only if this report passed for this model and filter.",
+        panel="Guards",
+        metavar="report.json",
+        file="input",
+    )
+    policy: Limits = same_as(ReportOptions, help="Your own limits for that report.", panel="Guards")
+    host: str = option("127.0.0.1", "The address to listen on.", panel="Network", metavar="ADDRESS")
+    port: int = option(8000, "0 picks a free one.", panel="Network", metavar="N")
+    tls_cert: Location | None = option(
+        None,
+        "A PEM certificate. It is needed off loopback.",
+        panel="Network",
+        metavar="FILE",
+        file="input",
+    )
+    tls_key: Location | None = option(
+        None,
+        "Its private key, if that is not in the same file.",
+        panel="Network",
+        metavar="FILE",
+        file="input",
+    )
+    allow_http: bool = option(False, "Leave loopback without TLS, behind a proxy.", panel="Network")
+    owner: str | None = option(
+        None,
+        "For a sealed file: its owner's service. Set LEAKGAUGE_KEY to the holder's key too.",
+        panel="Model",
+        metavar="URL",
+    )
+
+
+@command(
+    "serve",
+    ServeOptions,
+    panel="Give access to a model",
+    examples=[
+        "leakgauge serve model.skops --state state/ --outputs round:1 --rate 60/minute "
+        "--budget 10000"
+    ],
+)
+def serve(options: ServeOptions, run: RunContext) -> None:
+    """Answer predictions over HTTP, behind keys, an output filter, a rate and a budget.
+
+    Returns:
+        When it is interrupted. Until then it answers `POST /v1/predict`, and logs to the logger
+        "leakgauge.service".
 
     Raises:
         InputError: A setting, the model or the report is wrong, or a lease was refused or ended.
     """
     require("serve", "fastapi", "uvicorn")
+    from leakgauge.core.threads import one_thread
+    from leakgauge.models.filters import OutputFilter
     from leakgauge.service import server
+    from leakgauge.service.evidence import Evidence
+    from leakgauge.service.loading import ModelFile, unsealed
+    from leakgauge.service.meter import Allowance, Meter, Rate
     from leakgauge.service.predictor import Predictor
+    from leakgauge.service.state import State
 
-    shown = OutputFilter.parse(outputs)
+    shown = OutputFilter.parse(options.outputs)
     allowance = Allowance(
-        rate=None if rate is None else Rate.parse(rate), budget=budget, repeats=max_repeats
+        rate=None if options.rate is None else Rate.parse(options.rate),
+        budget=options.budget,
+        repeats=options.max_repeats,
     )
     address = server.Address(
-        host=host,
-        port=port,
-        certificate=None if tls_cert is None else Path(tls_cert),
-        key=None if tls_key is None else Path(tls_key),
-        allow_http=allow_http,
+        host=options.host,
+        port=options.port,
+        certificate=None if options.tls_cert is None else Path(options.tls_cert),
+        key=None if options.tls_key is None else Path(options.tls_key),
+        allow_http=options.allow_http,
     )
-    evidence = Evidence.required(require_report, policy)
+    evidence = Evidence.required(options.require_report, options.policy)
     with ExitStack() as stack:
         stack.enter_context(server.logging_to_stderr())
-        file, lease = ModelFile.read(Path(model)), None
-        if file.is_sealed or owner is not None:
+        file, lease = ModelFile.read(Path(options.model)), None
+        if file.is_sealed or options.owner is not None:
             key = os.environ.get("LEAKGAUGE_KEY", "")
-            file, lease = stack.enter_context(unsealed(file, owner, key))
+            file, lease = stack.enter_context(unsealed(file, options.owner, key))
         if evidence:
             evidence.about(file.sha256, file.name).check_served(shown)
-        options = ModelOptions(trust_pickle=trust_pickle, trust_type=names(trust_type))
-        target = file.load(options)
+        target = file.load(run.model_options)
         # A model's warnings, which this drops, may quote a caller's values.
         stack.enter_context(one_thread())
-        opened = stack.enter_context(State.open(Path(state), create=True, durable=False))
+        opened = stack.enter_context(State.open(Path(options.state), create=True, durable=False))
         predictor = Predictor(target, file.sha256, shown, Meter(opened, allowance))
         server.log.info(
             "Serving %s with outputs %s. %s", printable(file.name), shown.name, allowance

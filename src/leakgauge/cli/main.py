@@ -2,40 +2,20 @@
 
 import os
 import sys
+from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor
-from typing import Annotated
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated, Any
 
 import typer
 
 import leakgauge
-from leakgauge.cli.audit import audit
-from leakgauge.cli.check import check
-from leakgauge.cli.compare import compare
 from leakgauge.cli.demo import demo
-from leakgauge.cli.deploy import deploy
-from leakgauge.cli.epsilon import epsilon
-from leakgauge.cli.export import export
-from leakgauge.cli.federate import federate
-from leakgauge.cli.infer import infer
-from leakgauge.cli.init import init
-from leakgauge.cli.keygen import keygen
-from leakgauge.cli.keys import keys
+from leakgauge.cli.derived import shell_function
 from leakgauge.cli.output import BAD_INPUT, INTERNAL_ERROR, complain, tolerant
-from leakgauge.cli.poisoning import poisoning
-from leakgauge.cli.reconstruct import reconstruct
-from leakgauge.cli.robustness import robustness
-from leakgauge.cli.scan import scan
-from leakgauge.cli.seal import seal
-from leakgauge.cli.serve import serve
 from leakgauge.cli.strict import StrictCommand
-from leakgauge.cli.text import text
-from leakgauge.cli.tradeoff import tradeoff
-from leakgauge.cli.train import train
-from leakgauge.cli.transfer import transfer
-from leakgauge.cli.verify_dp import verify_dp
-from leakgauge.cli.vertical import vertical
-from leakgauge.cli.vertical_party import vertical_party
-from leakgauge.cli.vertical_predict import vertical_predict
+from leakgauge.commands.kernel import command_of
 from leakgauge.core.errors import InputError, first_line, lack_of_memory
 
 app = typer.Typer(
@@ -45,30 +25,58 @@ app = typer.Typer(
     rich_markup_mode="markdown",
     epilog="Exit codes: 0 pass, 1 fail, 2 bad input, 3 inconclusive, 4 internal error.",
 )
-gradients = typer.Typer(
-    help="Measure what gradients and client updates give away.", no_args_is_help=True
-)
-gradients.command()(reconstruct)
-gradients.command()(infer)
-for panel, commands in {
-    "Start": (demo, init, check, compare),
-    "Measure leakage": (audit, scan),
-    "Reduce it": (export, tradeoff, train, epsilon, verify_dp),
-    "Train across organisations": (
-        *(federate, deploy, keygen),
-        *(vertical, vertical_party, vertical_predict, transfer),
+_GROUPS = {
+    "text": "Find out whether a fine-tuned language model gives its training text back.",
+    "gradients": "Measure what gradients and client updates give away.",
+    "keys": "Add, list and revoke the keys of a service's callers and holders.",
+}
+# Commands that a file in this package may still declare by hand.
+_BY_HAND = {
+    "Start": ("init", "check", "compare"),
+    "Measure leakage": (
+        *("audit", "scan", "text plant", "text train", "text audit"),
+        *("gradients reconstruct", "gradients infer"),
     ),
-    "Test integrity": (poisoning, robustness),
-    "Give access to a model": (serve, seal),
-}.items():
-    for command in commands:
-        app.command(rich_help_panel=panel)(command)
-app.add_typer(text, name="text", rich_help_panel="Measure leakage")
-app.add_typer(gradients, name="gradients", rich_help_panel="Measure leakage")
-app.add_typer(keys, name="keys", rich_help_panel="Give access to a model")
-for group in (app, text, gradients, keys):
-    for registered in group.registered_commands:
-        registered.cls = StrictCommand
+    "Reduce it": ("export", "tradeoff", "train", "verify-dp"),
+    "Train across organisations": (
+        *("federate", "deploy", "keygen"),
+        *("vertical", "vertical-party", "vertical-predict", "transfer"),
+    ),
+    "Test integrity": ("poisoning", "robustness"),
+}
+
+
+def _commands() -> Iterator[tuple[str, str, Callable[..., Any]]]:
+    """The name, panel and typer function of each command."""
+    by_hand = {}
+    for panel, names in _BY_HAND.items():
+        for name in names:
+            words = name.removeprefix("gradients ").replace("-", "_").split()
+            module = f"leakgauge.cli.{words[0]}"
+            if find_spec(module) and (function := getattr(import_module(module), words[-1], None)):
+                by_hand["_".join(words)] = name, panel, function
+    yield "demo", "Start", demo
+    for name in leakgauge._homes():
+        if name in by_hand:
+            yield by_hand[name]
+        elif name.islower() and (command := command_of(getattr(leakgauge, name))).panel:
+            yield command.name, command.panel, shell_function(command)
+
+
+def _add_commands() -> None:
+    groups: dict[str, typer.Typer] = {}
+    for name, panel, function in _commands():
+        group, _, word = name.rpartition(" ")
+        if not group:
+            app.command(word, cls=StrictCommand, rich_help_panel=panel)(function)
+            continue
+        if group not in groups:
+            groups[group] = typer.Typer(help=_GROUPS.get(group), no_args_is_help=True)
+            app.add_typer(groups[group], name=group, rich_help_panel=panel)
+        groups[group].command(word, cls=StrictCommand)(function)
+
+
+_add_commands()
 
 
 def _show_version(wanted: bool) -> None:

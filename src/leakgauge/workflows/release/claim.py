@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from pydantic import JsonValue
 
+from leakgauge.api.epsilon import EpsilonOptions
 from leakgauge.core.errors import InputError
 from leakgauge.core.files import sha256_of
 from leakgauge.core.findings import ReportData
@@ -16,7 +17,7 @@ from leakgauge.models.options import ModelOptions
 from leakgauge.models.resolve import BUILT_IN, resolve
 from leakgauge.privacy.guarantee import Guarantee, checked_delta, checked_epsilon, stored_guarantee
 from leakgauge.privacy.spending import Account
-from leakgauge.workflows.epsilon import Question, run_epsilon
+from leakgauge.workflows.epsilon import run_epsilon
 from leakgauge.workflows.guarantee import PRIOR, of_model
 
 _ON_TRUST = "This is for the run as it is described, which nothing ties to the model."
@@ -78,7 +79,7 @@ def dp_claim(
     elif noise is None or batch_size is None or records is None:
         raise InputError("Describe the run with noise, batch_size, records, and steps or epochs.")
     else:
-        question = Question(
+        question = EpsilonOptions(
             noise=noise,
             epsilon=None,
             batch_size=batch_size,
@@ -90,6 +91,7 @@ def dp_claim(
             per_person=per_person,
             prior=PRIOR,
         )
+        question.validate()
         report = run_epsilon(question, limits)
         finding, provenance = report.findings["guarantee"], dict(report.provenance)
         finding = finding.model_copy(update={"summary": f"{finding.summary} {_ON_TRUST}"})

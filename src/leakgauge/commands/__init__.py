@@ -1,0 +1,1 @@
+"""The commands, and the kernel that makes each a public function and a shell command."""

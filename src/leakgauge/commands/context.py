@@ -1,0 +1,165 @@
+"""What a running command gets besides its options.
+
+Every import of substance is made where it is used, since `--help` loads this module.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from leakgauge.commands.groups import FullReportOptions, OutputOptions
+from leakgauge.commands.options import Names, Options, unique_names
+from leakgauge.core.errors import InputError
+from leakgauge.core.progress import Progress, silent
+
+if TYPE_CHECKING:
+    from leakgauge.api.report import Report
+    from leakgauge.core.columns import Expected
+    from leakgauge.core.policy import Policy
+    from leakgauge.data.sources import Dataset, Source
+    from leakgauge.data.tables import ReadOptions
+    from leakgauge.models.options import ModelOptions
+    from leakgauge.report.saving import OutputFolder
+
+
+class RunContext:
+    """The progress display, policy, data reader and output folder of one run of a command.
+
+    Each is built on first use, from whichever of the shared options the command has.
+
+    Attributes:
+        folder: The claimed `out`, for a command with `OutputOptions` that was given one.
+    """
+
+    def __init__(self, name: str, options: Options) -> None:
+        self.name = name
+        self.folder: OutputFolder | None = None
+        self._options = options
+        self._full_report_folder: OutputFolder | None = None
+        self._displays = ExitStack()
+
+    @cached_property
+    def progress(self) -> Progress:
+        """Shows progress bars until the command ends, unless `quiet` is set."""
+        if self._given("quiet").get("quiet", True):
+            return silent
+        from leakgauge.report.progress import progress_bars
+
+        return self._displays.enter_context(progress_bars())
+
+    @cached_property
+    def policy(self) -> Policy:
+        """The limits that `policy` gives."""
+        from leakgauge.core.policy import Policy
+
+        return Policy.load(self._given("policy").get("policy"))
+
+    @cached_property
+    def model_options(self) -> ModelOptions:
+        """How to load or build the model."""
+        from leakgauge.models.options import ModelOptions
+
+        return ModelOptions(
+            **self._given("param", "weights", "fit", "device", "trust_pickle", "trust_type")
+        )
+
+    def read_options(self, *, private: bool = False) -> ReadOptions:
+        """How to read a table. `private` is that of `ReadOptions`."""
+        from leakgauge.data.tables import ReadOptions
+
+        return ReadOptions(**self._given("encoding", "decimal", "sheet", "text"), private=private)
+
+    def reader(
+        self,
+        train: Source,
+        holdout: Source | None = None,
+        *,
+        context: Names = (),
+        features_optional: bool = False,
+        called: tuple[str, str] = ("train", "holdout"),
+        private: bool = False,
+    ) -> Callable[[Expected], Dataset]:
+        """Return a function that reads the records, once it is known what the model expects.
+
+        Args:
+            context: Columns to keep beside the features, as in `Roles`.
+            features_optional: As in `Roles`.
+            called: The names of the two sets in messages.
+            private: As in `ReadOptions`.
+        """
+        from leakgauge.data.features import Roles
+        from leakgauge.data.sources import load
+
+        given = self._given("label", "person", "drop", "task", "image_size")
+        roles = Roles(
+            label=given.get("label"),
+            person=given.get("person"),
+            drop=given.get("drop", ()),
+            context=unique_names(context),
+            features_optional=features_optional,
+        )
+        options = self.read_options(private=private)
+        return lambda expected: load(
+            {called[0]: train} if holdout is None else {called[0]: train, called[1]: holdout},
+            roles=roles,
+            expected=expected.for_task(given.get("task")),
+            options=options,
+            image_size=given.get("image_size"),
+        )
+
+    def save(self, report: Report) -> Report:
+        """Put the command's name in a report's provenance, and save it in the claimed folders.
+
+        A report that the command returns is saved for it. Call this only to save and then raise.
+        """
+        from leakgauge.api.report import data_of, save_in, signed
+
+        self._displays.close()
+        report = signed(report, self.name)
+        if self.folder:
+            save_in(self.folder, report)
+        if self._full_report_folder:
+            self._full_report_folder.save(data_of(report), {}, {})
+        return report
+
+    @contextmanager
+    def running(self, writes: Collection[str] = ()) -> Iterator[None]:
+        """Hold the output folders during the block, and end the progress display after it.
+
+        Args:
+            writes: Glob patterns for the files that the run may write, besides its report.
+        """
+        with ExitStack() as stack:
+            if isinstance(options := self._options, OutputOptions):
+                apart = options.full_report if isinstance(options, FullReportOptions) else None
+                _refuse_nested(apart, options.out)
+                self.folder = self._claim(stack, options.out, writes)
+                self._full_report_folder = self._claim(stack, apart, ())
+            with self._displays:
+                yield
+
+    def _claim(self, stack: ExitStack, out: Any, writes: Collection[str]) -> OutputFolder | None:
+        if out is None:
+            return None
+        from leakgauge.report.saving import claim_folder
+
+        inputs, switches = self._options.input_files(), self._given("overwrite", "resume")
+        return stack.enter_context(
+            claim_folder(Path(out), self.name, writes=writes, inputs=inputs, **switches)
+        )
+
+    def _given(self, *names: str) -> dict[str, Any]:
+        """Those of the named options that the command has, and that are not None."""
+        values = {name: getattr(self._options, name, None) for name in names}
+        return {name: value for name, value in values.items() if value is not None}
+
+
+def _refuse_nested(full_report: Any, out: Any) -> None:
+    if None in (full_report, out):
+        return
+    if Path(full_report).resolve().is_relative_to(Path(out).resolve()):
+        raise InputError("--full-report is not covered by ε. Give it a folder outside --out.")
