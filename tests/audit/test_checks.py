@@ -344,14 +344,14 @@ def test_the_equations_for_images_are_not_asked_anew_for_each_filter(monkeypatch
     ("options", "message"),
     [
         ({"check": "atribute"}, "Did you mean 'attribute'"),
-        ({"check": "attribute"}, "Name it with --secret"),
-        ({"secret": "a"}, "Add --check attribute"),
+        ({"check": "attribute"}, "Name it with secret="),
+        ({"secret": "a"}, 'Add check="attribute"'),
         ({"check": "attribute", "secret": "y"}, "is the label"),
         ({"check": "attribute", "secret": "aa"}, "no column 'aa'"),
         ({"check": "attribute", "secret": "same"}, "same value in every row"),
-        ({"check": "inversion", "by": "a"}, "Add --check membership"),
+        ({"check": "inversion", "by": "a"}, 'Add check="membership"'),
         ({"outputs": "labels", "release": "model"}, "hides nothing"),
-        ({"endpoint": None, "key": "k"}, "--key goes with --endpoint"),
+        ({"endpoint": None, "key": "k"}, "key= goes with endpoint="),
     ],
 )
 def test_settings_that_do_not_fit_are_refused(options, message):

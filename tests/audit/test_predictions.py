@@ -135,7 +135,7 @@ class Sealed:
 
 @pytest.mark.parametrize(("model", "verdict"), [(LEAKY, "fail"), (HARMLESS, "inconclusive")])
 def test_a_stand_in_can_fail_a_model_but_not_pass_it(model, verdict):
-    with pytest.raises(InputError, match="--stand-in"):
+    with pytest.raises(InputError, match="stand_in="):
         audit(Sealed(model), TRAIN, HOLDOUT)
     stand_in = {"stand_in": "forest", "param": {"n_estimators": 20}}
     report = audit(Sealed(model), TRAIN, HOLDOUT, release="predictions", **stand_in)

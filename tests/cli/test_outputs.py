@@ -60,7 +60,7 @@ def commands(group=None, path=()):
 @pytest.mark.parametrize("name", ["model.skops", "report.json", "report.html"])
 def test_a_users_file_is_kept_and_the_refusal_comes_before_the_work(tmp_path, name):
     (tmp_path / name).write_bytes(b"the only copy")
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="overwrite=True"):
         leakgauge.train("logistic", tmp_path / "never read.csv", out=tmp_path)
     assert contents(tmp_path) == {name: b"the only copy"}
     train(tmp_path, overwrite=True)
@@ -128,14 +128,14 @@ def test_overwrite_never_replaces_an_input(tmp_path):
 
 def test_scan_replaces_only_its_own_unchanged_copy(tmp_path):
     (copy := tmp_path / "test.csv").write_text("the holdout")
-    with pytest.raises(InputError, match="--write, or pass --overwrite"):
+    with pytest.raises(InputError, match="write=, or pass overwrite=True"):
         scan(write=copy)
     assert contents(tmp_path) == {"test.csv": b"the holdout"}
     scan(write=copy, overwrite=True)
     scan(table=people(80), write=copy)
     assert len(copy.read_text().splitlines()) > 62
     copy.write_text("edited")
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="overwrite=True"):
         scan(write=copy)
 
 
@@ -143,7 +143,7 @@ def test_a_failed_run_leaves_the_old_report_under_another_name_only(tmp_path):
     train(tmp_path)
     before = contents(tmp_path)
     for _ in range(2):
-        with pytest.raises(InputError, match="--seed"):
+        with pytest.raises(InputError, match="seed="):
             train(tmp_path, seed=-1)
         assert contents(tmp_path) == {saving.PREVIOUS.get(n, n): c for n, c in before.items()}
     train(tmp_path)

@@ -114,7 +114,7 @@ def test_tiny_clients_get_the_scale_of_a_column_that_many_hold_between_them():
     data = x, np.arange(24) % 2
     column = federate(data, data, clients=8, rounds=1).model.metadata.encoding.columns[0]
     assert (column.centre, column.scale) == pytest.approx((x.mean(), x.std()))
-    with pytest.raises(InputError, match="Declare them with --public"):
+    with pytest.raises(InputError, match="Declare them with public="):
         federate((x[:9], data[1][:9]), data, clients=3)
 
 

@@ -98,7 +98,7 @@ def test_files_give_the_result_of_objects_in_worker_processes_too(tmp_path):
     assert filed.to_dict()["findings"] == direct.to_dict()["findings"]
 
     torch.save(network.state_dict(), tmp_path / "w.pt")
-    with pytest.raises(InputError, match="--trust-pickle"):
+    with pytest.raises(InputError, match="trust_pickle=True"):
         audit(f"{tmp_path}/net.py:Net", *sets, weights=tmp_path / "w.pt")
 
 
@@ -298,7 +298,7 @@ def test_own_regression_network():
         ("mlp", {"param": {"learning_rate": 1e30, "epochs": 3}}, "diverged"),
         ("mlp", {"device": "cuda:99"}, "not available"),
         ("cnn", {}, "take images"),
-        (nn.Linear(5, 2), {}, "--fit"),
+        (nn.Linear(5, 2), {}, "fit="),
         (nn.Linear(9, 2), {"fit": fit}, "cannot predict"),
         (Net, {}, "untrained"),
         (Net, {"weights": {}}, "Missing key"),

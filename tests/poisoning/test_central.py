@@ -183,11 +183,11 @@ def test_regression():
     [
         ({"share": 5}, "write 0.01 for 1%"),
         ({"attack": "flop"}, "Did you mean 'flip'"),
-        ({"source": "y"}, "also --label"),
+        ({"source": "y"}, "also label="),
         ({"source": "suplier"}, "Did you mean 'supplier'"),
         ({"source": "dose"}, "must name 2 to 1,000 sources"),
         ({"attack": "backdoor", "backdoor_class": "il"}, "Did you mean 'ill'"),
-        ({"backdoor_class": "ill"}, "--backdoor-class goes with"),
+        ({"backdoor_class": "ill"}, "backdoor_class= goes with"),
         ({"param": {"C": -1}}, "cannot be trained"),
     ],
 )

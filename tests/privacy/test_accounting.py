@@ -139,5 +139,5 @@ def test_delta_is_held_against_the_size_and_epsilon_against_a_policy():
 @pytest.mark.parametrize("bad", [np.nan, np.inf, 0, -1])
 def test_settings_that_are_not_finite_and_positive_are_refused(name, bad):
     instead = {"epochs": {"steps": None}, "epsilon": {"noise": None}}.get(name, {})
-    with pytest.raises(InputError, match=f"--{name.replace('_', '-')} must"):
+    with pytest.raises(InputError, match=f"{name}= must"):
         leakgauge.epsilon(**RUN | instead | {name: bad})

@@ -139,7 +139,7 @@ def test_what_train_and_federate_save_is_attacked_with_its_own_weights(tmp_path)
         network = Subject.of(source, param={}).model(records).network
         assert all(torch.equal(stored[key], each) for key, each in network.state_dict().items())
         assert value(finding(run(NUMBERS, model=source))) == 1
-    with pytest.raises(leakgauge.InputError, match="only for --resume"):
+    with pytest.raises(leakgauge.InputError, match="only for resume=True"):
         run(NUMBERS, model=many / "checkpoint")
 
 
@@ -203,10 +203,10 @@ def test_a_search_that_cannot_fit_a_telling_update_never_passes(width, defence, 
         ({"model": "lenet"}, "take images"),
         ({"batch_size": 299}, "the data has 300"),
         ({"batch_size": 2000}, "over the limit"),
-        ({"observer": "client", "cohort": 1}, "--cohort 2"),
-        ({"param": {"batch_size": 4}}, "Use --batch-size"),
+        ({"observer": "client", "cohort": 1}, "cohort=2"),
+        ({"param": {"batch_size": 4}}, "Use batch_size="),
         ({"model": nn.Linear(5, 2), "weights": "none.pt"}, "does not exist"),
-        ({"trials": 0}, "--trials"),
+        ({"trials": 0}, "trials="),
     ],
 )
 def test_bad_input_names_its_cause(options, message):

@@ -288,7 +288,7 @@ def test_a_table_is_attacked_and_shared_records_are_left_out(tmp_path):
     ("model", "options", "message"),
     [
         ("mlp", {"radius": 8}, "write 0.0314"),
-        ("mlp", {"radius": float("nan")}, "--radius must be"),
+        ("mlp", {"radius": float("nan")}, "radius= must be"),
         ("mlp", {"defence": "adversarial"}, "Did you mean 'adversarial-training'"),
         ("mlp", {"defence": "jpeg:75"}, "jpeg:quality=NUMBER"),
         ("mlp", {"defence": "bit-depth:bits=2.5"}, "whole number from 1 to 8"),
@@ -301,7 +301,7 @@ def test_a_table_is_attacked_and_shared_records_are_left_out(tmp_path):
         (forest().fit(*blobs(20)), {}, "need a network's gradients"),
         (nn.Linear(5, 2), {"defence": "noise"}, "trains a new network"),
         (nn.Linear(4, 2), {}, "cannot predict"),
-        ("net.py:Net", {}, "Give its --weights"),
+        ("net.py:Net", {}, "Give its weights="),
     ],
 )
 def test_bad_input_is_named(model, options, message):

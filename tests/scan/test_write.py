@@ -150,7 +150,7 @@ def test_people_who_look_alike_are_not_duplicates(tmp_path):
     told = figures(frame, "written", write=tmp_path / "c.csv")
     assert (told["rows"], told["duplicates_removed"]) == (6, 0)
     assert told["duplicates"] == figures(tmp_path / "c.csv", "anonymity")["duplicates"] == 5
-    with pytest.raises(InputError, match="--keep-duplicates"):
+    with pytest.raises(InputError, match="keep_duplicates=True"):
         scan(frame[["sex"]], write=tmp_path / "c.csv", quiet=True)
     kept = figures(frame[["sex"]], "written", write=tmp_path / "c.csv", keep_duplicates=True)
     assert kept["rows"] == 6
@@ -224,11 +224,11 @@ def test_the_input_is_never_overwritten(tmp_path):
     [
         ({"quasi": "agee"}, "Did you mean 'age'"),
         ({"quasi": ""}, "no column ''"),
-        ({"k": 0}, "--k must be"),
+        ({"k": 0}, "k= must be"),
         ({"k": 21}, "only 20 rows"),
-        ({"quasi": "age", "sensitive": "age"}, "both --quasi and --sensitive"),
+        ({"quasi": "age", "sensitive": "age"}, "both quasi= and sensitive="),
         ({"hash": "hiv"}, "cannot hide"),
-        ({"hash": "mrn", "write": None}, "--write"),
+        ({"hash": "mrn", "write": None}, "write="),
         ({"write": "c.xlsx"}, "must end in"),
         ({"drop": "age,sex,dose"}, "Every column"),
     ],

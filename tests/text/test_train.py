@@ -135,11 +135,11 @@ def test_a_long_record_moves_the_sum_by_one_norm_at_most(words, lora):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"epsilon": float("nan")}, "--epsilon"),
-        ({"epsilon": 1, "clip": 0}, "--clip"),
-        ({"clip": 1.0}, "need --epsilon"),
-        ({"epochs": 0}, "--epochs"),
-        ({"lora": 0}, "--lora"),
+        ({"epsilon": float("nan")}, "epsilon="),
+        ({"epsilon": 1, "clip": 0}, "clip="),
+        ({"clip": 1.0}, "need epsilon="),
+        ({"epochs": 0}, "epochs="),
+        ({"lora": 0}, "lora="),
     ],
 )
 def test_bad_settings_are_refused(base, tmp_path, options, message):

@@ -110,7 +110,7 @@ def test_a_model_that_needs_no_rounding_keeps_its_answers_and_its_format(tmp_pat
     assert finding(report)["metrics"][TPR]["n"] == 700
     np.testing.assert_array_equal(joblib.load(out / "model.joblib").coef_, model.coef_)
     assert audit(out, train, holdout, **options).verdict == "pass"
-    with pytest.raises(InputError, match="--trust-pickle"):
+    with pytest.raises(InputError, match="trust_pickle=True"):
         audit(out, train, holdout)
 
 
@@ -161,5 +161,5 @@ def test_what_cannot_be_exported_is_refused():
     train = blobs(50)
     with pytest.raises(InputError, match="use tradeoff"):
         export("forest", train, train)
-    with pytest.raises(InputError, match="--holdout"):
+    with pytest.raises(InputError, match="holdout="):
         export(forest().fit(*train), train)

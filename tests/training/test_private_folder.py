@@ -126,5 +126,5 @@ def test_resume_refuses_other_column_roles(change, tmp_path):
     data["z"] = data.y.to_numpy()[::-1]
     options = {"person": "who", "drop": ["z", "other"], "public": PUBLIC, "out": tmp_path}
     train(data, **options)
-    with pytest.raises(InputError, match=f"--{next(iter(change))} differs"):
+    with pytest.raises(InputError, match=f"{next(iter(change))}= differs"):
         train(data, resume=True, **options | change | {"drop": []})

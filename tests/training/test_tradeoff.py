@@ -148,7 +148,7 @@ def test_the_usual_fixes_suit_the_model_and_go_further_than_it_does():
         ({"max_dept": [3]}, "Did you mean 'max_depth'"),
         ({"epsilon": [1]}, "no 'epsilon'"),
         ({"max_depth": range(99)}, "99 settings"),
-        ({"data": [0.5, 7]}, "--sweep data must"),
+        ({"data": [0.5, 7]}, "sweep= data must"),
     ],
 )
 def test_a_bad_sweep_is_refused_before_any_training(sweep, message):

@@ -127,7 +127,7 @@ def test_an_interrupted_run_resumes_with_what_it_spent(tmp_path, monkeypatch):
         train(out=tmp_path)
     with pytest.raises(InputError, match="already spent"):
         train(out=tmp_path, resume=True, epsilon=1)
-    with pytest.raises(InputError, match="--seed differs"):
+    with pytest.raises(InputError, match="seed= differs"):
         train(out=tmp_path, resume=True, seed=1)
 
     report = train(out=tmp_path, resume=True)
@@ -263,10 +263,10 @@ def test_a_table_with_dates_and_booleans_is_saved_too(tmp_path):
     ("options", "message"),
     [
         ({"model": "forest"}, "learns by gradients"),
-        ({"epsilon": None, "clip": 2}, "need --epsilon"),
-        ({"clip": "nan"}, "--clip must"),
-        ({"clip": 0}, "--clip must"),
-        ({"epsilon": float("inf")}, "--epsilon must"),
+        ({"epsilon": None, "clip": 2}, "need epsilon="),
+        ({"clip": "nan"}, "clip= must"),
+        ({"clip": 0}, "clip= must"),
+        ({"epsilon": float("inf")}, "epsilon= must"),
         ({"noise": 0.05}, "does not cover one step"),
         ({"resume": True}, "earlier run"),
     ],

@@ -192,7 +192,7 @@ SMALL = {"source": SOURCE[260:340], "target": TARGET[:60]}
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"source": TARGET, "target": SOURCE}, "labelled file goes after --from"),
+        ({"source": TARGET, "target": SOURCE}, "labelled file goes after from_="),
         ({"label": "flw"}, "Did you mean 'flew'"),
         ({"id": "ID"}, "no column 'ID'"),
         ({"drop": "agee"}, "Did you mean 'age'"),
@@ -209,7 +209,7 @@ SMALL = {"source": SOURCE[260:340], "target": TARGET[:60]}
         ({"directions": 9}, "at most 8"),
         ({"holdout": SMALL["target"].assign(flew="no")[:30]}, "whom the source lacks"),
         ({"holdout": NEW[["id", "flew"]]}, "Give the holdout the target's columns"),
-        ({"epsilon": 0}, "--epsilon"),
+        ({"epsilon": 0}, "epsilon="),
     ],
 )
 def test_bad_input_gets_its_cause(change, message):

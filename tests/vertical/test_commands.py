@@ -167,7 +167,7 @@ def test_with_the_same_noisy_labels_other_labels_give_the_same_saved_report(tmp_
     assert saved[0] == saved[1]
     assert saved[0]["verdict"] == "inconclusive"
     assert 2 * seen[0][1] <= 1 / values(shown[0], "guarantee")["noise"]
-    with pytest.raises(InputError, match="outside --out"):
+    with pytest.raises(InputError, match="outside out="):
         leakgauge.vertical(divided(people), **options, full_report=options["out"] / "full")
     again = leakgauge.vertical(
         divided(people), **options, overwrite=True, full_report=tmp_path / "full"
@@ -243,10 +243,10 @@ def test_ids_that_lost_their_zeros_are_pointed_out():
         (None, {"drop": ["fare", "trips", "card"]}, "'railway' refuses: it has no column"),
         (None, {"model": "split", "protect": "encrypted"}, "cannot be encrypted"),
         (None, {"model": "split", "start": {"railway": object()}}, "built-in network"),
-        (None, {"start": ["railway=model/"]}, "needs --model split"),
-        (None, {"epsilon": float("nan")}, "--epsilon must be"),
+        (None, {"start": ["railway=model/"]}, 'needs model="split"'),
+        (None, {"epsilon": float("nan")}, "epsilon= must be"),
         (None, {"param": {"width": 3}}, "takes no 'width'"),
-        (None, {"remote": ["railway=127.0.0.1:1"]}, "--remote and --keys go together"),
+        (None, {"remote": ["railway=127.0.0.1:1"]}, "remote= and keys= go together"),
     ],
 )
 def test_bad_input_names_its_cause(change, settings, message):

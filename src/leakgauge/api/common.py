@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import wraps
@@ -9,10 +10,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, ParamSpec, TypeAlias
 
+import click
+
 from leakgauge.api.report import Report, data_of, save_in, signed
 from leakgauge.commands.options import Limits as Limits
 from leakgauge.commands.options import Location as Location
 from leakgauge.commands.options import Names as Names
+from leakgauge.commands.options import Options, option
+from leakgauge.commands.spelling import respelling_errors
 from leakgauge.core.errors import InputError, listing
 from leakgauge.core.findings import Caution, ReportData
 from leakgauge.core.progress import Progress, silent
@@ -75,9 +80,26 @@ def command(
                     other.save(data_of(report), {}, {})
             return report
 
-        return run
+        return _respelling(run)
 
     return decorate
+
+
+def _respelling(function: Callable[P, Report]) -> Callable[P, Report]:
+    """Name keywords in place of flags in the errors of a function that declares no `Options`."""
+    parameters = inspect.signature(function).parameters
+    texts = dict(re.findall(r"^ {8}(\w+): (.*(?:\n {12}.*)*)", function.__doc__ or "", re.M))
+    fields = {name: option(p.default, texts.get(name, name)) for name, p in parameters.items()}
+    types = {name: p.annotation for name, p in parameters.items()}
+    options = type("Keywords", (Options,), {"__annotations__": types, **fields})
+
+    @wraps(function)
+    def run(*args: P.args, **kwargs: P.kwargs) -> Report:
+        in_shell = click.get_current_context(silent=True) is not None
+        with respelling_errors(options, "shell" if in_shell else "python"):
+            return function(*args, **kwargs)
+
+    return run
 
 
 def _full_report(arguments: Arguments) -> Location | None:
