@@ -37,6 +37,7 @@ class ToyOptions(ParamOptions, SeedOptions, TrustOptions):
     plots: bool = option(True, "Draw them.")
     from_: Location | None = option(None, "A file.", file="input", shell_default="usual.csv")
     out: Location | None = option(None, "A file to write.", file="output")
+    hook: object = option(None, "A function.", python_only=True)
     seed: int = same_as(SeedOptions, default=7)
 
 
@@ -81,7 +82,7 @@ def test_the_shell_takes_the_same_options():
     assert shell("t.csv").exit_code == 2
     help = shell("--help").output
     assert all(text in help for text in ("--from", "Repeatable.", "leakgauge toy t.csv"))
-    assert "Raises" not in help
+    assert not any(text in help for text in ("Raises", "--hook"))
 
 
 def test_options_are_normalised_frozen_and_never_shown():

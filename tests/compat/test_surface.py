@@ -33,7 +33,7 @@ def test_a_command_takes_its_functions_arguments_with_the_same_defaults(path):
     name = RENAMED.get(path) or path.removeprefix("gradients ").replace(" ", "_").replace("-", "_")
     parameters = inspect.signature(getattr(leakgauge, name)).parameters
     flags = {each.name: each for each in COMMANDS[path].params}
-    assert set(flags) == set(parameters)
+    assert set(flags) <= set(parameters)
     for key, flag in flags.items():
         default = parameters[key].default
         if key != "out" and flag.default is not None and default is not inspect.Parameter.empty:

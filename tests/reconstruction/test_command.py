@@ -139,7 +139,7 @@ def test_what_train_and_federate_save_is_attacked_with_its_own_weights(tmp_path)
         network = Subject.of(source, param={}).model(records).network
         assert all(torch.equal(stored[key], each) for key, each in network.state_dict().items())
         assert value(finding(run(NUMBERS, model=source))) == 1
-    with pytest.raises(leakgauge.InputError, match="only for resume=True"):
+    with pytest.raises(leakgauge.InputError, match="only for --resume"):
         run(NUMBERS, model=many / "checkpoint")
 
 

@@ -33,7 +33,7 @@ def shell_function(command: Command) -> Callable[..., None]:
             show(result, None if options.out is None else Path(options.out))
             raise typer.Exit(EXIT_CODES[result.verdict])
 
-    parameters = [_parameter(each) for each in declared.values()]
+    parameters = [_parameter(each) for each in declared.values() if not each.python_only]
     function.__doc__ = "\n\n".join([command.summary, *(f"`{line}`" for line in command.examples)])
     function.__annotations__ = {each.name: each.annotation for each in parameters}
     vars(function)["__signature__"] = inspect.Signature(parameters)

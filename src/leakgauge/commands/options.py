@@ -64,6 +64,7 @@ class Marks(TypedDict, total=False):
     metavar: str | None
     flags: Sequence[str]
     argument: bool
+    python_only: bool
     repeatable: bool
     shell_type: type
     shell_default: object
@@ -95,6 +96,7 @@ class Option:
         metavar: What stands for its value in `--help`.
         flags: Its spellings in a shell. The default is the name, with hyphens.
         argument: Whether a shell takes it by position, without a flag.
+        python_only: Whether it takes objects that neither a shell nor leakgauge.toml can give.
         repeatable: Whether its flag may be given several times. True of a sequence by default.
         shell_type: What a shell's word is read as. It follows from the type and `file`.
         shell_default: The default in a shell, where it differs from Python's, or `REQUIRED`.
@@ -125,6 +127,7 @@ class Option:
     panel: str = "Options"
     metavar: str | None = None
     argument: bool = False
+    python_only: bool = False
     parse: Callable[[Any], object] | None = None
     convert: Callable[[Any], object] | None = None
     choices: Collection[str] | None = None
@@ -344,6 +347,7 @@ def _implied(
         "shell_type": shell_type,
         "shell_default": None if isinstance(default, tuple) else default,
         "convert": unique_names if plain == list(get_args(Names)) else None,
+        "not_in_toml": "Only Python can give it." if stated.get("python_only") else None,
         "in_folder": "model.*" if stated.get("file") == "model" else None,
     }
 
