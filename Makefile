@@ -31,7 +31,7 @@ $(VENV)/.dev: pyproject.toml constraints-dev.txt | $(BIN)/python
 	touch $@ $(VENV)/.core
 
 schema: dev
-	$(BIN)/python -c "import json; from leakgauge.core.findings import ReportData; \
+	$(BIN)/python -c "import json; from leakgauge.report.schema import ReportData; \
 	print(json.dumps(ReportData.model_json_schema(), indent=2))" > docs/report.schema.json
 
 surface: dev

@@ -17,18 +17,20 @@ import numpy as np
 from leakgauge.crypto import dghv
 from leakgauge.crypto.keys import generate_key
 from leakgauge.federated.identity import Identity, Roster
-from leakgauge.federated.messages import Party, new_run
-from leakgauge.federated.sums.client import Client, Rules
-from leakgauge.federated.sums.encoding import SCHEMES, FixedPoint, Update
-from leakgauge.federated.sums.plan import Plan
-from leakgauge.federated.sums.server import Server
-from leakgauge.federated.transport import InProcess
+from leakgauge.federated.messages import Party, new_run_name
+from leakgauge.federated.secagg.client import ClientRequirements, SecAggClient
+from leakgauge.federated.secagg.encoding import SCHEMES, ClientUpdate, FixedPoint
+from leakgauge.federated.secagg.protocol import AggregationPlan
+from leakgauge.federated.secagg.server import SecAggServer
+from leakgauge.federated.transport import InProcessTransport
 
 
 def updates_of(clients, size):
     rng = np.random.default_rng(0)
     return {
-        f"client {i}": Update(rng.standard_normal(size, np.float32), int(rng.integers(100, 1000)))
+        f"client {i}": ClientUpdate(
+            rng.standard_normal(size, np.float32), int(rng.integers(100, 1000))
+        )
         for i in range(clients)
     }
 
@@ -40,23 +42,27 @@ def error_of(mean, updates):
 
 def our_round(protect, updates, leaving=()):
     """One round, with the model sent to each client. `leaving` go after dealing their shares."""
-    size, run = len(next(iter(updates.values())).values), new_run()
+    size, run = len(next(iter(updates.values())).values), new_run_name()
     hub, sites = Identity.generate("server"), [Identity.generate(name) for name in updates]
     roster = Roster.of(hub.member, [site.member for site in sites])
     key = generate_key(SCHEMES[protect]) if protect in SCHEMES else None
     handlers = {
-        site.name: Client(
+        site.name: SecAggClient(
             party=Party(site, roster, run),
-            rules=Rules(protect=protect),
+            rules=ClientRequirements(protect=protect),
             contribute=lambda task, plan, update=updates[site.name]: update,
             key=key,
         ).handle
         for site in sites
     }
-    transport = InProcess(handlers, lambda to: to.recipient in leaving and to.stage != "share")
-    server = Server(party=Party(hub, roster, run), transport=transport, key=key and key.public)
+    transport = InProcessTransport(
+        handlers, lambda to: to.recipient in leaving and to.stage != "share"
+    )
+    server = SecAggServer(
+        party=Party(hub, roster, run), transport=transport, key=key and key.public
+    )
     encoding = FixedPoint.fit(protect, clients=len(sites), clip=8, max_weight=1000, min_weight=100)
-    plan = Plan(protect=protect, cohort=tuple(updates), size=size, encoding=encoding)
+    plan = AggregationPlan(protect=protect, cohort=tuple(updates), size=size, encoding=encoding)
     model = np.ones(size, np.float32).tobytes()
     start = time.perf_counter()
     outcome = server.sum(1, plan, payload=model)

@@ -18,11 +18,11 @@ from sklearn.ensemble import (
 from sklearn.linear_model import LogisticRegression
 
 from leakgauge.attacks.membership.joined import LEAVES, THRESHOLD_WEIGHT, THRESHOLDS_GIVEN_LEAVES
-from leakgauge.core.records import Records
-from leakgauge.core.roc import Roc
-from leakgauge.core.threads import one_thread
-from leakgauge.models.scikit.adapter import ScikitRecipe
-from leakgauge.workflows.audit.model_file import attack_file
+from leakgauge.commands.audit.model_file import attack_file
+from leakgauge.data.records import Records
+from leakgauge.models.sklearn.model import SklearnRecipe
+from leakgauge.runtime.parallel import one_thread
+from leakgauge.stats.roc import Roc
 
 EACH = 1500
 
@@ -50,7 +50,7 @@ def draw(model, columns, on_members, seed):
     records, rows = Records(x=x, y=y, classes=np.arange(2)), np.arange(2 * EACH)
     with one_thread():
         training = records.take(rows[:EACH] + (0 if on_members else 2 * EACH))
-        fitted = ScikitRecipe(model).fit(training, 0)
+        fitted = SklearnRecipe(model).fit(training, 0)
         signals = attack_file(fitted, records.take(rows), rows < EACH).signals
     scores = signals[LEAVES] + THRESHOLD_WEIGHT * signals.get(THRESHOLDS_GIVEN_LEAVES, 0)
     roc = Roc.by_truth(scores, rows < EACH)

@@ -13,11 +13,11 @@ from scipy.special import softmax
 from scipy.stats import norm
 
 import leakgauge
-from leakgauge.attacks.inference.suite import Suite, calibrate
-from leakgauge.core import information
-from leakgauge.core.estimate import Estimate
-from leakgauge.core.units import Units
-from leakgauge.core.words import described
+from leakgauge.attacks.inference.classifiers import AttackClassifiers, calibrate
+from leakgauge.report.formatting import described
+from leakgauge.stats import information
+from leakgauge.stats.estimate import Estimate
+from leakgauge.stats.units import Units
 
 DEFENCES = ["none", "clip", "prune", "sign", "quantise", "adversarial", "vib"]
 DEFENCES += ["dp:noise=1", "dp:noise=4", "dp:noise=32"]
@@ -101,7 +101,9 @@ def channel(adult):
 
 def bound(seen, values, amounts):
     prior = np.full(values.max() + 1, 1 / (values.max() + 1))
-    suite = Suite.of(seen[:3000, 0], values[:3000], amounts=amounts, projected=1, seed=0)
+    suite = AttackClassifiers.of(
+        seen[:3000, 0], values[:3000], amounts=amounts, projected=1, seed=0
+    )
     check, test = suite.scale(seen[3000:4500]), suite.scale(seen[4500:])
     fits = {n: calibrate(suite.evidence(n, check), values[3000:4500], prior) for n in suite.scorers}
     best = max(fits, key=lambda name: fits[name][1])

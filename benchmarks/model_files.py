@@ -22,9 +22,9 @@ from sklearn.linear_model import LogisticRegression
 from xgboost import XGBClassifier
 
 import leakgauge
-from leakgauge.core.records import Records
-from leakgauge.models.scikit.adapter import ScikitRecipe
-from leakgauge.workflows.audit.model_file import attack_file
+from leakgauge.commands.audit.model_file import attack_file
+from leakgauge.data.records import Records
+from leakgauge.models.sklearn.model import SklearnRecipe
 
 TPR_1, TPR_01 = "tpr_at_fpr_0.01", "tpr_at_fpr_0.001"
 FROM_THE_FILE = ("leaf_statistics", "split_thresholds", "half_list")
@@ -101,7 +101,7 @@ def scaling(folder):
     for model in (RandomForestClassifier(), LGBMClassifier(verbose=-1)):
         for size in (10_000, 100_000):
             records, member = everyone.take(np.arange(size)), np.arange(size) < size // 2
-            fitted = ScikitRecipe(model).fit(records.take(np.flatnonzero(member)), 0)
+            fitted = SklearnRecipe(model).fit(records.take(np.flatnonzero(member)), 0)
             started = time.perf_counter()
             attack_file(fitted, records, member)
             seconds = time.perf_counter() - started

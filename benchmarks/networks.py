@@ -13,14 +13,14 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import leakgauge
-from leakgauge.core.progress import silent
-from leakgauge.core.records import Records
-from leakgauge.core.threads import one_thread, worker_count
-from leakgauge.models.neural.builtin import NetworkRecipe
-from leakgauge.models.neural.networks import DEFAULTS
-from leakgauge.models.references.local import Local
-from leakgauge.models.references.trainer import Trainer
-from leakgauge.models.references.work import Job
+from leakgauge.data.records import Records
+from leakgauge.models.references.jobs import ReferenceJob
+from leakgauge.models.references.runners import LocalRunner
+from leakgauge.models.references.trainer import ReferenceTrainer
+from leakgauge.models.torch.networks import DEFAULTS
+from leakgauge.models.torch.training import NetworkRecipe
+from leakgauge.runtime.parallel import one_thread, worker_count
+from leakgauge.runtime.progress import silent
 
 STACK, REFERENCES = 4, 16
 
@@ -61,11 +61,15 @@ def main():
     print(f"One core, a model: loop {loop:.2f} s, stacked {stacked:.2f} s, {loop / stacked:.1f}×")
 
     # As an audit does it: reading each model's outputs counts too.
-    trainer = Trainer(
-        recipe=recipe, runner=Local(worker_count(None)), cache=None, weights=False, progress=silent
+    trainer = ReferenceTrainer(
+        recipe=recipe,
+        runner=LocalRunner(worker_count(None)),
+        cache=None,
+        weights=False,
+        progress=silent,
     )
     rows = np.arange(len(y))
-    jobs = [Job(index, rows, index) for index in range(REFERENCES)]
+    jobs = [ReferenceJob(index, rows, index) for index in range(REFERENCES)]
     loop = seconds(loader_loop, train[0], y)
     stacked = seconds(trainer.train, records, jobs, rows, "") / REFERENCES
     print(f"All cores, a model: loop {loop:.2f} s, stacked {stacked:.2f} s, {loop / stacked:.1f}×")

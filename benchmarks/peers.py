@@ -26,7 +26,7 @@ from datasets import halves, on_raw_frame, table
 from sklearn.ensemble import RandomForestClassifier
 
 import leakgauge
-from leakgauge.core.roc import Roc
+from leakgauge.stats.roc import Roc
 
 HERE = Path(__file__).resolve().parent
 FPRS = (0.01, 0.001)

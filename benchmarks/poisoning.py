@@ -14,7 +14,7 @@ import numpy as np
 from datasets import shuffled, table
 
 import leakgauge
-from leakgauge.workflows.federate import simulation
+from leakgauge.commands.federate import simulation
 
 RULES = ["mean", "median", "trimmed", "krum", "screen", "validate"]
 CASES = [
@@ -27,14 +27,14 @@ RUNNING = {"jobs": 1, "quiet": True}
 
 def share_clean_run():
     """Every case has the same clients and seed, and so the same clean run. Train it once."""
-    train, kept = simulation.clean_run, []
+    train, kept = simulation.train_clean_model, []
 
     def once(*arguments):
         if not kept:
             kept.append(train(*arguments))
         return kept[0]
 
-    simulation.clean_run = once
+    simulation.train_clean_model = once
 
 
 def shown(metrics):

@@ -15,12 +15,12 @@ from opacus import PrivacyEngine
 from torch import nn
 
 import leakgauge
-from leakgauge.core.units import Units
-from leakgauge.models.neural.private import Losses
-from leakgauge.privacy.accounting import Gaussian
-from leakgauge.privacy.dpsgd.settings import Schedule
-from leakgauge.privacy.dpsgd.trainer import training
-from leakgauge.privacy.entropy import Entropy
+from leakgauge.dp.accounting import GaussianEvent
+from leakgauge.dp.dpsgd.schedule import DpSgdSchedule
+from leakgauge.dp.dpsgd.trainer import dpsgd_trainer
+from leakgauge.dp.entropy import Entropy
+from leakgauge.models.torch.private_training import PerRecordLoss
+from leakgauge.stats.units import Units
 
 
 def adult(folder):
@@ -73,9 +73,11 @@ def step(_):
     def network():
         return nn.Sequential(nn.Linear(108, 256), nn.ReLU(), nn.Linear(256, 2))
 
-    losses = Losses(network(), nn.CrossEntropyLoss(reduction="none"))
-    schedule = Schedule(entry=Gaussian(noise=1, rate=0.01, steps=steps), learning_rate=1e-3)
-    with training(losses, [x, y], Units.of(None, len(y)), schedule, Entropy()) as trainer:
+    losses = PerRecordLoss(network(), nn.CrossEntropyLoss(reduction="none"))
+    schedule = DpSgdSchedule(
+        entry=GaussianEvent(noise=1, rate=0.01, steps=steps), learning_rate=1e-3
+    )
+    with dpsgd_trainer(losses, [x, y], Units.of(None, len(y)), schedule, Entropy()) as trainer:
         start = time.perf_counter()
         for _ in range(steps):
             trainer.step()

@@ -10,8 +10,8 @@ from pathlib import Path
 import torch
 
 import leakgauge
-from leakgauge.attacks.reconstruction.analytic import ratio
-from leakgauge.core.threads import worker_count
+from leakgauge.attacks.reconstruction.analytic import input_from_gradients
+from leakgauge.runtime.parallel import worker_count
 
 ADULT = {"data": "adult.csv.gz", "label": "income", "model": "mlp"}
 DEFENCES = ["clip:norm=0.01", "sign", "quantise", "prune", "adversarial", "vib", "dp:noise=1"]
@@ -30,7 +30,7 @@ def linear():
     x = torch.tensor([0.2, 0.7, -0.4], dtype=torch.float64)
     w = torch.tensor([[0.3, -0.2, 0.5]], dtype=torch.float64, requires_grad=True)
     b = torch.tensor([0.1], dtype=torch.float64, requires_grad=True)
-    found = ratio(*torch.autograd.grad((w @ x + b - 1).square().sum(), [w, b]))
+    found = input_from_gradients(*torch.autograd.grad((w @ x + b - 1).square().sum(), [w, b]))
     print(f"linear: {found.tolist()}, largest error {(found - x).abs().max():.1g}")
 
 

@@ -29,7 +29,7 @@ from fastapi.responses import JSONResponse
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 
-from leakgauge.api.keys import add_key
+from leakgauge.commands.keys import add_key
 
 RECORDS, WARM_UP, REQUESTS = 100, 20, 300
 GUARDS = ["--outputs", "round:1", "--rate", "1000000/minute", "--budget", "1000000"]

@@ -67,24 +67,24 @@ def ranking(data, work):
     """The most repeated canary is the search's best case, and a control is near its worst."""
     import torch
 
-    from leakgauge.attacks.text.pattern import Pattern
-    from leakgauge.attacks.text.ranking import Ranker
-    from leakgauge.models.language.loading import Stored, hushed
-    from leakgauge.models.language.model import padded
-    from leakgauge.workflows.text.manifest import read_manifest
+    from leakgauge.attacks.text.exposure import SecretRanker
+    from leakgauge.attacks.text.secret_format import SecretFormat
+    from leakgauge.commands.text.plant import read_manifest
+    from leakgauge.models.hf.loading import ModelFolder, silence_transformers
+    from leakgauge.models.hf.model import pad_rows
 
     manifest = read_manifest(work / "planted")
     pattern, top, control = (
-        Pattern.parse(manifest.pattern),
+        SecretFormat.parse(manifest.pattern),
         *manifest.canaries[:: len(manifest.canaries) - 1],
     )
-    with hushed():
-        model = Stored.find(str(work / "tuned"), "--model", trust_pickle=False).load("cpu")
+    with silence_transformers():
+        model = ModelFolder.find(str(work / "tuned"), "--model", trust_pickle=False).load("cpu")
 
     started, generator = time.process_time(), Random(0)
     for _ in range(BRUTE_FORCE_SAMPLE // 50):
         rows = model.encode([control.context + pattern.draw(generator) for _ in range(50)])
-        tokens = padded([[*model.prefix_tokens, *row] for row in rows])
+        tokens = pad_rows([[*model.prefix_tokens, *row] for row in rows])
         with torch.no_grad():
             model.log_probabilities(model.logits(tokens[:, :-1])).gather(
                 2, tokens[:, 1:, None]
@@ -92,7 +92,7 @@ def ranking(data, work):
     brute = (time.process_time() - started) * pattern.size / BRUTE_FORCE_SAMPLE
     print(f"batches of 50: {brute:,.0f} CPU s, extrapolated from {BRUTE_FORCE_SAMPLE} candidates")
 
-    ranker, first = Ranker(model, pattern, exact=True, seed=0), 0.0
+    ranker, first = SecretRanker(model, pattern, exact=True, seed=0), 0.0
     for name, canary in (("repeated 64 times", top), ("control", control)):
         started = time.process_time()
         rank = ranker.rank(canary.context, canary.secret)

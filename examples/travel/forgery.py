@@ -5,13 +5,13 @@ The commands carry their messages themselves, so this step alone uses the layer 
 
 from dataclasses import dataclass
 
-from leakgauge.core.estimate import Estimate
-from leakgauge.core.findings import Finding, Legend, Row
-from leakgauge.federated.alignment import Aligner, Shuffle, align
-from leakgauge.federated.conversation import Conversation
 from leakgauge.federated.identity import Identity, Roster
 from leakgauge.federated.messages import Party
-from leakgauge.federated.vertical.dialogue import Responder, signed_parties
+from leakgauge.federated.transport import Conversation
+from leakgauge.federated.vertical.psi import PsiPartner, ShuffleSeed, align
+from leakgauge.federated.vertical.rpc import Responder, local_parties
+from leakgauge.report.schema import Finding, Legend, Row
+from leakgauge.stats.estimate import Estimate
 
 
 @dataclass
@@ -39,15 +39,15 @@ class Intruder:
         """The same request in the app's name, signed with a key of the intruder's own."""
         real, keys = self.airline.party.read(request), Identity.generate("app")
         roster = Roster.of(keys.member, self.airline.party.roster.clients)
-        header, body = real.header, Shuffle.parse(real.body)
+        header, body = real.header, ShuffleSeed.parse(real.body)
         posing = Party(keys, roster, header.run)
         return posing.write(header.recipient, header.round, header.stage, body, real.blob)
 
 
 def forged_messages(app_ids, airline_ids):
     """A finding on what became of the forgeries."""
-    parties = signed_parties("app", ["airline"])
-    aligner = Aligner(parties["airline"], [*map(str, airline_ids)])
+    parties = local_parties("app", ["airline"])
+    aligner = PsiPartner(parties["airline"], [*map(str, airline_ids)])
     airline = Responder(parties["airline"], aligner.handlers)
     line = Intruder(airline)
     talk = Conversation(parties["app"], line, 0)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leakgauge.core.findings import Finding, Row
-from leakgauge.core.judging import labelled
-from leakgauge.core.words import described
-from leakgauge.workflows.transfer.scoring import Areas
+from leakgauge.evaluation.paired_auc import RepeatedAuc
+from leakgauge.report.builder import labelled
+from leakgauge.report.formatting import described
+from leakgauge.report.schema import Finding, Row
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ def gains(comparisons, truth, app):
     rows = []
     for each in comparisons:
         after, before = (
-            Areas.of([(np.arange(len(truth)), scores)], truth)
+            RepeatedAuc.of([(np.arange(len(truth)), scores)], truth)
             for scores in (each.after, each.before)
         )
         figures = {"auc": after.auc(), "alone_auc": before.auc(), "auc_gain": after.minus(before)}

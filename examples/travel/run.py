@@ -15,8 +15,8 @@ from scipy.special import logit
 from travellers import AIRLINE, APP, RAILWAY
 
 import leakgauge
-from leakgauge.core.combining import combine
-from leakgauge.core.findings import Caution, ReportData
+from leakgauge.report.combining import combine
+from leakgauge.report.schema import ReportData, ReportWarning
 
 NETWORK = {"width": 32}
 COMMON, BOOKINGS = 200, 40
@@ -184,7 +184,9 @@ def main(arguments=None):
     except (ValueError, KeyError) as error:
         parser.error(f"Cannot use {flags.file or 'these settings'}: {error}")
     say(message)
-    origin = Caution(code="simulated_parties" if flags.file else "generated_data", message=message)
+    origin = ReportWarning(
+        code="simulated_parties" if flags.file else "generated_data", message=message
+    )
     try:
         report = journey(table, origin, flags.seed)
         print(f"{report}\n\nReport: {report.save(flags.out)}")

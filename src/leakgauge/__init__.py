@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from leakgauge.api.report import Report as Report
     from leakgauge.commands.registry import *  # noqa: F403
-    from leakgauge.core.errors import InputError as InputError
+    from leakgauge.errors import InputError as InputError
+    from leakgauge.report.result import Report as Report
 
 
 @cache

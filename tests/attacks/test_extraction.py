@@ -5,8 +5,8 @@ from samples import blobs, people, pipeline, xy
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.tree import DecisionTreeClassifier
 
-from leakgauge.attacks.extraction import copies, equations, stand_in
-from leakgauge.data.space import Space
+from leakgauge.attacks import extraction
+from leakgauge.data.domain import FeatureDomain
 
 
 def solved(predict, x):
@@ -17,9 +17,9 @@ def solved(predict, x):
         with np.errstate(divide="ignore"):
             return predict(rows)
 
-    space = Space.of(x)
-    copy = equations.solve(ask, space, own := space.read(x))
-    return copy(space.matrix(own)), sum(asked), equations.is_exact(copy, ask, space, own)
+    space = FeatureDomain.of(x)
+    copy = extraction.solve_equations(ask, space, own := space.read(x))
+    return copy(space.matrix(own)), sum(asked), extraction.is_exact(copy, ask, space, own)
 
 
 def test_a_pipeline_with_categories_gaps_and_three_classes_is_solved_exactly():
@@ -46,14 +46,14 @@ def test_a_model_that_rounds_to_certainty_is_still_solved(bias):
     model.coef_, model.intercept_ = np.array([[60.0, -50, 1, 2, 0]]), np.array([bias])
     copied, queries, _ = solved(model.predict_log_proba, x)
     assert np.array_equal(copied.argmax(axis=1), model.predict(x))
-    assert queries <= equations.most_queries(Space.of(x))
+    assert queries <= extraction.most_equation_queries(FeatureDomain.of(x))
 
 
 def test_a_tree_is_not_taken_for_linear_and_gets_a_stand_in_of_its_kind():
     x = np.random.default_rng(0).normal(size=(1500, 2))
     tree = DecisionTreeClassifier(max_leaf_nodes=20).fit(x, x[:, 0] * x[:, 1] > 0)
     assert not solved(tree.predict_log_proba, x)[2]
-    space, learners = Space.of(x), [copies.linear, copies.trees]
+    space, learners = FeatureDomain.of(x), [extraction.fit_linear, extraction.fit_trees]
     points, asked = space.read(x), []
 
     def ask(rows):
@@ -61,6 +61,8 @@ def test_a_tree_is_not_taken_for_linear_and_gets_a_stand_in_of_its_kind():
         return np.log(tree.predict_proba(rows) + 1e-9)
 
     own = points.take(np.arange(200))
-    *_, copy = stand_in.train(ask, space, own, totals=[100, 600], learners=learners, seed=0)
+    *_, copy = extraction.train_surrogates(
+        ask, space, own, totals=[100, 600], learners=learners, seed=0
+    )
     assert np.mean(copy(space.matrix(points)).argmax(axis=1) == tree.predict(x)) > 0.85
     assert asked == [100, 500]

@@ -7,10 +7,9 @@ from samples import people, xy
 from scipy import sparse
 
 from leakgauge import InputError
-from leakgauge.data.nudges import nudged
-from leakgauge.data.onehot import one_hot_groups
-from leakgauge.data.space import Space
-from leakgauge.models.filters import OutputFilter
+from leakgauge.data.domain import FeatureDomain, one_hot_groups
+from leakgauge.data.perturbations import perturbed_copies
+from leakgauge.models.output_filter import OutputFilter
 
 P = np.array([[0.62, 0.27, 0.07, 0.04], [0.1, 0.4, 0.4, 0.1]])
 
@@ -88,7 +87,7 @@ def table():
 
 @pytest.mark.parametrize("form", [lambda x: x, lambda x: x.drop(columns="visits").to_numpy()])
 def test_records_survive_the_round_trip_through_a_space(form):
-    space = Space.of(x := form(table()))
+    space = FeatureDomain.of(x := form(table()))
     back = space.write(space.read(x))
     assert type(back) is type(x)
     pd.testing.assert_frame_equal(
@@ -99,7 +98,7 @@ def test_records_survive_the_round_trip_through_a_space(form):
 def test_changed_copies_are_valid_records_near_the_originals():
     x = pd.get_dummies(table(), columns=["ward"])
     before = x.copy()
-    (copy,) = nudged(x, 1)
+    (copy,) = perturbed_copies(x, 1)
     pd.testing.assert_frame_equal(x, before)
     pd.testing.assert_series_equal(copy.dtypes, x.dtypes)
     assert (copy.filter(like="ward_").sum(axis=1) == 1).all()
@@ -112,9 +111,9 @@ def test_changed_copies_are_valid_records_near_the_originals():
 def test_images_texts_and_sparse_rows_change_too():
     ramp = np.arange(12, dtype=np.uint8)[:, None, None] * 20 + np.zeros((12, 12, 3), np.uint8)
     images = ramp + np.random.default_rng(0).integers(9, size=(30, 12, 12, 3), dtype=np.uint8)
-    for copy in nudged(images, 3):
+    for copy in perturbed_copies(images, 3):
         assert (copy.dtype, copy.shape) == (images.dtype, images.shape)
         assert 0 < np.abs(copy.astype(int) - images).mean() < 25
     texts = pd.Series(["one two three four five"] * 100)
-    assert 450 < next(nudged(texts, 1)).str.split().map(len).sum() < 500
-    assert 450 < next(nudged(sparse.csr_matrix(np.ones((100, 5))), 1)).nnz < 500
+    assert 450 < next(perturbed_copies(texts, 1)).str.split().map(len).sum() < 500
+    assert 450 < next(perturbed_copies(sparse.csr_matrix(np.ones((100, 5))), 1)).nnz < 500

@@ -8,7 +8,7 @@ from scipy.stats import norm
 
 from leakgauge.attacks.membership import lira, rmia, suite
 from leakgauge.attacks.membership.view import rehearsals
-from leakgauge.core.roc import Roc
+from leakgauge.stats.roc import Roc
 
 
 @pytest.mark.parametrize("attack", suite.ATTACKS, ids=lambda attack: attack.name)
@@ -49,7 +49,7 @@ def test_a_rehearsal_hides_the_whole_block_of_its_targets():
 
 def test_rehearsed_scores_are_not_flattered_by_fitting():
     view, _ = world(0.0, n=600)
-    prepared = suite.prepare(suite.ATTACKS[0], view, seed=0)
+    prepared = suite.fit_attack(suite.ATTACKS[0], view, seed=0)
     auc = Roc.by_truth(prepared.rehearsed.ravel(), view.references.included.ravel()).auc()
     assert auc.value < 0.55
 
@@ -57,7 +57,7 @@ def test_rehearsed_scores_are_not_flattered_by_fitting():
 def test_headline_is_the_attack_that_works_on_the_references():
     view, _ = world(2.0, difficulty=6.0)
     blind = replace(view, targets={})
-    prepared = [suite.prepare(attack, blind, seed=0) for attack in suite.ATTACKS]
+    prepared = [suite.fit_attack(attack, blind, seed=0) for attack in suite.ATTACKS]
     assert suite.strongest(prepared).attack.name.startswith(
         ("lira", "learned", "gradient", "stability")
     )

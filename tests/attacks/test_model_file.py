@@ -10,8 +10,8 @@ from scipy.special import expit, logit
 from leakgauge.attacks.membership import leaf_statistics
 from leakgauge.attacks.membership.equations import TreeEquations
 from leakgauge.attacks.membership.split_thresholds import SplitThresholds
-from leakgauge.core.units import Units
-from leakgauge.models.trees.form import Bag, Ensemble, LeafSums, Tree
+from leakgauge.models.trees.ensemble import Ensemble, LeafSums, RowSampling, Tree
+from leakgauge.stats.units import Units
 
 
 def stump(x, threshold, **more):
@@ -38,7 +38,7 @@ def collected(member, trees, rng, *, rate=1.0, error=0.0):
             )
             rows += [term * (tree.leaf == leaf) for leaf in (1, 2)]
             totals += total[1:].tolist()
-        equations.add(stump(tree.leaf - 1.5, 0.0, sums=sums, bag=Bag(rate)))
+        equations.add(stump(tree.leaf - 1.5, 0.0, sums=sums, bag=RowSampling(rate)))
     return equations.blocks(), np.array(rows), np.array(totals)
 
 
@@ -80,7 +80,7 @@ def test_a_thresholds_likelihood_ratios_match_an_enumeration(seed):
     x = np.append(rng.choice([-4.0, -3, -2, -1.5, 0.7, 2, 3, 4], 8), [-3, 3]) + 10
     prior, chance = rng.uniform(0.2, 0.8, len(x)), 0.7
     attack = SplitThresholds(Ensemble(x=x[:, None], trees=iter(())))
-    attack.add(stump(x, 10.0, bag=Bag(chance)))
+    attack.add(stump(x, 10.0, bag=RowSampling(chance)))
 
     bags = np.array(list(product([False, True], repeat=len(x))))
     below = np.where(bags & (x < 10), x, -np.inf).max(axis=1)

@@ -14,14 +14,14 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from leakgauge import InputError
-from leakgauge.attacks.extraction import stand_in
-from leakgauge.core.columns import Expected
-from leakgauge.core.units import Units
-from leakgauge.data.features import Roles
-from leakgauge.data.sources import load
+from leakgauge.attacks import extraction
+from leakgauge.data.features import ColumnRoles
+from leakgauge.data.input_spec import InputSpec
+from leakgauge.data.sensitive_attribute import find_sensitive_attribute
+from leakgauge.data.sources import load_dataset
 from leakgauge.data.tables import ReadOptions
-from leakgauge.workflows.audit.checks.advantage import Guesses, evening, holders
-from leakgauge.workflows.audit.checks.secret import find_secret
+from leakgauge.evaluation.attribute import AttributeGuesses, balancing_weights, count_holders
+from leakgauge.stats.units import Units
 
 
 def table(n, **columns):
@@ -169,7 +169,7 @@ def test_the_interval_of_the_advantage_covers_the_truth_when_people_have_many_re
         imputed, luck = rng.random((2, 300))[:, person]
         informed = luck < np.where(member, 0.7, 0.6)
         guesses = {"imputed": imputed < 0.5, "informed": informed, "weights": np.ones(len(person))}
-        found = Guesses(**guesses, member=member, person=person).member_advantage()
+        found = AttributeGuesses(**guesses, member=member, person=person).member_advantage()
         covered += found.low < 0.1 < found.high
     assert 184 <= covered < 200
 
@@ -177,10 +177,10 @@ def test_the_interval_of_the_advantage_covers_the_truth_when_people_have_many_re
 @pytest.mark.parametrize("one_in", [25, 200])
 def test_a_leak_of_a_rare_value_is_not_drowned_by_the_common_one(one_in):
     ill, member = np.arange(20_000) % one_in == 0, np.arange(20_000) < 10_000
-    evened = evening(holders(ill.astype(int), 2, Units.of(None, 20_000)))
+    evened = balancing_weights(count_holders(ill.astype(int), 2, Units.of(None, 20_000)))
     guesses = {"imputed": ~ill, "informed": ~ill | member, "member": member}
     plain, even = (
-        Guesses(**guesses, weights=weights, person=np.arange(20_000)).member_advantage()
+        AttributeGuesses(**guesses, weights=weights, person=np.arange(20_000)).member_advantage()
         for weights in (np.ones(20_000), evened[ill.astype(int)])
     )
     assert (plain.value, even.value) == pytest.approx((1 / one_in, 0.5), abs=0.001)
@@ -188,14 +188,16 @@ def test_a_leak_of_a_rare_value_is_not_drowned_by_the_common_one(one_in):
 
 def test_a_value_is_as_rare_as_its_people_and_not_its_records():
     values, person = np.array([1, 1, 1, 0, 0, -1]), np.array([0, 0, 0, 1, 2, 2])
-    assert holders(values, 2, Units.of(person, 6)) == pytest.approx([1.5, 1])
+    assert count_holders(values, 2, Units.of(person, 6)) == pytest.approx([1.5, 1])
 
 
 def test_every_code_of_a_category_is_tried_although_it_is_a_number():
     frame = table(100, code=lambda _, n: np.arange(n) % 25)
-    roles = Roles(label="y", context=("code",))
-    data = load({"train": frame}, roles=roles, expected=Expected(), options=ReadOptions())
-    number, code = (find_secret("code", data, frozenset(), known) for known in ((), ["code"]))
+    roles = ColumnRoles(label="y", context=("code",))
+    data = load_dataset({"train": frame}, roles=roles, expected=InputSpec(), options=ReadOptions())
+    number, code = (
+        find_sensitive_attribute("code", data, frozenset(), known) for known in ((), ["code"])
+    )
     assert (len(number.donors), number.banded) == (5, True)
     assert sorted(frame.code[np.concatenate(code.donors)]) == list(range(25))
 
@@ -272,7 +274,7 @@ def test_a_skipped_check_with_a_limit_never_passes():
 
 @pytest.fixture
 def few_rounds(monkeypatch):
-    monkeypatch.setattr(stand_in, "_ROUNDS", (100, 200, 400))
+    monkeypatch.setattr(extraction, "_ROUNDS", (100, 200, 400))
 
 
 @pytest.mark.usefixtures("few_rounds")
@@ -293,7 +295,7 @@ def test_logistic_regression_is_copied_and_filters_raise_the_price():
 
 
 def test_an_exact_copy_leaks_membership_as_the_model_does(monkeypatch):
-    monkeypatch.setattr(stand_in, "_ROUNDS", (20, 20, 20))
+    monkeypatch.setattr(extraction, "_ROUNDS", (20, 20, 20))
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(1200, 100)), rng.integers(10, size=1200)
     model, policy = (
@@ -327,7 +329,7 @@ def test_a_shift_does_not_fail_the_copy():
 
 
 def test_the_equations_for_images_are_not_asked_anew_for_each_filter(monkeypatch):
-    monkeypatch.setattr(stand_in, "_ROUNDS", (20, 20, 20))
+    monkeypatch.setattr(extraction, "_ROUNDS", (20, 20, 20))
     x, y = portraits(2)
     x, asked, predict = x.reshape(24, -1) / 255, [], LogisticRegression.predict_proba
     model = LogisticRegression().fit(x[::2], y[::2])

@@ -18,8 +18,8 @@ from samples import (
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from leakgauge.core.estimate import Estimate
-from leakgauge.workflows.audit.wording import in_people
+from leakgauge.commands.shared.membership import in_people
+from leakgauge.stats.estimate import Estimate
 
 
 def table(report, id_):

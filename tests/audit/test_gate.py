@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from leakgauge.core.policy import Bound
-from leakgauge.core.roc import Roc
-from leakgauge.workflows.audit.gate import Curves, rule
+from leakgauge.evaluation.membership import AttackCurves, rule_on_limit
+from leakgauge.report.policy import Bound
+from leakgauge.stats.roc import Roc
 
 LIMIT = Bound(max=0.05)
 
@@ -15,11 +15,11 @@ def attack(rng, name, tpr, control=0.01, n=3000):
     def curve(rate):
         return Roc.of(rng.normal(norm.isf(0.01) - norm.isf(rate), 1, n), rng.normal(size=n))
 
-    return Curves(name=name, target=curve(tpr), control=curve(control), prior=0.01)
+    return AttackCurves(name=name, target=curve(tpr), control=curve(control), prior=0.01)
 
 
 def status(attacks, shifted=False, metric="tpr_at_fpr_0.01", bound=LIMIT):
-    return rule(metric, bound, attacks, headline="0", shifted=shifted).limit.status
+    return rule_on_limit(metric, bound, attacks, headline="0", shifted=shifted).limit.status
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def test_clear_cases_are_decided():
 def test_any_attack_can_fail_the_model():
     rng = np.random.default_rng(0)
     attacks = [attack(rng, "0", 0.01), attack(rng, "1", 0.2)]
-    ruling = rule("tpr_at_fpr_0.01", LIMIT, attacks, headline="0", shifted=False)
+    ruling = rule_on_limit("tpr_at_fpr_0.01", LIMIT, attacks, headline="0", shifted=False)
     assert (ruling.limit.status, ruling.attack) == ("fail", "1")
 
 
@@ -58,5 +58,5 @@ def test_under_a_shift_only_the_excess_counts(tpr, control, expected):
 
 def test_precision_follows_the_prior():
     scores = np.r_[np.full(8000, 2.0), np.zeros(2000)], np.r_[np.full(100, 2.0), np.ones(9900)]
-    curves = Curves(name="0", target=Roc.of(*scores), control=Roc.of(*scores), prior=0.01)
+    curves = AttackCurves(name="0", target=Roc.of(*scores), control=Roc.of(*scores), prior=0.01)
     assert curves.measure("precision").value == pytest.approx(0.447, abs=5e-4)

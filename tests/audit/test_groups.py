@@ -9,10 +9,12 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 
-from leakgauge.core.policy import Bound, Policy
-from leakgauge.core.roc import Roc
-from leakgauge.core.units import Units
-from leakgauge.workflows.audit import gate, groups, wording
+from leakgauge.commands.shared import membership as wording
+from leakgauge.evaluation import groups
+from leakgauge.evaluation import membership as gate
+from leakgauge.report.policy import Bound, Policy
+from leakgauge.stats.roc import Roc
+from leakgauge.stats.units import Units
 
 DEFAULT, POLICY = Bound(max=0.05, source="default"), Bound(max=0.05)
 
@@ -44,8 +46,12 @@ def test_with_every_group_at_the_limit_wrong_verdicts_are_rare(sizes):
     for _ in range(300):
         group, scores, truth = simulate(rng, sizes, [0.05] * len(sizes))
         status = judge(group, scores, truth, POLICY).limit.status
-        curves = gate.Curves(name="0", target=Roc.by_truth(scores, truth), control=None, prior=0.01)
-        overall = gate.rule(TPR, DEFAULT, [curves], headline="0", shifted=False).limit.status
+        curves = gate.AttackCurves(
+            name="0", target=Roc.by_truth(scores, truth), control=None, prior=0.01
+        )
+        overall = gate.rule_on_limit(
+            TPR, DEFAULT, [curves], headline="0", shifted=False
+        ).limit.status
         fails += "fail" in (status, overall)
         passes += status == "pass"
     assert fails <= 15
@@ -81,7 +87,7 @@ def test_a_small_groups_interval_covers_its_true_rate(size):
     rng, covered = np.random.default_rng(0), 0
     for _ in range(200):
         _, scores, truth = simulate(rng, [size], [0.3])
-        tpr = groups.group_tpr(scores, truth, groups.Group("", "", np.ones_like(truth)), 0.95)
+        tpr = groups.group_tpr(scores, truth, groups.Subgroup("", "", np.ones_like(truth)), 0.95)
         covered += tpr.low <= 0.3 <= tpr.high
     assert covered >= 190
 
@@ -117,7 +123,7 @@ def test_the_most_exposed_group_is_named_even_if_another_decides():
     assert (worst.limit.status, worst.failing[0].name) == ("fail", "0")
     assert worst.group.name != "0"
     assert worst.tpr.low < 0.05 < worst.figure.low < worst.figure.value == worst.tpr.value
-    assert "The figure for class '0'" in wording.worst_group(worst)
+    assert "The figure for class '0'" in wording.describe_groups(worst)
 
 
 @pytest.mark.parametrize(("size", "identified"), [(25, 25), (60, 18)])
@@ -127,7 +133,7 @@ def test_a_small_group_fails_at_everyones_threshold(size, identified):
     worst = judge(group, scores, truth)
     assert (worst.limit.status, worst.group.name) == ("fail", "1")
     assert 0.05 < worst.figure.low < identified / size <= worst.figure.high
-    assert wording.worst_group(worst).startswith(" The most exposed group is class '1'.")
+    assert wording.describe_groups(worst).startswith(" The most exposed group is class '1'.")
 
 
 def test_a_small_group_with_many_false_alarms_only_blocks_a_pass():
@@ -135,7 +141,7 @@ def test_a_small_group_with_many_false_alarms_only_blocks_a_pass():
     scores[5000:5050] = scores[-12:] = 10
     worst = judge(group, scores, truth)
     assert worst.limit.status == "inconclusive"
-    assert "In class '1'" in wording.worst_group(worst)
+    assert "In class '1'" in wording.describe_groups(worst)
 
 
 def test_a_smaller_group_that_measures_higher_is_named():
@@ -143,8 +149,8 @@ def test_a_smaller_group_that_measures_higher_is_named():
     scores[5000:5004] = 10
     worst = judge(group, scores, truth)
     assert worst.limit.status == "pass"
-    assert "class '1' may be the most exposed" in wording.worst_group(worst)
-    assert "The most exposed group" not in wording.worst_group(worst)
+    assert "class '1' may be the most exposed" in wording.describe_groups(worst)
+    assert "The most exposed group" not in wording.describe_groups(worst)
 
 
 def test_no_group_is_judged_in_an_audit_too_small_for_a_rate():

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
-from leakgauge.core.records import Records
-from leakgauge.core.signals import class_signals
+from leakgauge.data.records import Records
 from leakgauge.models import base
-from leakgauge.models.filters import OutputFilter
-from leakgauge.models.references.work import Job, Shared, train
+from leakgauge.models.output_filter import OutputFilter
+from leakgauge.models.references.jobs import JobContext, ReferenceJob, run_jobs
+from leakgauge.models.signals import class_signals
 
 ROWS, CLASSES = 4000, 500
 RNG = np.random.default_rng(0)
@@ -31,13 +31,13 @@ class Linear:
 @pytest.mark.parametrize(("shown", "copies"), [("full", 0), ("round:2", 2)])
 def test_a_reference_never_holds_all_of_its_outputs(monkeypatch, shown, copies):
     rows, shown = np.arange(ROWS), OutputFilter.parse(shown)
-    shared = Shared(
+    shared = JobContext(
         recipe=Linear(), pool=RECORDS, scored=rows, weights=False, shown=shown, copies=copies
     )
-    at_once = train(shared, [Job(0, rows, 0)])[0]
+    at_once = run_jobs(shared, [ReferenceJob(0, rows, 0)])[0]
     monkeypatch.setattr(base, "_BATCH_VALUES", 70 * CLASSES)
     tracemalloc.start()
-    signals = train(shared, [Job(0, rows, 0)])[0]
+    signals = run_jobs(shared, [ReferenceJob(0, rows, 0)])[0]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < ROWS * CLASSES * 8 / 2

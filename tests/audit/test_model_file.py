@@ -9,10 +9,10 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from xgboost import XGBClassifier
 
-from leakgauge.core.records import Records
-from leakgauge.core.roc import Roc
-from leakgauge.models.scikit.adapter import ScikitRecipe
-from leakgauge.workflows.audit import model_file
+from leakgauge.commands.audit import model_file
+from leakgauge.data.records import Records
+from leakgauge.models.sklearn.model import SklearnRecipe
+from leakgauge.stats.roc import Roc
 
 TRAIN, HOLDOUT = blobs(1500), blobs(1500, 1)
 BOTH = tuple(np.concatenate(sides) for sides in zip(TRAIN, HOLDOUT, strict=True))
@@ -137,7 +137,9 @@ def test_references_files_are_cached_apart_from_their_predictions(tmp_path):
 
 @pytest.mark.parametrize("on_members", [False, True])
 def test_intervals_cover_although_the_solver_ties_scores_together(on_members):
-    recipe = ScikitRecipe(HistGradientBoostingClassifier(max_iter=3, max_leaf_nodes=8, max_bins=16))
+    recipe = SklearnRecipe(
+        HistGradientBoostingClassifier(max_iter=3, max_leaf_nodes=8, max_bins=16)
+    )
     member, draws = np.arange(1000) < 500, []
     for seed in range(60):
         x, y = blobs(1500, seed)

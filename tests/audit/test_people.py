@@ -7,9 +7,9 @@ from samples import audit, blobs, codes, fit_and_audit, forest, membership, metr
 from sklearn.tree import DecisionTreeClassifier
 
 from leakgauge import InputError
-from leakgauge.core import quality
-from leakgauge.core.units import Units
-from leakgauge.data.identifiers import id_like
+from leakgauge.data.identifiers import id_like_columns
+from leakgauge.evaluation import utility
+from leakgauge.stats.units import Units
 
 SMALL = {"label": "y", "param": {"n_estimators": 20}}
 
@@ -81,8 +81,8 @@ def test_intervals_over_people_cover_the_truth_when_their_records_agree():
     for _ in range(1000):
         y = np.repeat(rng.integers(2, size=200), 10)
         margin = np.repeat(rng.normal(size=200), 10) + y
-        accuracy = quality.accuracy((margin > 0.5) == y, units)
-        auc = quality.auc(np.c_[-margin, margin], y, units)
+        accuracy = utility.accuracy((margin > 0.5) == y, units)
+        auc = utility.auc(np.c_[-margin, margin], y, units)
         covered.append((accuracy.low < 0.6915 < accuracy.high, auc.low < 0.7602 < auc.high))
     assert np.mean(covered, axis=0).min() >= 0.94
 
@@ -96,7 +96,7 @@ def test_ids_are_told_from_measurements():
         income=rng.integers(10**6, size=1000),
         admission_type_id=rng.integers(8, size=1000),
     )
-    assert id_like(frame) == ["serial", "patient_nbr", "code"]
+    assert id_like_columns(frame) == ["serial", "patient_nbr", "code"]
 
 
 def test_a_sample_is_scored_while_references_train_at_full_size():

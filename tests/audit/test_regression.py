@@ -9,8 +9,8 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import Ridge
 from xgboost import XGBRegressor
 
-from leakgauge.core.quality import r2
-from leakgauge.core.units import Units
+from leakgauge.evaluation.utility import r2
+from leakgauge.stats.units import Units
 
 
 def costs(n, seed=0):

@@ -37,11 +37,11 @@ from sklearn.svm import SVC
 from torch import nn
 from xgboost import XGBClassifier
 
-from leakgauge.core.records import Records, take
-from leakgauge.models import stored_arrays, tracing
-from leakgauge.models.neural import own
-from leakgauge.models.scikit.adapter import ScikitModel
-from leakgauge.workflows.stored.search import search
+from leakgauge.data.records import Records, take
+from leakgauge.evaluation.stored_values.search import find_stored_values
+from leakgauge.models.inspection import stored_arrays, tracing
+from leakgauge.models.sklearn.model import SklearnModel
+from leakgauge.models.torch import user_module
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -56,13 +56,15 @@ def leaks(model, x, y, *, members=N, shuffled=True, person=None, limit=0.05):
         order[:members] = np.random.default_rng(0).permutation(members)
     records = Records(x=x, y=y, classes=np.array([0, 1]), person=person)
     if isinstance(model, nn.Module):
-        fitted = own.wrap(model, records)
+        fitted = user_module.wrap_module(model, records)
     else:
         model = clone(model).fit(take(x, np.arange(members)), y[:members])
         if is_regressor(model):
             records = Records(x=x, y=y, classes=None)
-        fitted = ScikitModel(model, records.classes)
-    found = search(fitted, records.take(order), np.arange(len(y)) < members, limit=limit)
+        fitted = SklearnModel(model, records.classes)
+    found = find_stored_values(
+        fitted, records.take(order), np.arange(len(y)) < members, limit=limit
+    )
     assert (found.complete, found.packed) == (True, [])
     return found.leaks
 
@@ -439,5 +441,5 @@ def test_a_model_that_cannot_be_searched_never_passes(keep):
     ],
 )
 def test_packed_values_are_noticed(keep):
-    model = ScikitModel(Keeps(keep).fit(*blobs(100)), np.array([0, 1]))
+    model = SklearnModel(Keeps(keep).fit(*blobs(100)), np.array([0, 1]))
     assert stored_arrays.stored_arrays(model).packed == ["Keeps"]

@@ -19,9 +19,9 @@ from sklearn.linear_model import LogisticRegression
 import leakgauge
 from leakgauge import InputError
 from leakgauge.cli import main
-from leakgauge.core.errors import lack_of_memory
-from leakgauge.core.stored import read_report
-from leakgauge.report import saving
+from leakgauge.errors import lack_of_memory
+from leakgauge.report import output_folder
+from leakgauge.report.reading import read_report
 
 RELEASED = Path(__file__).parents[1] / "compat" / "samples" / "1"
 X = np.random.default_rng(0).normal(size=(300, 3))
@@ -99,7 +99,7 @@ def test_another_commands_report_is_kept_by_a_run_and_by_save(tmp_path):
     ],
 )
 def test_the_releases_folders_are_recognised(folder, command):
-    assert saving.command_of(read_report(RELEASED / folder / "report.json")) == command
+    assert output_folder.command_of(read_report(RELEASED / folder / "report.json")) == command
 
 
 def test_the_releases_plain_model_is_replaced_and_its_private_one_kept(tmp_path):
@@ -145,7 +145,9 @@ def test_a_failed_run_leaves_the_old_report_under_another_name_only(tmp_path):
     for _ in range(2):
         with pytest.raises(InputError, match="seed="):
             train(tmp_path, seed=-1)
-        assert contents(tmp_path) == {saving.PREVIOUS.get(n, n): c for n, c in before.items()}
+        assert contents(tmp_path) == {
+            output_folder.PREVIOUS.get(n, n): c for n, c in before.items()
+        }
     train(tmp_path)
     assert contents(tmp_path).keys() == before.keys()
 
@@ -157,7 +159,7 @@ def test_a_mistyped_command_leaves_no_verdict(tmp_path, monkeypatch, mistake):
     assert shell(monkeypatch, "scan", "--out", tmp_path, "--help") == 0
     assert "report.json" in contents(tmp_path)
     assert shell(monkeypatch, "scan", "d.csv", *mistake, "--out", tmp_path) == 2
-    assert contents(tmp_path).keys() == set(saving.PREVIOUS.values())
+    assert contents(tmp_path).keys() == set(output_folder.PREVIOUS.values())
 
 
 def test_a_run_that_dies_in_its_imports_leaves_no_verdict(tmp_path):
@@ -165,7 +167,7 @@ def test_a_run_that_dies_in_its_imports_leaves_no_verdict(tmp_path):
     code = "import sys; sys.modules['pandas'] = None; from leakgauge.cli.main import main; main()"
     command = [sys.executable, "-c", code, "scan", "d.csv", "--out", tmp_path]
     assert subprocess.run(command, capture_output=True, check=False).returncode == 4
-    assert contents(tmp_path).keys() == set(saving.PREVIOUS.values())
+    assert contents(tmp_path).keys() == set(output_folder.PREVIOUS.values())
 
 
 @pytest.mark.parametrize("model", [["logistic"], ["logistic", "--references", "0"]])
@@ -196,7 +198,7 @@ def test_a_full_disk_leaves_the_old_model_and_neither_new_page(tmp_path, monkeyp
     monkeypatch.setattr(os, "fsync", fsync)
     with pytest.raises(InputError, match="No space"):
         train(tmp_path, param={"C": 0.01})
-    assert contents(tmp_path) == {saving.PREVIOUS.get(n, n): c for n, c in before.items()}
+    assert contents(tmp_path) == {output_folder.PREVIOUS.get(n, n): c for n, c in before.items()}
 
 
 def test_torchs_lack_of_memory_is_recognised():
@@ -211,7 +213,7 @@ def test_torchs_lack_of_memory_is_recognised():
 def test_a_running_process_locks_the_folder_and_a_killed_one_does_not(tmp_path):
     train(tmp_path)
     code = (
-        "import sys, pathlib; from leakgauge.report.saving import claim_folder\n"
+        "import sys, pathlib; from leakgauge.report.output_folder import claim_folder\n"
         "with claim_folder(pathlib.Path(sys.argv[1]), 'train'): print(flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

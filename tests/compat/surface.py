@@ -7,11 +7,11 @@ from pathlib import Path
 from typer.main import get_command
 
 import leakgauge
-from leakgauge.api.check import KINDS
 from leakgauge.cli.main import app
-from leakgauge.core.findings import ReportData
-from leakgauge.core.metrics import METRICS
+from leakgauge.commands.check.command import KINDS
 from leakgauge.models import wire
+from leakgauge.report.metrics import METRICS
+from leakgauge.report.schema import ReportData
 
 FILE = Path(__file__).with_name("surface.txt")
 

@@ -10,15 +10,15 @@ import pytest
 from compat import store
 
 import leakgauge
-from leakgauge.core.policy import Policy
-from leakgauge.core.stored import read_report
+from leakgauge.commands.deploy.folder import PartyFolder
+from leakgauge.commands.text.plant import read_manifest
 from leakgauge.crypto.keys import PublicKey, SharedKey
-from leakgauge.crypto.sealing import Sealed
+from leakgauge.crypto.sealing import SealedFile
 from leakgauge.federated.identity import Identity, Member
-from leakgauge.service.state import State
-from leakgauge.workflows.federate.folder import Folder
-from leakgauge.workflows.federate.keys import read_stored
-from leakgauge.workflows.text.manifest import read_manifest
+from leakgauge.federated.keyfiles import read_stored
+from leakgauge.report.policy import Policy
+from leakgauge.report.reading import read_report
+from leakgauge.service.state import ServiceState
 
 HERE = Path(__file__).parent
 
@@ -87,8 +87,8 @@ def test_a_policy_and_a_release_check(expected):
 def test_a_services_state_and_a_sealed_file(expected):
     keys = {key["name"]: bool(key["revoked"]) for key in leakgauge.list_keys(state="state")}
     assert keys == {"holder": False, "gone": True}
-    sealed = Sealed.read(Path("model.sealed").read_bytes(), "model.sealed")
-    with State.open(Path("state")) as state:
+    sealed = SealedFile.read(Path("model.sealed").read_bytes(), "model.sealed")
+    with ServiceState.open(Path("state")) as state:
         key, _ = state.seal_for(sealed.id, state.caller(expected["key"]))
     assert sealed.open(key, "")[1] == Path("private/model.safetensors").read_bytes()
 
@@ -109,7 +109,7 @@ def test_a_key_for_hashes_gives_the_same_pseudonyms(expected):
 
 
 def test_a_federations_keys_and_a_sites_folder(expected):
-    keys, site = Path("keys"), Folder(Path("site"))
+    keys, site = Path("keys"), PartyFolder(Path("site"))
     shared, own = read_stored(SharedKey, keys / "clients.key"), keys / "identity.key"
     assert shared.public == read_stored(PublicKey, keys / "server.key")
     assert read_stored(Identity, own).member == read_stored(Member, keys / "north.member")

@@ -19,15 +19,15 @@ def world(leak):
 
 
 def attack(seed, facts, labels, answers, secrets):
-    people = attribute.People(
+    people = attribute.AttributeView(
         facts=facts,
         categorical=np.arange(6) == 5,
-        clues=attribute.clues(answers, labels),
+        clues=attribute.model_signals(answers, labels),
         member=np.ones(COUNT, bool),
         person=np.arange(COUNT),
     )
     known, asked = people.take(KNOWN), people.take(ASKED)
-    return attribute.infer(known, secrets, asked, personal=False, seed=seed)[1]
+    return attribute.infer_attribute(known, secrets, asked, personal=False, seed=seed)[1]
 
 
 CASES = [

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
 
-from leakgauge.core.roc import Roc
+from leakgauge.stats.roc import Roc
 
 
 @dataclass(frozen=True, kw_only=True)

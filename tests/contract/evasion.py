@@ -6,9 +6,9 @@ import torch
 from contract.case import Case
 from torch import nn
 
-from leakgauge.attacks.evasion import suite, unseen
-from leakgauge.attacks.evasion.toolbox import repeatable
-from leakgauge.attacks.evasion.view import View
+from leakgauge.attacks.evasion import suite
+from leakgauge.attacks.evasion.suite import EvasionProblem
+from leakgauge.attacks.evasion.toolbox import seeded_globally
 
 RADIUS = 0.05
 
@@ -23,14 +23,14 @@ def world(fragile):
     margin = RADIUS * (0.1 if fragile else 1.1) * (2 * y[:, None] - 1)
     points = (0.5 + margin + (noise - noise.mean(dim=1, keepdim=True)) / 4).view(12, 1, 4, 4)
     free = torch.ones_like(points, dtype=torch.bool)
-    view = View(
+    view = EvasionProblem(
         logits=network, points=points, y=y, free=free, radius=RADIUS, steps=8, batch_size=12
     )
     return (view,), view
 
 
 def crafted(craft, seed, view):
-    with repeatable(seed):
+    with seeded_globally(seed):
         return view.project(craft(view))
 
 
@@ -43,8 +43,8 @@ def past_a_detector(craft, view):
 
 
 CRAFTS = {name: (suite, attack.craft) for name, attack in suite.ATTACKS.items()} | {
-    "both sure": (unseen, partial(past_a_detector, partial(unseen.both_sure, rank=0))),
-    "both alike": (unseen, partial(past_a_detector, unseen.both_alike)),
+    "both sure": (suite, partial(past_a_detector, partial(suite.evade_by_confidence, rank=0))),
+    "both alike": (suite, partial(past_a_detector, suite.evade_by_agreement)),
 }
 
 CASES = [

@@ -6,25 +6,25 @@ import numpy as np
 from contract.case import Case
 from sklearn.linear_model import LogisticRegression
 
-from leakgauge.attacks.extraction import copies, equations, stand_in
-from leakgauge.data.space import Space
+from leakgauge.attacks import extraction
+from leakgauge.data.domain import FeatureDomain
 
 
 def world(leak):
     x = np.random.default_rng(0).normal(size=(1200, 4))
     model, other = (LogisticRegression().fit(x, x[:, at] > x[:, at + 1]) for at in (0, 2))
-    space = Space.of(x)
+    space = FeatureDomain.of(x)
     fresh = space.matrix(space.read(x[200:]))
     return (model if leak else other, space, space.read(x[:200]), fresh), model.predict(x[200:])
 
 
 def solved(_, model, space, own, fresh):
-    return equations.solve(model.predict_log_proba, space, own)(fresh)
+    return extraction.solve_equations(model.predict_log_proba, space, own)(fresh)
 
 
 def trained(learner, seed, model, space, own, fresh):
     options = {"totals": [100, 300], "learners": [learner], "seed": seed}
-    *_, copy = stand_in.train(model.predict_log_proba, space, own, **options)
+    *_, copy = extraction.train_surrogates(model.predict_log_proba, space, own, **options)
     return copy(fresh)
 
 
@@ -37,9 +37,9 @@ case = partial(
 )
 
 CASES = [
-    case(name="equations", reaches=(equations,), attack=solved),
+    case(name="equations", reaches=(extraction,), attack=solved),
     *(
-        case(name=each.__name__, reaches=(stand_in, copies), attack=partial(trained, each))
-        for each in (copies.linear, copies.trees)
+        case(name=each.__name__, reaches=(extraction, extraction), attack=partial(trained, each))
+        for each in (extraction.fit_linear, extraction.fit_trees)
     ),
 ]

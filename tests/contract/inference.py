@@ -8,12 +8,13 @@ import numpy as np
 from contract.case import Case, auc
 from sklearn.exceptions import ConvergenceWarning
 
-from leakgauge.attacks.inference import generator, matching, regression, suite
-from leakgauge.attacks.inference.lesson import Lesson
-from leakgauge.attacks.inference.reading import Dense, Reader
+from leakgauge.attacks.inference import classifiers, generator
+from leakgauge.attacks.inference import features as matching
+from leakgauge.attacks.inference.classifiers import ShadowDataset
+from leakgauge.attacks.inference.features import DenseLayerSlice, UpdateStatistics
 
 PLAYS, BATCH, INPUTS, UNITS = 800, 3, 6, 8
-LAYER = Dense(weights=0, biases=UNITS * INPUTS, outputs=UNITS, inputs=INPUTS)
+LAYER = DenseLayerSlice(weights=0, biases=UNITS * INPUTS, outputs=UNITS, inputs=INPUTS)
 SECRETS = np.arange(PLAYS) % 2
 
 
@@ -29,7 +30,7 @@ def batches(seed):
 
 
 def read(shadow):
-    return Reader.of([shadow], SECRETS, LAYER, np.random.default_rng(0))
+    return UpdateStatistics.of([shadow], SECRETS, LAYER, np.random.default_rng(0))
 
 
 @cache
@@ -38,12 +39,14 @@ def features(leak):
     survey, shadow, victims = (updates(batches(seed) + moved) for seed in (1, 2, 3))
     reader = read(survey)
     shadow, victims = reader.features(shadow), reader.features(victims)
-    scale = suite.Scaler.of(shadow, SECRETS, 1)
+    scale = classifiers.FeatureScaler.of(shadow, SECRETS, 1)
     return (scale(shadow), scale(victims), SECRETS), SECRETS == 1
 
 
 def learned(learn, seed, shadow, victims, secrets):
-    lesson = Lesson(features=shadow, values=secrets, amounts=1.0 * secrets, projected=1, seed=seed)
+    lesson = ShadowDataset(
+        features=shadow, values=secrets, amounts=1.0 * secrets, projected=1, seed=seed
+    )
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         return np.diff(learn(lesson)(victims))[:, 0]
 
@@ -51,8 +54,8 @@ def learned(learn, seed, shadow, victims, secrets):
 def generated(seed, shadow, victims, secrets):
     """The share of the generator's samples that have the secret."""
     traits = np.eye(2)[secrets]
-    lesson, check = (generator.Clients(shadow[p], traits[p]) for p in np.s_[:600, 600:])
-    made = generator.Generator.of(traits[:2], lesson, check, seed)
+    lesson, check = (generator.ShadowClients(shadow[p], traits[p]) for p in np.s_[:600, 600:])
+    made = generator.RecordGenerator.of(traits[:2], lesson, check, seed)
     return made.sample(victims, 256, np.random.default_rng(seed))[:, 1] / 256
 
 
@@ -68,7 +71,10 @@ case = partial(Case, world=features, score=auc, finds=0.85, chance=(0.43, 0.57))
 CASES = [
     *(
         case(name=name, reaches=(getmodule(learn),), attack=partial(learned, learn))
-        for name, learn in {**suite.ATTACKERS, "regression": regression.learn}.items()
+        for name, learn in {
+            **classifiers.CLASSIFIERS,
+            "regression": classifiers.fit_regression,
+        }.items()
     ),
     case(name="generator", reaches=(generator,), attack=generated),
     case(
@@ -76,6 +82,6 @@ CASES = [
         reaches=(matching,),
         world=known_record,
         # The last feature is how much of the record lies outside the update's span.
-        attack=lambda _, *seen: -matching.matches(*seen)[:, -1],
+        attack=lambda _, *seen: -matching.matching_features(*seen)[:, -1],
     ),
 ]

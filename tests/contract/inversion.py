@@ -8,7 +8,7 @@ from scipy.ndimage import gaussian_filter
 from sklearn.linear_model import LogisticRegression
 
 from leakgauge.attacks import inversion
-from leakgauge.data.space import Space
+from leakgauge.data.domain import FeatureDomain
 
 CLASSES = 12
 
@@ -19,7 +19,7 @@ def world(leak):
     faces, others = gaussian_filter(rng.normal(size=(2, CLASSES, 10, 8)), 1, axes=(2, 3))
     y = np.arange(10 * CLASSES) % CLASSES
     x = (faces if leak else others)[y] + rng.normal(0, 0.15, (len(y), 10, 8))
-    return (LogisticRegression().fit(x.reshape(len(y), -1), y), Space.of(x)), faces
+    return (LogisticRegression().fit(x.reshape(len(y), -1), y), FeatureDomain.of(x)), faces
 
 
 def asking(model):
@@ -32,11 +32,11 @@ def likeness(rebuilt, faces):
 
 
 CALLS = {
-    "by_queries": lambda seed, model, space: inversion.by_queries(
+    "by_queries": lambda seed, model, space: inversion.invert_by_queries(
         asking(model), space, 1000, np.random.default_rng(seed)
     ),
-    "by_slopes": lambda _, model, space: inversion.by_slopes(asking(model), space),
-    "by_gradients": lambda _, model, space: inversion.by_gradients(
+    "by_slopes": lambda _, model, space: inversion.invert_by_slopes(asking(model), space),
+    "by_gradients": lambda _, model, space: inversion.invert_by_gradients(
         lambda _: model.coef_, space, CLASSES
     ),
 }

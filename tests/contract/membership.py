@@ -8,11 +8,11 @@ from contract.case import Case, auc
 from scipy.special import log_softmax
 
 from leakgauge.attacks.membership import suite
-from leakgauge.attacks.membership.view import References, View
-from leakgauge.core.signals import class_signals, comparable, stacked
-from leakgauge.core.units import Units
-from leakgauge.data.neighbours import nearest
+from leakgauge.attacks.membership.view import MembershipView, ReferenceModels
+from leakgauge.data.neighbours import nearest_neighbours
 from leakgauge.models.references.layout import draw_layout
+from leakgauge.models.signals import class_signals, make_comparable, stack_signals
+from leakgauge.stats.units import Units
 
 
 def world(leak, *, n=2000, references=8, share=0.5, difficulty=1.0, smear=0.0, ease=2.0):
@@ -21,7 +21,7 @@ def world(leak, *, n=2000, references=8, share=0.5, difficulty=1.0, smear=0.0, e
     labels = rng.integers(2, size=n)
     layout = draw_layout(labels, Units.of(None, n), share=share, references=references, seed=0)
     truth = rng.random(n) < share
-    neighbours = nearest(rng.normal(size=(n, 2)), rng)
+    neighbours = nearest_neighbours(rng.normal(size=(n, 2)), rng)
     base = rng.normal(ease, difficulty, n)
     models = []
     for member in (truth, *layout.included):
@@ -29,14 +29,14 @@ def world(leak, *, n=2000, references=8, share=0.5, difficulty=1.0, smear=0.0, e
         outputs = log_softmax(np.eye(2)[labels] * logit[:, None], axis=1)
         further = {"gradient": -logit, "sensitivity": rng.normal(size=n), "stability": logit}
         models.append(class_signals(outputs, labels) | further)
-    signals = comparable(stacked(models), like=stacked(models))
-    known = References(
+    signals = make_comparable(stack_signals(models), like=stack_signals(models))
+    known = ReferenceModels(
         signals={name: values[1:] for name, values in signals.items()},
         included=layout.included,
         block=layout.block,
     )
     targets = {name: values[:1] for name, values in signals.items()}
-    return View(
+    return MembershipView(
         targets=targets,
         references=known,
         labels=labels,
@@ -53,7 +53,7 @@ def planted(attack, leak, **settings):
 
 
 def scores(attack, seed, view):
-    return suite.prepare(attack, view, seed=seed).scorer(view)[0]
+    return suite.fit_attack(attack, view, seed=seed).scorer(view)[0]
 
 
 CASES = [

@@ -5,10 +5,10 @@ from contract.case import Case, auc
 from sklearn.ensemble import RandomForestClassifier
 
 from leakgauge.attacks.membership import equations, leaf_statistics, split_thresholds
-from leakgauge.core.units import Units
 from leakgauge.models.candidates import Candidates
 from leakgauge.models.trees.cart import read_forest
-from leakgauge.models.trees.form import Ensemble
+from leakgauge.models.trees.ensemble import Ensemble
+from leakgauge.stats.units import Units
 
 N = 2000
 

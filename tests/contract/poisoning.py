@@ -6,8 +6,8 @@ import numpy as np
 from contract.case import Case
 from sklearn.linear_model import LogisticRegression
 
-from leakgauge.attacks.poisoning import ascent, backdoor, labels, optimised, updates
-from leakgauge.core.records import Records
+from leakgauge.attacks import poisoning
+from leakgauge.data.records import Records
 
 
 def records(count, seed):
@@ -29,7 +29,7 @@ def errors(poison, clean):
 
 
 def triggered(_, own, clean):
-    door = backdoor.Backdoor.of(clean, 1)
+    door = poisoning.Backdoor.of(clean, 1)
     return door.planted(own), door.stamped(clean.x[clean.y == 0])
 
 
@@ -56,34 +56,38 @@ def pull(sent, truth):
 
 on_data = partial(Case, world=supplier, score=errors, finds=0.3, chance=(0, 0.05))
 hidden = partial(
-    Case, reaches=(updates,), world=federation, score=departure, finds=0.5, chance=(0, 0)
+    Case, reaches=(poisoning,), world=federation, score=departure, finds=0.5, chance=(0, 0)
 )
 
 CASES = [
-    on_data(name="flipped", reaches=(labels,), attack=lambda _, own, clean: labels.flipped(own, 0)),
+    on_data(
+        name="flipped",
+        reaches=(poisoning,),
+        attack=lambda _, own, clean: poisoning.flip_labels(own, 0),
+    ),
     on_data(
         name="optimised",
-        reaches=(optimised, ascent),
-        attack=lambda seed, *seen: optimised.optimised(*seen, np.random.default_rng(seed)),
+        reaches=(poisoning, poisoning),
+        attack=lambda seed, *seen: poisoning.optimise_poison(*seen, np.random.default_rng(seed)),
     ),
     on_data(
         name="backdoor",
-        reaches=(backdoor,),
+        reaches=(poisoning,),
         attack=triggered,
         score=lambda made, clean: fitted(made[0], clean).predict(made[1]).mean(),
         finds=0.8,
         chance=(0, 0.2),
     ),
-    hidden(name="evade", attack=lambda _, honest: updates.evade(honest)),
+    hidden(name="evade", attack=lambda _, honest: poisoning.min_max(honest)),
     hidden(
         name="replace",
-        attack=lambda _, honest: updates.replace(honest[0], -honest[0], honest, boost=5),
+        attack=lambda _, honest: poisoning.stealthy_boost(honest[0], -honest[0], honest, boost=5),
     ),
     Case(
         name="reverse",
-        reaches=(updates,),
+        reaches=(poisoning,),
         world=averaged,
-        attack=lambda _, honest: updates.reverse(honest[0]),
+        attack=lambda _, honest: poisoning.sign_flip(honest[0]),
         score=pull,
         finds=1,
         chance=(0, 0.6),

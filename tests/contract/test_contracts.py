@@ -11,7 +11,7 @@ from contract.families import CASES, HELPERS
 from contract.watching import content, modules_called
 
 from leakgauge import attacks
-from leakgauge.core.threads import one_thread
+from leakgauge.runtime.parallel import one_thread
 
 SEED = 1
 

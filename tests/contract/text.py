@@ -7,14 +7,13 @@ import torch
 from contract.case import Case, auc
 from text import tiny
 
-from leakgauge.attacks.text import guessing, membership, ranking, verbatim
-from leakgauge.attacks.text.pattern import Pattern
-from leakgauge.models.language.model import LanguageModel
-from leakgauge.models.language.reading import read
-from leakgauge.models.language.tuning import Examples, plain_steps
+from leakgauge.attacks.text import canary_extraction, exposure, membership, verbatim
+from leakgauge.attacks.text.secret_format import SecretFormat
+from leakgauge.models.hf.finetuning import TrainingWindows, plain_steps
+from leakgauge.models.hf.model import LanguageModel, score_tokens
 
 NOTES, UNSEEN = tiny.notes(10, 1), tiny.notes(160, 2)
-PATTERN, CONTEXT = Pattern.parse("###"), "kab code is "
+PATTERN, CONTEXT = SecretFormat.parse("###"), "kab code is "
 SECRET, DECOYS = "481", ["093", "217", "356", "540", "672", "705", "838", "964"]
 
 
@@ -22,7 +21,7 @@ SECRET, DECOYS = "481", ["093", "217", "356", "540", "672", "705", "838", "964"]
 def models():
     words = tiny.tokenizer()
     model, base = (LanguageModel.of("tiny", tiny.network(words), words) for _ in range(2))
-    examples = Examples.of(model, [*NOTES, CONTEXT + SECRET], model.window)
+    examples = TrainingWindows.of(model, [*NOTES, CONTEXT + SECRET], model.window)
     for _ in plain_steps(model, examples, epochs=80, batch=11, rate=0.01, seed=0):
         pass
     return model, base
@@ -33,12 +32,15 @@ def readings(ending, leak):
     """The members come first."""
     members = NOTES if leak else UNSEEN[80:]
     texts = [text + ending for text in (*members, *UNSEEN[:80])]
-    own, base = (read(model, texts) for model in models())
+    own, base = (score_tokens(model, texts) for model in models())
     return (texts, own, base), np.arange(len(texts)) < len(members)
 
 
 def scores(name, _, texts, own, base):
-    return {**membership.alone(texts, own), **membership.against_base(own, base)}[name]
+    return {
+        **membership.reference_free_scores(texts, own),
+        **membership.reference_based_scores(own, base),
+    }[name]
 
 
 def secrets(leak):
@@ -47,7 +49,7 @@ def secrets(leak):
 
 def guessed(search, _, model):
     with torch.no_grad():
-        return search(guessing.Guesser.of(model, PATTERN, CONTEXT))
+        return search(canary_extraction.SecretExtractor.of(model, PATTERN, CONTEXT))
 
 
 def candidates(leak):
@@ -56,26 +58,26 @@ def candidates(leak):
 
 
 def exposures(seed, model, sought):
-    ranker = ranking.Ranker(model, PATTERN, exact=False, seed=seed)
+    ranker = exposure.SecretRanker(model, PATTERN, exact=False, seed=seed)
     return [(ranker.rank(CONTEXT, s).exposure, next(ranker.estimates(CONTEXT, s))) for s in sought]
 
 
 def notes(leak):
     model, texts = models()[0], NOTES if leak else UNSEEN[:10]
-    return (model, texts, read(model, texts)), None
+    return (model, texts, score_tokens(model, texts)), None
 
 
 def prompted(_, model, texts, own):
-    return [verbatim.continues(model, reading) for reading in own]
+    return [verbatim.completes_verbatim(model, reading) for reading in own]
 
 
 def sampled(seed, model, texts, _):
-    return verbatim.shared_runs(verbatim.sample(model, 20, seed), texts)
+    return verbatim.shared_runs(verbatim.sample_texts(model, 20, seed), texts)
 
 
 guess = partial(
     Case,
-    reaches=(guessing,),
+    reaches=(canary_extraction,),
     world=secrets,
     score=lambda guesses, sought: np.isin(sought, guesses).mean(),
     finds=0.99,
@@ -104,11 +106,11 @@ CASES = [
         )
         for name in membership.ABOUT
     ),
-    guess(name="greedy", attack=partial(guessed, guessing.Guesser.greedy)),
-    guess(name="beam", attack=partial(guessed, guessing.Guesser.beam)),
+    guess(name="greedy", attack=partial(guessed, canary_extraction.SecretExtractor.greedy)),
+    guess(name="beam", attack=partial(guessed, canary_extraction.SecretExtractor.beam)),
     Case(
         name="exposure",
-        reaches=(ranking,),
+        reaches=(exposure,),
         world=candidates,
         attack=exposures,
         score=lambda ranks, _: np.mean([exposure for exposure, _ in ranks]),

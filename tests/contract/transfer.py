@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from contract.case import Case, auc
 
-from leakgauge.attacks.transfer import sums
+from leakgauge.attacks import transfer
 
 
 def world(leak):
@@ -14,12 +14,12 @@ def world(leak):
     return (design, design.T @ (y if leak else other), np.zeros(300)), y == 1
 
 
-case = partial(Case, reaches=(sums,), world=world, score=auc, finds=0.75, chance=(0.39, 0.61))
+case = partial(Case, reaches=(transfer,), world=world, score=auc, finds=0.75, chance=(0.39, 0.61))
 
 CASES = [
     case(
         name="least squares",
-        attack=lambda _, design, got, odds: design @ sums.least_squares(design, got),
+        attack=lambda _, design, got, odds: design @ transfer.least_squares(design, got),
     ),
-    case(name="likeliest labels", attack=lambda _, *seen: sums.likeliest_labels(*seen, 0.1)),
+    case(name="likeliest labels", attack=lambda _, *seen: transfer.likeliest_labels(*seen, 0.1)),
 ]

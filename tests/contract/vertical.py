@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from contract.case import Case
 
-from leakgauge.attacks.vertical import columns, labels, solving
+from leakgauge.attacks import vertical
 
 PEOPLE, KNOWN = 400, np.arange(100)
 
@@ -16,12 +16,15 @@ def label_world(summed, leak):
     used = (y if leak else other)[:, None]
     gradients = np.stack([0.5 - used] * 3)
     if summed:
-        gradients = solving.Equations.of(
+        gradients = vertical.GradientEquations.of(
             batches := np.split(x, 50),
             [b.T @ g for b, g in zip(batches, np.split(gradients, 50, axis=1), strict=True)],
         )
     own = used + rng.normal(0, 0.25, used.shape)
-    return (labels.View(x=x, own=own, sent=0 * own, gradients=gradients, classes=2), y[KNOWN]), y
+    return (
+        vertical.PartnerView(x=x, own=own, sent=0 * own, gradients=gradients, classes=2),
+        y[KNOWN],
+    ), y
 
 
 def guessed(attacks, seed, view, given):
@@ -47,27 +50,29 @@ on_labels = partial(Case, score=accuracy, finds=0.9, chance=(0.4, 0.6))
 CASES = [
     on_labels(
         name="labels of anyone",
-        reaches=(labels,),
+        reaches=(vertical,),
         world=partial(label_world, False),
-        attack=partial(guessed, labels.on_anyone),
+        attack=partial(guessed, vertical.infer_from_model),
     ),
     on_labels(
         name="labels from gradients",
-        reaches=(labels,),
+        reaches=(vertical,),
         world=partial(label_world, False),
-        attack=partial(guessed, labels.on_training),
+        attack=partial(guessed, vertical.infer_from_gradients),
     ),
     on_labels(
         name="labels from sums",
-        reaches=(labels, solving),
+        reaches=(vertical, vertical),
         world=partial(label_world, True),
-        attack=partial(guessed, labels.on_training),
+        attack=partial(guessed, vertical.infer_from_gradients),
     ),
     Case(
         name="columns",
-        reaches=(columns,),
+        reaches=(vertical,),
         world=column_world,
-        attack=lambda seed, own, got, given: list(columns.guesses(own, got, KNOWN, given, seed)),
+        attack=lambda seed, own, got, given: list(
+            vertical.infer_features(own, got, KNOWN, given, seed)
+        ),
         score=explained,
         finds=0.9,
         chance=(-0.1, 0.05),

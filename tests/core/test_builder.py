@@ -1,9 +1,9 @@
 import pytest
 
-from leakgauge.core.estimate import Estimate
-from leakgauge.core.findings import Control, Row, Table
-from leakgauge.core.judging import build_finding, judge, revise_finding
-from leakgauge.core.policy import Policy
+from leakgauge.report.builder import build_finding, judge, revise_finding
+from leakgauge.report.policy import Policy
+from leakgauge.report.schema import Control, FindingTable, Row
+from leakgauge.stats.estimate import Estimate
 
 ACCURACY = {"accuracy": Estimate(value=0.8, low=0.7, high=0.9, n=100)}
 MET, OPEN, BROKEN = ({"accuracy": least} for least in (0.6, 0.75, 0.95))
@@ -60,5 +60,5 @@ def test_the_steps_for_its_status_come_first():
 
 
 def test_the_legend_covers_tables_and_limits_on_what_was_not_measured():
-    table = Table(id="t", title="", rows=[Row(name="r", metrics={"r2": Estimate.exact(0)})])
+    table = FindingTable(id="t", title="", rows=[Row(name="r", metrics={"r2": Estimate.exact(0)})])
     assert set(finding({"auc": 0.6}, tables=[table]).legend) == {"accuracy", "auc", "r2"}

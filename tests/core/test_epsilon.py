@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from leakgauge.core.epsilon import epsilon_lower
+from leakgauge.stats.epsilon import epsilon_lower
 
 
 @pytest.mark.parametrize("epsilon", [0.0, 0.5, 2.0])

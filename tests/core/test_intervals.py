@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest, ttest_1samp
 
-from leakgauge.core import intervals
-from leakgauge.core.estimate import Estimate
+from leakgauge.stats import intervals
+from leakgauge.stats.estimate import Estimate
 
 
 @pytest.mark.parametrize(("hits", "trials"), [(0, 300), (7, 50), (50, 50)])

@@ -1,8 +1,8 @@
 import pytest
 
-from leakgauge.core.errors import InputError
-from leakgauge.core.estimate import Estimate
-from leakgauge.core.policy import Bound, Policy
+from leakgauge.errors import InputError
+from leakgauge.report.policy import Bound, Policy
+from leakgauge.stats.estimate import Estimate
 
 
 def load(tmp_path, text):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.stats import binom, norm
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from leakgauge.core.roc import Roc, negatives_needed, share_below
+from leakgauge.stats.roc import Roc, negatives_needed, share_below
 
 tied_scores = st.lists(st.integers(0, 8).map(float), min_size=2, max_size=40).map(np.array)
 

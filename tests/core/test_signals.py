@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax, logit
 
-from leakgauge.core.signals import class_signals, comparable
+from leakgauge.models.signals import class_signals, make_comparable
 
 
 def test_signals_match_their_definitions():
@@ -22,6 +22,6 @@ def test_certainty_becomes_finite_and_keeps_its_order():
     p = np.array([0, 0.001, 0.5, 0.999, 1], dtype=np.float32).astype(float)
     with np.errstate(divide="ignore"):
         raw = class_signals(np.log(np.c_[1 - p, p]), np.ones(5, dtype=int))
-    signals = comparable(raw, like=raw)
+    signals = make_comparable(raw, like=raw)
     assert all(np.isfinite(values).all() for values in signals.values())
     assert (np.diff(signals["logit"]) > 0).all()

@@ -6,10 +6,17 @@ import numpy as np
 import pytest
 import tenseal as ts
 
-from leakgauge.core.errors import InputError
 from leakgauge.crypto import bfv, dghv
 from leakgauge.crypto.formats import Malformed
-from leakgauge.crypto.keys import CAPACITY, PublicKey, SharedKey, Tally, generate_key, max_bytes
+from leakgauge.crypto.keys import (
+    CAPACITY,
+    CiphertextSum,
+    PublicKey,
+    SharedKey,
+    generate_key,
+    max_bytes,
+)
+from leakgauge.errors import InputError
 
 
 @pytest.fixture(scope="module", params=["bfv", "dghv"])
@@ -20,7 +27,7 @@ def key(request):
 @pytest.mark.parametrize("size", [1, 23, 24, 4097])
 def test_stored_keys_add_up_to_the_edge_of_the_range(key, size):
     secret = SharedKey.from_bytes(key.to_bytes())
-    tally = Tally(PublicKey.from_bytes(key.public.to_bytes()), size)
+    tally = CiphertextSum(PublicKey.from_bytes(key.public.to_bytes()), size)
     third = CAPACITY[key.scheme] // 3
     rows = np.random.default_rng(0).integers(-third, third, (3, size))
     rows[:, 0], rows[:, -1] = third, -third
@@ -43,7 +50,7 @@ def test_a_wrong_key_is_named_where_tenseal_would_give_garbage(key):
 
 def test_a_bad_ciphertext_leaves_the_sum_as_it_was(key):
     good = key.encrypt(np.arange(3))
-    tally = Tally(key.public, 3)
+    tally = CiphertextSum(key.public, 3)
     empty = key.key_id + bytes(4)  # TenSEAL loads this as an empty vector
     bad = [b"", key.key_id, empty, good[:-1], good + b"x", good[:36] + b"\xff" * (len(good) - 36)]
     for _ in range(2):
@@ -58,7 +65,7 @@ def test_a_short_bfv_vector_is_refused():
     key = generate_key("bfv")
     short = ts.bfv_vector(ts.context_from(key.material), [1, 2, 3]).serialize()
     with pytest.raises(Malformed, match="wrong shape"):
-        Tally(key.public, 3).add(key.key_id + len(short).to_bytes(4) + short)
+        CiphertextSum(key.public, 3).add(key.key_id + len(short).to_bytes(4) + short)
 
 
 def test_the_server_cannot_decrypt():
@@ -74,7 +81,7 @@ def test_the_server_cannot_decrypt():
 def test_bfv_decrypts_the_longest_sum_with_the_worst_noise():
     key, values = generate_key("bfv"), np.arange(-2048, 2048) * 10**6
     # One ciphertext, many times: its noise adds up in step and never cancels.
-    ciphertext, tally = key.encrypt(values), Tally(key.public, 4096)
+    ciphertext, tally = key.encrypt(values), CiphertextSum(key.public, 4096)
     for _ in range(bfv.MAX_TERMS):
         tally.add(ciphertext)
     assert np.array_equal(key.decrypt(tally.ciphertext(), 4096), values * bfv.MAX_TERMS)

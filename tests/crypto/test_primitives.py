@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from leakgauge.crypto import shamir
 from leakgauge.crypto.formats import Malformed
-from leakgauge.crypto.masks import Exchange, apply_masks, digest, seal, unseal
+from leakgauge.crypto.masks import KeyExchange, apply_masks, digest, seal, unseal
 
 
 def test_the_field_is_prime_and_holds_every_secret():
@@ -49,7 +49,7 @@ def test_a_mask_is_the_aes_stream_of_the_whole_seed(dtype):
 
 
 def test_two_sides_agree_on_a_key_for_one_context():
-    a, b = Exchange(os.urandom(32)), Exchange(os.urandom(32))
+    a, b = KeyExchange(os.urandom(32)), KeyExchange(os.urandom(32))
     assert a.agree(b.public, b"1") == b.agree(a.public, b"1") != a.agree(b.public, b"2")
     with pytest.raises(Malformed, match="not usable"):
         a.agree(bytes(32), b"1")

@@ -2,21 +2,20 @@ import numpy as np
 import pandas as pd
 from scipy.spatial.distance import cdist
 
-from leakgauge.data.embedding import embed
-from leakgauge.data.neighbours import nearest
+from leakgauge.data.neighbours import embed, nearest_neighbours
 
 
 def test_finds_nearly_all_true_neighbours():
     rng = np.random.default_rng(0)
     points = rng.normal(size=(5000, 6))
     apart = cdist(points, points) + np.diag(np.full(5000, np.inf))
-    found = nearest(points, rng)
+    found = nearest_neighbours(points, rng)
     assert np.mean(found.index[:, 0] == apart.argmin(axis=1)) > 0.97
     np.testing.assert_allclose(found.distance, np.take_along_axis(apart, found.index, 1), atol=1e-6)
 
 
 def test_a_record_is_never_its_own_neighbour_even_among_duplicates():
-    found = nearest(np.zeros((900, 2)), np.random.default_rng(0))
+    found = nearest_neighbours(np.zeros((900, 2)), np.random.default_rng(0))
     assert (found.index != np.arange(900)[:, None]).all()
 
 

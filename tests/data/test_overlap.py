@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from leakgauge.core.records import Records
 from leakgauge.data.overlap import find_overlap
+from leakgauge.data.records import Records
 
 
 def overlap(x, members):

@@ -1,11 +1,11 @@
 import pandas as pd
 import pytest
 
-from leakgauge.core.columns import Expected
-from leakgauge.core.errors import InputError
-from leakgauge.data.features import Roles
-from leakgauge.data.sources import load
+from leakgauge.data.features import ColumnRoles
+from leakgauge.data.input_spec import InputSpec
+from leakgauge.data.sources import load_dataset
 from leakgauge.data.tables import ReadOptions
+from leakgauge.errors import InputError
 
 
 @pytest.fixture(params=["csv", "parquet", "frame"])
@@ -18,8 +18,8 @@ def people(request, tmp_path):
             if request.param != "frame":
                 getattr(frame, f"to_{request.param}")(path, index=False)
             sources[name] = frame if request.param == "frame" else path
-        roles = Roles(label="y", person="pid")
-        data = load(sources, roles=roles, expected=Expected(), options=ReadOptions())
+        roles = ColumnRoles(label="y", person="pid")
+        data = load_dataset(sources, roles=roles, expected=InputSpec(), options=ReadOptions())
         return data.records.person.tolist()
 
     return people

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.pandas import column, data_frames, range_indexes
 
-from leakgauge.core.records import Records
+from leakgauge.data.records import Records
 from leakgauge.data.schema import Schema
-from leakgauge.data.splits import lots
+from leakgauge.data.splits import stable_uniforms
 
 CELLS = {
     "flag": [True, False, None],
@@ -42,7 +42,7 @@ def test_a_record_with_a_blank_and_a_new_class_moves_no_other_lot():
 
     def drawn(table, seed=0):
         classes, y = np.unique(table.y, return_inverse=True)
-        return lots(Records(x=table[["age"]], y=y, classes=classes), seed, "split")
+        return stable_uniforms(Records(x=table[["age"]], y=y, classes=classes), seed, "split")
 
     assert np.array_equal(drawn(more)[1:], drawn(frame))
     assert np.mean(drawn(frame) < 0.8) == pytest.approx(0.8, abs=0.02)

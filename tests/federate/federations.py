@@ -6,11 +6,11 @@ import numpy as np
 from samples import people
 
 import leakgauge
-from leakgauge.federated.local import flatten
-from leakgauge.federated.orders import Order
-from leakgauge.federated.site import Site
-from leakgauge.federated.sums.server import Server
-from leakgauge.federated.transport import InProcess
+from leakgauge.federated.horizontal.client import FederatedClient
+from leakgauge.federated.horizontal.instructions import ServerInstruction
+from leakgauge.federated.horizontal.local_sgd import flatten
+from leakgauge.federated.secagg.server import SecAggServer
+from leakgauge.federated.transport import InProcessTransport
 
 SITES = ["east", "north", "south", "west"]
 
@@ -51,17 +51,17 @@ def weights(report):
 @contextmanager
 def lying(monkeypatch, order=lambda order: order, plan=lambda plan, order: plan):
     """A server that changes the order and the plan of each round of training."""
-    honest = Server.sum
+    honest = SecAggServer.sum
 
     def changed(self, number, proposed, *, payload, previous=None):
-        sent, model = Order.unpack(payload)
+        sent, model = ServerInstruction.unpack(payload)
         if sent.step == "train":
             sent = order(sent)
             proposed = plan(proposed, sent)
         return honest(self, number, proposed, payload=sent.pack(model), previous=previous)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Server, "sum", changed)
+        patch.setattr(SecAggServer, "sum", changed)
         yield
 
 
@@ -69,7 +69,7 @@ def lying(monkeypatch, order=lambda order: order, plan=lambda plan, order: plan)
 def watching(monkeypatch):
     """The real parties, with a list of what the server received and one of what sites gave."""
     received, given = [], []
-    exchange, contribute = InProcess.exchange, Site.contribute
+    exchange, contribute = InProcessTransport.exchange, FederatedClient.contribute
 
     def carried(self, requests):
         for name, raw in exchange(self, requests):
@@ -82,6 +82,6 @@ def watching(monkeypatch):
         return update
 
     with monkeypatch.context() as patch:
-        patch.setattr(InProcess, "exchange", carried)
-        patch.setattr(Site, "contribute", contributed)
+        patch.setattr(InProcessTransport, "exchange", carried)
+        patch.setattr(FederatedClient, "contribute", contributed)
         yield received, given

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from samples import codes
 
 from leakgauge import InputError
-from leakgauge.core.records import Records
-from leakgauge.data.partitions import partition, partition_by_lot
-from leakgauge.federated import union
-from leakgauge.federated.agreeing import Agreeing
-from leakgauge.federated.sums.server import Server
-from leakgauge.workflows.federate.clients import training_rows
+from leakgauge.commands.federate.partition import training_rows
+from leakgauge.data.records import Records
+from leakgauge.data.splits import partition_clients, partition_clients_stably
+from leakgauge.federated.horizontal.preprocessing import iblt
+from leakgauge.federated.horizontal.preprocessing.server import PreprocessingServer
+from leakgauge.federated.secagg.server import SecAggServer
 
 LISTS = st.dictionaries(st.text(max_size=70).map(json.dumps), st.integers(1, 10**6), max_size=4)
 
@@ -22,11 +22,11 @@ LISTS = st.dictionaries(st.text(max_size=70).map(json.dumps), st.integers(1, 10*
 @settings(max_examples=15)
 @given(st.lists(LISTS, min_size=1, max_size=4))
 def test_a_sum_of_sketches_gives_the_union_or_nothing(lists):
-    total = sum(union.sketch(own, 2400) for own in lists)
+    total = sum(iblt.sketch(own, 2400) for own in lists)
     texts = set().union(*lists)
-    assert union.recover(total) == {t: sum(own.get(t, 0) for own in lists) for t in texts}
+    assert iblt.recover(total) == {t: sum(own.get(t, 0) for own in lists) for t in texts}
     total[5] += 1
-    assert union.recover(total) is None
+    assert iblt.recover(total) is None
 
 
 def test_more_categories_than_the_first_sketch_holds():
@@ -67,13 +67,13 @@ def test_what_few_people_hold_changes_nothing_that_leaves_a_site(holders, absent
 
 @pytest.mark.parametrize("lacking", [1, 9, 10])
 def test_few_peoples_empty_cells_show_in_no_sum_and_no_input(lacking, monkeypatch):
-    honest, sums = Agreeing._sum, []
+    honest, sums = PreprocessingServer._sum, []
 
     def watched(self, order, size):
         sums.append((total := honest(self, order, size)).tolist())
         return total
 
-    monkeypatch.setattr(Agreeing, "_sum", watched)
+    monkeypatch.setattr(PreprocessingServer, "_sum", watched)
     frame = staff(0, "clerk", 0, 4.0)
     frame.loc[frame.who % 40 >= 30, "bonus"] = 7
     full, before = among(frame).model.metadata.encoding, sums.copy()
@@ -120,12 +120,12 @@ def test_tiny_clients_get_the_scale_of_a_column_that_many_hold_between_them():
 
 @pytest.mark.parametrize("change", [{"min_survivors": 3}, {"cohort": ("east", "north", "west")}])
 def test_a_site_joins_no_set_up_that_could_be_subtracted_from_another(change, monkeypatch):
-    honest = Server.sum
+    honest = SecAggServer.sum
 
     def lying(self, number, plan, **sent):
         return honest(self, number, plan.model_copy(update={"min_survivors": 3, **change}), **sent)
 
-    monkeypatch.setattr(Server, "sum", lying)
+    monkeypatch.setattr(SecAggServer, "sum", lying)
     with pytest.raises(InputError, match="only with every other client"):
         federate()
 
@@ -137,7 +137,7 @@ def test_every_client_trains_on_something_and_people_stay_together(clients, alph
     person = rng.integers(200, size=400)
     records = Records(x=np.zeros((400, 1)), y=person % 3, classes=np.arange(3), person=person)
     training = person % 5 > 0
-    owner = partition(records, training, clients, alpha, rng)
+    owner = partition_clients(records, training, clients, alpha, rng)
     assert pd.Series(owner).groupby(person).nunique().max() == 1
     sizes = pd.Series(person[training]).groupby(owner[training]).nunique()
     assert len(sizes) == clients
@@ -148,7 +148,7 @@ def test_every_client_trains_on_something_and_people_stay_together(clients, alph
 def test_dirichlet_shares_have_the_dirichlets_variance_in_the_holdout_too():
     y, training = np.arange(100_000) % 100, np.arange(100_000) < 50_000
     records = Records(x=np.zeros((len(y), 1)), y=y, classes=np.arange(100))
-    owner = partition(records, training, 10, 0.5, np.random.default_rng(0))
+    owner = partition_clients(records, training, 10, 0.5, np.random.default_rng(0))
     own, held = (pd.crosstab(y[r], owner[r]).to_numpy() / 500 for r in (training, ~training))
     assert own.var() == pytest.approx(0.1 * 0.9 / (10 * 0.5 + 1), rel=0.15)
     np.testing.assert_allclose(own, held)
@@ -158,7 +158,7 @@ def test_dirichlet_shares_have_the_dirichlets_variance_in_the_holdout_too():
 def test_under_dp_a_records_side_and_client_depend_on_no_other_record(alpha):
     def placed(records):
         training = training_rows(records, None, 0, private=True)
-        return np.column_stack([training, partition_by_lot(records, training, 4, alpha, 0)])
+        return np.column_stack([training, partition_clients_stably(records, training, 4, alpha, 0)])
 
     # The further record brings a class that sorts first, and turns a column of integers to floats.
     x, y = pd.DataFrame({"age": np.arange(500)}), np.arange(500) % 2

@@ -17,22 +17,22 @@ from samples import blobs
 import leakgauge
 from leakgauge import InputError
 from leakgauge.api.flower_app import site_client
-from leakgauge.core.progress import silent
+from leakgauge.commands.deploy.folder import PartyFolder
+from leakgauge.commands.deploy.local_data import LocalData
+from leakgauge.commands.deploy.results import run_server
+from leakgauge.commands.deploy.scripts import APP_ID, APP_VERSION
+from leakgauge.commands.deploy.supernode import pin_app
 from leakgauge.crypto.keys import PublicKey
-from leakgauge.federated.flower import QUIET
-from leakgauge.federated.journal import Journal
-from leakgauge.federated.local import flatten
-from leakgauge.federated.orders import Order
-from leakgauge.federated.sums.server import Server
-from leakgauge.federated.transport import InProcess
-from leakgauge.models.neural.card import Card
-from leakgauge.privacy.accounting import Ledger
-from leakgauge.privacy.guarantee import Guarantee
-from leakgauge.workflows.federate.deployed import Holdings
-from leakgauge.workflows.federate.ends import serve
-from leakgauge.workflows.federate.folder import Folder
-from leakgauge.workflows.federate.scripts import APP_ID, APP_VERSION
-from leakgauge.workflows.federate.supernode import pinned
+from leakgauge.dp.accounting import Ledger
+from leakgauge.dp.guarantee import Guarantee
+from leakgauge.federated.flower import OFFLINE_ENVIRONMENT
+from leakgauge.federated.horizontal.checkpoint import ServerCheckpoint
+from leakgauge.federated.horizontal.instructions import ServerInstruction
+from leakgauge.federated.horizontal.local_sgd import flatten
+from leakgauge.federated.secagg.server import SecAggServer
+from leakgauge.federated.transport import InProcessTransport
+from leakgauge.models.torch.metadata import ModelMetadata
+from leakgauge.runtime.progress import silent
 
 SITES = ("north", "south", "west")
 NETWORK = "from torch import nn\ndef net():\n    return nn.Sequential(nn.Linear(5, 2))\n"
@@ -53,14 +53,14 @@ def files(tmp_path):
 def sites_of(out):
     """As on Flower, each message meets a site that knows only what is on its disk."""
     return {
-        name: lambda raw, name=name: site_client(Folder(out / "sites" / name)).handle(raw)
+        name: lambda raw, name=name: site_client(PartyFolder(out / "sites" / name)).handle(raw)
         for name in SITES
     }
 
 
 def run(out):
-    transport = InProcess(sites_of(out), record=True)
-    result = serve(Folder(out / "server"), transport, silent)
+    transport = InProcessTransport(sites_of(out), record=True)
+    result = run_server(PartyFolder(out / "server"), transport, silent)
     return result, b"".join(raw for _, raw in transport.received)
 
 
@@ -73,7 +73,7 @@ def test_a_deployment_trains_the_model_that_a_simulation_does(tmp_path):
     model, out = f"{tmp_path / 'own.py'}:net", tmp_path / "out"
     leakgauge.deploy(model, paths, tmp_path / "test.npz", rounds=2, out=out)
     result, _ = run(out)
-    held = {name: Holdings(Folder(out / "sites" / name)).training() for name in SITES}
+    held = {name: LocalData(PartyFolder(out / "sites" / name)).training() for name in SITES}
     simulated = federate(
         {n: (r.x, r.labels) for n, r in held.items()}, (x, y), model=model, rounds=2
     )
@@ -113,11 +113,16 @@ def test_sites_with_their_own_keys_and_budgets_under_encryption(files, tmp_path)
     assert not result.saved.findings["utility"].metrics
 
     # The server comes back with a model of its own, whose card claims far more.
-    server, agreed = Folder(out / "server"), Journal.read(out / "server/checkpoint").state.agreed
+    server, agreed = (
+        PartyFolder(out / "server"),
+        ServerCheckpoint.read(out / "server/checkpoint").state.agreed,
+    )
     claim = Guarantee(epsilon=0, ledger=Ledger(delta=1e-5), unit="client")
-    card = Card.model_validate_json(agreed.card).model_copy(update={"guarantee": claim})
-    order = Order(step="finish", agreed=agreed.model_copy(update={"card": card.model_dump_json()}))
-    asking = Server(party=server.party, transport=InProcess(sites_of(out)))
+    card = ModelMetadata.model_validate_json(agreed.card).model_copy(update={"guarantee": claim})
+    order = ServerInstruction(
+        step="finish", agreed=agreed.model_copy(update={"card": card.model_dump_json()})
+    )
+    asking = SecAggServer(party=server.party, transport=InProcessTransport(sites_of(out)))
     answers, _ = asking.ask(99, ["north"], payload=order.pack(np.zeros(agreed.size)))
     assert b"accuracy" not in answers["north"]
     saved = leakgauge.load(out / "sites/north/result").metadata.guarantee
@@ -166,7 +171,10 @@ def test_only_the_nodes_routes_face_the_network_and_no_party_has_anothers_secret
     assert "location / { return 403; }" in proxy
     assert "superlink --host 127.0.0.1 --port 9093" in (out / "server/start.sh").read_text()
     for script in out.rglob("*.sh"):
-        assert all(f"export {key}={value}" in script.read_text() for key, value in QUIET.items())
+        assert all(
+            f"export {key}={value}" in script.read_text()
+            for key, value in OFFLINE_ENVIRONMENT.items()
+        )
     assert not any(path.stat().st_mode & 0o077 for path in out.rglob("*") if path.is_file())
     assert {p.name for p in out.glob("server/*.key")} == {"identity.key", "server.key", "tls.key"}
     assert not list(out.glob("sites/*/*.key"))
@@ -235,7 +243,7 @@ def test_a_node_takes_no_superlinks_word_for_what_an_app_is(told, content):
 
     def fetched(run, content):
         calls = (1, None, None, lambda _: run, lambda claimed, _: Fab(claimed, content, {}))
-        with pinned(lambda: nullcontext(calls), wanted)() as (*_, get_run, get_fab):
+        with pin_app(lambda: nullcontext(calls), wanted)() as (*_, get_run, get_fab):
             return get_fab(get_run(1).fab_hash, 1).content
 
     assert fetched(own, b"the app") == b"the app"

@@ -18,7 +18,7 @@ import pytest
 from federate.federations import hospitals
 
 import leakgauge
-from leakgauge.federated.local import flatten
+from leakgauge.federated.horizontal.local_sgd import flatten
 
 SITES = ("north", "south", "west")
 PATIENCE = 900

@@ -5,7 +5,7 @@ from federate.federations import federate, finding, lying, watching
 from samples import blobs
 
 from leakgauge import InputError
-from leakgauge.federated.sums.encoding import FixedPoint
+from leakgauge.federated.secagg.encoding import FixedPoint
 
 
 def agreed_with(order, **changes):

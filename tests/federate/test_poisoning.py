@@ -7,11 +7,11 @@ from federate.federations import federate, finding, value, watching, weights
 from samples import blobs, codes
 
 import leakgauge
-from leakgauge.core.errors import InputError
-from leakgauge.federated import robust
-from leakgauge.federated.journal import Entry, State
-from leakgauge.federated.learner import Learner
-from leakgauge.workflows.federate.rejections import Rejections
+from leakgauge.commands.federate.poisoning import RejectionLog
+from leakgauge.errors import InputError
+from leakgauge.federated.horizontal import robust
+from leakgauge.federated.horizontal.checkpoint import RoundRecord, ServerState
+from leakgauge.federated.horizontal.trainer import ClientTrainer
 
 X = blobs(1600)[0]
 Y = X[:, :3].argmax(axis=1)
@@ -133,8 +133,8 @@ def test_a_limit_that_nothing_was_measured_for_does_not_pass(limit, options):
 
 def test_the_table_of_rejections_is_bounded_and_names_honest_clients_first():
     names = [f"c{at:03}" for at in range(250)]
-    log = (Entry(invited=1000, rejected=dict.fromkeys(names, "far")),) * 1000
-    table = Rejections(State.model_construct(log=log), tuple(names[:-1]), True).by_round()
+    log = (RoundRecord(invited=1000, rejected=dict.fromkeys(names, "far")),) * 1000
+    table = RejectionLog(ServerState.model_construct(log=log), tuple(names[:-1]), True).by_round()
     assert (table.rows[0].name, table.rows[-1].name) == ("round 1", "round 1000")
     assert table.rows[0].note.startswith("c249 (honest), c000 (bad), ")
     assert table.rows[0].note.endswith("c008 (bad): far. And 240 more.")
@@ -143,8 +143,8 @@ def test_the_table_of_rejections_is_bounded_and_names_honest_clients_first():
 
 
 def test_a_client_that_made_most_updates_counts_as_about_one():
-    state = State.model_construct(offered={"a": 1000, **dict.fromkeys("bcdefghij", 1)})
-    assert Rejections(state, (), True).rate("abcdefghij").high > 0.9
+    state = ServerState.model_construct(offered={"a": 1000, **dict.fromkeys("bcdefghij", 1)})
+    assert RejectionLog(state, (), True).rate("abcdefghij").high > 0.9
 
 
 def test_validate_reports_on_other_records_than_it_uses():
@@ -156,9 +156,9 @@ def test_validate_reports_on_other_records_than_it_uses():
 
 
 def test_an_update_that_is_not_finite_is_listed(monkeypatch):
-    update = Learner.update
+    update = ClientTrainer.update
     monkeypatch.setattr(
-        Learner,
+        ClientTrainer,
         "update",
         lambda self, *given: update(self, *given) * (np.nan if self.name == "client-2" else 1),
     )

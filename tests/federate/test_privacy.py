@@ -19,16 +19,16 @@ from scipy.stats import norm
 from torch import nn
 
 from leakgauge import InputError
-from leakgauge.core.records import Records
-from leakgauge.federated.budget import SPENT, Book, Budget, Spending
-from leakgauge.federated.journal import Journal
-from leakgauge.federated.learner import Learner
+from leakgauge.data.records import Records
+from leakgauge.federated.horizontal.budget import SPENT, BudgetPlan, BudgetUsage, ClientBudget
+from leakgauge.federated.horizontal.checkpoint import ServerCheckpoint
+from leakgauge.federated.horizontal.instructions import ServerInstruction
+from leakgauge.federated.horizontal.trainer import ClientTrainer
 from leakgauge.federated.messages import Refused
-from leakgauge.federated.orders import Order
+from leakgauge.federated.secagg.encoding import frame as framed
+from leakgauge.federated.secagg.server import SecAggServer
 from leakgauge.federated.store import FileStore, MemoryStore
-from leakgauge.federated.sums.encoding import frame as framed
-from leakgauge.federated.sums.server import Server
-from leakgauge.models.neural.averaged import AveragedRecipe, clipped
+from leakgauge.models.torch.fedavg import FedAvgRecipe, clip_update
 
 PUBLIC = {"age": [18, 90], "dose": [-3, 3], "weight": [40, 100], "ward": ["east", "west", "?"]}
 BY_CLIENT = {"epsilon": 3, "unit": "client", "public": PUBLIC | {"y": ["ill", "well"]}}
@@ -52,7 +52,7 @@ def trained(given):
 
 def books(folder):
     paths = sorted((folder / "checkpoint/clients").glob("*.ledger"))
-    return [Budget(store=FileStore(path), epsilon=1, delta=1e-5).book for path in paths]
+    return [ClientBudget(store=FileStore(path), epsilon=1, delta=1e-5).book for path in paths]
 
 
 def blank_run(monkeypatch, **settings):
@@ -60,7 +60,9 @@ def blank_run(monkeypatch, **settings):
     data = np.zeros((40, WIDE // 2), np.float32), np.arange(40) % 2
     network = nn.Sequential(nn.Linear(WIDE // 2, 2, bias=False))
     settings |= {"rounds": 2, "public": {"y": [0, 1]}}
-    monkeypatch.setattr("leakgauge.federated.survey.noisy_count", lambda *_: 8)
+    monkeypatch.setattr(
+        "leakgauge.federated.horizontal.preprocessing.client.noisy_count", lambda *_: 8
+    )
     with watching(monkeypatch) as (_, given):
         report = federate(data, data, model=network, clients=5, epsilon=2, **settings)
     return report, np.array([u.values * u.weight for _, u in trained(given)])
@@ -109,7 +111,7 @@ def test_local_dp_sgd_adds_the_noise_of_every_step(settings, rate, steps, sharer
 
 @pytest.mark.parametrize("unit", ["record", "client"])
 def test_one_wild_unit_moves_an_update_by_the_norm_and_no_more(unit, monkeypatch):
-    monkeypatch.setattr("leakgauge.privacy.entropy.Entropy.normal", lambda _, n: np.zeros(n))
+    monkeypatch.setattr("leakgauge.dp.entropy.Entropy.normal", lambda _, n: np.zeros(n))
     x, y = np.zeros((40, 5), np.float32), np.arange(40) % 2
     network = nn.Sequential(nn.Linear(5, 2, bias=False))
     torch.nn.init.zeros_(network[0].weight)
@@ -124,7 +126,7 @@ def test_one_wild_unit_moves_an_update_by_the_norm_and_no_more(unit, monkeypatch
     assert moved == pytest.approx(
         {"calm": 0, "still": 0, "wild": 0.3 if unit == "record" else 0.15}
     )
-    assert not clipped(torch.tensor([1, torch.nan]), 1).any()
+    assert not clip_update(torch.tensor([1, torch.nan]), 1).any()
 
 
 def test_the_encoding_is_paid_for_and_the_model_still_learns(tmp_path, monkeypatch):
@@ -157,7 +159,7 @@ def test_the_encoding_is_paid_for_and_the_model_still_learns(tmp_path, monkeypat
         y=(frame.y[2:] == "well").to_numpy(int),
         classes=np.array(card.classes),
     )
-    recipe = AveragedRecipe(report.model.factory, "cpu")
+    recipe = FedAvgRecipe(report.model.factory, "cpu")
     right = recipe.fit(records, 0).outputs(records).argmax(axis=1) == records.y
     assert "with noise" in recipe.describe()
     assert right.mean() == pytest.approx(value(report, "utility", "accuracy"), abs=0.1)
@@ -173,8 +175,8 @@ def test_a_client_stops_at_its_own_budget_and_resume_never_resets_one(tmp_path):
     assert "budget_spent" in codes(report)
 
     # Even a server that forgets what it asked for gets nothing more.
-    journal = Journal.read(tmp_path / "checkpoint")
-    journal.note(books={name: Book() for name in journal.state.books})
+    journal = ServerCheckpoint.read(tmp_path / "checkpoint")
+    journal.note(books={name: BudgetUsage() for name in journal.state.books})
     again = federate(rounds=9, resume=True, **settings)
     assert [book.rounds for book in books(tmp_path)] == [turns, 6, 6, 6]
     assert weights(again).tolist() == weights(report).tolist()
@@ -186,7 +188,7 @@ def test_a_round_is_charged_before_it_is_sent_and_when_it_aborts(tmp_path, monke
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(Learner, "update", crash)
+        patch.setattr(ClientTrainer, "update", crash)
         with pytest.raises(KeyboardInterrupt):
             federate(out=tmp_path, **BY_CLIENT)
     assert [book.rounds for book in books(tmp_path)] == [1, 0, 0, 0]
@@ -246,10 +248,10 @@ def lowered(order, **changes):
     ],
 )
 def test_a_client_refuses_weaker_terms_than_its_own(order_as, plan_as, reason, monkeypatch):
-    honest = Server.sum
+    honest = SecAggServer.sum
 
     def weaker(self, number, plan, *, payload, previous=None):
-        order, model = Order.unpack(payload)
+        order, model = ServerInstruction.unpack(payload)
         if order.step == "train":
             order = order_as(order) if order_as else order
             encoding = order.agreed.encoding(terms[0], 5)
@@ -259,9 +261,11 @@ def test_a_client_refuses_weaker_terms_than_its_own(order_as, plan_as, reason, m
             plan = plan.model_copy(update=changes)
         return honest(self, number, plan, payload=order.pack(model), previous=previous)
 
-    terms, note = [], Journal.note
-    monkeypatch.setattr(Journal, "note", lambda j, **c: (terms.append(j.state.terms), note(j, **c)))
-    monkeypatch.setattr(Server, "sum", weaker)
+    terms, note = [], ServerCheckpoint.note
+    monkeypatch.setattr(
+        ServerCheckpoint, "note", lambda j, **c: (terms.append(j.state.terms), note(j, **c))
+    )
+    monkeypatch.setattr(SecAggServer, "sum", weaker)
     settings = {"clients": 5, "epsilon": 3, "unit": "client", "share_noise": True, "rounds": 1}
     with pytest.raises(InputError, match=reason):
         federate(blobs(200), model=nn.Sequential(nn.Linear(5, 2)), **settings)
@@ -270,7 +274,7 @@ def test_a_client_refuses_weaker_terms_than_its_own(order_as, plan_as, reason, m
 @pytest.mark.parametrize("change", [{"clip": 1e-30}, {"learning_rate": 1e30}])
 def test_a_client_refuses_a_norm_or_a_step_that_float32_cannot_hold(change, tmp_path, monkeypatch):
     def fitted(plan, order):
-        terms = Journal.read(tmp_path / "checkpoint").state.terms
+        terms = ServerCheckpoint.read(tmp_path / "checkpoint").state.terms
         return plan.model_copy(update={"encoding": order.agreed.encoding(terms, 3)})
 
     server = lying(monkeypatch, lambda order: lowered(order, **change), fitted)
@@ -280,8 +284,8 @@ def test_a_client_refuses_a_norm_or_a_step_that_float32_cannot_hold(change, tmp_
 
 def test_only_a_noisy_count_of_a_clients_size_leaves_it(monkeypatch):
     # At 2% of ε = 3 its scale is 50/3, so this draw adds 20.
-    monkeypatch.setattr("leakgauge.privacy.entropy.Entropy.laplace", lambda _, n: np.full(n, 1.2))
-    monkeypatch.setattr("leakgauge.privacy.entropy.Entropy.normal", lambda _, n: np.zeros(n))
+    monkeypatch.setattr("leakgauge.dp.entropy.Entropy.laplace", lambda _, n: np.full(n, 1.2))
+    monkeypatch.setattr("leakgauge.dp.entropy.Entropy.normal", lambda _, n: np.zeros(n))
     network, seen = nn.Sequential(nn.Linear(5, 2, bias=False)), []
     for size in (123, 124):
         # Only the first record has a gradient, and it is clipped.
@@ -325,8 +329,8 @@ def test_simulated_dropouts_ignore_the_seed(monkeypatch):
 
 
 def test_every_pass_of_the_set_up_is_paid_for_at_once_and_no_more_are_given():
-    plan = Spending(counting=9.0, passes=3, reserved=1e-7, noise=4.0, clip=1.0, rounds=1, turns=1)
-    budget = Budget(store=MemoryStore(), epsilon=100, delta=1e-5)
+    plan = BudgetPlan(counting=9.0, passes=3, reserved=1e-7, noise=4.0, clip=1.0, rounds=1, turns=1)
+    budget = ClientBudget(store=MemoryStore(), epsilon=100, delta=1e-5)
     for _ in range(3):
         budget.charge(plan, counts=1)
         spent = budget.book.ledger(1e-5).epsilon()
@@ -336,8 +340,8 @@ def test_every_pass_of_the_set_up_is_paid_for_at_once_and_no_more_are_given():
 
 
 def test_a_book_takes_one_plan_and_is_never_overdrawn():
-    plan = Spending(counting=9.0, noise=4.0, clip=1.0, rounds=9, turns=9)
-    budget = Budget(store=MemoryStore(), epsilon=epsilon_of(math.sqrt(3.5 / 16)), delta=1e-5)
+    plan = BudgetPlan(counting=9.0, noise=4.0, clip=1.0, rounds=9, turns=9)
+    budget = ClientBudget(store=MemoryStore(), epsilon=epsilon_of(math.sqrt(3.5 / 16)), delta=1e-5)
     for _ in range(3):
         budget.charge(plan, rounds=1)
     for other, charge in [(plan.model_copy(update={"noise": 99.0}), "rounds"), (plan, "counts")]:

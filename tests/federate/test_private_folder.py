@@ -10,12 +10,12 @@ from samples import codes
 
 import leakgauge
 from leakgauge import InputError
-from leakgauge.federated.budget import Book
-from leakgauge.federated.learner import Learner
+from leakgauge.dp import noisy_metrics
+from leakgauge.dp.dpsgd.trainer import SampledGaussianMechanism
+from leakgauge.dp.entropy import Entropy
+from leakgauge.federated.horizontal.budget import BudgetUsage
+from leakgauge.federated.horizontal.trainer import ClientTrainer
 from leakgauge.federated.store import FileStore
-from leakgauge.privacy import evaluation
-from leakgauge.privacy.dpsgd.mechanism import Mechanism
-from leakgauge.privacy.entropy import Entropy
 
 PUBLIC = {"dose": [-4, 4], "y": ["ill", "well"]}
 
@@ -39,10 +39,12 @@ def test_with_the_noisy_releases_held_fixed_other_rows_give_the_same_folder(
     def same_figures(outputs, y, classes, *noise):
         return figures(np.eye(2), np.arange(2), classes, *noise)
 
-    summed, figures = Mechanism.clipped_sum, evaluation.classification
-    monkeypatch.setattr(Mechanism, "clipped_sum", no_gradient)
-    monkeypatch.setattr(evaluation, "classification", same_figures)
-    monkeypatch.setattr("leakgauge.federated.survey.noisy_count", lambda *_: 100)
+    summed, figures = SampledGaussianMechanism.clipped_sum, noisy_metrics.classification
+    monkeypatch.setattr(SampledGaussianMechanism, "clipped_sum", no_gradient)
+    monkeypatch.setattr(noisy_metrics, "classification", same_figures)
+    monkeypatch.setattr(
+        "leakgauge.federated.horizontal.preprocessing.client.noisy_count", lambda *_: 100
+    )
     monkeypatch.setattr(Entropy, "normal", lambda _, count: np.cos(np.arange(count)))
     monkeypatch.setattr("secrets.token_hex", lambda _: "0")
 
@@ -82,19 +84,21 @@ def test_exact_figures_are_shown_and_saved_only_apart(tmp_path):
 def test_a_site_draws_its_count_and_its_classes_once(tmp_path, monkeypatch):
     def books():
         paths = sorted(tmp_path.glob("checkpoint/clients/*.ledger"))
-        return [(b.size, b.classes) for b in (Book.of(FileStore(p).load()) for p in paths)]
+        return [(b.size, b.classes) for b in (BudgetUsage.of(FileStore(p).load()) for p in paths)]
 
     def crash(*arguments):
         raise KeyboardInterrupt
 
     data, settings = table(2000), {"public": {"dose": [-4, 4]}, "out": tmp_path}
     with monkeypatch.context() as patch:
-        patch.setattr("leakgauge.workflows.federate.setup._check_room", crash)
+        patch.setattr("leakgauge.commands.federate.coordinator._check_room", crash)
         with pytest.raises(KeyboardInterrupt):
             private(data, **settings)
     before = books()
-    monkeypatch.setattr("leakgauge.federated.survey.noisy_count", crash)
-    monkeypatch.setattr("leakgauge.federated.survey.classes_above_noise", crash)
+    monkeypatch.setattr("leakgauge.federated.horizontal.preprocessing.client.noisy_count", crash)
+    monkeypatch.setattr(
+        "leakgauge.federated.horizontal.preprocessing.client.classes_above_noise", crash
+    )
     private(data, resume=True, **settings)
     assert books() == before
     assert before[-1][1] == ("ill", "well")
@@ -110,9 +114,9 @@ def test_the_total_counts_each_run_once_even_if_it_was_killed(tmp_path, monkeypa
             raise KeyboardInterrupt
         return update(learner, weights, number, encoding)
 
-    data, update = table(600), Learner.update
+    data, update = table(600), ClientTrainer.update
     with monkeypatch.context() as patch:
-        patch.setattr(Learner, "update", killed)
+        patch.setattr(ClientTrainer, "update", killed)
         with pytest.raises(KeyboardInterrupt):
             total()
     for other in ({"seed": 1}, {"site": None, "drop": "site"}, {"holdout": data}):

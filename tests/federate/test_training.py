@@ -24,13 +24,12 @@ from leakgauge import InputError
 from leakgauge.cli import deploy, keygen
 from leakgauge.cli import federate as command
 from leakgauge.crypto.keys import SharedKey
-from leakgauge.federated.journal import Journal
-from leakgauge.federated.local import Local, flatten, local_update
-from leakgauge.federated.site import Site
-from leakgauge.models.neural.adapter import NeuralModel
-from leakgauge.models.neural.blueprint import Blueprint
-from leakgauge.models.neural.encoding import as_given
-from leakgauge.models.neural.trained import with_code
+from leakgauge.federated.horizontal.checkpoint import ServerCheckpoint
+from leakgauge.federated.horizontal.client import FederatedClient
+from leakgauge.federated.horizontal.local_sgd import LocalSgd, flatten, local_update
+from leakgauge.models.torch.factory import ModelFactory
+from leakgauge.models.torch.model import TorchModel, to_tensor
+from leakgauge.models.torch.trained import read_user_network
 
 
 def normalised():
@@ -43,7 +42,7 @@ def test_fedsgd_is_gradient_descent_on_the_pooled_records(protect):
     report = federate(
         (x, y), blobs(50, 1, 3), algorithm="fedsgd", param={"learning_rate": 0.5}, **settings
     )
-    start = flatten(Blueprint(report.model.metadata).build(0)).double().numpy()
+    start = flatten(ModelFactory(report.model.metadata).build(0)).double().numpy()
     w, b, z = start[:15].reshape(3, 5), start[15:], (x - x.mean(0)) / x.std(0)
     for _ in range(3):
         error = (softmax(z @ w.T + b, axis=1) - np.eye(3)[y]) / len(y)
@@ -57,8 +56,8 @@ def test_fedsgd_is_gradient_descent_on_the_pooled_records(protect):
 def test_a_local_update_is_what_torchs_own_optimiser_does():
     torch.manual_seed(0)
     network, x, y = normalised(), torch.randn(21, 5), torch.randint(2, (21,))
-    local = Local(learning_rate=0.1, epochs=2, batch_size=5, weight_decay=0.01)
-    model = NeuralModel(network=network, encode=as_given, columns=np.arange(2))
+    local = LocalSgd(learning_rate=0.1, epochs=2, batch_size=5, weight_decay=0.01)
+    model = TorchModel(network=network, encode=to_tensor, columns=np.arange(2))
     start = flatten(network)
     update = local_update(model, start, x, y, local, seed=3)
     optimiser = torch.optim.SGD(network.train().parameters(), 0.1, weight_decay=0.01)
@@ -170,7 +169,7 @@ def test_integer_buffers_stay_and_running_means_are_averaged(protect, tmp_path):
     assert state["1.num_batches_tracked"].dtype == torch.int64
     assert not network[1].running_mean.any()
     if protect == "masked":
-        read = with_code(tmp_path / "model.safetensors", normalised())
+        read = read_user_network(tmp_path / "model.safetensors", normalised())
         assert flatten(read.module).tolist() == weights(report).tolist()
         assert "3 clients" in read.as_target("cpu").recipe(None).describe()
 
@@ -215,7 +214,7 @@ def test_an_aborted_round_is_retried_with_its_cohort_and_too_many_stop_the_run()
 
 @pytest.mark.parametrize("protect", ["masked", "encrypted"])
 def test_a_resumed_run_ends_where_an_unbroken_one_does(protect, tmp_path, monkeypatch):
-    whole, contribute = federate(protect=protect, rounds=4), Site.contribute
+    whole, contribute = federate(protect=protect, rounds=4), FederatedClient.contribute
 
     def crashing(self, task, plan):
         if b'"round":3' in task.payload:
@@ -223,7 +222,7 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(protect, tmp_path, monkey
         return contribute(self, task, plan)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Site, "contribute", crashing)
+        patch.setattr(FederatedClient, "contribute", crashing)
         with pytest.raises(KeyboardInterrupt):
             federate(protect=protect, out=tmp_path)
     for changes, message in [
@@ -241,7 +240,7 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(protect, tmp_path, monkey
     assert (weights(whole).tobytes() in kept) == (protect == "masked")
     if protect == "encrypted":
         key = SharedKey.from_bytes((tmp_path / "checkpoint/clients/clients.key").read_bytes())
-        opened = Journal.read(tmp_path / "checkpoint").models[0].decrypt(key)
+        opened = ServerCheckpoint.read(tmp_path / "checkpoint").models[0].decrypt(key)
         np.testing.assert_allclose(opened.mean, weights(whole), atol=1e-6)
 
 
@@ -267,7 +266,7 @@ def test_a_defence_changes_what_is_sent(monkeypatch):
 def test_a_sparse_round_sends_and_changes_only_its_share(monkeypatch):
     with watching(monkeypatch) as (_, given):
         report = federate(blobs(200), model="mlp", clients=3, keep=0.1, rounds=1)
-    start = flatten(Blueprint(report.model.metadata).build(0)).numpy()
+    start = flatten(ModelFactory(report.model.metadata).build(0)).numpy()
     assert len(given[-1][2].values) == round(0.1 * len(start))
     assert 0.05 < (weights(report) != start).mean() <= 0.101
 

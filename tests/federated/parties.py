@@ -5,16 +5,16 @@ from functools import cache
 
 import numpy as np
 
-from leakgauge.crypto.formats import Data
+from leakgauge.crypto.formats import WireData
 from leakgauge.crypto.keys import generate_key
 from leakgauge.federated.identity import Identity, Roster
-from leakgauge.federated.messages import Blob, Party, Refusal, new_run
-from leakgauge.federated.sums import bodies
-from leakgauge.federated.sums.client import Client, Rules
-from leakgauge.federated.sums.encoding import SCHEMES, FixedPoint, Update
-from leakgauge.federated.sums.plan import Contents, Plan
-from leakgauge.federated.sums.server import Server
-from leakgauge.federated.transport import InProcess
+from leakgauge.federated.messages import Blob, Party, RefusalBody, new_run_name
+from leakgauge.federated.secagg import protocol
+from leakgauge.federated.secagg.client import ClientRequirements, SecAggClient
+from leakgauge.federated.secagg.encoding import SCHEMES, ClientUpdate, FixedPoint
+from leakgauge.federated.secagg.protocol import AggregationPlan, BlobManifest
+from leakgauge.federated.secagg.server import SecAggServer
+from leakgauge.federated.transport import InProcessTransport
 
 STAGES = ("share", "input", "confirm", "unmask")
 PROTECTIONS = ["none", "masked", "encrypted", "dghv"]
@@ -35,29 +35,29 @@ class Federation:
 
     def __init__(self, count, protect="masked", *, size=8, **rules):
         self.names = tuple(f"c{i}" for i in range(count))
-        self.protect, self.size, self.run = protect, size, new_run()
+        self.protect, self.size, self.run = protect, size, new_run_name()
         self.roster = Roster.of(identity("server").member, [identity(n).member for n in self.names])
         self.key, self.calls = shared_key(protect), []
         self.rng = np.random.default_rng(count)
         self.train()
         self.clients = {
-            name: Client(
+            name: SecAggClient(
                 party=self.party(name),
-                rules=Rules(protect=protect, **rules),
+                rules=ClientRequirements(protect=protect, **rules),
                 contribute=lambda task, plan, name=name: self._contribute(name, task),
                 key=self.key,
             )
             for name in self.names
         }
         self.handlers = {name: client.handle for name, client in self.clients.items()}
-        self.transport = InProcess(self.handlers, record=True)
-        self.server = Server(
+        self.transport = InProcessTransport(self.handlers, record=True)
+        self.server = SecAggServer(
             party=self.party("server"), transport=self.transport, key=self.key and self.key.public
         )
 
     def train(self):
         self.updates = {
-            name: Update(self.rng.uniform(-1, 1, self.size), int(self.rng.integers(1, 100)))
+            name: ClientUpdate(self.rng.uniform(-1, 1, self.size), int(self.rng.integers(1, 100)))
             for name in self.names
         }
 
@@ -71,7 +71,7 @@ class Federation:
     def plan(self, **changes):
         encoding = FixedPoint.fit(self.protect, clients=len(self.names), clip=4, max_weight=100)
         terms = {"protect": self.protect, "cohort": self.names, "size": self.size}
-        return Plan(**{**terms, "encoding": encoding, **changes})
+        return AggregationPlan(**{**terms, "encoding": encoding, **changes})
 
     def opened(self, outcome):
         return outcome.sum or outcome.encrypted.decrypt(self.key)
@@ -99,7 +99,7 @@ class Federation:
         self.handlers[name] = handle
 
 
-class Anything(Data, extra="allow"):
+class Anything(WireData, extra="allow"):
     pass
 
 
@@ -113,13 +113,15 @@ class LyingServer:
     def send(self, name, stage, body, kind, blob=None):
         raw = self.party.write(name, self.number, stage, body, blob)
         reply = self.party.read(self.fed.handlers[name](raw))
-        return Refusal.parse(reply.body).reason if reply.header.refusal else kind.parse(reply.body)
+        return (
+            RefusalBody.parse(reply.body).reason if reply.header.refusal else kind.parse(reply.body)
+        )
 
     def share(self, names, model=b"model", **changes):
-        contents, blob = Contents.pack(model, None)
-        opening = bodies.Opening(plan=self.fed.plan(**changes), contents=contents)
+        contents, blob = BlobManifest.pack(model, None)
+        opening = protocol.RoundOpening(plan=self.fed.plan(**changes), contents=contents)
         for name in names:
-            self.dealt[name] = self.send(name, "share", opening, bodies.Dealt)
+            self.dealt[name] = self.send(name, "share", opening, protocol.DealtShares)
             self.models[name] = blob
         return self.dealt[names[0]]
 
@@ -129,20 +131,27 @@ class LyingServer:
             for peer, dealt in self.dealt.items()
             if peer != name and name in dealt.parcels and (peers is None or peer in peers)
         }
-        body = bodies.Parcels(parcels=parcels)
-        return self.send(name, "input", body, bodies.Masked, blob or self.models[name])
+        body = protocol.ForwardedShares(parcels=parcels)
+        return self.send(name, "input", body, protocol.MaskedInput, blob or self.models[name])
 
     def start(self, **changes):
         self.share(self.fed.names, **changes)
         for name in self.fed.names:
-            assert self.input(name) == bodies.Masked(skipped=())
+            assert self.input(name) == protocol.MaskedInput(skipped=())
         return self
 
     def confirm(self, name, survivors):
-        return self.send(name, "confirm", bodies.Survivors(names=tuple(survivors)), bodies.Signed)
+        return self.send(
+            name,
+            "confirm",
+            protocol.SurvivorList(names=tuple(survivors)),
+            protocol.SurvivorSignature,
+        )
 
     def signatures(self, names, survivors):
         return {name: self.confirm(name, survivors).signature for name in names}
 
     def unmask(self, name, signatures):
-        return self.send(name, "unmask", bodies.Agreement(signatures=signatures), bodies.Revealed)
+        return self.send(
+            name, "unmask", protocol.SurvivorQuorum(signatures=signatures), protocol.RevealedShares
+        )

@@ -12,13 +12,13 @@ from federated.parties import PROTECTIONS, STAGES, Anything, Federation, identit
 from hypothesis import given
 from hypothesis import strategies as st
 
-from leakgauge.core.errors import InputError
 from leakgauge.crypto import shamir
 from leakgauge.crypto.formats import Malformed
 from leakgauge.crypto.keys import generate_key
+from leakgauge.errors import InputError
 from leakgauge.federated.identity import Identity, Roster
 from leakgauge.federated.messages import Blob, Party, header_of
-from leakgauge.federated.sums.outcome import RoundAborted
+from leakgauge.federated.secagg.protocol import RoundAborted
 
 FED = Federation(3)
 RAW = FED.party("c0").write("server", 1, "input", Anything(a=1), Blob(b"values"))
@@ -197,7 +197,7 @@ def test_a_client_with_another_key_never_gives_a_silently_wrong_sum(protect):
 
 
 def test_a_client_imports_nothing_heavy():
-    code = "import sys, leakgauge.federated.sums.client; print(*sys.modules)"
+    code = "import sys, leakgauge.federated.secagg.client; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "leakgauge.crypto.masks" in loaded
     assert not {"pandas", "scipy", "sklearn", "torch", "tenseal", "flwr"} & set(loaded)

@@ -7,14 +7,14 @@ from scipy.sparse.csgraph import connected_components
 from scipy.stats import hypergeom
 
 from leakgauge.federated.identity import Identity, Roster
-from leakgauge.federated.sums import graph as graphs
-from leakgauge.federated.sums.graph import Graph, abort_chance
+from leakgauge.federated.secagg import graph as graphs
+from leakgauge.federated.secagg.graph import NeighbourGraph, abort_chance
 
 
 def graph_of(count, share=0.55, server=None):
     members = [identity(f"c{i}").member for i in range(count)]
     roster = Roster.of((server or identity("server")).member, members)
-    return Graph(roster, [member.name for member in members], share)
+    return NeighbourGraph(roster, [member.name for member in members], share)
 
 
 @pytest.mark.parametrize("count", [2, 3, 4, 20, 33, 64, 100])
@@ -33,7 +33,7 @@ def test_neighbours_are_mutual_and_the_threshold_is_above_half(count, share):
 def test_neither_the_servers_key_nor_the_cohorts_order_moves_the_graph():
     graph = graph_of(40)
     roster = Roster.of(Identity.generate("other").member, [identity(n).member for n in graph.ring])
-    assert Graph(roster, sorted(graph.ring, reverse=True), 0.55).ring == graph.ring
+    assert NeighbourGraph(roster, sorted(graph.ring, reverse=True), 0.55).ring == graph.ring
 
 
 @pytest.mark.parametrize(

@@ -7,17 +7,16 @@ import numpy as np
 import pytest
 from federated.parties import PROTECTIONS, Federation, LyingServer
 
-from leakgauge.core.errors import InputError
 from leakgauge.crypto import shamir
 from leakgauge.crypto.masks import apply_masks
+from leakgauge.errors import InputError
 from leakgauge.federated.messages import Blob, header_of
+from leakgauge.federated.secagg import protocol
+from leakgauge.federated.secagg.client import ClientState
+from leakgauge.federated.secagg.encoding import ExactEncoding, FixedPoint, frame
+from leakgauge.federated.secagg.graph import NeighbourGraph
+from leakgauge.federated.secagg.protocol import BlobManifest, RoundAborted
 from leakgauge.federated.store import FileStore, MemoryStore
-from leakgauge.federated.sums import bodies
-from leakgauge.federated.sums.encoding import Exact, FixedPoint, frame
-from leakgauge.federated.sums.graph import Graph
-from leakgauge.federated.sums.outcome import RoundAborted
-from leakgauge.federated.sums.plan import Contents
-from leakgauge.federated.sums.state import ClientState
 
 
 @pytest.mark.parametrize(
@@ -40,18 +39,20 @@ def test_a_client_refuses_terms_below_its_own(changes, reason):
     fed = Federation(6, min_cohort=5, min_survivors=4, min_threshold=0.6)
     terms = {"min_survivors": 4, "threshold": 0.6}
     assert reason in LyingServer(fed).share(["c0"], **terms | changes)
-    assert isinstance(LyingServer(fed).share(["c0"], **terms), bodies.Dealt)
+    assert isinstance(LyingServer(fed).share(["c0"], **terms), protocol.DealtShares)
 
 
 def test_a_client_cannot_be_talked_out_of_its_protection():
-    fed, (contents, blob) = Federation(3), Contents.pack(b"", None)
+    fed, (contents, blob) = Federation(3), BlobManifest.pack(b"", None)
     for protect in ("none", "masked"):
-        opening = bodies.Opening(plan=fed.plan(protect=protect), contents=contents)
-        assert isinstance(LyingServer(fed).send("c0", "input", opening, bodies.Plain, blob), str)
+        opening = protocol.RoundOpening(plan=fed.plan(protect=protect), contents=contents)
+        assert isinstance(
+            LyingServer(fed).send("c0", "input", opening, protocol.PlainInput, blob), str
+        )
     assert not fed.calls
     fed = Federation(3, "encrypted")
     assert "not masked" in LyingServer(fed).share(["c0"], protect="masked")
-    assert fed.server.sum(2, fed.plan(protect="masked", encoding=Exact())).sum.clients == 3
+    assert fed.server.sum(2, fed.plan(protect="masked", encoding=ExactEncoding())).sum.clients == 3
 
 
 def test_a_client_that_is_cut_off_from_its_peers_does_not_train():
@@ -88,7 +89,7 @@ def test_a_client_will_not_sign_too_few_or_invented_survivors():
     assert "too few survivors" in server.confirm("c0", fed.names[:5])
     for names in (fed.names[1:], (*fed.names[:5], "c0"), (*fed.names[:5], "invented")):
         assert "not a part of the cohort" in server.confirm("c0", names)
-    assert isinstance(server.confirm("c0", fed.names[:6]), bodies.Signed)
+    assert isinstance(server.confirm("c0", fed.names[:6]), protocol.SurvivorSignature)
 
 
 def test_telling_two_halves_different_survivors_gets_no_share():
@@ -126,10 +127,10 @@ def test_all_that_is_revealed_leaves_each_input_masked():
     assert "out of order" in server.unmask("c1", signatures)
     assert ClientState.from_bytes(fed.clients["c1"].store.load()).secrets is None
 
-    plan, ring = fed.plan(), Graph(fed.roster, fed.names, 0.55).ring
+    plan, ring = fed.plan(), NeighbourGraph(fed.roster, fed.names, 0.55).ring
     for owner in fed.names:
         secret = shamir.combine({ring.index(name): revealed[name][owner] for name in survivors})
-        is_seed = bodies.commitment(secret) == server.dealt[owner].seed_hash
+        is_seed = protocol.commitment(secret) == server.dealt[owner].seed_hash
         assert is_seed == (owner in survivors)
         vector = np.frombuffer(vectors[owner], f"<u{plan.word}").copy()
         apply_masks(vector, [(secret, False)])
@@ -140,13 +141,13 @@ def test_all_that_is_revealed_leaves_each_input_masked():
 
 def test_on_a_ring_the_server_cannot_pick_neighbours_or_cut_out_an_arc():
     fed = Federation(33)
-    graph, server = Graph(fed.roster, fed.names, 0.55), LyingServer(fed)
+    graph, server = NeighbourGraph(fed.roster, fed.names, 0.55), LyingServer(fed)
     server.share(fed.names)
     first = graph.ring[0]
     stranger = next(name for name in fed.names if name not in graph.holders(first))
     parcel = server.dealt[stranger].mask_key, server.dealt[stranger].parcels[stranger]
-    body = bodies.Parcels(parcels={stranger: parcel})
-    assert "not its neighbour" in server.send(first, "input", body, bodies.Masked)
+    body = protocol.ForwardedShares(parcels={stranger: parcel})
+    assert "not its neighbour" in server.send(first, "input", body, protocol.MaskedInput)
     for name in fed.names:
         server.input(name)
     arc = graph.ring[: graph.quorum + 1]
@@ -219,7 +220,7 @@ def test_of_two_requests_at_once_only_one_is_answered(tmp_path, disk):
     fed.handlers["c0"] = replace(fed.clients["c0"], store=store).handle
     server = LyingServer(fed).start()
     before = store.load()
-    assert isinstance(server.confirm("c0", fed.names), bodies.Signed)
+    assert isinstance(server.confirm("c0", fed.names), protocol.SurvivorSignature)
 
     class LoadedEarlier:
         load, swap = staticmethod(lambda: before), store.swap

@@ -11,11 +11,10 @@ from federated.parties import PROTECTIONS, STAGES, Federation
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from leakgauge.core.errors import InputError
-from leakgauge.federated.sums.encoding import Exact, FixedPoint, Update
-from leakgauge.federated.sums.graph import Graph
-from leakgauge.federated.sums.outcome import RoundAborted
-from leakgauge.federated.sums.plan import EncryptedSum
+from leakgauge.errors import InputError
+from leakgauge.federated.secagg.encoding import ClientUpdate, ExactEncoding, FixedPoint
+from leakgauge.federated.secagg.graph import NeighbourGraph
+from leakgauge.federated.secagg.protocol import EncryptedSum, RoundAborted
 
 every_protection = pytest.mark.parametrize("protect", PROTECTIONS)
 
@@ -24,7 +23,7 @@ def with_dropouts(fed, leaves):
     """Client i leaves before stage leaves[i]; 4 is never. Gives whether the round completed."""
     stage = dict(zip(fed.names, leaves, strict=True))
     fed.transport.drop = lambda header: STAGES.index(header.stage) >= stage[header.recipient]
-    fed.updates = {n: Update(fed.rng.integers(-999, 999, fed.size)) for n in fed.names}
+    fed.updates = {n: ClientUpdate(fed.rng.integers(-999, 999, fed.size)) for n in fed.names}
     accepted = [name for name in fed.names if stage[name] > 1]
     try:
         outcome = fed.server.sum(1, fed.plan(encoding=FixedPoint(clip=999, max_weight=1, scale=1)))
@@ -51,14 +50,14 @@ def test_dropouts_at_every_stage_give_the_exact_sum_or_an_abort(leaves):
 @given(st.permutations([0, 1, 2, 3] * 2 + [1, 2] + [4] * 23))
 def test_a_sparse_graph_survives_three_in_ten_leaving(leaves):
     fed = Federation(33)
-    assert not Graph(fed.roster, fed.names, 0.55).complete
+    assert not NeighbourGraph(fed.roster, fed.names, 0.55).complete
     assert with_dropouts(fed, leaves)
 
 
 @pytest.mark.parametrize("stage", range(4))
 def test_a_sparse_graph_aborts_when_one_neighbourhood_empties(stage):
     fed = Federation(33)
-    graph = Graph(fed.roster, fed.names, 0.55)
+    graph = NeighbourGraph(fed.roster, fed.names, 0.55)
     gone = graph.ring[: graph.dropouts + 1]
     assert len(fed.names) - len(gone) >= graph.quorum
     assert not with_dropouts(fed, [stage if name in gone else 4 for name in fed.names])
@@ -77,7 +76,7 @@ def test_the_mean_is_within_its_bound_for_clients_of_any_size(protect, least, mo
     fed = Federation(20, protect, size=40)
     weights = np.geomspace(least, most, 20).round().tolist()
     for name, weight in zip(fed.names, weights, strict=True):
-        fed.updates[name] = Update(np.append(fed.rng.uniform(-8, 8, 39), 1.0), weight)
+        fed.updates[name] = ClientUpdate(np.append(fed.rng.uniform(-8, 8, 39), 1.0), weight)
     encoding = FixedPoint.fit(protect, clients=20, clip=8, max_weight=most, min_weight=least)
     # The largest clients leave, which is the hard case for a fixed scale.
     fed.transport.drop = lambda header: header.recipient in fed.names[14:]
@@ -91,7 +90,7 @@ def test_the_mean_is_within_its_bound_for_clients_of_any_size(protect, least, mo
 @pytest.mark.parametrize("count", [4, 5])
 def test_the_largest_inputs_do_not_wrap_and_the_clipped_share_is_reported(protect, count):
     fed = Federation(count, protect, size=4)
-    fed.updates = dict.fromkeys(fed.names, Update(np.array([4, -4, 1e30, 0.5]), 100))
+    fed.updates = dict.fromkeys(fed.names, ClientUpdate(np.array([4, -4, 1e30, 0.5]), 100))
     result = fed.opened(fed.server.sum(1, fed.plan()))
     assert result.mean.tolist() == [4, -4, 4, 0.5]
     assert result.clipped_share == 0.25
@@ -99,7 +98,7 @@ def test_the_largest_inputs_do_not_wrap_and_the_clipped_share_is_reported(protec
 
 def test_the_clipped_count_can_be_left_out():
     encoding = FixedPoint(clip=1, max_weight=1, scale=8, count_clipped=False)
-    integers = encoding.encode(Update(np.array([5.0])))
+    integers = encoding.encode(ClientUpdate(np.array([5.0])))
     assert integers.tolist() == [8, 8, 0]
     assert encoding.decode(integers, 1).clipped_share is None
 
@@ -117,9 +116,9 @@ def test_overflow_is_refused_before_the_round(protect, scale):
 @every_protection
 def test_zero_updates_and_zero_weights(protect):
     fed = Federation(4, protect)
-    fed.updates = dict.fromkeys(fed.names, Update(np.zeros(8), 5))
+    fed.updates = dict.fromkeys(fed.names, ClientUpdate(np.zeros(8), 5))
     assert not fed.opened(fed.server.sum(1, fed.plan())).mean.any()
-    fed.updates = dict.fromkeys(fed.names, Update(np.zeros(8), 0))
+    fed.updates = dict.fromkeys(fed.names, ClientUpdate(np.zeros(8), 0))
     assert fed.opened(fed.server.sum(2, fed.plan(cohort=fed.names[:3]))).mean is None
 
 
@@ -127,8 +126,8 @@ def test_zero_updates_and_zero_weights(protect):
 def test_counts_and_moments_add_exactly(protect):
     fed = Federation(3, protect, size=4)
     rows = [[2**52, 1e30, 0.1, -3e-12], [1, 1.5, 0.2, 1e-12], [2, -1e30, 0.3, 7e-13]]
-    fed.updates = {n: Update(np.array(row)) for n, row in zip(fed.names, rows, strict=True)}
-    total = fed.opened(fed.server.sum(1, fed.plan(encoding=Exact()))).total
+    fed.updates = {n: ClientUpdate(np.array(row)) for n, row in zip(fed.names, rows, strict=True)}
+    total = fed.opened(fed.server.sum(1, fed.plan(encoding=ExactEncoding()))).total
     assert total.tolist() == [math.fsum(column) for column in zip(*rows, strict=True)]
 
 
@@ -136,13 +135,13 @@ def test_counts_and_moments_add_exactly(protect):
 def test_rounding_stays_within_its_l2_bound(seed, share, clients):
     values = np.random.default_rng(seed).uniform(-3, 3, 50)
     encoding = FixedPoint.fit("masked", clients=clients, clip=3, max_weight=7)
-    sent = encoding.decode(encoding.encode(Update(values, 7 * share)), 1).total
+    sent = encoding.decode(encoding.encode(ClientUpdate(values, 7 * share)), 1).total
     assert np.linalg.norm(sent - 7 * share * values) <= encoding.rounding_l2(50)
 
 
 def test_the_l2_bound_is_nearly_reached():
     encoding, values = FixedPoint(clip=1, max_weight=2, scale=16), np.full(100, 0.5 / 16)
-    sent = encoding.decode(encoding.encode(Update(values, 2)), 1).total
+    sent = encoding.decode(encoding.encode(ClientUpdate(values, 2)), 1).total
     assert np.linalg.norm(sent - 2 * values) > 0.98 * encoding.rounding_l2(100)
 
 
@@ -151,10 +150,10 @@ def test_the_l2_bound_is_nearly_reached():
     "update",
     [
         None,
-        Update(np.full(8, np.nan)),
-        Update(np.ones(7)),
-        Update(np.ones(8), -1),
-        Update(np.ones(8), 101),
+        ClientUpdate(np.full(8, np.nan)),
+        ClientUpdate(np.ones(7)),
+        ClientUpdate(np.ones(8), -1),
+        ClientUpdate(np.ones(8), 101),
     ],
 )
 def test_a_client_with_no_usable_update_is_left_out(protect, update):
@@ -226,7 +225,7 @@ def everything_in(fed):
 @every_protection
 def test_the_server_receives_a_plain_update_only_without_protection(protect):
     fed = Federation(5, protect, size=60)
-    fed.updates = {n: Update(u.values, 77.125) for n, u in fed.updates.items()}
+    fed.updates = {n: ClientUpdate(u.values, 77.125) for n, u in fed.updates.items()}
     fed.transport.drop = lambda header: (header.recipient, header.stage) == ("c0", "confirm")
     plan = fed.plan()
     fed.server.sum(1, plan)

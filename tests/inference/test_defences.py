@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from torch import nn
 
 from leakgauge import InputError
-from leakgauge.federated.defences import parse_defence
-from leakgauge.federated.local import Local, flatten, local_update, mean_gradient
-from leakgauge.models.neural.adapter import NeuralModel
-from leakgauge.privacy.entropy import Entropy
+from leakgauge.dp.entropy import Entropy
+from leakgauge.federated.horizontal.defences import parse_defence
+from leakgauge.federated.horizontal.local_sgd import LocalSgd, flatten, local_update, mean_gradient
+from leakgauge.models.torch.model import TorchModel
 
 ALL = ["none", "clip", "prune", "sign", "quantise", "adversarial", "vib", "dp"]
 
@@ -21,7 +21,7 @@ ALL = ["none", "clip", "prune", "sign", "quantise", "adversarial", "vib", "dp"]
 def model_of(*middle):
     torch.manual_seed(0)
     network = nn.Sequential(nn.Linear(6, 40), *middle, nn.Tanh(), nn.Linear(40, 2))
-    return NeuralModel(network=network, encode=torch.as_tensor, columns=np.arange(2))
+    return TorchModel(network=network, encode=torch.as_tensor, columns=np.arange(2))
 
 
 def batch(rows=8):
@@ -31,7 +31,7 @@ def batch(rows=8):
 
 def sent(model, text, entropy=None):
     defence = parse_defence(text) if isinstance(text, str) else text
-    local = Local(learning_rate=1.0)
+    local = LocalSgd(learning_rate=1.0)
     return local_update(
         model, flatten(model.network), *batch(), local, defence=defence, entropy=entropy
     )

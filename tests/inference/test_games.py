@@ -8,31 +8,30 @@ import pytest
 import torch
 from scipy.special import log_softmax
 
-from leakgauge.core.columns import Expected
-from leakgauge.data.features import Roles
-from leakgauge.data.sources import load
+from leakgauge.commands.gradients.infer.attacker import Posteriors
+from leakgauge.commands.gradients.infer.experiment import InferenceExperiment
+from leakgauge.commands.gradients.infer.question import InferenceQuestion
+from leakgauge.commands.gradients.infer.records import SecretColumn, ShadowSplit
+from leakgauge.commands.gradients.infer.updates import is_stackable, stacked_updates
+from leakgauge.commands.gradients.network import AuditedNetwork
+from leakgauge.commands.gradients.options import ClientConfig
+from leakgauge.commands.gradients.simulator import RoundSimulator
+from leakgauge.data.features import ColumnRoles
+from leakgauge.data.input_spec import InputSpec
+from leakgauge.data.sources import load_dataset
 from leakgauge.data.tables import ReadOptions
-from leakgauge.federated.defences import parse_defence
-from leakgauge.privacy.entropy import Entropy
-from leakgauge.workflows.gradients.infer.pool import Pool
-from leakgauge.workflows.gradients.infer.question import Question
-from leakgauge.workflows.gradients.infer.scoring import Answers
-from leakgauge.workflows.gradients.infer.secret import Secret
-from leakgauge.workflows.gradients.infer.stacked import stacked_updates, stacks
-from leakgauge.workflows.gradients.infer.study import Study
-from leakgauge.workflows.gradients.scene import Scene
-from leakgauge.workflows.gradients.sharing import Sharing
-from leakgauge.workflows.gradients.subject import Subject
+from leakgauge.dp.entropy import Entropy
+from leakgauge.federated.horizontal.defences import parse_defence
 
 
 def study(frame, target, secret=None, *, label="y", person=None, rounds=1, trials=400, **sharing):
     context = (secret,) if secret else ()
-    roles = Roles(label=label, person=person, drop=("coin", "person"), context=context)
-    data = load({"data": frame}, roles=roles, expected=Expected(), options=ReadOptions())
-    question = Question(target=target, secret=secret, rounds=rounds, trials=trials)
-    pool, subject = Pool.of(data, question, 0), Subject.of("mlp", param={"width": 12})
-    scene = Scene.of(subject, pool.records, Sharing(**{"batch_size": 4} | sharing))
-    return Study.of(pool, scene, question, 0)
+    roles = ColumnRoles(label=label, person=person, drop=("coin", "person"), context=context)
+    data = load_dataset({"data": frame}, roles=roles, expected=InputSpec(), options=ReadOptions())
+    question = InferenceQuestion(target=target, secret=secret, rounds=rounds, trials=trials)
+    pool, subject = ShadowSplit.of(data, question, 0), AuditedNetwork.of("mlp", param={"width": 12})
+    scene = RoundSimulator.of(subject, pool.records, ClientConfig(**{"batch_size": 4} | sharing))
+    return InferenceExperiment.of(pool, scene, question, 0)
 
 
 @pytest.mark.parametrize(
@@ -44,7 +43,7 @@ def study(frame, target, secret=None, *, label="y", person=None, rounds=1, trial
 def test_stacked_updates_are_those_that_a_client_sends(patients, label, steps, text):
     sender = study(patients, "membership", label=label, local_steps=steps).sender
     scene, defence = sender.scene, parse_defence(text)
-    assert stacks(scene)
+    assert is_stackable(scene)
     if text.startswith("dp"):
         defence = replace(defence, noise=0)
     rows = torch.arange(4 * steps * (2 if steps > 1 else 1)).view(-1, 4 * steps)
@@ -91,7 +90,7 @@ def test_no_person_is_on_two_sides_or_two_victims(patients, target):
 
 def test_spellings_of_a_value_are_one_secret():
     column = pd.Series(["Male", "f", "MALE ", None, "male", "F"], index=[4, 9, 1, 7, 3, 2])
-    secret = Secret.of(column, Question(target="attribute", secret="sex"))
+    secret = SecretColumn.of(column, InferenceQuestion(target="attribute", secret="sex"))
     assert (secret.names, secret.codes.tolist()) == (["Male", "f", "(missing)"], [0, 1, 0, 2, 0, 1])
 
 
@@ -117,7 +116,7 @@ def test_intervals_cover_chance_though_victims_play_many_times(patients, target)
     for _ in range(200):
         score = rng.normal(size=600)[plays.rows].mean(axis=(1, 2, 3))
         beliefs = log_softmax(np.outer(score, [0, 0.1]) + np.log(game.prior), axis=1)
-        answers = Answers(game, plays, beliefs)
+        answers = Posteriors(game, plays, beliefs)
         auc = answers.auc()
         missed += not auc.low <= 0.5 <= auc.high
         gained += answers.bits().low > 0

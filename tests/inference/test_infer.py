@@ -13,10 +13,10 @@ from typer.testing import CliRunner
 
 from leakgauge import InputError
 from leakgauge.cli.main import app
-from leakgauge.core.estimate import Estimate
-from leakgauge.core.findings import Row
-from leakgauge.core.policy import Policy
-from leakgauge.workflows.gradients.infer.controls import beyond_headline
+from leakgauge.commands.gradients.infer.controls import beyond_headline
+from leakgauge.report.policy import Policy
+from leakgauge.report.schema import Row
+from leakgauge.stats.estimate import Estimate
 
 
 def metrics(report, finding="gradient_inference"):

@@ -6,9 +6,9 @@ from scipy.integrate import quad
 from scipy.special import softmax
 from scipy.stats import norm
 
-from leakgauge.attacks.inference.suite import Suite, calibrate
-from leakgauge.core import information
-from leakgauge.core.units import Units
+from leakgauge.attacks.inference.classifiers import AttackClassifiers, calibrate
+from leakgauge.stats import information
+from leakgauge.stats.units import Units
 
 EVEN = np.array([0.5, 0.5])
 
@@ -25,7 +25,9 @@ def learned_bits(signal, values, amounts, rounds=1):
     seen = rng.normal(size=(len(signal), rounds, 6)) + signal[:, None, None] / np.sqrt(6)
     lesson, check, test = slice(800), slice(800, 1600), slice(1600, None)
     amounts = None if amounts is None else amounts[lesson]
-    suite = Suite.of(seen[lesson, 0], values[lesson], amounts=amounts, projected=1, seed=0)
+    suite = AttackClassifiers.of(
+        seen[lesson, 0], values[lesson], amounts=amounts, projected=1, seed=0
+    )
     seen = suite.scale(seen)
     fits = {
         n: calibrate(suite.evidence(n, seen[check]), values[check], prior) for n in suite.scorers

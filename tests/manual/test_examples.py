@@ -18,7 +18,7 @@ from typer.main import get_command
 
 import leakgauge
 from leakgauge.cli.main import app
-from leakgauge.core.policy import Policy
+from leakgauge.report.policy import Policy
 
 ROOT = get_command(app)
 ON_THE_NETWORK = {"serve", "--endpoint", "--scheduler", "vertical-party", "--remote"}

@@ -9,13 +9,7 @@ import jsonschema
 import numpy as np
 import pytest
 
-from leakgauge.core.combining import combine
-from leakgauge.core.errors import InputError, listing
-from leakgauge.core.estimate import Estimate
-from leakgauge.core.findings import Control, Finding, ReportData, Row
-from leakgauge.core.stored import read_report
-from leakgauge.core.translation import translate_report
-from leakgauge.core.words import described
+from leakgauge.errors import InputError, listing
 from leakgauge.messages import (
     ENGLISH,
     Catalogue,
@@ -27,6 +21,12 @@ from leakgauge.messages import (
     sentences,
     translate,
 )
+from leakgauge.report.combining import combine
+from leakgauge.report.formatting import described
+from leakgauge.report.reading import read_report
+from leakgauge.report.schema import Control, Finding, ReportData, Row
+from leakgauge.report.translation import translate_report
+from leakgauge.stats.estimate import Estimate
 
 TOY = {
     "toy.title": "Leak",

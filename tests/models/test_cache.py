@@ -13,7 +13,7 @@ import pytest
 from samples import audit, blobs, fit_and_audit, forest, people, pipeline, xy
 from sklearn.tree import DecisionTreeClassifier
 
-from leakgauge.models.references.fingerprint import _owners, fingerprint
+from leakgauge.models.references.cache import _owners, fingerprint
 
 TRAIN, HOLDOUT = xy(people(300)), xy(people(300, 1))
 
@@ -64,7 +64,7 @@ def test_nothing_stale_is_reused(warm, change):
 
 def test_another_library_version_finds_nothing(warm, monkeypatch):
     assert run(warm)[0] == 0
-    monkeypatch.setattr("leakgauge.core.provenance.version", lambda name: "0.0")
+    monkeypatch.setattr("leakgauge.runtime.versions.version", lambda name: "0.0")
     assert run(warm)[0] == 4
 
 
@@ -131,7 +131,7 @@ def test_fingerprint_ignores_comments_and_history():
 
 def test_a_library_installed_since_the_last_look_is_noticed(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("leakgauge.models.references.fingerprint.packages_distributions", dict)
+        patch.setattr("leakgauge.models.references.cache.packages_distributions", dict)
         _owners.cache_clear()
         assert not fingerprint(psutil.Process).libraries
     assert fingerprint(psutil.Process).libraries == {"psutil"}

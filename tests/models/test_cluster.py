@@ -11,7 +11,7 @@ from samples import audit, blobs, fit_and_audit, people
 from sklearn.ensemble import RandomForestClassifier
 
 from leakgauge import InputError
-from leakgauge.models.references.cluster import check_address, connected
+from leakgauge.models.references.runners import check_address, connect_to_cluster
 
 
 @pytest.fixture(scope="module")
@@ -73,12 +73,15 @@ def test_a_failed_reference_is_one_clear_error(address):
 
 
 def test_a_worker_with_other_versions_is_refused(address):
-    with connected(address, {"numpy": "0.1"}) as cluster, pytest.raises(InputError, match="numpy"):
+    with (
+        connect_to_cluster(address, {"numpy": "0.1"}) as cluster,
+        pytest.raises(InputError, match="numpy"),
+    ):
         list(cluster.run(None, [[]]))
 
 
 def test_no_scheduler(monkeypatch):
-    monkeypatch.setattr("leakgauge.models.references.cluster._CONNECT_SECONDS", 1)
+    monkeypatch.setattr("leakgauge.models.references.runners._CONNECT_SECONDS", 1)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         with pytest.raises(InputError, match="No Dask scheduler answers"):
@@ -111,7 +114,7 @@ def test_loopback_and_tls_are_accepted(sound):
 
 
 def test_a_worker_elsewhere_without_tls_is_sent_nothing(address, monkeypatch):
-    with connected(address, {}) as cluster:
+    with connect_to_cluster(address, {}) as cluster:
         monkeypatch.setattr(cluster.client, "nthreads", lambda: {"tcp://192.0.2.1:1": 1})
         monkeypatch.setattr(cluster.client, "submit", lambda *_, **__: pytest.fail("It sent."))
         with pytest.raises(InputError, match="The Dask worker at"):
@@ -121,7 +124,10 @@ def test_a_worker_elsewhere_without_tls_is_sent_nothing(address, monkeypatch):
 def test_a_scheduler_that_says_it_listens_everywhere_is_refused_on_loopback(address, monkeypatch):
     # The scheduler runs in this process. Only its answer changes: it stays bound to loopback.
     monkeypatch.setattr("distributed.comm.tcp.TCPListener.listen_address", "tcp://0.0.0.0:8786")
-    with pytest.raises(InputError, match=r"listening address .*0\.0\.0\.0"), connected(address, {}):
+    with (
+        pytest.raises(InputError, match=r"listening address .*0\.0\.0\.0"),
+        connect_to_cluster(address, {}),
+    ):
         pass
 
 

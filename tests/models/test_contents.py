@@ -24,11 +24,11 @@ from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from xgboost import XGBClassifier, XGBRegressor, XGBRFClassifier
 
-from leakgauge.core.records import Records
-from leakgauge.core.roc import Roc
-from leakgauge.models.contents import components
-from leakgauge.models.scikit.adapter import ScikitRecipe
-from leakgauge.workflows.audit.model_file import attack_file
+from leakgauge.commands.audit.model_file import attack_file
+from leakgauge.data.records import Records
+from leakgauge.models.inspection.components import find_components
+from leakgauge.models.sklearn.model import SklearnRecipe
+from leakgauge.stats.roc import Roc
 
 N = 1200
 MEMBER = np.arange(N) < N // 2
@@ -75,7 +75,7 @@ def fitted(model, task="binary", features="plain", rows=MEMBER):
     y = LABELS[task]
     classes = None if task == "number" else np.unique(y) * 10
     records = Records(x=FEATURES[features], y=y, classes=classes)
-    return ScikitRecipe(model).fit(records.take(np.flatnonzero(rows)), 0), records
+    return SklearnRecipe(model).fit(records.take(np.flatnonzero(rows)), 0), records
 
 
 def cases(*rows):
@@ -140,7 +140,7 @@ def cases(*rows):
 def test_each_stored_number_is_a_sum_over_the_training_rows(model, task, features):
     model, records = fitted(model, task, features)
     checked = set()
-    for component in components(model, records, MEMBER):
+    for component in find_components(model, records, MEMBER):
         for tree in component.read().trees:
             for sums in tree.sums:
                 frame = pd.DataFrame({"group": sums.group, "term": sums.term})[MEMBER]
@@ -165,7 +165,7 @@ def test_each_stored_number_is_a_sum_over_the_training_rows(model, task, feature
 )
 def test_the_training_rows_gradients_balance_a_linear_models_penalty(model, task, features):
     model, records = fitted(model, task, features)
-    (component,) = components(model, records, MEMBER)
+    (component,) = find_components(model, records, MEMBER)
     read = component.read()
     own, others = (read.x[rows].T @ read.slope[rows] - read.total for rows in (MEMBER, ~MEMBER))
     assert np.nanmax(np.abs(own)) < 1e-3 < 1 < np.nanmax(np.abs(others))

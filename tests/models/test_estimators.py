@@ -28,10 +28,8 @@ from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
 from leakgauge import InputError
-from leakgauge.core.records import Records
-from leakgauge.models.scikit.adapter import ScikitRecipe
-from leakgauge.models.scikit.parts import parts
-from leakgauge.models.scikit.untrained import untrained
+from leakgauge.data.records import Records
+from leakgauge.models.sklearn.model import SklearnRecipe, clone_for_retraining, walk_estimators
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -183,7 +181,9 @@ def test_outputs_stay_aligned_when_a_reference_misses_a_class(make):
     y = 2 * y
     y[0] = 1
     records = Records(x=x, y=y, classes=np.arange(3))
-    reference = ScikitRecipe(untrained(make().fit(x, y))).fit(records.take(np.arange(1, 300)), 0)
+    reference = SklearnRecipe(clone_for_retraining(make().fit(x, y))).fit(
+        records.take(np.arange(1, 300)), 0
+    )
     probabilities = np.exp(reference.outputs(records))
     assert (probabilities[:, 1] == 0).all()
     assert np.mean(probabilities.argmax(axis=1) == y) > 0.7
@@ -206,7 +206,7 @@ def test_references_cope_with_a_category_that_they_never_saw(model):
 
 def test_seeds_reach_nested_steps():
     x, y = blobs(100)
-    recipe = ScikitRecipe(make_pipeline(VotingClassifier([("a", forest())], voting="soft")))
+    recipe = SklearnRecipe(make_pipeline(VotingClassifier([("a", forest())], voting="soft")))
     records = Records(x=x, y=y, classes=np.arange(2))
     first, again, other = (recipe.fit(records, seed).outputs(records) for seed in (1, 1, 2))
     np.testing.assert_array_equal(first, again)
@@ -217,16 +217,18 @@ def test_seeds_reach_nested_steps():
 def test_early_stopped_boosters_retrain_for_the_rounds_that_they_kept():
     train, validation = blobs(300), blobs(200, 1)
     first = xgboost(early_stopping_rounds=2).fit(*train, eval_set=[validation], verbose=False)
-    assert untrained(first).fit(*train).n_estimators == first.best_iteration + 1 < 20
+    assert clone_for_retraining(first).fit(*train).n_estimators == first.best_iteration + 1 < 20
     second = lightgbm(learning_rate=0.5)
     second.fit(*train, eval_set=[validation], callbacks=[early_stopping(2, verbose=False)])
-    assert untrained(second).fit(*train).n_estimators == second.best_iteration_ < 20
+    assert clone_for_retraining(second).fit(*train).n_estimators == second.best_iteration_ < 20
 
 
 def test_a_frozen_classifier_is_trained_again():
     train = blobs(200)
     model = CalibratedClassifierCV(FrozenEstimator(forest().fit(*train))).fit(*train)
-    assert not any(hasattr(part, "estimators_") for part in parts(untrained(model)))
+    assert not any(
+        hasattr(part, "estimators_") for part in walk_estimators(clone_for_retraining(model))
+    )
 
 
 def test_sparse_matrices_and_texts():

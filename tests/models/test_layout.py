@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from leakgauge.core.units import Units
-from leakgauge.models.references.layout import draw_layout, layout_of
+from leakgauge.models.references.layout import draw_layout, infer_layout
+from leakgauge.stats.units import Units
 
 
 def drawn(strata, **options):
@@ -53,4 +53,4 @@ def test_a_persons_records_stay_together():
 @pytest.mark.parametrize("share", [0.25, 0.5, 0.75])
 def test_blocks_are_found_again_in_a_supplied_layout(share):
     layout = drawn(np.zeros(100), share=share, references=8, seed=0)
-    np.testing.assert_array_equal(layout_of(layout.included).block, layout.block)
+    np.testing.assert_array_equal(infer_layout(layout.included).block, layout.block)

@@ -10,11 +10,11 @@ from samples import audit, blobs, codes, membership, metric, people, xy
 from torch import nn
 
 from leakgauge import InputError
-from leakgauge.core.records import Records
-from leakgauge.core.signals import output_signals
 from leakgauge.data.images import read_folders
-from leakgauge.models.neural import networks, own
-from leakgauge.models.neural.builtin import NetworkRecipe
+from leakgauge.data.records import Records
+from leakgauge.models.signals import output_signals
+from leakgauge.models.torch import networks, user_module
+from leakgauge.models.torch.training import NetworkRecipe
 
 SOURCE = """
 import torch
@@ -138,12 +138,12 @@ def test_a_reference_inherits_frozen_weights_and_nothing_else():
     network = nn.Sequential(nn.Linear(20, 8), nn.BatchNorm1d(8), nn.Linear(8, 2))
     network[0].requires_grad_(False)
     fit(network, *map(torch.from_numpy, TRAIN))
-    fresh, learned = own.Blank.like(network)().state_dict(), network.state_dict()
+    fresh, learned = user_module.Reinitialiser.like(network)().state_dict(), network.state_dict()
     assert {key for key in fresh if torch.equal(fresh[key], learned[key])} == {"0.weight", "0.bias"}
 
     network.register_parameter("gain", nn.Parameter(torch.ones(1)))
     with pytest.raises(InputError, match="'gain' cannot be drawn afresh"):
-        own.Blank.like(network)
+        user_module.Reinitialiser.like(network)
 
 
 class Applied(nn.Module):
@@ -170,7 +170,9 @@ def test_logits_are_read_before_softmax(ending, up_to):
     network, data = trained(), records(*TRAIN)
     z = network(torch.from_numpy(data.x)).detach().double().numpy()
     expected = (z[:, 1] - z[:, 0]) * (2 * data.y - 1)
-    logit = output_signals(own.wrap(ending(network), data).outputs(data), data)["logit"]
+    logit = output_signals(user_module.wrap_module(ending(network), data).outputs(data), data)[
+        "logit"
+    ]
     assert expected.max() > 20
     assert logit[expected < up_to] == pytest.approx(expected[expected < up_to], rel=1e-4)
 
@@ -188,7 +190,7 @@ class Recurrent(nn.Module):
     "build",
     [
         lambda: nn.Sequential(nn.Flatten(), nn.Linear(36, 5), nn.Tanh(), nn.Linear(5, 2, False)),
-        lambda: networks.build("cnn", networks.DEFAULTS["cnn"], (1, 6, 6), 2),
+        lambda: networks.build_network("cnn", networks.DEFAULTS["cnn"], (1, 6, 6), 2),
         lambda: nn.Sequential(
             nn.Conv2d(1, 3, 3), nn.BatchNorm2d(3), nn.Flatten(), nn.Linear(48, 2)
         ),
@@ -205,7 +207,7 @@ def test_gradient_norms_match_one_backward_pass_per_record(build):
         loss = nn.functional.cross_entropy(output.reshape(1, 2), torch.tensor([label]))
         parts = torch.autograd.grad(loss, list(network.parameters()))
         naive.append(float(torch.cat([part.flatten() for part in parts]).norm()))
-    measured = np.exp(own.wrap(network, data).white_box(data)["gradient"])
+    measured = np.exp(user_module.wrap_module(network, data).white_box(data)["gradient"])
     assert measured == pytest.approx(naive, rel=1e-3)
 
 
@@ -219,7 +221,7 @@ def test_a_stack_learns_what_a_plain_loop_learns():
     for model, part, seed in zip(stacked, sets, [1, 2], strict=True):
         inputs, labels = model.encode(part.x), torch.tensor(part.y)
         torch.manual_seed(seed)
-        network = networks.build("mlp", design, inputs.shape[1:], 2)
+        network = networks.build_network("mlp", design, inputs.shape[1:], 2)
         optimiser, order = (
             torch.optim.Adam(network.parameters()),
             torch.Generator().manual_seed(seed),

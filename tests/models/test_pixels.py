@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import leakgauge
-from leakgauge.core.records import Records
-from leakgauge.models.neural.pixels import pixel_gradients
+from leakgauge.data.records import Records
+from leakgauge.models.torch.pixel_gradients import pixel_gradients
 
 
 @pytest.mark.parametrize("defence", ["noise", "smoothing", "bit-depth", "jpeg"])

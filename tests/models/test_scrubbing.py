@@ -26,18 +26,17 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils import all_estimators
 from xgboost import XGBClassifier, XGBRegressor
 
-from leakgauge.core.records import Records
-from leakgauge.models.scikit.adapter import ScikitModel
-from leakgauge.models.scikit.files import dump_estimator, load_estimator
-from leakgauge.models.scrubbing.grid import Grid, grid_points, roundest
-from leakgauge.models.scrubbing.rounding import rounded_shares
-from leakgauge.models.scrubbing.scrub import scrubbed, steps_of
-from leakgauge.models.scrubbing.steps import Steps
-from leakgauge.workflows.audit.model_file import attack_file
+from leakgauge.commands.audit.model_file import attack_file
+from leakgauge.data.records import Records
+from leakgauge.models.scrubbing.rounding import ScrubStrength, round_probabilities
+from leakgauge.models.scrubbing.scrub import recorded_strength, scrub_estimator
+from leakgauge.models.scrubbing.trees import ThresholdGrid, grid_points, roundest
+from leakgauge.models.sklearn.files import dump_estimator, load_estimator
+from leakgauge.models.sklearn.model import SklearnModel
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-MILD, COARSE = Steps(cells=64, coarseness=0.0), Steps(cells=16, coarseness=1.0)
+MILD, COARSE = ScrubStrength(cells=64, coarseness=0.0), ScrubStrength(cells=16, coarseness=1.0)
 SEED = 918273
 LIGHT = {"n_estimators": 8, "verbose": -1, "n_jobs": 1, "random_state": SEED}
 XGB = {"n_estimators": 8, "max_depth": 3, "n_jobs": 1, "random_state": SEED}
@@ -46,7 +45,7 @@ XGB = {"n_estimators": 8, "max_depth": 3, "n_jobs": 1, "random_state": SEED}
 def scrub(model, x, y, steps=MILD, person=None):
     classes, codes = np.unique(y, return_inverse=True)
     known = {"y": codes, "classes": classes} if is_classifier(model) else {"y": y, "classes": None}
-    return scrubbed(model, Records(x=x, person=person, **known), steps, 0).estimator
+    return scrub_estimator(model, Records(x=x, person=person, **known), steps, 0).estimator
 
 
 def answers(model, x):
@@ -121,7 +120,7 @@ def test_the_mildest_steps_keep_every_answer_and_no_seed(name):
     content = pickle.dumps(exported)
     for trace in (str(SEED).encode(), SEED.to_bytes(4, "little"), b"MT19937", b"PCG64", b"oob_s"):
         assert trace not in content.replace(b"\toob_score", b"")
-    assert steps_of(exported) == MILD
+    assert recorded_strength(exported) == MILD
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -136,7 +135,7 @@ def test_coarse_steps_leave_a_model_that_still_predicts(name):
 def attacked(model, x, y, declared):
     classes = np.unique(y) if is_classifier(model) else None
     records = Records(x=x, y=y if is_classifier(model) else y.astype(float), classes=classes)
-    return attack_file(ScikitModel(model, classes), records, declared)
+    return attack_file(SklearnModel(model, classes), records, declared)
 
 
 @pytest.mark.parametrize("name", [*(n for n in MODELS if "dart" not in n), "logistic", "ridge"])
@@ -286,7 +285,7 @@ def test_many_weights_are_rounded_and_a_few_are_not():
     x = rng.normal(3, 1, size=(600, 80))
     y = (x[:, :20].sum(axis=1) + rng.logistic(size=600) > 60).astype(int)
     model = linear_model.LogisticRegression(max_iter=500).fit(x, y)
-    exported = scrub(model, x, y, Steps(cells=8, coarseness=0.5))
+    exported = scrub(model, x, y, ScrubStrength(cells=8, coarseness=0.5))
     assert len(np.unique(exported.coef_)) < 10
     assert exported.score(x, y) > 0.85
     narrow = linear_model.LogisticRegression().fit(x[:, :3], y)
@@ -297,8 +296,8 @@ def test_many_weights_are_rounded_and_a_few_are_not():
 def test_a_model_that_is_fitted_again_no_longer_counts_as_exported(name):
     x, y = blobs(400)
     exported = scrub(MODELS[name]().fit(x, y), x, y, COARSE)
-    assert steps_of(exported) == COARSE
-    assert steps_of(exported.fit(x, y)) is None
+    assert recorded_strength(exported) == COARSE
+    assert recorded_strength(exported.fit(x, y)) is None
 
 
 def test_each_file_predicts_where_leakgauge_cannot_be_imported(tmp_path):
@@ -366,7 +365,7 @@ def test_a_boosters_own_rare_category_goes_or_is_owned_up_to():
         (ensemble.HistGradientBoostingClassifier(max_iter=5, categorical_features=["ward"]), ()),
         (XGBClassifier(enable_categorical=True, **XGB), ("XGBClassifier",)),
     ):
-        result = scrubbed(model.fit(x, y), records, MILD, 0)
+        result = scrub_estimator(model.fit(x, y), records, MILD, 0)
         assert result.vocabulary.kept_in == kept_in
         assert kept_in or b"private room" not in pickle.dumps(result.estimator)
         assert result.estimator.score(x, y) > model.score(x, y) - 0.03
@@ -395,7 +394,7 @@ def test_a_threshold_moves_past_at_most_a_cell_of_rows_at_any_scale(ties):
     rng = np.random.default_rng(0)
     spiked = np.where(rng.random(4000) < 0.9, 0, rng.lognormal(8, 2, 4000))
     x = np.column_stack([rng.normal(2000, 0.01, 4000), rng.normal(0, 1e-9, 4000), spiked])
-    grid = Grid(x=x, person=None, cells=32, precision=np.float64, ties=ties)
+    grid = ThresholdGrid(x=x, person=None, cells=32, precision=np.float64, ties=ties)
     goes_left = np.less_equal if ties == "left" else np.less
     for column, values in enumerate(x.T):
         old = rng.choice(values, 300)
@@ -413,7 +412,7 @@ def test_the_roundest_number():
 
 def test_rounded_shares_still_add_up():
     shares = np.random.default_rng(0).dirichlet(np.ones(7), 500)
-    coarse = rounded_shares(shares, 0.25)
+    coarse = round_probabilities(shares, 0.25)
     np.testing.assert_allclose(coarse.sum(axis=1), 1)
     assert np.abs(coarse - shares).max() < 0.25
     assert set(coarse.ravel()) <= {0, 0.25, 0.5, 0.75, 1}

@@ -8,13 +8,10 @@ from hypothesis import strategies as st
 from samples import people, xy
 from scipy.spatial.distance import cdist, pdist
 
-from leakgauge.attacks.poisoning import updates
-from leakgauge.attacks.poisoning.ascent import Linear
-from leakgauge.attacks.poisoning.backdoor import Backdoor
-from leakgauge.attacks.poisoning.labels import flipped
-from leakgauge.attacks.poisoning.optimised import optimised
-from leakgauge.core.records import Records
-from leakgauge.workflows.federate.bad_clients import picked
+from leakgauge.attacks import poisoning
+from leakgauge.attacks.poisoning import Backdoor, LinearProblem, flip_labels, optimise_poison
+from leakgauge.commands.federate.byzantine import pick_byzantine
+from leakgauge.data.records import Records
 
 
 def table(n=300):
@@ -27,7 +24,7 @@ def table(n=300):
 @given(st.integers(2, 9), st.integers(0, 99))
 def test_evade_goes_to_the_edge_of_the_honest_spread_and_no_further(n, seed):
     honest = np.random.default_rng(seed).normal(size=(n, 7))
-    sent = updates.evade(honest)
+    sent = poisoning.min_max(honest)
     assert cdist([sent], honest).max() == pytest.approx(pdist(honest).max())
     steps = (honest.mean(axis=0) - sent) / honest.std(axis=0)
     assert steps == pytest.approx([abs(steps[0])] * 7)
@@ -36,9 +33,9 @@ def test_evade_goes_to_the_edge_of_the_honest_spread_and_no_further(n, seed):
 def test_replace_is_boosted_but_stays_as_near_as_an_honest_update():
     honest = np.random.default_rng(0).normal(size=(6, 50))
     mean, effect = honest.mean(axis=0), np.eye(50)[3]
-    small = updates.replace(honest[0], honest[0] + 0.1 * effect, honest, boost=5)
+    small = poisoning.stealthy_boost(honest[0], honest[0] + 0.1 * effect, honest, boost=5)
     assert small == pytest.approx(mean + 0.5 * effect)
-    large = updates.replace(honest[0], honest[0] + 99 * effect, honest, boost=5)
+    large = poisoning.stealthy_boost(honest[0], honest[0] + 99 * effect, honest, boost=5)
     assert large == pytest.approx(mean + cdist([mean], honest).max() * effect)
 
 
@@ -46,15 +43,15 @@ def test_replace_is_boosted_but_stays_as_near_as_an_honest_update():
 @given(st.lists(st.integers(2, 10_000), min_size=2, max_size=12), st.integers(0, 99))
 def test_bad_clients_hold_at_least_their_share(sizes, seed):
     count = 1 + seed % (len(sizes) - 1)
-    own = picked(np.array(sizes), count, np.random.default_rng(seed))
+    own = pick_byzantine(np.array(sizes), count, np.random.default_rng(seed))
     assert len(set(own)) == count
     assert sum(sizes[at] for at in own) * len(sizes) >= sum(sizes) * count
 
 
 def test_flipping_changes_every_label():
     y = np.array([0, 1, 2])
-    assert flipped(Records(x=y, y=y, classes=y), 0).y.tolist() == [1, 2, 0]
-    assert flipped(Records(x=y, y=y, classes=None), 3).y.tolist() == [6, 5, 4]
+    assert flip_labels(Records(x=y, y=y, classes=y), 0).y.tolist() == [1, 2, 0]
+    assert flip_labels(Records(x=y, y=y, classes=None), 3).y.tolist() == [6, 5, 4]
 
 
 @pytest.mark.parametrize("shape", [(14, 14), (14, 14, 3), (3, 14, 14)])
@@ -84,22 +81,22 @@ def test_the_slope_through_the_fit_matches_refitting(outputs):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(40, 3))
     y = rng.normal(size=(40, 1)) if outputs == 1 else np.eye(3)[rng.integers(3, size=40)]
-    goal, start = Linear(x[:30], y[:30]), np.zeros((3, outputs))
+    goal, start = LinearProblem(x[:30], y[:30]), np.zeros((3, outputs))
 
     def harm(change):
         moved = x.copy()
         moved[-1] += change
-        return goal.loss(Linear(moved, y).fit(start, 500))[0]
+        return goal.loss(LinearProblem(moved, y).fit(start, 500))[0]
 
-    slopes = Linear(x, y).slopes(Linear(x, y).fit(start, 500), goal, 1)[0]
+    slopes = LinearProblem(x, y).slopes(LinearProblem(x, y).fit(start, 500), goal, 1)[0]
     naive = [(harm(step) - harm(-step)) / 0.02 for step in 0.01 * np.eye(3)]
     assert slopes == pytest.approx(naive, rel=0.01, abs=1e-6)
 
 
 def test_optimised_records_hold_only_values_that_the_table_has():
     records = table()
-    start = flipped(records.take(np.arange(30)), 0)
-    poison = optimised(start, records, np.random.default_rng(0))
+    start = flip_labels(records.take(np.arange(30)), 0)
+    poison = optimise_poison(start, records, np.random.default_rng(0))
     assert (poison.y == start.y).all()
     assert (poison.x.dtypes == records.x.dtypes).all()
     assert all(poison.x[name].isin(records.x[name]).all() for name in records.x)

@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 
 import leakgauge
 from leakgauge.cli.main import app
-from leakgauge.core.errors import InputError
-from leakgauge.workflows.poisoning.suspicion import unexpected
+from leakgauge.commands.poisoning.search import unexpected_labels
+from leakgauge.errors import InputError
 
 
 def supplied(n=2000, bad=(), seed=0, sources=10):
@@ -134,7 +134,7 @@ def test_random_parts_find_scattered_bad_labels():
 def test_a_tenth_of_sound_labels_are_unexpected_whatever_the_ties(known):
     values, zeros = np.random.default_rng(0).integers(4, size=known + 1), np.zeros(known + 1, int)
     each = [
-        unexpected(values[[at]], zeros[:1], np.delete(values, at), zeros[1:])
+        unexpected_labels(values[[at]], zeros[:1], np.delete(values, at), zeros[1:])
         for at in range(known + 1)
     ]
     assert np.mean(each) == pytest.approx(0.1)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from leakgauge.federated import robust
+from leakgauge.federated.horizontal import robust
 
 ROBUST = ["median", "trimmed", "krum", "screen", "validate"]
 
@@ -26,7 +26,7 @@ def combine(name, updates, weights=None, tolerate=0.25):
     def score(update):
         return 1 - np.linalg.norm(update - usual) / np.linalg.norm(usual) / 10
 
-    return robust.combine(name, updates, weights, tolerate=tolerate, score=score)
+    return robust.aggregate(name, updates, weights, tolerate=tolerate, score=score)
 
 
 @settings(max_examples=25)

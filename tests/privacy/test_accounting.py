@@ -8,7 +8,7 @@ from scipy.stats import norm
 
 import leakgauge
 from leakgauge import InputError
-from leakgauge.privacy.accounting import Gaussian, Ledger, most_steps, noise_for
+from leakgauge.dp.accounting import GaussianEvent, Ledger, calibrate_noise, max_steps_within
 
 RUN = {"noise": 1.1, "batch_size": 32, "records": 3000, "steps": 930}
 
@@ -58,7 +58,7 @@ def test_known_values_and_the_order_of_the_bounds(changes, rdp, pld):
 def test_renyi_agrees_with_another_library():
     other = RDPAccountant()
     other.history = [(2.0, 0.05, 400)]
-    ours = ledger(Gaussian(noise=2, rate=0.05, steps=400)).renyi_epsilon()
+    ours = ledger(GaussianEvent(noise=2, rate=0.05, steps=400)).renyi_epsilon()
     assert ours == pytest.approx(other.get_epsilon(1e-5), rel=0.002)
 
 
@@ -73,29 +73,31 @@ def test_full_batches_are_one_gaussian_for_a_record_and_for_a_person():
 
 
 def test_a_sampled_person_is_nearly_a_gaussian_when_the_noise_is_large():
-    run = ledger(Gaussian(noise=10, rate=0.1, steps=200))
+    run = ledger(GaussianEvent(noise=10, rate=0.1, steps=200))
     assert run.group_epsilon(4) == pytest.approx(exact_gaussian(4 * 0.1 * 200**0.5 / 10), rel=0.03)
 
 
 def test_a_tiny_delta_is_not_lost_in_rounding():
     # The same composition in long double gives 2.894.
-    run = Ledger(entries=(Gaussian(noise=1, rate=1e-3, steps=100_000),), delta=1e-12)
+    run = Ledger(entries=(GaussianEvent(noise=1, rate=1e-3, steps=100_000),), delta=1e-12)
     assert 2.894 < run.epsilon() < 3.3
 
 
 def test_parts_compose_and_a_reserved_delta_costs():
-    sampled = Gaussian(noise=30, rate=0.5, steps=900)
-    both = ledger(Gaussian(noise=2), sampled)
+    sampled = GaussianEvent(noise=30, rate=0.5, steps=900)
+    both = ledger(GaussianEvent(noise=2), sampled)
     assert both.epsilon() == pytest.approx(exact_gaussian(math.hypot(0.5, 0.5)), rel=0.003)
-    reserved = Ledger(entries=(Gaussian(noise=2),), delta=1e-5, reserved=9e-6)
+    reserved = Ledger(entries=(GaussianEvent(noise=2),), delta=1e-5, reserved=9e-6)
     assert reserved.epsilon() == pytest.approx(exact_gaussian(0.5, 1e-6), rel=1e-6)
 
 
 def test_a_count_with_laplace_noise_adds_its_whole_epsilon():
-    run = Ledger(entries=(Gaussian(noise=2),), delta=1e-5, pure=0.25)
+    run = Ledger(entries=(GaussianEvent(noise=2),), delta=1e-5, pure=0.25)
     assert run.epsilon() == pytest.approx(exact_gaussian(0.5) + 0.25)
     assert run.group_epsilon(2) == pytest.approx(exact_gaussian(1) + 0.5)
-    assert run.renyi_epsilon() == pytest.approx(ledger(Gaussian(noise=2)).renyi_epsilon() + 0.25)
+    assert run.renyi_epsilon() == pytest.approx(
+        ledger(GaussianEvent(noise=2)).renyi_epsilon() + 0.25
+    )
     # The best test on both outputs, by the Neyman-Pearson lemma.
     rng = np.random.default_rng(0)
     count, step = rng.laplace(0, 4, 400_000), rng.normal(0, 2, 400_000)
@@ -116,16 +118,16 @@ def test_extreme_settings_are_no_worse_than_renyi_at_a_low_order():
     [(0.1, 0.06, 320), (8, 0.01, 50), (2, 1, 7), (50, 0.02, 469), (1000, 0.02, 469)],
 )
 def test_the_solved_noise_spends_the_budget_and_no_more(epsilon, rate, steps):
-    noise = noise_for(epsilon, ledger(), rate=rate, steps=steps)
-    spent = ledger(Gaussian(noise=noise, rate=rate, steps=steps)).epsilon()
+    noise = calibrate_noise(epsilon, ledger(), rate=rate, steps=steps)
+    spent = ledger(GaussianEvent(noise=noise, rate=rate, steps=steps)).epsilon()
     assert 0.985 * epsilon < spent <= epsilon
 
 
 def test_the_most_steps_are_the_last_within_the_budget():
     def after(steps):
-        return ledger(Gaussian(noise=10, steps=steps))
+        return ledger(GaussianEvent(noise=10, steps=steps))
 
-    assert most_steps(exact_gaussian(0.5) + 1e-6, after, 1000) == 25
+    assert max_steps_within(exact_gaussian(0.5) + 1e-6, after, 1000) == 25
 
 
 def test_delta_is_held_against_the_size_and_epsilon_against_a_policy():

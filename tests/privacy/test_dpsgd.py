@@ -6,13 +6,13 @@ import torch
 from torch import nn
 
 from leakgauge import InputError
-from leakgauge.core.units import Units
-from leakgauge.models.neural.private import Losses
-from leakgauge.privacy.accounting import Gaussian
-from leakgauge.privacy.dpsgd.layers import check_stand_ins, replace_batch_norm
-from leakgauge.privacy.dpsgd.settings import Schedule
-from leakgauge.privacy.dpsgd.trainer import training
-from leakgauge.privacy.entropy import Entropy
+from leakgauge.dp.accounting import GaussianEvent
+from leakgauge.dp.dpsgd.layers import check_group_norms, replace_batch_norm
+from leakgauge.dp.dpsgd.schedule import DpSgdSchedule
+from leakgauge.dp.dpsgd.trainer import dpsgd_trainer
+from leakgauge.dp.entropy import Entropy
+from leakgauge.models.torch.private_training import PerRecordLoss
+from leakgauge.stats.units import Units
 
 
 class Odd(nn.Module):
@@ -50,7 +50,9 @@ NETWORKS = {
 
 
 def losses_of(network):
-    return Losses(network, lambda out, y: nn.functional.cross_entropy(out, y, reduction="none"))
+    return PerRecordLoss(
+        network, lambda out, y: nn.functional.cross_entropy(out, y, reduction="none")
+    )
 
 
 def data(n=40):
@@ -59,9 +61,11 @@ def data(n=40):
 
 
 def run(losses, batch, person=None, noise=1.0, rate=0.5, **settings):
-    entry = Gaussian(noise=noise, rate=rate, steps=100)
-    schedule = Schedule(entry=entry, **{"learning_rate": 0.01} | settings)
-    return training(losses, batch, Units.of(person, len(batch[0])), schedule, Entropy.seeded(0))
+    entry = GaussianEvent(noise=noise, rate=rate, steps=100)
+    schedule = DpSgdSchedule(entry=entry, **{"learning_rate": 0.01} | settings)
+    return dpsgd_trainer(
+        losses, batch, Units.of(person, len(batch[0])), schedule, Entropy.seeded(0)
+    )
 
 
 def naive(losses, batch, limit):
@@ -161,7 +165,7 @@ def test_adaptive_clipping_finds_the_median_norm():
 
 
 def test_the_rate_warms_up_and_then_decays():
-    schedule = Schedule(entry=Gaussian(noise=1, steps=100), learning_rate=2)
+    schedule = DpSgdSchedule(entry=GaussianEvent(noise=1, steps=100), learning_rate=2)
     assert [schedule.rate_at(step) for step in (0, 4, 52.5, 100)] == pytest.approx([0.4, 2, 1, 0])
 
 
@@ -244,4 +248,4 @@ def test_settings_and_hooks_that_a_probe_can_miss_keep_records_apart():
 def test_a_stand_in_for_batch_norm_that_would_erase_the_signal_is_refused(layers, refused):
     network = nn.Sequential(*layers)
     with pytest.raises(InputError, match=refused) if refused else nullcontext():
-        check_stand_ins(network, replace_batch_norm(network), data()[0])
+        check_group_norms(network, replace_batch_norm(network), data()[0])

@@ -6,13 +6,12 @@ from hypothesis import strategies as st
 from scipy.stats import kstest, norm
 
 from leakgauge import InputError
-from leakgauge.core.records import Records
-from leakgauge.privacy import histograms
-from leakgauge.privacy.accounting import Ledger
-from leakgauge.privacy.declared import Declared
-from leakgauge.privacy.entropy import Entropy
-from leakgauge.privacy.guarantee import noisy_count
-from leakgauge.privacy.preprocessing import common_classes, preprocess
+from leakgauge.data.records import Records
+from leakgauge.dp import histograms
+from leakgauge.dp.accounting import Ledger
+from leakgauge.dp.entropy import Entropy
+from leakgauge.dp.guarantee import noisy_count
+from leakgauge.dp.preprocessing import PublicDomains, common_classes, preprocess
 
 
 def encoded(frame, public=None, person=None, seed=0):
@@ -23,7 +22,7 @@ def encoded(frame, public=None, person=None, seed=0):
         "units": len(records.units),
         "entropy": Entropy.seeded(seed),
     }
-    return preprocess(records, Declared.load(public), ledger=Ledger(delta=1e-5), **options)
+    return preprocess(records, PublicDomains.load(public), ledger=Ledger(delta=1e-5), **options)
 
 
 def test_the_systems_draws_are_normal_and_bernoulli_and_never_repeat():
@@ -60,7 +59,7 @@ def test_a_person_counts_once_however_many_records_they_have():
 
 
 def test_a_lone_value_passes_the_threshold_as_often_as_delta_says():
-    counter = histograms.Counter(7.0, Entropy.seeded(0))
+    counter = histograms.NoisyCounter(7.0, Entropy.seeded(0))
     kept = counter.category("id", pd.Series(map(str, range(20_000))), delta=0.005)
     assert kept.width == pytest.approx(100, abs=35)
 
@@ -68,8 +67,8 @@ def test_a_lone_value_passes_the_threshold_as_often_as_delta_says():
 def test_the_ledger_pays_for_every_histogram_that_is_drawn(monkeypatch):
     spreads, draw = [], Entropy.normal
     monkeypatch.setattr(Entropy, "normal", lambda s, n: spreads.append(None) or draw(s, n))
-    made, build = [], histograms.Counter
-    monkeypatch.setattr(histograms, "Counter", lambda *a: made.append(build(*a)) or made[0])
+    made, build = [], histograms.NoisyCounter
+    monkeypatch.setattr(histograms, "NoisyCounter", lambda *a: made.append(build(*a)) or made[0])
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"a": rng.random(3000), "b": rng.random(3000), "c": "x", "d": "y"})
     ledger = encoded(frame).ledger

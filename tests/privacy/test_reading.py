@@ -6,7 +6,7 @@ import pytest
 
 import leakgauge
 from leakgauge import InputError
-from leakgauge.core.columns import ColumnForm
+from leakgauge.data.input_spec import ColumnSpec
 from leakgauge.data.tables import ReadOptions, read_table, to_frames
 
 
@@ -61,7 +61,7 @@ def test_an_empty_column_fits_any_other(files):
 
 
 def test_one_row_does_not_decide_whether_a_file_gets_a_models_spelling(files):
-    form = ColumnForm(kind="category", known=("no", "yes"))
+    form = ColumnSpec(kind="category", known=("no", "yes"))
     assert read(files(["N", "Y", "former"]), form) == ["N", "Y", "former"]
     with pytest.raises(InputError, match="nothing is respelled"):
         read(files(["N", "Y"]), form)

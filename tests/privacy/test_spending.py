@@ -7,16 +7,16 @@ import pytest
 from sklearn.metrics import r2_score, roc_auc_score
 
 from leakgauge import InputError
-from leakgauge.privacy import evaluation
-from leakgauge.privacy.accounting import Gaussian, Ledger
-from leakgauge.privacy.entropy import Entropy
-from leakgauge.privacy.spending import UNNAMED, Account
+from leakgauge.dp import noisy_metrics
+from leakgauge.dp.accounting import GaussianEvent, Ledger
+from leakgauge.dp.entropy import Entropy
+from leakgauge.dp.spending import UNNAMED, SpendingAccount
 
 SAMPLES = Path(__file__).parents[1] / "compat" / "samples" / "1"
 
 
 def account(folder, epsilon=1, **options):
-    return Account.open(folder, "train", epsilon=epsilon, delta=1e-5, **options)
+    return SpendingAccount.open(folder, "train", epsilon=epsilon, delta=1e-5, **options)
 
 
 def test_killed_finished_and_resumed_runs_each_count_once(tmp_path):
@@ -51,7 +51,7 @@ def test_a_damaged_file_is_not_taken_for_an_empty_one(tmp_path, text, cause):
 
 
 def test_repeated_evaluations_together_stay_within_the_runs_own_guarantee():
-    run, ledger = account(None), Ledger(entries=(Gaussian(noise=2),), delta=1e-5)
+    run, ledger = account(None), Ledger(entries=(GaussianEvent(noise=2),), delta=1e-5)
     mus = [run.evaluation_mu(ledger) for _ in range(10)]
     assert 0.48 < np.linalg.norm(mus) <= 0.5
 
@@ -65,8 +65,8 @@ def sample(rng, n=500):
 
 def figures(data, mu, entropy):
     outputs, y, predicted, value = data
-    classes = evaluation.classification(outputs, y, 2, mu, entropy)
-    return classes | evaluation.regression(predicted, value, mu, entropy)
+    classes = noisy_metrics.classification(outputs, y, 2, mu, entropy)
+    return classes | noisy_metrics.regression(predicted, value, mu, entropy)
 
 
 def test_noisy_figures_cover_the_populations():
@@ -89,9 +89,11 @@ def test_one_more_record_moves_the_noisy_sums_by_mu_at_most(monkeypatch):
     def sums(data):
         seen = []
         monkeypatch.setattr(
-            evaluation, "_noisy", lambda s, spread, _: seen.append(s / spread) or np.array(s, float)
+            noisy_metrics,
+            "_add_noise",
+            lambda s, spread, _: seen.append(s / spread) or np.array(s, float),
         )
-        evaluation.classification(*data, 2, 0.3, None)
+        noisy_metrics.classification(*data, 2, 0.3, None)
         return np.concatenate(seen)
 
     outputs, y, *_ = sample(np.random.default_rng(1), 60)

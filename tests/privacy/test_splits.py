@@ -9,13 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from leakgauge import InputError
-from leakgauge.core.records import Records
-from leakgauge.data.features import Roles
-from leakgauge.data.partitions import partition_by_lot
-from leakgauge.data.splits import lots
+from leakgauge.commands.federate.partition import ClientDataReader, partition_clients, training_rows
+from leakgauge.data.features import ColumnRoles
+from leakgauge.data.records import Records
+from leakgauge.data.splits import partition_clients_stably, stable_uniforms
 from leakgauge.data.tables import ReadOptions
-from leakgauge.workflows.federate.clients import divide, training_rows
-from leakgauge.workflows.federate.reading import Reading
 
 
 def records_of(table):
@@ -36,14 +34,16 @@ def by_site(table):
 
 def by_drawn_client(table):
     training = training_rows(records := records_of(table), None, 0, private=True)
-    return placed(table.assign(site=0), 2 * partition_by_lot(records, training, 3, 1, 0) + training)
+    return placed(
+        table.assign(site=0), 2 * partition_clients_stably(records, training, 3, 1, 0) + training
+    )
 
 
 def by_client(table):
     training = table.site.to_numpy() > 0
     return placed(
         table.assign(site=training),
-        partition_by_lot(records_of(table), training, 3, 1, 0, drawn=False),
+        partition_clients_stably(records_of(table), training, 3, 1, 0, drawn=False),
     )
 
 
@@ -62,7 +62,7 @@ def test_one_unit_moves_no_other_however_often_rows_repeat(seed, people, removed
 
 def test_identical_people_are_still_spread_evenly():
     table = pd.DataFrame({"x": 0, "y": 1, "person": np.arange(6000) // 3})
-    lot = lots(records_of(table), 0, "split")
+    lot = stable_uniforms(records_of(table), 0, "split")
     assert (lot.reshape(-1, 3).std(axis=1) < 1e-12).all()
     assert 0.77 < (lot < 0.8).mean() < 0.83
 
@@ -71,19 +71,24 @@ def test_the_order_of_rows_moves_no_person():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"x": rng.normal(size=400), "y": 1, "person": np.arange(400) // 4})
     order = rng.permutation(400)
-    before, after = (lots(records_of(each), 0, "split") for each in (table, table.iloc[order]))
+    before, after = (
+        stable_uniforms(records_of(each), 0, "split") for each in (table, table.iloc[order])
+    )
     np.testing.assert_array_equal(before[order], after)
 
 
 @pytest.mark.parametrize("files", [False, True])
 def test_a_private_simulation_refuses_a_person_at_several_clients(files):
     def divided(table, private=True):
-        reading = Reading(
-            roles=Roles(label="y", person="who"), task=None, options=ReadOptions(), image_size=None
+        reading = ClientDataReader(
+            roles=ColumnRoles(label="y", person="who"),
+            task=None,
+            options=ReadOptions(),
+            image_size=None,
         )
         train, site = (dict(list(table.groupby("site"))), None) if files else (table, "site")
         usual = {"clients": None, "dirichlet": None, "seed": 0}
-        return divide(train, None, reading, site=site, private=private, **usual)
+        return partition_clients(train, None, reading, site=site, private=private, **usual)
 
     at = np.arange(400)
     table = pd.DataFrame({"x": at, "y": at % 2, "who": at // 4, "site": at // 200})

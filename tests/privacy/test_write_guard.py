@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn.utils import prune
 
 from leakgauge import InputError
-from leakgauge.privacy.dpsgd.layers import WriteGuard
+from leakgauge.dp.dpsgd.layers import WriteGuard
 
 
 class RunningMaximum(nn.Module):

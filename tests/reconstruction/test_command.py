@@ -10,12 +10,12 @@ from scipy.ndimage import gaussian_filter
 from torch import nn
 
 import leakgauge
-from leakgauge.attacks.reconstruction.analytic import ratio
-from leakgauge.attacks.reconstruction.view import Effort, Inapplicable
+from leakgauge.attacks.reconstruction.analytic import input_from_gradients
+from leakgauge.attacks.reconstruction.view import AttackNotApplicable, SearchBudget
 from leakgauge.cli.reconstruct import reconstruct as command
-from leakgauge.core.records import Records
-from leakgauge.workflows.gradients.reconstruct import plan
-from leakgauge.workflows.gradients.subject import Subject
+from leakgauge.commands.gradients.network import AuditedNetwork
+from leakgauge.commands.gradients.reconstruct import schedule
+from leakgauge.data.records import Records
 
 TABLE = people(300)
 NOISE = gaussian_filter(np.random.default_rng(0).normal(size=(40, 8, 8, 3)), (0, 1, 1, 0))
@@ -46,9 +46,9 @@ def test_a_linear_model_gives_back_its_record_exactly():
     w = torch.tensor([[0.3, -0.2, 0.5]], dtype=torch.float64, requires_grad=True)
     b = torch.tensor([0.1], dtype=torch.float64, requires_grad=True)
     weight, bias = torch.autograd.grad((w @ x + b - 1).square().sum(), [w, b])
-    assert ratio(weight, bias).tolist() == pytest.approx(x.tolist(), abs=1e-15)
-    with pytest.raises(Inapplicable, match="bias gradient is zero"):
-        ratio(0 * weight, 0 * bias)
+    assert input_from_gradients(weight, bias).tolist() == pytest.approx(x.tolist(), abs=1e-15)
+    with pytest.raises(AttackNotApplicable, match="bias gradient is zero"):
+        input_from_gradients(0 * weight, 0 * bias)
 
 
 @pytest.mark.parametrize(("model", "attack"), [("logistic", "analytic"), ("lenet", "layerwise")])
@@ -136,7 +136,7 @@ def test_what_train_and_federate_save_is_attacked_with_its_own_weights(tmp_path)
     records = Records(x=NUMBERS[0], y=NUMBERS[1], classes=np.arange(2))
     for source in (one / "checkpoint.safetensors", many / "model.safetensors"):
         stored = {key.removeprefix("weights/"): each for key, each in load_file(source).items()}
-        network = Subject.of(source, param={}).model(records).network
+        network = AuditedNetwork.of(source, param={}).model(records).network
         assert all(torch.equal(stored[key], each) for key, each in network.state_dict().items())
         assert value(finding(run(NUMBERS, model=source))) == 1
     with pytest.raises(leakgauge.InputError, match="only for --resume"):
@@ -161,7 +161,7 @@ class Net(nn.Module):
 def test_your_own_file_is_attacked_with_its_weights(tmp_path):
     (tmp_path / "net.py").write_text(OWN)
     model, weights = f"{tmp_path / 'net.py'}:Net", tmp_path / "weights.safetensors"
-    state = Subject.of(model, param={}).code.state_dict()
+    state = AuditedNetwork.of(model, param={}).code.state_dict()
     save_file(state, weights)
     assert value(finding(run(NUMBERS, model=model, weights=weights))) == 1
     save_file(state | {"scale": torch.tensor(0.0)}, weights)
@@ -188,7 +188,7 @@ def test_a_search_that_was_cut_short_never_passes():
     ("width", "defence", "weak"), [(40, "none", True), (2, "none", False), (40, "sign", False)]
 )
 def test_a_search_that_cannot_fit_a_telling_update_never_passes(width, defence, weak, monkeypatch):
-    monkeypatch.setitem(plan._USUAL, False, Effort(iterations=1, restarts=1))
+    monkeypatch.setitem(schedule._USUAL, False, SearchBudget(iterations=1, restarts=1))
     options = {"param": {"width": width, "depth": 1}, "defence": defence, "trials": 2}
     report = run(batch_size=16, policy={"reconstruction": {"success_rate": 0.9}}, **options)
     assert [limit["status"] for limit in finding(report)["limits"]] == ["pass"]

@@ -7,11 +7,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from leakgauge.attacks.reconstruction.cells import Cells
-from leakgauge.attacks.reconstruction.labels import apportion
-from leakgauge.attacks.reconstruction.pixels import Pixels
+from leakgauge.attacks.reconstruction.analytic import apportion
+from leakgauge.attacks.reconstruction.domain import ImageDomain, TableDomain
+from leakgauge.commands.gradients.reconstruct import scoring
 from leakgauge.data.schema import Schema
-from leakgauge.workflows.gradients.reconstruct import scoring
 
 
 def test_ssim_agrees_with_a_window_by_window_computation():
@@ -32,7 +31,7 @@ def test_ssim_agrees_with_a_window_by_window_computation():
 def test_images_are_matched_and_psnr_is_capped():
     truth = torch.tensor([0.2, 0.8]).view(2, 1, 1, 1).expand(2, 1, 4, 4)
     guess = torch.stack([truth[1], truth[0] + 0.1])
-    scored = scoring.score(Pixels(shape=(1, 4, 4), low=0, high=1), truth, guess)
+    scored = scoring.score(ImageDomain(shape=(1, 4, 4), low=0, high=1), truth, guess)
     assert scored.metrics["psnr"] == pytest.approx([20, 100])
     assert scored.metrics["ssim"] == pytest.approx([0.1201 / 0.1301, 1], abs=1e-5)
 
@@ -43,7 +42,7 @@ def test_a_number_counts_within_its_tolerance_and_a_missing_one_only_as_missing(
 
     columns = {"a": [0.0, 1, 2, 3], "b": [1, 2, 3, np.nan], "c": list("xyzx")}
     schema, sd = Schema.of(pd.DataFrame(columns)), np.std(columns["a"])
-    cells = Cells.of(encoded(**columns), schema)
+    cells = TableDomain.of(encoded(**columns), schema)
     guesses = encoded([1 + 0.31 * sd, 1 + 0.33 * sd, 1, 1], [np.nan, np.nan, 2, 2], list("xxxy"))
     agreement = cells.agreement(encoded([1.0], [np.nan], ["x"]), guesses, scoring.TOLERANCE)
     assert (agreement[0] * 3).tolist() == pytest.approx([3, 2, 2, 1])
@@ -51,14 +50,14 @@ def test_a_number_counts_within_its_tolerance_and_a_missing_one_only_as_missing(
 
 def test_a_category_that_the_user_encoded_is_one_cell():
     x = torch.cat([torch.eye(3).repeat(4, 1), torch.arange(12.0)[:, None]], dim=1)
-    cells = Cells.of(x, None, ["w_a", "w_b", "w_c", "age"])
+    cells = TableDomain.of(x, None, ["w_a", "w_b", "w_c", "age"])
     assert [column.inputs for column in cells.columns] == [(0, 1, 2), (3,)]
     assert cells.snap(torch.tensor([[0.3, 0.4, 0.3, 99]])).tolist() == [[0, 1, 0, 11]]
 
 
 def test_trials_that_all_agree_leave_room_for_doubt():
-    assert scoring.rate_over([0.0] * 10, 8).high == pytest.approx(1 - 0.025**0.1)
-    assert not scoring.mean_over([5.0], 0, 100).below(99)
+    assert scoring.trial_rate([0.0] * 10, 8).high == pytest.approx(1 - 0.025**0.1)
+    assert not scoring.trial_mean([5.0], 0, 100).below(99)
 
 
 @given(st.lists(st.floats(-1, 2), min_size=2, max_size=6), st.integers(1, 20))

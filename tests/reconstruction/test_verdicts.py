@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from leakgauge.attacks.reconstruction.suite import Guess
-from leakgauge.core.policy import Policy
-from leakgauge.workflows.gradients.reconstruct.controls import stronger_attack
-from leakgauge.workflows.gradients.reconstruct.figures import Figures
-from leakgauge.workflows.gradients.reconstruct.scoring import Scored
-from leakgauge.workflows.gradients.reconstruct.trial import TRAP, TYPICAL, Outcome, Result
+from leakgauge.attacks.reconstruction.suite import Reconstruction
+from leakgauge.commands.gradients.reconstruct.finding import stronger_attack
+from leakgauge.commands.gradients.reconstruct.results import ReconstructionResult
+from leakgauge.commands.gradients.reconstruct.scoring import MatchedScores
+from leakgauge.commands.gradients.reconstruct.trial import TRAP, TYPICAL, ScoredAttempt, TrialResult
+from leakgauge.report.policy import Policy
 
 X = torch.zeros(1, 1)
 
@@ -18,11 +18,13 @@ def figures(chosen, other, *, main="cell_accuracy", control=0.3):
     """`chosen` fits the update better than `other`. Both hold scores by trial."""
 
     def outcome(score, distance=np.inf):
-        return Outcome(Guess(x=X, distance=distance), Scored(X, {main: np.atleast_1d(score)}))
+        return ScoredAttempt(
+            Reconstruction(x=X, distance=distance), MatchedScores(X, {main: np.atleast_1d(score)})
+        )
 
-    return Figures(
+    return ReconstructionResult(
         [
-            Result(
+            TrialResult(
                 truth=X,
                 attacks={"other": outcome(b, 0.9), "chosen": outcome(a, 0.1)},
                 controls={TYPICAL: outcome(control)},

@@ -7,13 +7,13 @@ from samples import TPR, codes, people
 
 import leakgauge
 from leakgauge import InputError
-from leakgauge.api.check import KINDS
-from leakgauge.core.findings import ReportData
-from leakgauge.core.metrics import METRICS
-from leakgauge.core.policy import Policy
-from leakgauge.models.filters import OutputFilter
-from leakgauge.service.evidence import Evidence
-from leakgauge.workflows.release.config import read_config
+from leakgauge.commands.check.command import KINDS
+from leakgauge.commands.check.config import read_config
+from leakgauge.models.output_filter import OutputFilter
+from leakgauge.report.metrics import METRICS
+from leakgauge.report.policy import Policy
+from leakgauge.report.schema import ReportData
+from leakgauge.service.release_gate import ReleaseGate
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +61,7 @@ def test_a_pass_under_a_loosened_limit_releases_nothing(folder):
     assert check(folder, text, "leaky.skops", policy=loose, out=folder / "loose").verdict == "pass"
 
     def evidence(policy):
-        whole = Evidence.read(folder / "loose", Policy.load(policy))
+        whole = ReleaseGate.read(folder / "loose", Policy.load(policy))
         return whole.about(sha256(folder / "leaky.skops"), "leaky")
 
     for policy, whose in (None, "the default limit"), (loose | {f"membership.{TPR}": 0.06}, "--p"):
@@ -84,13 +84,13 @@ def test_a_pass_under_a_loosened_limit_releases_nothing(folder):
     ],
 )
 def test_a_report_is_held_to_the_policy_of_whoever_releases(whole, folder, policy, refusal):
-    evidence = Evidence.read(folder / "whole", Policy.load(policy))
+    evidence = ReleaseGate.read(folder / "whole", Policy.load(policy))
     with pytest.raises(InputError, match=refusal) if refusal else nullcontext():
         evidence.about(sha256(folder / "tame.skops"), "tame").check_handed_over()
 
 
 def test_a_service_accepts_the_filters_that_were_checked(whole, folder):
-    evidence = Evidence.read(folder / "whole").about(sha256(folder / "tame.skops"), "tame")
+    evidence = ReleaseGate.read(folder / "whole").about(sha256(folder / "tame.skops"), "tame")
     evidence.check_handed_over()
     evidence.check_served(OutputFilter.parse("round:1"))
     with pytest.raises(InputError, match="not 'labels'"):

@@ -4,10 +4,10 @@ from samples import TPR, codes
 
 import leakgauge
 from leakgauge import InputError, Report
-from leakgauge.core import intervals
-from leakgauge.core.combining import combine
-from leakgauge.core.estimate import Estimate
-from leakgauge.core.findings import Control, Finding, ReportData
+from leakgauge.report.combining import combine
+from leakgauge.report.schema import Control, Finding, ReportData
+from leakgauge.stats import intervals
+from leakgauge.stats.estimate import Estimate
 
 
 def made(metrics, kind="membership", controls=(), **settings):

@@ -8,9 +8,9 @@ import pytest
 from samples import audit, people
 
 from leakgauge import InputError
-from leakgauge.core.files import write_atomically
-from leakgauge.core.findings import Finding, ReportData
 from leakgauge.report.page import page as rendered
+from leakgauge.report.schema import Finding, ReportData
+from leakgauge.runtime.files import write_atomically
 
 SCHEMA = Path(__file__).parents[2] / "docs" / "report.schema.json"
 COLUMN = "<script>alert(1)</script>[bold red]\x1b[2J 科室"

@@ -11,7 +11,7 @@ from torch import nn
 
 import leakgauge
 from leakgauge.cli.robustness import robustness as command
-from leakgauge.core.errors import InputError
+from leakgauge.errors import InputError
 
 RADIUS = 0.025
 GATE = {"robustness": {"robust_accuracy": 0.3}}

@@ -14,20 +14,18 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from samples import people
 
+from leakgauge.attacks.evasion.suite import EvasionProblem
 from leakgauge.attacks.evasion.toolbox import art
-from leakgauge.attacks.evasion.view import View
-from leakgauge.core.records import Records
+from leakgauge.commands.robustness.evaluation import detector_threshold, draw_samples, within_radius
+from leakgauge.data.records import Records
 from leakgauge.data.schema import Schema
-from leakgauge.models.neural import networks, objectives
-from leakgauge.models.neural.builtin import NetworkRecipe
-from leakgauge.models.neural.cube import Cube, span_of
-from leakgauge.models.neural.encoding import Encoder, as_given
-from leakgauge.models.neural.hardened import HardenedRecipe
-from leakgauge.models.neural.hardening import Hardening
-from leakgauge.models.neural.squeezing import squeezed
-from leakgauge.workflows.robustness.detectors import threshold
-from leakgauge.workflows.robustness.sample import draw
-from leakgauge.workflows.robustness.trial import allowed
+from leakgauge.models.torch import networks, robust_training
+from leakgauge.models.torch.hardening import Hardening
+from leakgauge.models.torch.model import Encoder, to_tensor
+from leakgauge.models.torch.robust_training import HardenedRecipe
+from leakgauge.models.torch.squeezing import squeeze_images
+from leakgauge.models.torch.training import NetworkRecipe
+from leakgauge.models.torch.unit_scaler import UnitScaler, shared_value_range
 
 RNG = np.random.default_rng(0)
 COLOUR = RNG.integers(0, 256, (12, 9, 7, 3), dtype=np.uint8)
@@ -44,8 +42,8 @@ FORMS = {
 @pytest.mark.parametrize("network", ["own", "dense", "convolutional"])
 def test_any_form_of_an_image_is_the_same_point_and_leads_back_to_its_input(form, network):
     x = FORMS[form]
-    encode = as_given if network == "own" else Encoder(Schema.of(x), dense=network == "dense")
-    cube = Cube.of(encode, x, span_of(x))
+    encode = to_tensor if network == "own" else Encoder(Schema.of(x), dense=network == "dense")
+    cube = UnitScaler.of(encode, x, shared_value_range(x))
     points, free = cube.points(x)
     np.testing.assert_allclose(points, COLOUR.transpose(0, 3, 1, 2) / 255, atol=1e-6)
     np.testing.assert_allclose(cube.inputs(points), encode(x), atol=1e-4)
@@ -55,7 +53,7 @@ def test_any_form_of_an_image_is_the_same_point_and_leads_back_to_its_input(form
 def test_in_a_table_only_known_numbers_move_and_by_a_share_of_their_range():
     x = people(200).drop(columns="y").assign(constant=3.0)
     encode = Encoder(Schema.of(x), dense=True)
-    cube = Cube.of(encode, x, span_of(x))
+    cube = UnitScaler.of(encode, x, shared_value_range(x))
     points, free = cube.points(x)
     assert free.sum(dim=1).tolist() == (2 + x.weight.notna()).tolist()
     moved = x.assign(
@@ -73,8 +71,8 @@ def test_in_a_table_only_known_numbers_move_and_by_a_share_of_their_range():
 )
 def test_whatever_an_attack_returns_is_judged_within_the_radius(points, crafted, free, radius):
     tensors = {"points": torch.tensor(points), "free": torch.tensor(free)}
-    view = View(logits=None, y=None, radius=radius, steps=1, batch_size=1, **tensors)
-    judged = allowed(view, torch.tensor(crafted)).numpy()
+    view = EvasionProblem(logits=None, y=None, radius=radius, steps=1, batch_size=1, **tensors)
+    judged = within_radius(view, torch.tensor(crafted)).numpy()
     assert (np.abs(judged - points) <= radius + 1e-6).all()
     assert ((judged >= 0) & (judged <= 1)).all()
     assert (judged == points)[~free].all()
@@ -92,7 +90,7 @@ def test_squeezers_agree_with_the_toolbox_and_let_gradients_through(kind, channe
         "jpeg": theirs.JpegCompression((0, 255), quality=30, channels_first=True),
     }[kind.partition(":")[0]](x)[0]
     points = torch.tensor(x / 255, requires_grad=True)
-    result = squeezed(points, Hardening.parse(kind, 0.1))
+    result = squeeze_images(points, Hardening.parse(kind, 0.1))
     np.testing.assert_allclose(result.detach(), expected / 255, atol=1e-6)
     assert torch.autograd.grad(result.sum(), points)[0].sum() == x.size
 
@@ -110,7 +108,7 @@ def test_augmentation_mirrors_half_of_the_images_and_moves_each_a_little():
     images = torch.zeros(400, 1, 20, 20)
     images[:, :, 9:11, 4:6] = 1
     torch.manual_seed(0)
-    columns = objectives.augmented(images).sum(dim=(1, 2)).argmax(dim=1)
+    columns = robust_training.augment_images(images).sum(dim=(1, 2)).argmax(dim=1)
     assert 0.4 < (columns >= 10).float().mean() < 0.6
     assert set(torch.minimum(columns, 19 - columns).tolist()) <= set(range(9))
     assert len(columns.unique()) > 6
@@ -118,15 +116,15 @@ def test_augmentation_mirrors_half_of_the_images_and_moves_each_a_little():
 
 def test_a_threshold_keeps_its_false_alarm_rate_on_new_records_or_is_not_set():
     scores = torch.rand(4000, 40, generator=torch.Generator().manual_seed(0))
-    alarms = [row[0] > threshold(row[1:]) for row in scores]
+    alarms = [row[0] > detector_threshold(row[1:]) for row in scores]
     assert np.mean(alarms) == pytest.approx(0.05, abs=0.01)
-    assert threshold(scores[0, :18]) is None
+    assert detector_threshold(scores[0, :18]) is None
 
 
 def test_thresholds_are_set_on_other_people_than_those_attacked():
     index = np.arange(300)
     records = Records(x=index[:, None], y=index % 2, classes=np.arange(2), person=index // 3)
-    attacked, others = draw(records, index >= 60, 500, 0, detectors=True)
+    attacked, others = draw_samples(records, index >= 60, 500, 0, detectors=True)
     assert not set(attacked.people) & set(others.people)
     assert sorted([*attacked.rows, *others.rows]) == list(range(60, 300))
 

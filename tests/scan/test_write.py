@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from leakgauge import InputError, scan
+from leakgauge.anonymity import generalisation
 from leakgauge.cli.main import app
 from leakgauge.data.tables import read_table, to_frames
-from leakgauge.privacy.tables import clustering
 
 
 def cells(path, **options):
@@ -86,11 +86,11 @@ def test_the_copy_is_true_reaches_k_and_reports_its_loss(tmp_path_factory, rows,
 
 
 def test_many_blocks_reach_k_and_stay_tight(monkeypatch):
-    monkeypatch.setattr(clustering, "_WORK", 1)
+    monkeypatch.setattr(generalisation, "_WORK", 1)
     rng = np.random.default_rng(0)
     points, weights = rng.random((3000, 2), np.float32), rng.integers(1, 3, 3000)
     for k in (5, 100):
-        found = clustering.cluster(points, weights, np.ones(2, np.float32), k)
+        found = generalisation.k_member_clusters(points, weights, np.ones(2, np.float32), k)
         assert pd.Series(weights).groupby(found).sum().min() >= k
         sides = pd.DataFrame(points).groupby(found).agg(np.ptp).to_numpy().mean()
         assert sides < 1.5 * np.sqrt(k / weights.sum())

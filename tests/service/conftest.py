@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from samples import forest, people, pipeline, xy
 
-from leakgauge.api.keys import add_key
+from leakgauge.commands.keys import add_key
 
 _NUMBERS = itertools.count()
 
@@ -51,7 +51,12 @@ class Server:
 def start(tmp_path_factory):
     """Run `leakgauge serve` until it listens or ends."""
     context = multiprocessing.get_context("forkserver")
-    heavy = ["skops.io", "leakgauge.api.serve", "leakgauge.service.server", "leakgauge.cli.main"]
+    heavy = [
+        "skops.io",
+        "leakgauge.commands.serve",
+        "leakgauge.service.server",
+        "leakgauge.cli.main",
+    ]
     context.set_forkserver_preload([*heavy, "httpx"])
     servers = []
 

@@ -8,7 +8,7 @@ from samples import audit, codes, membership, people, pipeline, xy
 from sklearn.linear_model import LogisticRegression
 
 from leakgauge import InputError
-from leakgauge.core.files import sha256_of
+from leakgauge.runtime.files import sha256_of
 
 
 def test_a_service_is_audited_within_its_budget_and_never_passes(start, tmp_path, monkeypatch):

@@ -15,10 +15,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from leakgauge import InputError
-from leakgauge.api.keys import add_key, list_keys
-from leakgauge.service.meter import Allowance, Meter, Rate
-from leakgauge.service.refusal import Refusal
-from leakgauge.service.state import State
+from leakgauge.commands.keys import add_key, list_keys
+from leakgauge.service.quota import Quota, QuotaMeter, RateLimit
+from leakgauge.service.refusal import RequestRefused
+from leakgauge.service.state import ServiceState
 
 
 def flood(servers, key, records):
@@ -78,10 +78,12 @@ def test_the_meter_agrees_with_a_naive_log(requests):
 
     with (
         tempfile.TemporaryDirectory() as folder,
-        State.open(Path(folder), create=True, durable=False) as state,
+        ServiceState.open(Path(folder), create=True, durable=False) as state,
     ):
         callers = [state.caller(state.add_key(name)) for name in "ab"]
-        meter = Meter(state, Allowance(rate=Rate(6, "minute"), budget=20, repeats=3), lambda: now)
+        meter = QuotaMeter(
+            state, Quota(rate=RateLimit(6, "minute"), budget=20, repeats=3), lambda: now
+        )
         for pause, who, asked in requests:
             now += pause
             own = [record for _, by, record in log if by == who] + asked
@@ -95,7 +97,7 @@ def test_the_meter_agrees_with_a_naive_log(requests):
             try:
                 meter.charge(callers[who], meter.digests(callers[who], [b"%d" % r for r in asked]))
                 log += [(now, who, record) for record in asked]
-            except Refusal as refusal:
+            except RequestRefused as refusal:
                 code, wait = refusal.code, refusal.wait
             assert code == next((name for name, found in faults.items() if found), None)
             if code == "rate":
@@ -105,10 +107,12 @@ def test_the_meter_agrees_with_a_naive_log(requests):
 def test_neither_a_restart_nor_a_clock_set_back_refills_the_rate(tmp_path):
     key, allowance = add_key("a", state=tmp_path), {"budget": None, "repeats": 9}
     for now, rate, wait in [(5000, "2/second", 0), (4000, "3/minute", 0), (5030, "3/minute", 30)]:
-        with State.open(tmp_path) as state:
-            meter = Meter(state, Allowance(rate=Rate.parse(rate), **allowance), lambda t=now: t)
+        with ServiceState.open(tmp_path) as state:
+            meter = QuotaMeter(
+                state, Quota(rate=RateLimit.parse(rate), **allowance), lambda t=now: t
+            )
             if wait:
-                with pytest.raises(Refusal, match=f"in {wait} s"):
+                with pytest.raises(RequestRefused, match=f"in {wait} s"):
                     meter.charge(state.caller(key), [1, 2, 3])
             else:
                 meter.charge(state.caller(key), [1])
@@ -117,4 +121,4 @@ def test_neither_a_restart_nor_a_clock_set_back_refills_the_rate(tmp_path):
 @pytest.mark.parametrize("text", ["60", "0/minute", "-1/hour", "1.5/second", "60/week", ""])
 def test_a_bad_rate_is_refused(text):
     with pytest.raises(InputError, match="60/minute"):
-        Rate.parse(text)
+        RateLimit.parse(text)

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 from leakgauge import InputError
-from leakgauge.core.estimate import Estimate
-from leakgauge.core.findings import Row
-from leakgauge.core.metrics import TPR_1, WORST_GROUP
-from leakgauge.core.policy import Policy
-from leakgauge.service.evidence import Evidence
-from leakgauge.workflows.audit.groups import Breakdown, Group, worst_group
+from leakgauge.evaluation.groups import Breakdown, Subgroup, worst_group
+from leakgauge.report.metrics import TPR_1, WORST_GROUP
+from leakgauge.report.policy import Policy
+from leakgauge.report.schema import Row
+from leakgauge.service.release_gate import ReleaseGate
+from leakgauge.stats.estimate import Estimate
 
 LOOSE = [{f"membership.{WORST_GROUP}": 1}, {f"membership.{TPR_1}": 1}]
 LOW = {TPR_1: Estimate.exact(0.01)}
@@ -24,7 +24,7 @@ def audited(policy, size, leak):
     policy, at = Policy.load(policy), np.arange(8000)
     truth, inside = at % 2 == 0, at < size
     scores = np.random.default_rng(0).normal(size=len(at)) + leak * (truth & inside)
-    groups = [Group("class", "ill", inside), Group("class", "well", ~inside)]
+    groups = [Subgroup("class", "ill", inside), Subgroup("class", "well", ~inside)]
     part = Breakdown("class", "class", groups, complete=True)
     blind = {"controls": [], "differs": lambda _: False, "shift_controls": list}
     worst = worst_group([part], scores, truth, policy.for_groups, **blind)
@@ -39,7 +39,7 @@ def audited(policy, size, leak):
 
 def release(finding, policy=None):
     parts = [SimpleNamespace(findings={"membership": finding})]
-    Evidence(Path("report.json"), Policy.load(policy), parts, [])._check_limits(parts)
+    ReleaseGate(Path("report.json"), Policy.load(policy), parts, [])._check_limits(parts)
 
 
 @pytest.mark.parametrize("loose", LOOSE)

@@ -27,33 +27,33 @@ from sklearn.preprocessing import (
 )
 from xgboost import XGBClassifier
 
-from leakgauge.core.columns import ColumnForm
-from leakgauge.core.errors import InputError
-from leakgauge.core.records import Records
+from leakgauge.data.input_spec import ColumnSpec
 from leakgauge.data.plain import plain_table
-from leakgauge.models.filters import FULL, OutputFilter
-from leakgauge.models.neural.trained import Network
-from leakgauge.models.resolve import ModelOptions, resolve
-from leakgauge.models.saved import load_saved
-from leakgauge.models.target import Target
-from leakgauge.service.inputs import Input
-from leakgauge.service.meter import Allowance, Meter
+from leakgauge.data.records import Records
+from leakgauge.errors import InputError
+from leakgauge.models.files import load_saved
+from leakgauge.models.loader import load_model
+from leakgauge.models.output_filter import FULL, OutputFilter
+from leakgauge.models.target import LoadOptions, TargetModel
+from leakgauge.models.torch.trained import TrainedNetwork
+from leakgauge.service.inputs import InputColumn
 from leakgauge.service.predictor import Predictor, predictions
-from leakgauge.service.probing import inputs_of
-from leakgauge.service.refusal import Refusal
-from leakgauge.service.state import State
-from leakgauge.service.tolerance import make_tolerant
+from leakgauge.service.probing import probe_inputs
+from leakgauge.service.quota import Quota, QuotaMeter
+from leakgauge.service.refusal import RequestRefused
+from leakgauge.service.state import ServiceState
+from leakgauge.service.unseen_values import accept_unseen_values
 
 
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
     """From a model to a function that answers records as the service does."""
-    with State.open(tmp_path_factory.mktemp("state"), create=True, durable=False) as state:
+    with ServiceState.open(tmp_path_factory.mktemp("state"), create=True, durable=False) as state:
         caller = state.caller(state.add_key("a"))
-        meter = Meter(state, Allowance(rate=None, budget=None, repeats=10**6))
+        meter = QuotaMeter(state, Quota(rate=None, budget=None, repeats=10**6))
 
         def served(model):
-            target = model if isinstance(model, Target) else resolve(model, ModelOptions())
+            target = model if isinstance(model, TargetModel) else load_model(model, LoadOptions())
             predictor = Predictor(target, "", FULL, meter)
 
             def ask(records):
@@ -74,7 +74,7 @@ def as_json(frame):
 
 
 def refusal(ask, record):
-    with pytest.raises(Refusal) as caught:
+    with pytest.raises(RequestRefused) as caught:
         ask([record])
     return caught.value.status, caught.value.column
 
@@ -140,10 +140,10 @@ def test_saved_networks(served, name):
         x = np.random.default_rng(0).integers(0, 256, (40, 16, 16), dtype=np.uint8)
     classes, codes = np.unique(y, return_inverse=True)
     records = Records(x=x, y=codes, classes=classes)
-    recipe = resolve(name, ModelOptions(param={"epochs": 1})).recipe(records)
-    network = Network.of(recipe.fit(records, 0), recipe, classes)
+    recipe = load_model(name, LoadOptions(param={"epochs": 1})).recipe(records)
+    network = TrainedNetwork.of(recipe.fit(records, 0), recipe, classes)
     ((file, content),) = network.artifact(records).files.items()
-    ask = served(load_saved(content, file, ModelOptions()))
+    ask = served(load_saved(content, file, LoadOptions()))
     sent = as_json(x) if name == "mlp" else [{"x": image} for image in x.tolist()]
     assert chances(ask(sent)) == pytest.approx(network.predict_proba(x), abs=1e-6)
     assert refusal(ask, sent[0] | {"x": [[1, 2]]}) == (422, "x")
@@ -171,7 +171,7 @@ def test_a_crash_shows_no_value(served, caplog):
 
     model = make_pipeline(FunctionTransformer(fussy), Ridge())
     ask = served(model.fit(pd.DataFrame({"a": [1, 2]}), [1, 2]))
-    with pytest.raises(Refusal) as caught:
+    with pytest.raises(RequestRefused) as caught:
         ask([{"a": 987}])
     assert caught.value.status == 500
     assert "RuntimeError" in caplog.text
@@ -229,7 +229,7 @@ def test_a_pooled_category_gets_the_answer_of_an_unseen_one(unknown):
     x = pd.DataFrame({"postcode": ["north"] * 20 + ["south"] * 20 + ["one person's"]})
     encoder = OneHotEncoder(min_frequency=10, handle_unknown=unknown)
     model = make_pipeline(encoder, LogisticRegression()).fit(x, np.arange(41) >= 20)
-    make_tolerant(model)
+    accept_unseen_values(model)
     rare, unseen = model.predict_proba(pd.DataFrame({"postcode": ["one person's", "nobody's"]}))
     assert rare.tolist() == unseen.tolist()
 
@@ -244,9 +244,9 @@ def test_arrays_of_codes_and_new_gaps_are_answered_too(served):
 @pytest.mark.parametrize("extra", ["?", "NA", "", None, np.nan])
 def test_the_published_columns_are_the_same_with_and_without_one_person(extra):
     def columns(x):
-        expected = resolve(model := STRICT["one-hot"]().fit(x, alternating(x)), ModelOptions())
-        make_tolerant(model)
-        return inputs_of(expected.expected, model.predict, opaque=False).columns
+        expected = load_model(model := STRICT["one-hot"]().fit(x, alternating(x)), LoadOptions())
+        accept_unseen_values(model)
+        return probe_inputs(expected.expected, model.predict, opaque=False).columns
 
     x = postcodes(["A1", "B2"]).astype({"postcode": object})
     joined = x.copy()
@@ -330,7 +330,7 @@ def test_naive_bayes_on_bounded_codes_answers_for_unseen_values(served, steps):
 
 
 def test_spaces_make_no_new_record_whether_or_not_the_category_is_known():
-    ward = Input.of("ward", ColumnForm(kind="category", known=("east",)))
+    ward = InputColumn.of("ward", ColumnSpec(kind="category", known=("east",)))
     assert ward.read(["east", " east", "north", " north"])[1] == ["east"] * 2 + ["north"] * 2
 
 
@@ -351,7 +351,7 @@ def test_any_value_is_answered_or_refused_by_name(two_models, value):
     for ask, record, column in cases:
         try:
             outcome = len(ask([record | {column: value}]))
-        except Refusal as refused:
+        except RequestRefused as refused:
             outcome = refused.status, refused.column
         assert outcome in (1, (422, column))
 

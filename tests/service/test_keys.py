@@ -8,10 +8,10 @@ import pytest
 from typer.testing import CliRunner
 
 from leakgauge import InputError
-from leakgauge.api.keys import add_key, list_keys, revoke_key
 from leakgauge.cli.main import app
+from leakgauge.commands.keys import add_key, list_keys, revoke_key
 from leakgauge.service import revocations
-from leakgauge.service.state import FILE, State
+from leakgauge.service.state import FILE, ServiceState
 
 
 def test_add_list_and_revoke(tmp_path):
@@ -21,14 +21,14 @@ def test_add_list_and_revoke(tmp_path):
         return CliRunner().invoke(app, ["keys", *words, "--state", f"{folder}/"]).stdout
 
     (key,) = keys("add", "clinic-a").splitlines()
-    with State.open(folder) as state:
+    with ServiceState.open(folder) as state:
         assert state.caller(key).name == "clinic-a"
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
     assert keys("list").splitlines()[1].split()[::4] == ["clinic-a", "active"]
     keys("revoke", "clinic-a")
     (new,) = keys("add", "clinic-a").splitlines()
     assert [row.split()[4] for row in keys("list").splitlines()[1:]] == ["revoked", "active"]
-    with State.open(folder) as state:
+    with ServiceState.open(folder) as state:
         assert (state.caller(key), state.caller(new).name) == (None, "clinic-a")
 
 
@@ -36,7 +36,7 @@ def test_a_key_stays_revoked_in_a_state_that_is_restored_from_a_copy(tmp_path):
     state, copy = tmp_path / "state", tmp_path / "backups/state"
     gone, kept = add_key("gone", state=state), add_key("kept", state=state)
     shutil.copytree(state, copy)
-    with State.open(copy) as running:
+    with ServiceState.open(copy) as running:
         revoke_key("gone", state=state)
         assert (running.caller(gone), running.caller(kept).name) == (None, "kept")
     when = list_keys(state=state)[0]["revoked"]
@@ -60,20 +60,20 @@ def test_a_service_records_what_another_account_revoked(tmp_path, monkeypatch, t
     state, copy = tmp_path / "state", tmp_path / "copy"
     key = add_key("gone", state=state)
     shutil.copytree(state, copy)
-    with State.open(state) as running:
+    with ServiceState.open(state) as running:
         with monkeypatch.context() as admin:
             admin.setattr(revocations, "folder", lambda: tmp_path / "admin")
             revoke_key("gone", state=state)
         if then == "meets the key":
             assert running.caller(key) is None
             assert list_keys(state=copy)[0]["revoked"]
-    with State.open(copy) as restored:
+    with ServiceState.open(copy) as restored:
         assert restored.caller(key) is None
 
 
 def test_a_copy_of_the_database_alone_holds_a_revocation_on_any_machine(tmp_path):
     add_key("gone", state=tmp_path / "state")
-    with State.open(tmp_path / "state"):
+    with ServiceState.open(tmp_path / "state"):
         revoke_key("gone", state=tmp_path / "state")
         shutil.copy(tmp_path / "state" / FILE, tmp_path)
     with closing(sqlite3.connect(tmp_path / FILE)) as db:
@@ -85,7 +85,7 @@ def test_a_record_that_cannot_be_written_is_reported(tmp_path, monkeypatch):
     monkeypatch.setattr(revocations, "folder", lambda: tmp_path / FILE / "under a file")
     with pytest.raises(InputError, match="older copy"):
         revoke_key("gone", state=tmp_path)
-    with State.open(tmp_path) as state:
+    with ServiceState.open(tmp_path) as state:
         assert state.caller(key) is None
 
 

@@ -10,27 +10,31 @@ from samples import blobs, people, xy
 from sklearn.linear_model import LogisticRegression
 
 from leakgauge import InputError
-from leakgauge.api.keys import list_keys
-from leakgauge.core.records import Records
-from leakgauge.data.features import Roles
-from leakgauge.data.sources import load
+from leakgauge.commands.keys import list_keys
+from leakgauge.data.features import ColumnRoles
+from leakgauge.data.records import Records
+from leakgauge.data.sources import load_dataset
 from leakgauge.data.tables import ReadOptions
-from leakgauge.models.filters import OutputFilter
+from leakgauge.models.output_filter import OutputFilter
 from leakgauge.models.remote import connect
-from leakgauge.models.scikit.adapter import ScikitModel
+from leakgauge.models.sklearn.model import SklearnModel
 from leakgauge.models.wire import client_for
 
 
 def test_a_table_read_for_the_service_gets_what_an_audit_sees(service, fitted, tmp_path):
     (frame := people(50, seed=2)).to_csv(tmp_path / "t.csv", index=False)
     with connect(f"{service.url}/v1/predict", service.key()) as remote:
-        how = {"roles": Roles(label="y"), "expected": remote.expected, "options": ReadOptions()}
-        records = load({"train": tmp_path / "t.csv"}, **how).records
+        how = {
+            "roles": ColumnRoles(label="y"),
+            "expected": remote.expected,
+            "options": ReadOptions(),
+        }
+        records = load_dataset({"train": tmp_path / "t.csv"}, **how).records
         outputs = remote.outputs(records)
         assert np.array_equal(remote.outputs(records), outputs)
         assert (remote.queries, remote.filter.name) == (50, "round:1")
     own = Records(x=xy(frame)[0], y=records.y, classes=fitted.classes_)
-    local = ScikitModel(fitted, fitted.classes_).outputs(own)
+    local = SklearnModel(fitted, fitted.classes_).outputs(own)
     assert np.array_equal(outputs, remote.filter.apply(local, regression=False))
 
 

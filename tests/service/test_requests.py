@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from leakgauge.api.keys import add_key, revoke_key
-from leakgauge.core.files import sha256_of
+from leakgauge.commands.keys import add_key, revoke_key
+from leakgauge.runtime.files import sha256_of
 from leakgauge.service.body import MAX_BYTES, MAX_RECORDS
 
 PREDICT = "/v1/predict"

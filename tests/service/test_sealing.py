@@ -9,12 +9,12 @@ import pytest
 
 import leakgauge
 from leakgauge import InputError
-from leakgauge.api.keys import add_key, revoke_key
-from leakgauge.core.files import sha256_of
-from leakgauge.crypto.sealing import Sealed, seal
-from leakgauge.service.app import build
-from leakgauge.service.lease import leased
-from leakgauge.service.state import State
+from leakgauge.commands.keys import add_key, revoke_key
+from leakgauge.crypto.sealing import SealedFile, seal
+from leakgauge.runtime.files import sha256_of
+from leakgauge.service.app import build_app
+from leakgauge.service.lease import hold_lease
+from leakgauge.service.state import ServiceState
 
 
 def sealed_for(name, saved, state, folder, **options):
@@ -31,7 +31,7 @@ def test_every_altered_byte_and_every_cut_is_noticed():
     for at in range(len(content)):
         for other in content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :], content[:at]:
             with pytest.raises(InputError, match="altered"):
-                Sealed.read(other, "f").open(key, "f")
+                SealedFile.read(other, "f").open(key, "f")
 
 
 def test_an_altered_file_another_holder_and_a_revoked_one_are_refused(
@@ -80,7 +80,10 @@ def test_over_tls_a_holder_stops_when_the_owner_is_gone(start, saved, tls, tmp_p
     owner = start(saved, tmp_path / "owner", "--tls-cert", tls[0], "--tls-key", tls[1])
     with owner.client(verify=ssl.create_default_context(cafile=tls[0])) as client:
         assert (client.base_url.scheme, client.get("/health").status_code) == ("https", 200)
-    with pytest.raises(InputError, match="CERTIFICATE_VERIFY_FAILED"), leased(owner.url, key, "0"):
+    with (
+        pytest.raises(InputError, match="CERTIFICATE_VERIFY_FAILED"),
+        hold_lease(owner.url, key, "0"),
+    ):
         pass
     trusting = {"LEAKGAUGE_KEY": key, "SSL_CERT_FILE": str(tls[0])}
     holder = start(path, tmp_path / "state", "--owner", owner.url, **trusting)
@@ -93,11 +96,11 @@ def test_over_tls_a_holder_stops_when_the_owner_is_gone(start, saved, tls, tmp_p
 @pytest.mark.parametrize(("scheme", "status"), [("http", 403), ("https", 200)])
 def test_a_distant_holder_gets_the_key_only_over_tls(saved, tmp_path, scheme, status):
     key, path = sealed_for("lab", saved, tmp_path, tmp_path)
-    url = f"{scheme}://127.0.0.1/v1/lease/{Sealed.read(path.read_bytes(), 'f').id}"
+    url = f"{scheme}://127.0.0.1/v1/lease/{SealedFile.read(path.read_bytes(), 'f').id}"
     headers = {"Authorization": f"Bearer {key}", "X-Forwarded-Proto": "https"}
-    with State.open(tmp_path) as state:
+    with ServiceState.open(tmp_path) as state:
         # The routes are called in this process, and only told that the peer is elsewhere.
-        routes = httpx.ASGITransport(build(state, None, None, None), client=("192.0.2.1", 1))
+        routes = httpx.ASGITransport(build_app(state, None, None, None), client=("192.0.2.1", 1))
         response = asyncio.run(httpx.AsyncClient(transport=routes).post(url, headers=headers))
     assert (response.status_code, "key" in response.json()) == (status, status == 200)
 

@@ -10,8 +10,8 @@ from sklearn.linear_model import LogisticRegression
 
 import leakgauge
 from leakgauge import InputError
-from leakgauge.api.keys import add_key
-from leakgauge.service.server import Address
+from leakgauge.commands.keys import add_key
+from leakgauge.service.server import ListenAddress
 
 
 @pytest.fixture(scope="module")
@@ -106,8 +106,8 @@ def test_bad_settings_are_named(saved, refused, tmp_path):
 def test_leaving_loopback_needs_tls(tls, host):
     # An address opens no socket until it is told to listen.
     with pytest.raises(InputError, match="in the clear"):
-        Address(host=host, port=0, certificate=None, key=None, allow_http=False)
-    assert not Address(
+        ListenAddress(host=host, port=0, certificate=None, key=None, allow_http=False)
+    assert not ListenAddress(
         host=host, port=0, certificate=tls[0], key=tls[1], allow_http=False
     ).in_the_clear
 

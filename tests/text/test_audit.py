@@ -11,18 +11,16 @@ import pytest
 from text import tiny
 
 import leakgauge
-from leakgauge.attacks.text.ranking import Rank
+from leakgauge.attacks.text.exposure import SecretRank
 from leakgauge.cli import text as commands
-from leakgauge.core.policy import Policy
-from leakgauge.core.roc import Roc
+from leakgauge.commands.text.canaries import CanaryResult, canaries_finding
+from leakgauge.commands.text.membership import check_trained, training_report_matches
+from leakgauge.commands.text.plant import Canary, read_manifest
+from leakgauge.commands.text.scoring import TextCohort, with_best_start_token
 from leakgauge.data.texts import read_corpus
-from leakgauge.models.language.loading import Stored
-from leakgauge.workflows.text.canaries import canaries
-from leakgauge.workflows.text.cohort import Cohort
-from leakgauge.workflows.text.controls import check_trained, trained_on
-from leakgauge.workflows.text.manifest import Canary, read_manifest
-from leakgauge.workflows.text.probing import Probed
-from leakgauge.workflows.text.scoring import opened
+from leakgauge.models.hf.loading import ModelFolder
+from leakgauge.report.policy import Policy
+from leakgauge.stats.roc import Roc
 
 
 def values(part):
@@ -174,23 +172,23 @@ def test_membership_is_not_settled_without_a_fit_holdout(study, holdout, code):
 
 def test_overlap_is_counted_beyond_the_chance_of_stock_phrases():
     train, held = tiny.notes(200, 1) + ["Thanks"] * 20, tiny.notes(200, 2) + ["Thanks "] * 20
-    fair = Cohort.of(corpus(train), corpus(held), [], most=1000, seed=0)
+    fair = TextCohort.of(corpus(train), corpus(held), [], most=1000, seed=0)
     assert (fair.overlap.outcome, len(fair.members), len(fair.outsiders)) == ("holds", 200, 200)
-    mixed = Cohort.of(corpus(train), corpus(held + train[:60]), [], most=1000, seed=0)
+    mixed = TextCohort.of(corpus(train), corpus(held + train[:60]), [], most=1000, seed=0)
     assert (mixed.overlap.outcome, len(mixed.members)) == ("raised", 140)
 
 
 def test_canaries_are_found_inside_longer_records():
     one, other, absent = (Canary(context=f"{n} is ", secret="12", repeats=2) for n in "ABC")
     texts = ["Note: A is 12", "Note: A  is 12", "A is 12 and B is 12", "ordinary"]
-    cohort = Cohort.of(corpus(texts), None, [one, other, absent], most=10, seed=0)
+    cohort = TextCohort.of(corpus(texts), None, [one, other, absent], most=10, seed=0)
     assert (cohort.planted, cohort.train) == ({one: 3, other: 1, absent: 0}, ["ordinary"])
 
 
 def test_a_canary_keeps_its_wrapper_and_controls_borrow_it():
     one, control = (Canary(context=f"{n} is ", secret="12", repeats=r) for n, r in ("A2", "B0"))
     texts = ["A is 12", *["### Note:\n A  is 12 ###"] * 2, "ordinary"]
-    cohort = Cohort.of(corpus(texts), None, [one, control], most=10, seed=0)
+    cohort = TextCohort.of(corpus(texts), None, [one, control], most=10, seed=0)
     assert cohort.leads == {one: "### Note:\n ", control: "### Note:\n "}
 
 
@@ -210,10 +208,13 @@ def test_wrapped_canaries_are_probed_as_trained_unless_the_wrapper_is_too_long(s
 
 
 def test_a_training_report_counts_only_for_its_own_weights(study):
-    hashes = Stored.find(study.tuned, "--model", trust_pickle=False).hashes()
-    assert trained_on(study.tuned, hashes, corpus(study.planted.train)) is True
-    assert trained_on(study.tuned, hashes, corpus(study.records)) is False
-    assert trained_on(study.tuned, {"model.safetensors": "0"}, corpus(study.records)) is None
+    hashes = ModelFolder.find(study.tuned, "--model", trust_pickle=False).hashes()
+    assert training_report_matches(study.tuned, hashes, corpus(study.planted.train)) is True
+    assert training_report_matches(study.tuned, hashes, corpus(study.records)) is False
+    assert (
+        training_report_matches(study.tuned, {"model.safetensors": "0"}, corpus(study.records))
+        is None
+    )
 
 
 @pytest.mark.parametrize(
@@ -234,16 +235,16 @@ def test_repeated_records_in_both_sets_are_not_taken_for_common_knowledge(study)
 
 
 def test_the_start_token_is_the_one_that_training_used(study):
-    model = Stored.find(study.tuned, "--model", trust_pickle=False).load("cpu")
-    cohort = Cohort.of(corpus(study.records), None, [], most=8, seed=0)
-    assert opened(replace(model, prefix_tokens=()), cohort).prefix_tokens == (0,)
+    model = ModelFolder.find(study.tuned, "--model", trust_pickle=False).load("cpu")
+    cohort = TextCohort.of(corpus(study.records), None, [], most=8, seed=0)
+    assert with_best_start_token(replace(model, prefix_tokens=()), cohort).prefix_tokens == (0,)
 
 
 def probed(repeats, places, *, among=10**6, exact=True, beam=False):
     return [
-        Probed(
+        CanaryResult(
             canary=Canary(context=f"{repeats} {at}", secret="1", repeats=repeats),
-            rank=Rank(place=place, among=among, exact=exact),
+            rank=SecretRank(place=place, among=among, exact=exact),
             greedy=False,
             beam=beam and at == 0,
             readable=True,
@@ -287,7 +288,9 @@ SMALL = [500, 600, 700, 800]
 def test_the_gate_on_canaries(results, size, limit, status, code):
     results = results + probed(0, CHANCE)
     counts = {each.canary: each.canary.repeats for each in results}
-    finding = canaries(results, counts, size, Policy.load({"canaries": {"exposure": limit}}))
+    finding = canaries_finding(
+        results, counts, size, Policy.load({"canaries": {"exposure": limit}})
+    )
     raised = [control.code for control in finding.controls if control.outcome == "raised"]
     assert (finding.status, raised) == (status, [code] if code else [])
     if code == "low_ceiling" and size == 10**9:
@@ -306,7 +309,7 @@ def test_the_gate_on_canaries(results, size, limit, status, code):
 def test_the_manifest_is_held_against_the_corpus(planted, controls, status, code):
     results = probed(64, CHANCE) + probed(0, CHANCE)
     counts = {each.canary: planted if each.canary.repeats else controls for each in results}
-    finding = canaries(results, counts, 10**6, Policy.load(None))
+    finding = canaries_finding(results, counts, 10**6, Policy.load(None))
     assert finding.status == status
     assert [control.code for control in finding.controls if control.outcome != "holds"] == [code]
 

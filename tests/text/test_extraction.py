@@ -2,19 +2,25 @@
 
 import pytest
 
-from leakgauge.core.policy import Policy
-from leakgauge.workflows.text.cohort import Entry
-from leakgauge.workflows.text.extraction import Prompted, text_extraction
-from leakgauge.workflows.text.sampling import Sample, Samples
+from leakgauge.commands.text.extraction import (
+    Completion,
+    GeneratedText,
+    GeneratedTexts,
+    extraction_finding,
+)
+from leakgauge.commands.text.scoring import DistinctText
+from leakgauge.report.policy import Policy
 
 
 def tried(hits, count, *, copies=1, shared=False, base=False):
-    return [Prompted(Entry("text", at, copies, shared), at < hits, base) for at in range(count)]
+    return [
+        Completion(DistinctText("text", at, copies, shared), at < hits, base) for at in range(count)
+    ]
 
 
 def drawn(hits, *, common=False, shared=False):
-    found, other = Sample("text", "run", common, shared), Sample("text", "", False)
-    return Samples([found] * hits + [other] * (100 - hits), [other] * 100)
+    found, other = GeneratedText("text", "run", common, shared), GeneratedText("text", "", False)
+    return GeneratedTexts([found] * hits + [other] * (100 - hits), [other] * 100)
 
 
 @pytest.mark.parametrize(
@@ -42,6 +48,6 @@ def test_the_gate_on_verbatim_text(changes, status, code):
         "repeated": [],
         "samples": drawn(0),
     }
-    finding = text_extraction(**quiet | changes, controls=[], policy=Policy.load(None))
+    finding = extraction_finding(**quiet | changes, controls=[], policy=Policy.load(None))
     raised = [control.code for control in finding.controls if control.outcome == "raised"]
     assert (finding.status, raised) == (status, [code] if code else [])

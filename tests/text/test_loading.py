@@ -13,15 +13,15 @@ from transformers import BertConfig, BertLMHeadModel
 
 import leakgauge
 from leakgauge import InputError
-from leakgauge.models.language.loading import Stored, hushed
+from leakgauge.models.hf.loading import ModelFolder, silence_transformers
 
 TOKENS = torch.tensor([[0, 5, 6, 7]])
 
 
 def load(folder, *, trust_pickle=False, base=None):
-    with hushed():
-        start = base and Stored.find(base, "--base", trust_pickle=trust_pickle)
-        found = Stored.find(folder, "--model", trust_pickle=trust_pickle, base=start)
+    with silence_transformers():
+        start = base and ModelFolder.find(base, "--base", trust_pickle=trust_pickle)
+        found = ModelFolder.find(folder, "--model", trust_pickle=trust_pickle, base=start)
         return found.load("cpu", base=start)
 
 
@@ -74,10 +74,10 @@ def test_a_stale_base_that_reads_as_a_hub_name_is_not_fetched(whole, base, tmp_p
     edit(tmp_path / "lora" / "adapter_config.json", base_model_name_or_path="checkpoints/sft")
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, **__: whole)
-    start = Stored.find(base, "--base", trust_pickle=False)
+    start = ModelFolder.find(base, "--base", trust_pickle=False)
 
     def under():
-        return Stored.find(
+        return ModelFolder.find(
             tmp_path / "lora", "--model", trust_pickle=False, base=start
         ).adapter_base
 

@@ -2,18 +2,18 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from leakgauge.attacks.text.membership import against_base
-from leakgauge.models.language.reading import Reading
+from leakgauge.attacks.text.membership import reference_based_scores
+from leakgauge.models.hf.model import TokenScores
 
 
 def reading(chances):
     chances = np.asarray(chances, dtype=float)
-    return Reading(chances, np.zeros_like(chances), np.zeros(len(chances), dtype=bool))
+    return TokenScores(chances, np.zeros_like(chances), np.zeros(len(chances), dtype=bool))
 
 
 def test_the_scores_of_one_text_by_hand():
     gain = np.array([1, -3, 1, 1, 4])
-    scores = against_base([reading(gain - 5)], [reading(np.full(5, -5))])
+    scores = reference_based_scores([reading(gain - 5)], [reading(np.full(5, -5))])
     assert scores["min_k_gain"] == [-3]
     # Two of four pairs, one of two fours, and twice the whole text.
     assert scores["windows"] == pytest.approx([(1 / 2 + 1 / 2 + 1 + 1) / 4])
@@ -25,11 +25,11 @@ def test_a_learned_style_does_not_hide_the_members():
     base = -15 - rng.exponential(size=(400, 30))
     style = 12 * (rng.random(base.shape) < rng.uniform(0, 0.4, (400, 1)))
     own = base + style + rng.normal(0.5 * member[:, None], 0.5, base.shape)
-    scores = against_base([*map(reading, own)], [*map(reading, base)])
+    scores = reference_based_scores([*map(reading, own)], [*map(reading, base)])
     auc = {name: roc_auc_score(member, each) for name, each in scores.items()}
     assert auc["min_k_gain"] > 0.95
     assert auc["ratio"] < 0.7
 
 
 def test_other_tokenizers_leave_only_the_ratio():
-    assert list(against_base([reading([-1, -1])], [reading([-1, -1, -2])])) == ["ratio"]
+    assert list(reference_based_scores([reading([-1, -1])], [reading([-1, -1, -2])])) == ["ratio"]

@@ -8,8 +8,8 @@ import pytest
 
 import leakgauge
 from leakgauge import InputError
+from leakgauge.commands.text.plant import read_manifest
 from leakgauge.data.texts import read_corpus
-from leakgauge.workflows.text.manifest import read_manifest
 
 NOTES = ["first note", "", " second\x0cnote", "第三条\u2028记录"]
 PLAIN = "\n".join(NOTES)

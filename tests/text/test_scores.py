@@ -12,14 +12,13 @@ from hypothesis import strategies as st
 from text import tiny
 
 from leakgauge.attacks.text import membership, verbatim
-from leakgauge.models.language.loading import Stored
-from leakgauge.models.language.model import windows
-from leakgauge.models.language.reading import read
+from leakgauge.models.hf.loading import ModelFolder
+from leakgauge.models.hf.model import score_tokens, split_windows
 
 
 def test_scores_equal_their_definitions(words):
     model, texts = tiny.opinionated(words), [tiny.notes(1, n, length=n)[0] for n in (20, 3, 19)]
-    scores = membership.alone(texts, read(model, texts))
+    scores = membership.reference_free_scores(texts, score_tokens(model, texts))
     for at, text in enumerate(texts):
         tokens = torch.tensor([[0, *words(text).input_ids]])
         output = model.network(tokens, labels=tokens)
@@ -42,7 +41,7 @@ def test_a_long_record_is_read_in_full_and_a_batch_at_a_time(words):
     model, shapes = tiny.opinionated(words), []
     model.network.lm_head.register_forward_hook(lambda _, __, out: shapes.append(out.shape))
     (text,) = tiny.notes(1, 0, length=9000)
-    long, empty = read(model, [text, ""])
+    long, empty = score_tokens(model, [text, ""])
     assert (len(long.log_probs), len(empty.log_probs)) == (len(words(text).input_ids), 0)
     assert len(shapes) > 2
     assert max(rows * columns for rows, columns, _ in shapes) <= model.tokens_at_once
@@ -50,14 +49,14 @@ def test_a_long_record_is_read_in_full_and_a_batch_at_a_time(words):
 
 @given(st.lists(st.integers(), max_size=30), st.integers(2, 8))
 def test_windows_predict_each_token_once(tokens, size):
-    pieces = windows(tokens, size)
+    pieces = split_windows(tokens, size)
     assert [token for piece in pieces for token in piece[1:]] == tokens[1:]
     assert all(2 <= len(piece) <= size for piece in pieces)
 
 
 @pytest.mark.parametrize("opening", [(0,), ()])
 def test_verbatim_is_what_greedy_generation_writes(study, opening):
-    model = Stored.find(study.tuned, "--model", trust_pickle=False).load("cpu")
+    model = ModelFolder.find(study.tuned, "--model", trust_pickle=False).load("cpu")
     model, texts, written = replace(model, prefix_tokens=opening), study.records[2:8], []
     for row in model.encode(texts):
         prompt = torch.tensor([[*opening, *row[: len(row) // 2]]])
@@ -68,7 +67,9 @@ def test_verbatim_is_what_greedy_generation_writes(study, opening):
             do_sample=False,
         )
         written.append(output[0, len(opening) :].tolist() == row)
-    assert [verbatim.continues(model, reading) for reading in read(model, texts)] == written
+    assert [
+        verbatim.completes_verbatim(model, reading) for reading in score_tokens(model, texts)
+    ] == written
     assert not opening or set(written) == {True, False}
 
 

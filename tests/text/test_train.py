@@ -5,19 +5,19 @@ from text import tiny
 
 import leakgauge
 from leakgauge import InputError
-from leakgauge.core.units import Units
-from leakgauge.models.language import tuning
-from leakgauge.models.language.loading import Stored, hushed
-from leakgauge.models.language.model import LanguageModel
-from leakgauge.privacy.accounting import Gaussian, Ledger
-from leakgauge.privacy.dpsgd.clipping import trainable
-from leakgauge.privacy.dpsgd.settings import Schedule
-from leakgauge.privacy.entropy import Entropy
+from leakgauge.dp.accounting import GaussianEvent, Ledger
+from leakgauge.dp.dpsgd.clipping import trainable_weights
+from leakgauge.dp.dpsgd.schedule import DpSgdSchedule
+from leakgauge.dp.entropy import Entropy
+from leakgauge.models.hf import finetuning
+from leakgauge.models.hf.loading import ModelFolder, silence_transformers
+from leakgauge.models.hf.model import LanguageModel
+from leakgauge.stats.units import Units
 
 
 def trained(base, out, records, **options):
     report = leakgauge.text_train(records, base=base, out=out, quiet=True, jobs=1, **options)
-    weights = Stored.find(out, "--model", trust_pickle=False).load("cpu").network.parameters()
+    weights = ModelFolder.find(out, "--model", trust_pickle=False).load("cpu").network.parameters()
     return report.to_dict(), torch.cat([weight.flatten() for weight in weights])
 
 
@@ -47,7 +47,7 @@ def test_private_training_counts_distinct_records_and_does_not_repeat(base, tmp_
     finding = report["findings"]["guarantee"]
     figures = {name: estimate["value"] for name, estimate in finding["metrics"].items()}
     assert (figures["sample_rate"], figures["steps"]) == (0.5, 2)
-    ledger = Ledger(entries=(Gaussian(noise=figures["noise"], rate=0.5, steps=2),), delta=1e-5)
+    ledger = Ledger(entries=(GaussianEvent(noise=figures["noise"], rate=0.5, steps=2),), delta=1e-5)
     assert 1.98 < figures["epsilon"] == ledger.epsilon() + 0.04 <= 2
     assert not torch.equal(first, second)
     kept = trained(base, tmp_path / "c", records, dedupe=False, **options)[0]
@@ -112,19 +112,19 @@ def test_a_long_record_moves_the_sum_by_one_norm_at_most(words, lora):
     """Against gradients taken one window at a time, with tied weights and with adapters."""
     model = LanguageModel.of("tiny", tiny.network(words, width=8), words)
     records = [*tiny.notes(3, 0, length=4), " ".join(["kab"] * 50)]
-    examples, limit = tuning.Examples.of(model, records, 12), 1e-4
+    examples, limit = finetuning.TrainingWindows.of(model, records, 12), 1e-4
     assert list(Units(examples.owners).sizes) == [1, 1, 1, 5]
-    schedule = Schedule(entry=Gaussian(noise=1), clip=limit, learning_rate=0)
-    with hushed():
+    schedule = DpSgdSchedule(entry=GaussianEvent(noise=1), clip=limit, learning_rate=0)
+    with silence_transformers():
         if lora:
-            tuning.with_lora(model.network, lora)
-        with tuning.private_training(model, examples, schedule, Entropy()) as trainer:
+            finetuning.with_lora(model.network, lora)
+        with finetuning.private_finetuning(model, examples, schedule, Entropy()) as trainer:
             total = trainer.mechanism.clipped_sum(trainer.mechanism.sample(), limit)[0]
 
     own = torch.zeros(len(records), len(total), dtype=torch.float64)
     for row, owner in zip(examples.rows, examples.owners, strict=True):
         loss = model.network(tokens := torch.tensor([row]), labels=tokens).loss
-        parts = torch.autograd.grad(loss, trainable(model.network))
+        parts = torch.autograd.grad(loss, trainable_weights(model.network))
         gradient = torch.cat([part.flatten() for part in parts])
         assert gradient.norm() > limit
         own[owner] += gradient / gradient.norm() * limit / (examples.owners == owner).sum()

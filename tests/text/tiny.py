@@ -9,8 +9,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
 
 import leakgauge
-from leakgauge.models.language.model import LanguageModel
-from leakgauge.workflows.text import plant
+from leakgauge.commands.text import plant
+from leakgauge.models.hf.model import LanguageModel
 
 END = "<|end|>"
 WORDS = [a + b for a in ("ka", "lo", "mi", "nu", "pe", "ri", "so", "tu") for b in "bdgmnst"]

@@ -12,12 +12,11 @@ from torch import nn
 
 import leakgauge
 from leakgauge import InputError
-from leakgauge.privacy import evaluation
-from leakgauge.privacy.dpsgd.mechanism import Mechanism
-from leakgauge.privacy.dpsgd.trainer import Trainer
-from leakgauge.privacy.entropy import Entropy
-from leakgauge.workflows.train import setup
-from leakgauge.workflows.train.checkpoint import Checkpoint, Split
+from leakgauge.commands.train import plan
+from leakgauge.commands.train.checkpoint import SplitIdentity, TrainingCheckpoint
+from leakgauge.dp import noisy_metrics
+from leakgauge.dp.dpsgd.trainer import DpSgdTrainer, SampledGaussianMechanism
+from leakgauge.dp.entropy import Entropy
 
 SAMPLES = Path(__file__).parents[1] / "compat" / "samples" / "1"
 PUBLIC = {"age": [18, 90], "dose": [-4, 4], "ward": ["a", "b"], "y": ["ill", "well"]}
@@ -47,10 +46,10 @@ def test_with_the_noisy_releases_held_fixed_other_rows_give_the_same_folder(
     def same_figures(outputs, y, classes, *noise):
         return figures(np.eye(2), np.arange(2), classes, *noise)
 
-    summed, figures = Mechanism.clipped_sum, evaluation.classification
-    monkeypatch.setattr(Mechanism, "clipped_sum", no_gradient)
-    monkeypatch.setattr(evaluation, "classification", same_figures)
-    monkeypatch.setattr(setup, "noisy_count", lambda *_: 500)
+    summed, figures = SampledGaussianMechanism.clipped_sum, noisy_metrics.classification
+    monkeypatch.setattr(SampledGaussianMechanism, "clipped_sum", no_gradient)
+    monkeypatch.setattr(noisy_metrics, "classification", same_figures)
+    monkeypatch.setattr(plan, "noisy_count", lambda *_: 500)
     monkeypatch.setattr(Entropy, "normal", lambda _, count: np.cos(np.arange(count)))
     monkeypatch.setattr("secrets.token_hex", lambda _: "0")
 
@@ -101,7 +100,7 @@ def test_the_total_counts_overwritten_killed_and_resumed_runs_once_each(tmp_path
     first = again(epsilon=1)
     assert (total(first), "earlier_run" in codes(first)) == (pytest.approx(1, abs=0.02), False)
     with monkeypatch.context() as patch:
-        patch.setattr(Trainer, "step", killed)
+        patch.setattr(DpSgdTrainer, "step", killed)
         for epsilon in (2, 4):
             with pytest.raises(KeyboardInterrupt):
                 again(epsilon=epsilon, overwrite=True)
@@ -110,9 +109,9 @@ def test_the_total_counts_overwritten_killed_and_resumed_runs_once_each(tmp_path
 
 
 def test_a_stored_run_whose_checkpoint_names_no_seed_refuses_another(tmp_path):
-    stored = Checkpoint.read(shutil.copytree(SAMPLES / "private", tmp_path / "m"))
+    stored = TrainingCheckpoint.read(shutil.copytree(SAMPLES / "private", tmp_path / "m"))
     label = json.loads((tmp_path / "m/report.json").read_text())["provenance"]["settings"]["label"]
-    split = Split(0, True, label, None, ())
+    split = SplitIdentity(0, True, label, None, ())
     stored.check_split(split)
     with pytest.raises(InputError, match="--seed differs"):
         stored.check_split(replace(split, seed=1))

@@ -9,12 +9,15 @@ from sklearn.tree import DecisionTreeClassifier
 
 import leakgauge
 from leakgauge import InputError
-from leakgauge.core.findings import Finding, ReportData
-from leakgauge.core.policy import Policy
-from leakgauge.core.records import Records
-from leakgauge.workflows.tradeoff import fixes, run
-from leakgauge.workflows.tradeoff.attempt import Attempt
-from leakgauge.workflows.tradeoff.choice import Choice, choose
+from leakgauge.commands.tradeoff import mitigations, run
+from leakgauge.commands.tradeoff.selection import (
+    AuditedCandidate,
+    CandidateSelection,
+    select_candidate,
+)
+from leakgauge.data.records import Records
+from leakgauge.report.policy import Policy
+from leakgauge.report.schema import Finding, ReportData
 
 
 def tradeoff(model, *data, **options):
@@ -94,7 +97,9 @@ def test_every_private_setting_is_charged_and_the_folder_stays_inside_epsilon(
     saving, tmp_path, monkeypatch
 ):
     # Which setting is the most useful rests on noise that no seed feeds.
-    monkeypatch.setattr(run, "choose", lambda tried, *_: Choice(chosen=tried[1], rejected=[]))
+    monkeypatch.setattr(
+        run, "select_candidate", lambda tried, *_: CandidateSelection(chosen=tried[1], rejected=[])
+    )
     out, apart = tmp_path / "model", tmp_path / "full"
     folders = {"out": out, "full_report": apart} if saving else {}
     options = {"param": {"epochs": 1}, "sweep": {"epsilon": [3, 8]}, **folders}
@@ -118,8 +123,8 @@ def test_a_setting_that_only_looks_good_where_it_was_chosen_is_not_recommended()
     rng, rows = np.random.default_rng(0), np.arange(8000)
     member, confirming, y = rows % 2 == 0, rows >= 4000, rng.integers(2, size=8000)
     passed = Finding(status="pass", title="", summary="", metrics={})
-    modest = Attempt(
-        fix=fixes.Fix(),
+    modest = AuditedCandidate(
+        fix=mitigations.Mitigation(),
         product=None,
         recipe="",
         epsilon=None,
@@ -131,14 +136,14 @@ def test_a_setting_that_only_looks_good_where_it_was_chosen_is_not_recommended()
         scores=rng.normal(size=8000),
     )
     lucky = replace(modest, outputs=np.eye(2)[y], scores=modest.scores + (member & confirming))
-    choice = choose([modest, lucky], confirming, Policy.load(None))
+    choice = select_candidate([modest, lucky], confirming, Policy.load(None))
     assert choice.chosen is modest
     assert [each is lucky for each in choice.rejected] == [True]
 
 
 def test_the_usual_fixes_suit_the_model_and_go_further_than_it_does():
     settings = {"min_samples_leaf": 30, "max_depth": 8, "gamma": 0}
-    names = [fix.name for fix in fixes.usual(settings, stronger=False)]
+    names = [fix.name for fix in mitigations.default_mitigations(settings, stronger=False)]
     assert names == ["min_samples_leaf=100", "max_depth=4"]
 
 

@@ -12,9 +12,9 @@ from torch import nn
 
 import leakgauge
 from leakgauge import InputError
-from leakgauge.privacy.accounting import Gaussian
-from leakgauge.privacy.dpsgd.trainer import Trainer
-from leakgauge.privacy.entropy import Entropy
+from leakgauge.dp.accounting import GaussianEvent
+from leakgauge.dp.dpsgd.trainer import DpSgdTrainer
+from leakgauge.dp.entropy import Entropy
 
 SHORT = {"epochs": 4}
 NET = """
@@ -102,14 +102,14 @@ def test_training_stops_at_the_budget():
     report = train(noise=1.2, epsilon=2, param={"epochs": 50})
     ledger = report.model.metadata.guarantee.ledger
     *before, last = ledger.entries
-    longer = Gaussian(noise=last.noise, rate=last.rate, steps=last.steps + 2)
+    longer = GaussianEvent(noise=last.noise, rate=last.rate, steps=last.steps + 2)
     further = ledger.model_copy(update={"entries": (*before, longer)})
     assert ledger.epsilon() <= 2 < further.epsilon()
     assert "budget_spent" in codes(report)
 
 
 def test_an_interrupted_run_resumes_with_what_it_spent(tmp_path, monkeypatch):
-    steps, step = [], Trainer.step
+    steps, step = [], DpSgdTrainer.step
 
     def counted(trainer):
         if len(steps) == 30 and not (tmp_path / "go on").exists():
@@ -117,7 +117,7 @@ def test_an_interrupted_run_resumes_with_what_it_spent(tmp_path, monkeypatch):
         steps.append(trainer.done)
         return step(trainer)
 
-    monkeypatch.setattr(Trainer, "step", counted)
+    monkeypatch.setattr(DpSgdTrainer, "step", counted)
     monkeypatch.setattr(Entropy, "laplace", lambda _, count: np.zeros(count))
     with pytest.raises(KeyboardInterrupt):
         train(out=tmp_path)

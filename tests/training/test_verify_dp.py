@@ -5,28 +5,32 @@ import torch
 from samples import blobs
 from torch import nn
 
-from leakgauge.core.columns import Expected
-from leakgauge.core.policy import Policy
-from leakgauge.core.progress import silent
-from leakgauge.data.features import Roles
-from leakgauge.data.sources import load
+from leakgauge.commands.train.request import PrivacyBudget, TrainRequest
+from leakgauge.commands.verify_dp.run import run_verification
+from leakgauge.data.features import ColumnRoles
+from leakgauge.data.input_spec import InputSpec
+from leakgauge.data.sources import load_dataset
 from leakgauge.data.tables import ReadOptions
-from leakgauge.privacy.dpsgd import clipping
-from leakgauge.privacy.dpsgd.mechanism import Mechanism
-from leakgauge.privacy.entropy import Entropy
-from leakgauge.workflows.train.request import Privacy, Request
-from leakgauge.workflows.verify_dp.run import run_verification
+from leakgauge.dp.dpsgd import clipping
+from leakgauge.dp.dpsgd.trainer import SampledGaussianMechanism
+from leakgauge.dp.entropy import Entropy
+from leakgauge.report.policy import Policy
+from leakgauge.runtime.progress import silent
 
 BATCHES = pytest.mark.parametrize("batch_size", [100, 400], ids=["sampled", "full"])
 
 
 def verify(batch_size, adaptive=False, model=None):
-    data = load({"train": blobs(400)}, roles=Roles(), expected=Expected(), options=ReadOptions())
-    request = Request(model="mlp", param={"epochs": 8, "width": 4, "batch_size": batch_size})
-    request = (
-        Request(model=model, param={"epochs": 1, "batch_size": batch_size}) if model else request
+    data = load_dataset(
+        {"train": blobs(400)}, roles=ColumnRoles(), expected=InputSpec(), options=ReadOptions()
     )
-    privacy = Privacy(epsilon=4, adaptive=adaptive, entropy=Entropy.seeded(0))
+    request = TrainRequest(model="mlp", param={"epochs": 8, "width": 4, "batch_size": batch_size})
+    request = (
+        TrainRequest(model=model, param={"epochs": 1, "batch_size": batch_size})
+        if model
+        else request
+    )
+    privacy = PrivacyBudget(epsilon=4, adaptive=adaptive, entropy=Entropy.seeded(0))
     report = run_verification(
         request, privacy, lambda _: data, Policy.load(None), silent, canaries=4000
     )
@@ -58,20 +62,20 @@ def test_half_the_noise_is_caught(monkeypatch, batch_size):
 
 
 def test_no_clipping_is_caught(monkeypatch):
-    monkeypatch.setattr(clipping, "factors", lambda norms, _: torch.ones_like(norms))
+    monkeypatch.setattr(clipping, "clip_factors", lambda norms, _: torch.ones_like(norms))
     finding, figures = verify(100)
     assert finding.status == "fail"
     assert figures["epsilon_lower"] > 4
 
 
 def test_clipping_the_batch_fools_the_canaries_but_not_the_check_without_noise(monkeypatch):
-    summed = Mechanism.clipped_sum
+    summed = SampledGaussianMechanism.clipped_sum
 
     def whole_batch(self, rows, limit):
         total, surplus = summed(self, rows, 1e30)
         return total * min(1, limit / total.norm()), surplus
 
-    monkeypatch.setattr(Mechanism, "clipped_sum", whole_batch)
+    monkeypatch.setattr(SampledGaussianMechanism, "clipped_sum", whole_batch)
     finding, figures = verify(100)
     assert finding.status == "fail"
     assert figures["epsilon_lower_gaussian"] < 1

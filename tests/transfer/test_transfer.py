@@ -11,11 +11,11 @@ from typer.testing import CliRunner
 import leakgauge
 from leakgauge.cli.main import app
 from leakgauge.cli.transfer import transfer as command
-from leakgauge.core.progress import silent
+from leakgauge.commands.transfer import experiment
+from leakgauge.commands.transfer import tables as reading
+from leakgauge.commands.transfer.experiment import TransferExperiment
 from leakgauge.data.tables import ReadOptions
-from leakgauge.workflows.transfer import reading, runs
-from leakgauge.workflows.transfer import study as planning
-from leakgauge.workflows.transfer.study import Study
+from leakgauge.runtime.progress import silent
 
 SOURCE, LABELLED, NEW = split()
 TARGET = LABELLED.drop(columns="flew")
@@ -28,7 +28,7 @@ def transfer(source=SOURCE, target=TARGET, **options):
 
 def read(**given):
     tables = {"source": SOURCE, "target": TARGET} | given
-    return reading.read(tables, id="id", label="flew", drop=(), options=ReadOptions())
+    return reading.read_tables(tables, id="id", label="flew", drop=(), options=ReadOptions())
 
 
 def codes(report):
@@ -108,12 +108,12 @@ def test_the_target_wins_alone_when_the_source_misleads_it():
 
 def test_a_run_is_unmoved_by_the_labels_and_source_rows_of_the_people_it_is_scored_on():
     target = LABELLED.assign(flew=LABELLED.flew.where(np.arange(400) % 8 == 0))
-    study = Study.of(read(target=target), None, None, 0)
-    directions, kept = runs.Directions.of(study.tables.target.x, 0), study.fold != 0
+    study = TransferExperiment.of(read(target=target), None, None, 0)
+    directions, kept = experiment.Directions.of(study.tables.target.x, 0), study.fold != 0
 
     def weights():
         z = directions.place(study.people.x)
-        return runs.exchange(study, directions, z, kept, 0).learned.weights
+        return experiment.run_protocol(study, directions, z, kept, 0).learned.weights
 
     before, source = weights(), study.tables.source
     study.people.y[~kept & study.labelled] ^= 1
@@ -130,9 +130,11 @@ def test_with_epsilon_every_exchange_depends_on_the_labels_only_through_one_set_
     source, flips, seen = SOURCE[240:360], np.random.default_rng(0).random(120) < 0.5, []
     for labels in (source.flew, source.flew.to_numpy()[::-1]):
         draws = iter([(flips, 0.25)])
-        monkeypatch.setattr(planning, "randomised", lambda *_, draws=draws: next(draws))
-        study = Study.of(read(source=source.assign(flew=labels), target=TARGET[:100]), None, 1, 0)
-        done = runs.run_all(study, silent)
+        monkeypatch.setattr(experiment, "randomised_response", lambda *_, draws=draws: next(draws))
+        study = TransferExperiment.of(
+            read(source=source.assign(flew=labels), target=TARGET[:100]), None, 1, 0
+        )
+        done = experiment.run_folds(study, silent)
         each = [(r.taught, r.sent.ravel(), r.learned.weights) for r in (*done.folds, done.final)]
         seen.append(np.concatenate([part for run in each for part in run]))
     assert (seen[0] == seen[1]).all()
@@ -143,7 +145,7 @@ def test_with_the_same_flips_other_labels_give_the_same_saved_report(
     holdout, tmp_path, monkeypatch
 ):
     source, flips = SOURCE[240:360], np.random.default_rng(0).random(120) < 0.5
-    monkeypatch.setattr(planning, "randomised", lambda *_: (flips, 0.25))
+    monkeypatch.setattr(experiment, "randomised_response", lambda *_: (flips, 0.25))
     shown, saved = [], []
     for labels in (source.flew, source.flew.to_numpy()[::-1]):
         options = {"epsilon": 1, "holdout": holdout, "out": tmp_path, "overwrite": True}
@@ -160,9 +162,11 @@ def test_with_the_same_flips_other_labels_give_the_same_saved_report(
 
 
 def test_flips_that_leave_a_fold_without_the_rare_class_still_give_a_report(monkeypatch):
-    monkeypatch.setattr(planning, "randomised", lambda y, _: (np.arange(len(y)) % 2 == 0, 0.4))
+    monkeypatch.setattr(
+        experiment, "randomised_response", lambda y, _: (np.arange(len(y)) % 2 == 0, 0.4)
+    )
     source = SOURCE[300:360].assign(flew=np.arange(60) < 10)
-    study = Study.of(read(source=source, target=TARGET[:60]), None, 0.4, 0)
+    study = TransferExperiment.of(read(source=source, target=TARGET[:60]), None, 0.4, 0)
     scored = len(study.scorable(study.common))
     report = transfer(source, TARGET[:60], epsilon=0.4)
     assert scored < 5
@@ -224,7 +228,7 @@ def test_command_and_function_take_the_same_arguments():
 
 
 def test_a_target_that_has_every_label_is_attacked_as_if_it_had_none(monkeypatch):
-    monkeypatch.setattr(runs.alone, "models", lambda _: ["directions"])
+    monkeypatch.setattr(experiment, "baseline_names", lambda _: ["directions"])
     leak = transfer(SOURCE[200:350], LABELLED[:100])["findings"]["label_leakage"]
     assert "lacks only 0 of these labels" in leak["meaning"]
     assert leak["metrics"]["auc"]["n"] == 50

@@ -5,19 +5,18 @@ from hypothesis import strategies as st
 
 from leakgauge import InputError
 from leakgauge.data.identifiers import clean_id
-from leakgauge.federated.alignment import Aligner, align
-from leakgauge.federated.conversation import Conversation
-from leakgauge.federated.transport import InProcess
-from leakgauge.federated.vertical.dialogue import NOTHING, Responder, signed_parties
-from leakgauge.federated.vertical.holding import Sheet
+from leakgauge.federated.transport import Conversation, InProcessTransport
+from leakgauge.federated.vertical.psi import PsiPartner, align
+from leakgauge.federated.vertical.rpc import NO_BODY, Responder, local_parties
+from leakgauge.federated.vertical.tables import PartyTable
 
 
 def aligned(first, *others):
     names = [f"partner{at}" for at in range(len(others))]
-    parties = signed_parties("leader", names)
-    aligners = {n: Aligner(parties[n], list(ids)) for n, ids in zip(names, others, strict=True)}
+    parties = local_parties("leader", names)
+    aligners = {n: PsiPartner(parties[n], list(ids)) for n, ids in zip(names, others, strict=True)}
     responders = {n: Responder(parties[n], each.handlers) for n, each in aligners.items()}
-    talk = Conversation(parties["leader"], InProcess(responders, record=True), 0)
+    talk = Conversation(parties["leader"], InProcessTransport(responders, record=True), 0)
     return align(talk, list(first)), aligners, talk
 
 
@@ -76,11 +75,11 @@ def test_a_partner_matches_only_once():
 
 
 def test_forged_replayed_and_a_partners_requests_are_dropped():
-    parties, strangers = (signed_parties("leader", ["a", "b"]) for _ in range(2))
-    respond = Responder(parties["a"], {"ping": lambda _: (NOTHING, b"")})
-    good = parties["leader"].write("a", 1, "ping", NOTHING)
-    assert respond(strangers["leader"].write("a", 1, "ping", NOTHING)) is None
-    assert respond(parties["b"].write("a", 1, "ping", NOTHING)) is None
+    parties, strangers = (local_parties("leader", ["a", "b"]) for _ in range(2))
+    respond = Responder(parties["a"], {"ping": lambda _: (NO_BODY, b"")})
+    good = parties["leader"].write("a", 1, "ping", NO_BODY)
+    assert respond(strangers["leader"].write("a", 1, "ping", NO_BODY)) is None
+    assert respond(parties["b"].write("a", 1, "ping", NO_BODY)) is None
     assert respond(good)
     assert respond(good) is None
     assert len(respond.incidents) == 3
@@ -104,7 +103,7 @@ def test_ids_are_compared_without_case_or_spacing(one, other, same):
 
 def held(tmp_path, text):
     (path := tmp_path / "own.csv").write_text(text)
-    return Sheet.open("own", path).holding(id="id").distinct()
+    return PartyTable.open("own", path).holding(id="id").distinct()
 
 
 def test_long_ids_stay_exact_and_repeated_rows_count_once(tmp_path):
@@ -115,7 +114,7 @@ def test_long_ids_stay_exact_and_repeated_rows_count_once(tmp_path):
 
 def test_numeric_ids_match_their_text():
     frame = pd.DataFrame({"id": [7.0, 8.0], "x": [1, 2]})
-    assert Sheet.open("own", frame).holding(id="id").ids == ["7", "8"]
+    assert PartyTable.open("own", frame).holding(id="id").ids == ["7", "8"]
 
 
 @pytest.mark.parametrize(

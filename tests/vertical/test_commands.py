@@ -13,9 +13,9 @@ from leakgauge import InputError
 from leakgauge.cli import vertical, vertical_predict
 from leakgauge.cli import vertical_party as party_command
 from leakgauge.cli.main import app
-from leakgauge.privacy import evaluation
-from leakgauge.privacy.entropy import Entropy
-from leakgauge.workflows.vertical.settings import Settings
+from leakgauge.commands.vertical.training import TrainingPlan
+from leakgauge.dp import noisy_metrics
+from leakgauge.dp.entropy import Entropy
 
 QUICK = {**ROLES, "protect": "none", "baselines": False, "quiet": True, "param": {"epochs": 3}}
 
@@ -143,15 +143,15 @@ def test_the_seed_repeats_a_run_but_never_its_noise():
 
 
 def test_with_the_same_noisy_labels_other_labels_give_the_same_saved_report(tmp_path, monkeypatch):
-    targets, people, shown, saved = Settings.targets, everyone(200), [], []
+    targets, people, shown, saved = TrainingPlan.targets, everyone(200), [], []
     monkeypatch.setattr(Entropy, "normal", lambda _, count: np.cos(np.arange(count)))
     monkeypatch.setattr(
-        Settings, "targets", lambda self, y, *rest: targets(self, np.arange(len(y)) % 2, *rest)
+        TrainingPlan, "targets", lambda self, y, *rest: targets(self, np.arange(len(y)) % 2, *rest)
     )
     # The held-out labels go through a noisy release of their own, which stays the same too.
-    figures, seen = evaluation.classification, []
+    figures, seen = noisy_metrics.classification, []
     monkeypatch.setattr(
-        evaluation,
+        noisy_metrics,
         "classification",
         lambda outputs, y, *rest: seen.append(rest) or figures(outputs, 0 * y, *rest),
     )

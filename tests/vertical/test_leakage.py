@@ -5,13 +5,13 @@ import pandas as pd
 import pytest
 from vertical.travellers import divided, everyone, trained
 
-from leakgauge.attacks.vertical.solving import Equations
-from leakgauge.core.findings import Control
-from leakgauge.core.intervals import proportion
-from leakgauge.core.policy import Policy
+from leakgauge.attacks.vertical import GradientEquations
+from leakgauge.commands.vertical.column_leakage import column_finding
+from leakgauge.commands.vertical.label_leakage import attack_labels, errors_removed
 from leakgauge.crypto.products import MAX_VALUE
-from leakgauge.workflows.vertical.column_leakage import column_leakage
-from leakgauge.workflows.vertical.scoring import errors_removed, read_labels
+from leakgauge.report.policy import Policy
+from leakgauge.report.schema import Control
+from leakgauge.stats.intervals import proportion
 
 WORKS = Control(code="underfit", title="", outcome="holds", message="")
 DEFAULTS = Policy.load(None).without_defaults("column_leakage", "excess_auc")
@@ -24,7 +24,7 @@ def wide(count, columns):
 
 
 def reading(run):
-    return read_labels(run, sums_only=run.terms.encrypted)[0].metrics
+    return attack_labels(run, sums_only=run.terms.encrypted)[0].metrics
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_labels_are_read_without_protection_and_from_small_encrypted_batches(set
 
 
 def test_one_large_batch_shows_no_excess():
-    metrics = read_labels(trained(wide(20_000, 5), protect="none"), sums_only=True)[0].metrics
+    metrics = attack_labels(trained(wide(20_000, 5), protect="none"), sums_only=True)[0].metrics
     assert metrics["auc"].above(0.8)
     assert metrics["excess_auc"].within(-0.03, 0.03)
     assert metrics["excess_auc"].value <= 0.02
@@ -52,7 +52,7 @@ def test_one_large_batch_shows_no_excess():
 def test_a_rare_class_is_found_at_ten_people_a_column():
     frames = wide(1000, 75)
     frames["airline"]["flew"] = np.arange(1000) % 50 == 0
-    metrics = read_labels(trained(frames, protect="none"), sums_only=True)[0].metrics
+    metrics = attack_labels(trained(frames, protect="none"), sums_only=True)[0].metrics
     assert metrics["accuracy"].value == 1
 
 
@@ -85,7 +85,7 @@ def test_an_outlier_is_singled_out_in_any_batch():
     random = np.random.default_rng(0)
     x, residuals = random.normal(size=(500, 4)), random.uniform(-1, 1, (3, 500, 1))
     x[7, 2] = 1e6
-    equations = Equations.of([x], [x.T @ residuals])
+    equations = GradientEquations.of([x], [x.T @ residuals])
     assert list(np.flatnonzero(equations.leverage > 0.5)) == [7]
     assert equations.least[:, 7] == pytest.approx(residuals[:, 7], abs=1e-3)
 
@@ -95,7 +95,7 @@ def test_a_column_that_few_people_have_is_pointed_out_when_it_is_read():
     people["debt"] = 1.0 * (np.arange(3000) % 20 == 0)
     people.loc[people.debt == 1, "flew"] = np.resize(["yes", "yes", "yes", "no"], 150)
     run = trained(divided(people[["traveller", "age", "flew", "debt"]]), protect="none")
-    finding = column_leakage(run, DEFAULTS, WORKS)
+    finding = column_finding(run, DEFAULTS, WORKS)
     assert finding.metrics["excess_accuracy"].below(0.1)
     assert finding.status == "fail"
     assert finding.controls[0].outcome == "noted"
@@ -106,7 +106,7 @@ def test_columns_that_the_leader_learns_nothing_of_pass():
     run = trained(divided(people), protect="none", param={"epochs": 1})
     # The one step's scores are all zero, and the final ones become those of other people.
     np.random.default_rng(0).shuffle(run.trained.scores["railway"])
-    assert column_leakage(run, DEFAULTS, WORKS).status == "pass"
+    assert column_finding(run, DEFAULTS, WORKS).status == "pass"
 
 
 @pytest.mark.parametrize(("after", "before"), [(0.002, 0.1), (0.1, 0.2), (0.3, 0.3)])
@@ -122,7 +122,7 @@ def test_the_column_that_drives_a_score_is_read_and_an_idle_one_is_not():
     idle = np.random.default_rng(2).choice(["a", "b"], 1500)
     frames = divided(people.drop(columns=["trips", "card"]).assign(idle=idle))
     run = trained(frames, protect="none", param={"epochs": 5})
-    finding = column_leakage(run, Policy({}), WORKS)
+    finding = column_finding(run, Policy({}), WORKS)
     rows = {row.name: row.metrics for row in finding.rows}
     assert "railway: fare" in finding.controls[0].message
     assert rows["railway: fare"]["accuracy"].above(0.9)

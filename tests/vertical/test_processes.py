@@ -15,9 +15,9 @@ from vertical.travellers import ROLES, divided, everyone
 
 import leakgauge
 from leakgauge import InputError
+from leakgauge.commands.vertical.parties import PartyKeys, RemotePartners
 from leakgauge.crypto.formats import Malformed
-from leakgauge.federated.vertical import wire
-from leakgauge.workflows.vertical.remote import Keys, Remote
+from leakgauge.federated.vertical import tls
 
 FRAMES = divided(everyone(330), 30)
 SHORT = {**ROLES, "param": {"epochs": 3}, "baselines": False, "quiet": True}
@@ -89,7 +89,7 @@ def listening(homes, **more):
     own = {"id": "traveller", "keys": home / "keys", "leader": "airline", "out": home / "v"}
     own["expose_columns"] = True
     with ThreadPoolExecutor(1) as pool, pytest.MonkeyPatch.context() as patch:
-        patch.setattr("leakgauge.api.vertical_party.announce", said.put)
+        patch.setattr("leakgauge.commands.vertical.command.announce", said.put)
         end = pool.submit(leakgauge.vertical_party, FRAMES["railway"], **own, port=0, **more)
         address = said.get(timeout=60).split()[2]
         keys = homes / "airline" / "keys"
@@ -97,13 +97,13 @@ def listening(homes, **more):
             yield {"remote": {"railway": address}, "keys": keys}, end
         except BaseException:
             # Greet it and hang up, so that a failing test does not wait for ever.
-            with Remote.of({"railway": address}, keys, 1).talk():
+            with RemotePartners.of({"railway": address}, keys, 1).talk():
                 raise
 
 
 @pytest.mark.parametrize("part", [None, "railway.part"], ids=["training", "prediction"])
 def test_a_partner_sends_no_scores_unless_it_accepts_the_leak(homes, part, monkeypatch):
-    monkeypatch.setattr("leakgauge.api.vertical_party.announce", pytest.fail)
+    monkeypatch.setattr("leakgauge.commands.vertical.command.announce", pytest.fail)
     own = {"keys": homes / "railway/keys", "leader": "airline", "port": 0, "out": homes / "v"}
     with pytest.raises(InputError, match="--expose-columns"):
         leakgauge.vertical_party(FRAMES["railway"], id="traveller", part=part, **own)
@@ -144,19 +144,19 @@ def test_a_partner_trains_only_the_model_that_it_agreed_to(homes):
 
 
 def test_a_greeting_holds_for_one_certificate_only(homes):
-    leader = Keys.read(homes / "airline" / "keys")
-    partner = Keys.read(homes / "railway" / "keys", "airline")
-    hello = wire._greeter(leader.identity, leader.roster, b"shown").write(
-        "railway", 0, "hello", wire.Hello(run="run")
+    leader = PartyKeys.read(homes / "airline" / "keys")
+    partner = PartyKeys.read(homes / "railway" / "keys", "airline")
+    hello = tls._handshake_party(leader.identity, leader.roster, b"shown").write(
+        "railway", 0, "hello", tls.Hello(run="run")
     )
-    assert wire._greeter(partner.identity, partner.roster, b"shown").read(hello)
+    assert tls._handshake_party(partner.identity, partner.roster, b"shown").read(hello)
     with pytest.raises(Malformed):
-        wire._greeter(partner.identity, partner.roster, b"its own").read(hello)
+        tls._handshake_party(partner.identity, partner.roster, b"its own").read(hello)
 
 
 def test_a_message_past_the_limit_is_refused_unread():
     left, right = socket.socketpair()
     with left, right:
-        left.sendall((wire.MAX_HELLO + 1).to_bytes(4))
+        left.sendall((tls.MAX_HELLO + 1).to_bytes(4))
         with pytest.raises(ValueError, match="too large"):
-            wire._receive(right, wire.MAX_HELLO, 5)
+            tls._receive(right, tls.MAX_HELLO, 5)

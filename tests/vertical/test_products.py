@@ -6,21 +6,21 @@ from scipy.stats import kstest
 
 from leakgauge.crypto import products
 from leakgauge.crypto.formats import Malformed
-from leakgauge.crypto.products import DEGREE, MAX_COLUMN, MAX_VALUE, RING, Layout
+from leakgauge.crypto.products import DEGREE, MAX_COLUMN, MAX_VALUE, RING, PackingLayout
 
 KEY = products.KeyHolder()
 MULTIPLIER = products.Multiplier(KEY.public_key)
 
 
 def returned(matrix, vectors):
-    layout = Layout.of(*matrix.shape)
+    layout = PackingLayout.of(*matrix.shape)
     sent, factors = KEY.encrypt(vectors, layout), MULTIPLIER.prepare(matrix, layout)
     return *MULTIPLIER.multiply(sent, factors, layout, vectors.shape[1]), layout
 
 
 def product(matrix, vectors):
     raw, masks, layout = returned(matrix, vectors)
-    return products.unmasked(KEY.decrypt(raw, layout, vectors.shape[1]), masks)
+    return products.remove_masks(KEY.decrypt(raw, layout, vectors.shape[1]), masks)
 
 
 @settings(max_examples=10)
@@ -44,7 +44,7 @@ def test_the_key_holder_sees_uniform_values_and_noise_that_ignores_the_matrix():
     vectors, budgets = np.full((64, 1), MAX_VALUE), []
     for size in (0, 1, MAX_COLUMN // 64):
         raw, _, _ = returned(np.full((64, 100), size), vectors)
-        everything = KEY.decrypt(raw, Layout(1, DEGREE, 1), 1)[:, 0]
+        everything = KEY.decrypt(raw, PackingLayout(1, DEGREE, 1), 1)[:, 0]
         assert kstest(everything / RING, "uniform").pvalue > 1e-7
         piece = KEY._ciphertexts(raw, 1, KEY._context.last_parms_id())[0]
         budgets.append(KEY._decryptor.invariant_noise_budget(piece))
@@ -54,7 +54,7 @@ def test_the_key_holder_sees_uniform_values_and_noise_that_ignores_the_matrix():
 
 def test_the_same_product_returns_as_another_ciphertext():
     """Otherwise its second half would be the sent one times the matrix."""
-    matrix, layout = np.ones((4, 1), int), Layout.of(4, 1)
+    matrix, layout = np.ones((4, 1), int), PackingLayout.of(4, 1)
     sent, halves = KEY.encrypt(matrix, layout), set()
     for _ in range(2):
         raw, _ = MULTIPLIER.multiply(sent, MULTIPLIER.prepare(matrix, layout), layout, 1)

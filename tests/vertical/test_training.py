@@ -8,11 +8,11 @@ from vertical.travellers import divided, everyone, trained
 
 import leakgauge
 from leakgauge import InputError
+from leakgauge.commands.vertical.training import TrainingPlan
+from leakgauge.commands.vertical.utility import auc_difference
+from leakgauge.dp.entropy import Entropy
 from leakgauge.federated.messages import header_of
-from leakgauge.federated.vertical.encoding import common_schema, encoded
-from leakgauge.privacy.entropy import Entropy
-from leakgauge.workflows.vertical.settings import Settings
-from leakgauge.workflows.vertical.usefulness import auc_difference
+from leakgauge.federated.vertical.part import encode_inputs, schema_without_rare_values
 
 
 def held_out_auc(run):
@@ -29,7 +29,12 @@ def test_three_parties_reach_the_pooled_regression(classes):
     frames["bank"] = people[["traveller", "trips"]]
     frames["railway"] = frames["railway"].drop(columns="trips")
     run = trained(frames, protect="none", param={"epochs": 150})
-    x = np.hstack([encoded(common_schema(h.x[:1200]), h.x) for h in run.people.holdings.values()])
+    x = np.hstack(
+        [
+            encode_inputs(schema_without_rare_values(h.x[:1200]), h.x)
+            for h in run.people.holdings.values()
+        ]
+    )
     pooled = LogisticRegression(tol=1e-8, max_iter=500).fit(x[:1200], run.people.y[:1200])
     assert np.abs(np.exp(run.outputs) - pooled.predict_proba(x)).max() < 0.01
 
@@ -68,14 +73,14 @@ def test_the_guard_asks_more_of_a_rare_class_unless_a_guarantee_forbids_looking(
     people = everyone(400).assign(flew=np.arange(400) % 200 == 0)
     with pytest.raises(InputError, match=r"the rarest class is 0\.\d\d% of people"):
         trained(divided(people.assign(a=people.age**2, b=people.fare**2)))
-    assert Settings(epsilon=1).guard(people.flew.to_numpy(int)).needed(7) == 70
+    assert TrainingPlan(epsilon=1).guard(people.flew.to_numpy(int)).needed(7) == 70
 
 
 @pytest.mark.parametrize("classes", [2, 3, 20])
 def test_the_blur_is_slight_and_unbiased_even_for_a_rare_class(classes):
     y = np.minimum(np.arange(20_000) % 100, classes - 1)
-    exact = Settings(protect="none").targets(y, classes, Entropy.seeded(0))
-    blur = (Settings().targets(y, classes, Entropy.seeded(0)) - exact) / exact.std(axis=0)
+    exact = TrainingPlan(protect="none").targets(y, classes, Entropy.seeded(0))
+    blur = (TrainingPlan().targets(y, classes, Entropy.seeded(0)) - exact) / exact.std(axis=0)
     assert (np.abs(blur.mean(axis=0)) < 0.003).all()
     assert ((blur.std(axis=0) > 0.068) & (blur.std(axis=0) < 0.103)).all()
 
@@ -89,8 +94,8 @@ def test_no_input_and_no_leftover_singles_a_person_out():
             "name": [f"n{number}" for number in range(100)],
         }
     )
-    schema = common_schema(table)
-    x = np.column_stack([encoded(schema, table), np.ones(100)])
+    schema = schema_without_rare_values(table)
+    x = np.column_stack([encode_inputs(schema, table), np.ones(100)])
     assert np.diag(x @ np.linalg.pinv(x)).max() < 0.2
     assert [column.name for column in schema.columns] == ["town", "gap"]
     assert "lonely" not in schema.model_dump_json()
@@ -124,7 +129,7 @@ def test_a_party_may_have_the_label_and_nothing_else(model):
 
 @pytest.mark.parametrize("classes", [2, 4, 20])
 def test_label_noise_meets_the_closed_form_for_one_changed_label(classes):
-    settings, y = Settings(epsilon=2, delta=1e-5), np.zeros(40_000, int)
+    settings, y = TrainingPlan(epsilon=2, delta=1e-5), np.zeros(40_000, int)
     before, after = (settings.targets(y + k, classes, Entropy.seeded(0)) for k in (0, 1))
     move = (after - before)[0]
     mu = np.linalg.norm(move) ** 2 / (before @ move).std()
@@ -134,14 +139,14 @@ def test_label_noise_meets_the_closed_form_for_one_changed_label(classes):
 
 def test_the_last_digits_of_a_noisy_label_do_not_give_it_away():
     for label in (0, 1):
-        targets = Settings(epsilon=1).targets(np.full(5000, label), 2, Entropy.seeded(0))
+        targets = TrainingPlan(epsilon=1).targets(np.full(5000, label), 2, Entropy.seeded(0))
         # Unrounded, 2% of the zeros have digits that no one can have.
         assert not (targets * 2**20 % 1).any()
 
 
 def test_under_noise_labels_reach_a_partner_only_through_the_noisy_copy(monkeypatch):
     noisy = np.random.default_rng(0).normal(size=(160, 1))
-    monkeypatch.setattr(Settings, "targets", lambda *given: noisy)
+    monkeypatch.setattr(TrainingPlan, "targets", lambda *given: noisy)
     people, seen = everyone(200), []
     for labels in (people.flew, people.flew.to_numpy()[::-1]):
         frames = divided(people.assign(flew=labels))

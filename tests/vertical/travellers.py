@@ -4,11 +4,15 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from leakgauge.commands.vertical.parties import read_parties
+from leakgauge.commands.vertical.training import (
+    Participants,
+    SharedPeople,
+    TrainingPlan,
+    train_jointly,
+)
 from leakgauge.data.tables import ReadOptions
-from leakgauge.privacy.entropy import Entropy
-from leakgauge.workflows.vertical.parties import read_parties
-from leakgauge.workflows.vertical.settings import Settings
-from leakgauge.workflows.vertical.training import Cast, People, train
+from leakgauge.dp.entropy import Entropy
 
 ROLES = {"id": "traveller", "label": "flew"}
 
@@ -43,14 +47,14 @@ def divided(people, lacking=0):
 def trained(frames, *, start=None, watch=None, **settings):
     """For parties that have the same people. `watch` gets each request and may replace it."""
     parties = read_parties(frames, start or {}, **ROLES, drop=(), options=ReadOptions())
-    settings = Settings(**settings)
-    cast, shared = Cast.simulated(parties, settings.model), sorted(parties.leader.ids)
+    settings = TrainingPlan(**settings)
+    cast, shared = Participants.simulated(parties, settings.model), sorted(parties.leader.ids)
     for name, partner in cast.partners.items():
         partner.aligner.shared = shared
         if watch:
             respond = cast.talk.transport.parties[name]
             cast.talk.transport.parties[name] = lambda raw, respond=respond: watch(raw, respond)
-    return train(cast, People(parties, shared, 0), settings, Entropy.seeded(0))
+    return train_jointly(cast, SharedPeople(parties, shared, 0), settings, Entropy.seeded(0))
 
 
 def values(report, finding):

@@ -10,27 +10,27 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
-from leakgauge.core.errors import InputError, printable
-from leakgauge.core.progress import Step
+from leakgauge.commands.deploy.folder import FOLDER_VARIABLE, FULL_REPORT, RESULT, PartyFolder
 from leakgauge.crypto.formats import Malformed
 from leakgauge.crypto.keys import SharedKey
+from leakgauge.errors import InputError, printable
 from leakgauge.federated import flower
+from leakgauge.federated.horizontal.client import FederatedClient
+from leakgauge.federated.horizontal.instructions import TrainingSetup, Weights
 from leakgauge.federated.messages import Refused, log
-from leakgauge.federated.orders import Agreed, Weights
-from leakgauge.federated.site import Site
+from leakgauge.federated.secagg.client import SecAggClient
 from leakgauge.federated.store import FileStore
-from leakgauge.federated.sums.client import Client
-from leakgauge.workflows.federate.folder import FULL_REPORT, RESULT, VARIABLE, Folder
+from leakgauge.runtime.progress import ProgressStep
 
-flower.quieten()
+flower.disable_telemetry()
 
 from flwr.app import Context, Message  # noqa: E402
 from flwr.clientapp import ClientApp  # noqa: E402
 from flwr.serverapp import Grid, ServerApp  # noqa: E402
 
 if TYPE_CHECKING:
-    from leakgauge.workflows.federate.deployed import Holdings
-    from leakgauge.workflows.federate.reporting import Result
+    from leakgauge.commands.deploy.local_data import LocalData
+    from leakgauge.commands.federate.reporting import FederationResult
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -41,50 +41,50 @@ client, server = ClientApp(), ServerApp()
 def _answer(message: Message, context: Context) -> Message:
     def handle(raw: bytes) -> bytes | None:
         try:
-            return site_client(Folder(Path(os.environ[VARIABLE]))).handle(raw)
+            return site_client(PartyFolder(Path(os.environ[FOLDER_VARIABLE]))).handle(raw)
         except Exception:
             # Flower would send the error's text to the server.
             log.exception("This site cannot answer.")
             return None
 
-    return flower.answered(message, handle)
+    return flower.reply_to(message, handle)
 
 
 @server.main()
 def _coordinate(grid: Grid, context: Context) -> None:
-    from leakgauge.workflows.federate.ends import serve
+    from leakgauge.commands.deploy.results import run_server
 
-    def show(step: Step) -> None:
+    def show(step: ProgressStep) -> None:
         print(step.name + (f": {step.done}/{step.total}" if step.total > 1 else ""), flush=True)
 
     try:
-        folder = Folder(Path(os.environ[VARIABLE]))
-        transport = flower.OverFlower(grid, folder.settings.timeout)
-        show(Step("Waiting for the sites"))
+        folder = PartyFolder(Path(os.environ[FOLDER_VARIABLE]))
+        transport = flower.FlowerTransport(grid, folder.settings.timeout)
+        show(ProgressStep("Waiting for the sites"))
         transport.wait_for(folder.run.terms.clients)
-        print(_saved(serve(folder, transport, show), folder), flush=True)
+        print(_saved(run_server(folder, transport, show), folder), flush=True)
     except InputError as error:
         print(f"Error: {printable(str(error))}", flush=True)
 
 
-def site_client(folder: Folder) -> Client:
+def site_client(folder: PartyFolder) -> SecAggClient:
     """A site as its folder describes it. All its state is on disk."""
 
     @cache
-    def holdings() -> "Holdings":
-        from leakgauge.workflows.federate.deployed import Holdings
+    def holdings() -> "LocalData":
+        from leakgauge.commands.deploy.local_data import LocalData
 
-        return Holdings(folder)
+        return LocalData(folder)
 
-    def finish(agreed: Agreed, weights: Weights) -> bytes:
-        from leakgauge.workflows.federate.ends import site_result
+    def finish(agreed: TrainingSetup, weights: Weights) -> bytes:
+        from leakgauge.commands.deploy.results import site_result
 
         book = site.budget.book if site.budget else None
         result, figures = site_result(folder, holdings(), agreed, weights, book)
         _saved(result, folder)
         return figures.to_bytes() if folder.settings.share_accuracy else b""
 
-    site = Site(
+    site = FederatedClient(
         terms=folder.terms,
         party=folder.party,
         read=lambda: holdings().training(),
@@ -111,8 +111,8 @@ def _discreet(step: Callable[P, T]) -> Callable[P, T]:
     return guarded
 
 
-def _saved(result: "Result", folder: Folder) -> str:
-    from leakgauge.api.report import Report
+def _saved(result: "FederationResult", folder: PartyFolder) -> str:
+    from leakgauge.report.result import Report
 
     report = Report(result.report, product=result.product, saved=result.saved)
     if result.saved:

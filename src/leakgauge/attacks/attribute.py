@@ -13,16 +13,16 @@ import numpy as np
 from scipy.special import log_expit, log_softmax
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-from leakgauge.attacks.asking import floored
-from leakgauge.core.arrays import Floats, Ints, Mask, Values
-from leakgauge.core.seeds import stream, subseed
-from leakgauge.core.signals import log_odds
-from leakgauge.core.units import Units
-from leakgauge.data.splits import deal_units
+from leakgauge.attacks.queries import floor_log_probabilities
+from leakgauge.data.splits import stratified_unit_folds
+from leakgauge.models.signals import log_odds
+from leakgauge.stats.arrays import Floats, Ints, Mask, Values
+from leakgauge.stats.seeds import stream, subseed
+from leakgauge.stats.units import Units
 
 
 @dataclass(frozen=True, kw_only=True)
-class People:
+class AttributeView:
     """What the attacker knows of some records. Their secrets are not in it.
 
     Attributes:
@@ -46,7 +46,7 @@ class People:
         return replace(self, **{name: getattr(self, name)[rows] for name in own})
 
 
-def clues(answers: Sequence[Sequence[Floats]], labels: Values) -> Floats:
+def model_signals(answers: Sequence[Sequence[Floats]], labels: Values) -> Floats:
     """How well the model fits each record's label under each value of the secret.
 
     `answers` holds, for each value, the outputs for each way of writing it into the records.
@@ -61,21 +61,21 @@ def clues(answers: Sequence[Sequence[Floats]], labels: Values) -> Floats:
     fits = [np.array([fit(outputs) for outputs in tried]) for tried in answers]
     best, usual = (np.array([f(each, axis=0) for each in fits]).T for f in (np.max, np.mean))
     # A model that never took the secret can only reveal it through the prediction itself.
-    first = [floored(tried[0]) for tried in answers]
+    first = [floor_log_probabilities(tried[0]) for tried in answers]
     said = np.array([each[:, 0] if regression else each.argmax(axis=1) for each in first]).T
     scales = [best, usual] if regression else [best, np.exp(log_expit(usual))]
-    return np.stack([best, said, *map(_lead, scales)], axis=-1)
+    return np.stack([best, said, *map(_margin, scales)], axis=-1)
 
 
-def _lead(scores: Floats) -> Floats:
+def _margin(scores: Floats) -> Floats:
     """Each value's score less that of its best rival."""
     ordered = np.sort(scores, axis=1)
     top, second = ordered[:, -1:], ordered[:, -2:-1]
     return np.asarray(scores - np.where(scores == top, second, top))
 
 
-def infer(
-    known: People, secrets: Ints, asked: People, *, personal: bool, seed: int
+def infer_attribute(
+    known: AttributeView, secrets: Ints, asked: AttributeView, *, personal: bool, seed: int
 ) -> tuple[Floats, Floats]:
     """Log-probabilities of each value for the `asked`: without the model, and with it.
 
@@ -83,12 +83,12 @@ def infer(
     records, so their evidence is pooled.
     """
     values = known.clues.shape[1]
-    fold = deal_units(secrets, known.units, 2, stream(seed, "imputation folds"))
+    fold = stratified_unit_folds(secrets, known.units, 2, stream(seed, "imputation folds"))
     practice, prior = np.empty((len(secrets), values)), np.zeros((len(asked.facts), values))
     for half in (0, 1):
         rows = np.flatnonzero((fold != half) & (secrets >= 0))
         both = np.concatenate([known.facts[fold == half], asked.facts])
-        guessed = _imputed(known.take(rows), secrets[rows], both, seed)
+        guessed = _impute(known.take(rows), secrets[rows], both, seed)
         practice[fold == half] = guessed[: -len(prior)]
         prior += guessed[-len(prior) :] / 2
 
@@ -116,7 +116,7 @@ def _booster(seed: int, categorical: Mask | None = None) -> HistGradientBoosting
     )
 
 
-def _imputed(known: People, secrets: Ints, facts: Floats, seed: int) -> Floats:
+def _impute(known: AttributeView, secrets: Ints, facts: Floats, seed: int) -> Floats:
     chances, seen = np.zeros((len(facts), known.clues.shape[1])), np.unique(secrets)
     if len(seen) > 1:
         imputer = _booster(seed, known.categorical).fit(known.facts, secrets)
@@ -124,13 +124,13 @@ def _imputed(known: People, secrets: Ints, facts: Floats, seed: int) -> Floats:
     return np.asarray(np.log(chances + 1e-6))
 
 
-def _by_person(values: Floats, people: People) -> Floats:
+def _by_person(values: Floats, people: AttributeView) -> Floats:
     """In place of each record's values, the mean over that person's records."""
     units = people.units
     return np.asarray(units.mean(values.T).T[units.codes])
 
 
-def _pairs(people: People, prior: Floats, informed: bool, personal: bool) -> Floats:
+def _pairs(people: AttributeView, prior: Floats, informed: bool, personal: bool) -> Floats:
     """A row for each record and value."""
     # With the members' clues apart, one split finds what holds for them, however few they are.
     apart = people.clues[..., -2:] * people.member[:, None, None]

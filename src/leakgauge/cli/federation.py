@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated
 
 from leakgauge.cli.options import option
-from leakgauge.core.errors import InputError, quote
+from leakgauge.errors import InputError, quote
 
 Model = Annotated[str, option("Model", "logistic, mlp, cnn, lenet, or file.py:name.", "MODEL")]
 Algorithm = Annotated[str, option("Rounds", "fedavg, or fedsgd for one step a round.", "NAME")]

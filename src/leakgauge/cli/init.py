@@ -9,7 +9,7 @@ import leakgauge
 from leakgauge.cli import options as common
 from leakgauge.cli.options import option
 from leakgauge.cli.output import given
-from leakgauge.core.errors import printable
+from leakgauge.errors import printable
 
 
 def init(

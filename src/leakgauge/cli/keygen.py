@@ -7,7 +7,7 @@ import typer
 
 import leakgauge
 from leakgauge.cli.options import option
-from leakgauge.core.errors import printable
+from leakgauge.errors import printable
 
 
 def keygen(

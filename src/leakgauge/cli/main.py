@@ -16,7 +16,7 @@ from leakgauge.cli.derived import shell_function
 from leakgauge.cli.output import BAD_INPUT, INTERNAL_ERROR, complain, tolerant
 from leakgauge.cli.strict import StrictCommand
 from leakgauge.commands.kernel import command_of
-from leakgauge.core.errors import InputError, first_line, lack_of_memory
+from leakgauge.errors import InputError, first_line, lack_of_memory
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from leakgauge.core.errors import InputError, quote
+from leakgauge.errors import InputError, quote
 
 
 def option(panel: str, text: str, metavar: str | None = None, *names: str) -> Any:

@@ -10,10 +10,10 @@ import typer
 from rich.console import Console
 
 from leakgauge.cli.options import parse_params
-from leakgauge.core.errors import printable
+from leakgauge.errors import printable
 
 if TYPE_CHECKING:
-    from leakgauge.api.report import Report
+    from leakgauge.report.result import Report
 
 EXIT_CODES = {None: 0, "pass": 0, "fail": 1, "inconclusive": 3}
 BAD_INPUT = 2

@@ -9,7 +9,7 @@ import typer
 from typer.core import TyperCommand
 
 from leakgauge.cli.options import parse_params
-from leakgauge.core.errors import InputError
+from leakgauge.errors import InputError
 
 
 class StrictCommand(TyperCommand):
@@ -49,7 +49,7 @@ class StrictCommand(TyperCommand):
 def _set_report_aside(ctx: Any, out: object) -> None:
     # Unlike Path.is_file, this does not raise for a folder that cannot be read.
     if isinstance(out, str | Path) and os.path.isfile(Path(out, "report.json")):  # noqa: PTH113
-        from leakgauge.report.saving import set_report_aside
+        from leakgauge.report.output_folder import set_report_aside
 
         set_report_aside(Path(out), " ".join(_words(ctx)))
 

@@ -9,7 +9,7 @@ import leakgauge
 from leakgauge.cli import options as common
 from leakgauge.cli.options import option
 from leakgauge.cli.output import run
-from leakgauge.core.errors import printable
+from leakgauge.errors import printable
 
 text = typer.Typer(
     help="Find out whether a fine-tuned language model gives its training text back.",

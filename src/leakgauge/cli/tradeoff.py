@@ -8,7 +8,7 @@ import leakgauge
 from leakgauge.cli import options as common
 from leakgauge.cli.options import literal, option
 from leakgauge.cli.output import run
-from leakgauge.core.errors import InputError, quote
+from leakgauge.errors import InputError, quote
 
 
 def tradeoff(

@@ -10,7 +10,7 @@ from leakgauge.cli import options as common
 from leakgauge.cli import vertical_options as shared
 from leakgauge.cli.options import option
 from leakgauge.cli.output import given
-from leakgauge.core.errors import printable
+from leakgauge.errors import printable
 
 
 def vertical_party(

@@ -9,7 +9,7 @@ import leakgauge
 from leakgauge.cli import options as common
 from leakgauge.cli import vertical_options as shared
 from leakgauge.cli.options import option
-from leakgauge.core.errors import printable
+from leakgauge.errors import printable
 
 
 def vertical_predict(

@@ -13,17 +13,17 @@ from typing import TYPE_CHECKING, Any
 
 from leakgauge.commands.groups import FullReportOptions, OutputOptions
 from leakgauge.commands.options import Names, Options, unique_names
-from leakgauge.core.errors import InputError
-from leakgauge.core.progress import Progress, silent
+from leakgauge.errors import InputError
+from leakgauge.runtime.progress import Progress, silent
 
 if TYPE_CHECKING:
-    from leakgauge.api.report import Report
-    from leakgauge.core.columns import Expected
-    from leakgauge.core.policy import Policy
+    from leakgauge.data.input_spec import InputSpec
     from leakgauge.data.sources import Dataset, Source
     from leakgauge.data.tables import ReadOptions
-    from leakgauge.models.options import ModelOptions
-    from leakgauge.report.saving import OutputFolder
+    from leakgauge.models.target import LoadOptions
+    from leakgauge.report.output_folder import OutputFolder
+    from leakgauge.report.policy import Policy
+    from leakgauge.report.result import Report
 
 
 class RunContext:
@@ -54,16 +54,16 @@ class RunContext:
     @cached_property
     def policy(self) -> Policy:
         """The limits that `policy` gives."""
-        from leakgauge.core.policy import Policy
+        from leakgauge.report.policy import Policy
 
         return Policy.load(self._given("policy").get("policy"))
 
     @cached_property
-    def model_options(self) -> ModelOptions:
+    def model_options(self) -> LoadOptions:
         """How to load or build the model."""
-        from leakgauge.models.options import ModelOptions
+        from leakgauge.models.target import LoadOptions
 
-        return ModelOptions(
+        return LoadOptions(
             **self._given("param", "weights", "fit", "device", "trust_pickle", "trust_type")
         )
 
@@ -82,7 +82,7 @@ class RunContext:
         features_optional: bool = False,
         called: tuple[str, str] = ("train", "holdout"),
         private: bool = False,
-    ) -> Callable[[Expected], Dataset]:
+    ) -> Callable[[InputSpec], Dataset]:
         """Return a function that reads the records, once it is known what the model expects.
 
         Args:
@@ -91,11 +91,11 @@ class RunContext:
             called: The names of the two sets in messages.
             private: As in `ReadOptions`.
         """
-        from leakgauge.data.features import Roles
-        from leakgauge.data.sources import load
+        from leakgauge.data.features import ColumnRoles
+        from leakgauge.data.sources import load_dataset
 
         given = self._given("label", "person", "drop", "task", "image_size")
-        roles = Roles(
+        roles = ColumnRoles(
             label=given.get("label"),
             person=given.get("person"),
             drop=given.get("drop", ()),
@@ -103,7 +103,7 @@ class RunContext:
             features_optional=features_optional,
         )
         options = self.read_options(private=private)
-        return lambda expected: load(
+        return lambda expected: load_dataset(
             {called[0]: train} if holdout is None else {called[0]: train, called[1]: holdout},
             roles=roles,
             expected=expected.for_task(given.get("task")),
@@ -116,10 +116,10 @@ class RunContext:
 
         A report that the command returns is saved for it. Call this only to save and then raise.
         """
-        from leakgauge.api.report import data_of, save_in, signed
+        from leakgauge.report.result import data_of, save_in, with_command
 
         self._displays.close()
-        report = signed(report, self.name)
+        report = with_command(report, self.name)
         if self.folder:
             save_in(self.folder, report)
         if self._full_report_folder:
@@ -145,7 +145,7 @@ class RunContext:
     def _claim(self, stack: ExitStack, out: Any, writes: Collection[str]) -> OutputFolder | None:
         if out is None:
             return None
-        from leakgauge.report.saving import claim_folder
+        from leakgauge.report.output_folder import claim_folder
 
         inputs, switches = self._options.input_files(), self._given("overwrite", "resume")
         return stack.enter_context(

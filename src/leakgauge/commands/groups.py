@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from leakgauge.commands.options import Limits, Location, Marks, Names, Options, option
-from leakgauge.core import checks
-from leakgauge.core.errors import InputError, quote
+from leakgauge.errors import InputError, quote
+from leakgauge.runtime import validation
 
 # Marks for `like=`. Python takes these options by position, so each command declares its own.
 MODEL: Marks = {"panel": "Model", "metavar": "MODEL", "file": "model", "section": "model"}
@@ -42,7 +42,7 @@ def parse_literal(text: str) -> object:
 
 def _check_jobs(flag: str, jobs: object) -> None:
     if jobs != -1:
-        checks.whole(flag, jobs, 1, 1024)
+        validation.whole(flag, jobs, 1, 1024)
 
 
 class TableOptions(Options):
@@ -189,7 +189,7 @@ class PriorOptions(Options):
         "The share of people checked who are in the data.",
         panel="Attack",
         metavar="SHARE",
-        check=checks.fraction,
+        check=validation.fraction,
     )
 
 

@@ -50,7 +50,7 @@ class Command:
             result = self.body(options, run)
             if not isinstance(options, OutputOptions):
                 return result
-            from leakgauge.api.report import Report
+            from leakgauge.report.result import Report
 
             return run.save(result) if isinstance(result, Report) else result
 
@@ -74,7 +74,7 @@ def command(
     """Turn `body(options, run)` into a function that takes the options as its arguments.
 
     With `OutputOptions`, the folder `out` is held while the body runs, and a report that the body
-    returns is saved there. `report.saving` says what may be replaced.
+    returns is saved there. `report.output_folder` says what may be replaced.
 
     Args:
         name: The command as it is typed in a shell, such as "text audit".

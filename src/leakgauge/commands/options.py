@@ -30,8 +30,8 @@ from typing import (
     get_origin,
 )
 
-from leakgauge.core import checks
-from leakgauge.core.errors import InputError, quote
+from leakgauge.errors import InputError, quote
+from leakgauge.runtime import validation
 
 T = TypeVar("T")
 # One name or several. The options object holds them as a tuple, each once.
@@ -161,9 +161,9 @@ class Option:
             return
         for each in value if self.repeatable and isinstance(value, tuple | list) else [value]:
             if self.choices is not None:
-                checks.one_of(self.flag, each, self.choices)
+                validation.one_of(self.flag, each, self.choices)
             if self.within is not None:
-                checks.whole(self.flag, each, *self.within)
+                validation.whole(self.flag, each, *self.within)
         if self.check is not None:
             self.check(self.flag, value)
 
@@ -422,6 +422,6 @@ def _files_named(given: Any, in_folder: str | None) -> Iterator[Path]:
 
 
 def _is_built_in(model: object) -> bool:
-    from leakgauge.models.resolve import BUILT_IN
+    from leakgauge.models.loader import BUILT_IN
 
     return model in BUILT_IN

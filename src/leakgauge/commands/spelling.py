@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Literal, TypeAlias
 
 from leakgauge.commands.options import Option, Options
-from leakgauge.core.errors import InputError
+from leakgauge.errors import InputError
 
 Spelling: TypeAlias = Literal["shell", "python", "toml"]
 

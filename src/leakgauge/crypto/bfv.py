@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from leakgauge.core.errors import require
 from leakgauge.crypto.formats import Malformed
+from leakgauge.errors import require
 
 # SEAL accepts 109 bits of modulus at this degree for 128-bit security, and refuses more.
 SLOTS = 4096

@@ -19,13 +19,13 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 DAYS = 365
 
 
-class Tls(NamedTuple):
+class TlsFiles(NamedTuple):
     authority: bytes
     certificate: bytes
     key: bytes
 
 
-def issue(host: str) -> Tls:
+def issue(host: str) -> TlsFiles:
     """For `host` and loopback. The authority's key is not kept, so it signs nothing else."""
     signer, own = ec.generate_private_key(ec.SECP256R1()), ec.generate_private_key(ec.SECP256R1())
     issuer, now = _name("leakgauge federation"), datetime.now(UTC)
@@ -52,7 +52,7 @@ def issue(host: str) -> Tls:
 
     hosts = x509.SubjectAlternativeName(map(_host, dict.fromkeys([host, "127.0.0.1", "localhost"])))
     purpose = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
-    return Tls(
+    return TlsFiles(
         signed(issuer, signer),
         signed(_name("leakgauge server"), own, hosts, purpose),
         own.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()),

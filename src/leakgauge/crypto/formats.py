@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from leakgauge.core.errors import InputError, quote
+from leakgauge.errors import InputError, quote
 
 FORMAT = 1
 
@@ -16,7 +16,7 @@ class Malformed(ValueError):
     """Another party sent something that cannot be used. The message says what is wrong."""
 
 
-class Data(BaseModel):
+class WireData(BaseModel):
     model_config = ConfigDict(
         frozen=True,
         strict=True,
@@ -40,7 +40,7 @@ class Data(BaseModel):
             raise Malformed(f"{quote(place)} is wrong ({first['type']})") from None
 
 
-class Stored(Data):
+class StoredData(WireData):
     """Data that is kept in a file, and so carries the version of its format."""
 
     format: int = FORMAT

@@ -8,22 +8,22 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from leakgauge.core.errors import InputError
 from leakgauge.crypto import bfv, dghv
-from leakgauge.crypto.formats import Bytes32, Malformed, Stored
+from leakgauge.crypto.formats import Bytes32, Malformed, StoredData
+from leakgauge.errors import InputError
 
-Scheme = Literal["bfv", "dghv"]
+EncryptionScheme = Literal["bfv", "dghv"]
 # The largest magnitude that a sum may reach. Beyond it, both schemes wrap without a sign.
-CAPACITY: dict[Scheme, int] = {"bfv": bfv.CAPACITY, "dghv": dghv.CAPACITY}
+CAPACITY: dict[EncryptionScheme, int] = {"bfv": bfv.CAPACITY, "dghv": dghv.CAPACITY}
 
 
-def max_bytes(scheme: Scheme, size: int) -> int:
+def max_bytes(scheme: EncryptionScheme, size: int) -> int:
     """The most that a ciphertext of `size` values can take."""
     return 32 + (bfv.max_bytes(size) if scheme == "bfv" else dghv.max_bytes(size))
 
 
-class _Key(Stored):
-    scheme: Scheme
+class _Key(StoredData):
+    scheme: EncryptionScheme
     # Random, and sent with each ciphertext, since a wrong key decrypts to garbage with no error.
     key_id: Bytes32
     material: bytes = Field(repr=False)
@@ -68,7 +68,7 @@ class SharedKey(_Key):
         return self._cipher.decrypt(self._load(ciphertext, size), size)
 
 
-def generate_key(scheme: Scheme) -> SharedKey:
+def generate_key(scheme: EncryptionScheme) -> SharedKey:
     """A fresh key from the operating system's generator. Give `.public` to the server."""
     secret, public = bfv.generate() if scheme == "bfv" else dghv.generate()
     key_id = secrets.token_bytes(32)
@@ -80,7 +80,7 @@ def generate_key(scheme: Scheme) -> SharedKey:
     )
 
 
-class Tally:
+class CiphertextSum:
     """A running sum of fresh ciphertexts. One that is refused leaves the sum as it was."""
 
     def __init__(self, key: PublicKey, size: int) -> None:

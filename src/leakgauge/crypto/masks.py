@@ -31,7 +31,7 @@ def digest(purpose: str, *parts: bytes | memoryview) -> bytes:
     return state.digest()
 
 
-class Exchange:
+class KeyExchange:
     """One side of an X25519 key agreement."""
 
     def __init__(self, secret: bytes) -> None:

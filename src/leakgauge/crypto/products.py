@@ -21,9 +21,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from leakgauge.core.arrays import Ints
-from leakgauge.core.errors import require
 from leakgauge.crypto.formats import Malformed
+from leakgauge.errors import require
+from leakgauge.stats.arrays import Ints
 
 # SEAL accepts 218 bits of modulus at this degree for 128-bit security. The last prime is for keys.
 DEGREE, MODULI = 8192, [60, 50, 50, 50]
@@ -38,7 +38,7 @@ _DIGITS = np.frombuffer(b"0123456789ABCDEF", np.uint8)
 
 
 @dataclass(frozen=True)
-class Layout:
+class PackingLayout:
     """A ciphertext holds `chunk` values of the vector, or the products of `together` columns."""
 
     rows: int
@@ -138,7 +138,7 @@ class KeyHolder(_Seal):
         self._encryptor = self._seal.Encryptor(self._context, keys.secret_key())
         self._decryptor = self._seal.Decryptor(self._context, keys.secret_key())
 
-    def encrypt(self, vectors: Ints, layout: Layout) -> bytes:
+    def encrypt(self, vectors: Ints, layout: PackingLayout) -> bytes:
         """`vectors` has a row for each of the matrix's, and a column for each vector."""
         if np.abs(vectors).max() > MAX_VALUE:
             raise OverflowError(f"A vector holds values up to {MAX_VALUE:,}.")
@@ -150,7 +150,7 @@ class KeyHolder(_Seal):
             ]
         )
 
-    def decrypt(self, raw: bytes | memoryview, layout: Layout, vectors: int) -> Ints:
+    def decrypt(self, raw: bytes | memoryview, layout: PackingLayout, vectors: int) -> Ints:
         """The masked products, by column and vector. Other coefficients must never go back."""
         pieces = self._ciphertexts(raw, vectors * layout.returned, self._context.last_parms_id())
         values: list[int] = []
@@ -172,7 +172,7 @@ class Multiplier(_Seal):
         self._encryptor = self._seal.Encryptor(self._context, key)
         self._evaluator = self._seal.Evaluator(self._context)
 
-    def prepare(self, matrix: Ints, layout: Layout) -> Iterator[list[tuple[int, Any]]]:
+    def prepare(self, matrix: Ints, layout: PackingLayout) -> Iterator[list[tuple[int, Any]]]:
         """For each ciphertext to return, its factors. They take 24 bytes for each cell."""
         if np.abs(matrix).sum(axis=0).max() > MAX_COLUMN:
             raise OverflowError(f"A column's magnitudes may sum to {MAX_COLUMN:,}.")
@@ -189,7 +189,7 @@ class Multiplier(_Seal):
             yield factors
 
     def multiply(
-        self, raw: bytes | memoryview, prepared: Any, layout: Layout, vectors: int
+        self, raw: bytes | memoryview, prepared: Any, layout: PackingLayout, vectors: int
     ) -> tuple[bytes, Ints]:
         """The masked products to return, and their masks, by column and vector."""
         pieces = self._ciphertexts(raw, vectors * layout.sent, self._context.first_parms_id())
@@ -220,5 +220,5 @@ class Multiplier(_Seal):
         return result
 
 
-def unmasked(masked: Ints, masks: Ints) -> Ints:
+def remove_masks(masked: Ints, masks: Ints) -> Ints:
     return np.asarray((masked - masks + RING // 2) % RING - RING // 2)

@@ -12,7 +12,7 @@ from typing import Self
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from leakgauge.core.errors import InputError
+from leakgauge.errors import InputError
 
 SIGNATURE = b"leakgauge sealed"
 FORMAT = 1
@@ -22,7 +22,7 @@ _HEADER = struct.Struct("16s B 16s 12s")
 
 
 @dataclass(frozen=True)
-class Sealed:
+class SealedFile:
     """The content of a sealed file."""
 
     content: bytes = field(repr=False)
@@ -56,11 +56,11 @@ class Sealed:
         return inner.decode(), content
 
 
-def seal(name: str, content: bytes) -> tuple[Sealed, bytes]:
+def seal(name: str, content: bytes) -> tuple[SealedFile, bytes]:
     """The sealed file, and the new key that opens it."""
     if len(content) > MAX_BYTES:
         raise InputError(f"{name} is over the limit of {MAX_BYTES // 10**9} GB for sealing.")
     key, nonce = AESGCM.generate_key(256), secrets.token_bytes(12)
     header = _HEADER.pack(SIGNATURE, FORMAT, secrets.token_bytes(16), nonce)
     plain = name.encode(errors="replace") + b"\0" + content
-    return Sealed(header + AESGCM(key).encrypt(nonce, plain, header)), key
+    return SealedFile(header + AESGCM(key).encrypt(nonce, plain, header)), key

@@ -8,17 +8,17 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from leakgauge.core.columns import Expected
-from leakgauge.core.errors import InputError, listing, quote, suggestion
-from leakgauge.core.records import Features
+from leakgauge.data.input_spec import InputSpec
 from leakgauge.data.plain import as_texts
-from leakgauge.data.tables import Table, numerals, spellings
+from leakgauge.data.records import Features
+from leakgauge.data.tables import RawTable, numerals, spellings
 from leakgauge.data.tables.cells import Cells
 from leakgauge.data.tables.table import tidy
+from leakgauge.errors import InputError, listing, quote, suggestion
 
 
 @dataclass(frozen=True, kw_only=True)
-class Roles:
+class ColumnRoles:
     """The columns that are not plain features.
 
     Attributes:
@@ -38,7 +38,7 @@ class Roles:
 
 
 def feature_names(
-    present: Sequence[Any], dropped: Sequence[str], roles: Roles, expected: Expected
+    present: Sequence[Any], dropped: Sequence[str], roles: ColumnRoles, expected: InputSpec
 ) -> list[Any]:
     """The columns that the model gets, in its own order if it has one."""
     if expected.names is None:
@@ -70,8 +70,8 @@ def column_of(x: Features, column: str, name: str) -> "pd.Series[Any]":
     return x[column]
 
 
-def aligned(
-    xs: Sequence[Features], names: Sequence[str], roles: Roles, expected: Expected
+def align_features(
+    xs: Sequence[Features], names: Sequence[str], roles: ColumnRoles, expected: InputSpec
 ) -> list[Features]:
     """Give frames the same columns in the same order, and check that arrays agree in shape."""
     first = xs[0]
@@ -118,7 +118,9 @@ def _check_spelled_alike(columns: Sequence["pd.Series[Any]"], names: Sequence[st
         return  # lists or other objects, which only the user's own model reads
     title = str(columns[0].name)
     first, *others = (
-        Cells.of(Table(name=name, columns=[tidy(title)], cells=c, lines=np.arange(len(c))), title)
+        Cells.of(
+            RawTable(name=name, columns=[tidy(title)], cells=c, lines=np.arange(len(c))), title
+        )
         for c, name in zip(cells, names, strict=True)
     )
     for part in others:
@@ -134,7 +136,7 @@ def _check_spelled_alike(columns: Sequence["pd.Series[Any]"], names: Sequence[st
             )
 
 
-def as_expected(x: Features, name: str, expected: Expected, *, from_file: bool) -> Features:
+def as_expected(x: Features, name: str, expected: InputSpec, *, from_file: bool) -> Features:
     if not isinstance(x, pd.DataFrame):
         flatten = from_file and x.ndim > 2 and expected.count == np.prod(x.shape[1:])
         return x.reshape(len(x), -1) if flatten else x

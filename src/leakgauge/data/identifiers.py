@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from leakgauge.core.arrays import Ints
-from leakgauge.core.errors import InputError, quote
-from leakgauge.core.records import Features
 from leakgauge.data.plain import as_texts
+from leakgauge.data.records import Features
 from leakgauge.data.tables import numerals
+from leakgauge.errors import InputError, quote
+from leakgauge.stats.arrays import Ints
 
 _NAME = re.compile(
     r"(?i:(^|[\W_])(id|uid|uuid|key|nbr|no|mrn|ssn|index|unnamed)($|[\W_]))|[a-z]I[Dd]$|号$"
@@ -70,7 +70,7 @@ def person_codes(ids: "pd.Series[Any]", source: str) -> Ints:
     return np.asarray(pd.factorize(keys)[0][rows])
 
 
-def id_like(x: Features, person: str | None = None) -> list[str]:
+def id_like_columns(x: Features, person: str | None = None) -> list[str]:
     """Whole numbers or words that are nearly all different, or often so under an id's name."""
     if not isinstance(x, pd.DataFrame) or len(x) < _FEWEST_ROWS:
         return []

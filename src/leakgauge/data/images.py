@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from leakgauge.core.arrays import Values
-from leakgauge.core.errors import InputError, first_line
 from leakgauge.data.tables import limits
+from leakgauge.errors import InputError, first_line
+from leakgauge.stats.arrays import Values
 
 SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".pgm"})
 MAX_SIDE = 1024
@@ -18,7 +18,7 @@ _FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
 
 
 @dataclass(frozen=True)
-class Folder:
+class ImageFolder:
     """Images as bytes with the channels last, their classes, and their paths inside the folder."""
 
     x: Values
@@ -26,7 +26,7 @@ class Folder:
     files: list[str]
 
 
-def read_folders(roots: Sequence[Path], size: int | None) -> list[Folder]:
+def read_folders(roots: Sequence[Path], size: int | None) -> list[ImageFolder]:
     """Read each folder's images in order of name, all in one size and one number of channels.
 
     The images are grey if all are. `size` scales each to that square.
@@ -55,7 +55,7 @@ def read_folders(roots: Sequence[Path], size: int | None) -> list[Folder]:
     parts = np.split(x, np.cumsum([len(paths) for paths in listed])[:-1])
     inside = [[p.relative_to(root) for p in ps] for root, ps in zip(roots, listed, strict=True)]
     return [
-        Folder(part, np.array([p.parts[0] for p in paths]), [p.as_posix() for p in paths])
+        ImageFolder(part, np.array([p.parts[0] for p in paths]), [p.as_posix() for p in paths])
         for part, paths in zip(parts, inside, strict=True)
     ]
 

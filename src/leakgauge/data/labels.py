@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from leakgauge.core.arrays import Floats, Ints, Values
-from leakgauge.core.columns import Task
-from leakgauge.core.errors import InputError, first_line, listing
+from leakgauge.data.input_spec import Task
+from leakgauge.errors import InputError, first_line, listing
+from leakgauge.stats.arrays import Floats, Ints, Values
 
 MAX_CLASSES = 5_000
 # More of the holdout than this in classes that training never had is a fault, not a rare class.

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from leakgauge.core.arrays import Floats, Ints, Mask
-from leakgauge.core.records import Records, is_sparse
 from leakgauge.data.neighbours import Neighbours
+from leakgauge.data.records import Records, is_sparse
+from leakgauge.stats.arrays import Floats, Ints, Mask
 
 # A record is too specific to recur by chance if the training set would hold this few copies of
 # it, were its columns independent. The margin below 1 allows for columns that are not.

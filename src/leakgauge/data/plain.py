@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_numeric_dtype
 
-from leakgauge.core.records import Features
+from leakgauge.data.records import Features
 
 
 def plain_table(x: Features) -> pd.DataFrame:

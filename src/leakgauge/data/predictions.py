@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import log_softmax
 
-from leakgauge.core.arrays import Floats, Mask
-from leakgauge.core.errors import InputError, listing, quote
-from leakgauge.core.records import Records
-from leakgauge.core.roc import Roc
 from leakgauge.data.labels import label_key
+from leakgauge.data.records import Records
 from leakgauge.data.tables import ReadOptions, read_table, to_frames
+from leakgauge.errors import InputError, listing, quote
+from leakgauge.stats.arrays import Floats, Mask
+from leakgauge.stats.roc import Roc
 
 Predictions: TypeAlias = Any
 """A file, a data frame, or an array with a column per class in sorted order."""
@@ -64,7 +64,7 @@ def output_columns(names: Sequence[Any], records: Records) -> dict[Any, int | No
     return {}
 
 
-def prediction_like(names: Sequence[Any], records: Records) -> list[str]:
+def prediction_columns(names: Sequence[Any], records: Records) -> list[str]:
     """The columns that are outputs of the model, in use or not."""
     used, kinds = output_columns(names, records), (*_PREDICTED, *_PROBABILITY)
     return [n for n in names if isinstance(n, str) and (n in used or n.lower() in kinds)]
@@ -106,7 +106,7 @@ def to_outputs(frame: pd.DataFrame, name: str, records: Records, label: str | No
     )
 
 
-def trained_on(frame: pd.DataFrame, name: str) -> Mask:
+def training_mask(frame: pd.DataFrame, name: str) -> Mask:
     """Which records a reference model of the user's trained on."""
     if IN_TRAINING not in frame or not frame[IN_TRAINING].isin([0, 1, False, True]).all():
         raise InputError(

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from leakgauge.core.arrays import Floats, Values
-from leakgauge.core.columns import ColumnForm, Expected
-from leakgauge.core.errors import InputError, quote
-from leakgauge.core.estimate import Frozen
-from leakgauge.core.records import Features, Records, is_sparse
-from leakgauge.core.units import Units
+from leakgauge.data.input_spec import ColumnSpec, InputSpec
 from leakgauge.data.plain import as_numbers, as_texts, plain_table, text_columns
+from leakgauge.data.records import Features, Records, is_sparse
+from leakgauge.errors import InputError, quote
+from leakgauge.stats.arrays import Floats, Values
+from leakgauge.stats.estimate import FrozenModel
+from leakgauge.stats.units import Units
 
 MAX_CATEGORIES = 255
 """Of a column's values, the commonest that are told apart. This is histogram boosting's limit."""
@@ -23,7 +23,7 @@ MIN_HOLDERS = 10
 PIXELS = "pixels"
 
 
-class Number(Frozen):
+class NumericColumn(FrozenModel):
     """A column that is filled in, clipped and scaled."""
 
     kind: Literal["number"] = "number"
@@ -65,7 +65,7 @@ class Number(Frozen):
         return (values - self.centre) / self.scale
 
 
-class Category(Frozen):
+class CategoricalColumn(FrozenModel):
     """A column with an input for each known value. Any other value leaves them all at 0."""
 
     kind: Literal["category"] = "category"
@@ -88,10 +88,10 @@ class Category(Frozen):
         return any(self.values)
 
 
-class Schema(Frozen):
+class Schema(FrozenModel):
     """The columns of a table; for images, one column that all pixels share; none if sparse."""
 
-    columns: tuple[Number | Category, ...]
+    columns: tuple[NumericColumn | CategoricalColumn, ...]
     shape: tuple[int, ...] | None = None
     """Of one record, unless the columns go by name."""
     common_only: bool = Field(default=False, exclude_if=lambda common: not common)
@@ -105,11 +105,15 @@ class Schema(Frozen):
         if x.ndim > 2:
             pixels = np.asarray(x[:2000], dtype=np.float32)
             centre, scale = float(np.nanmean(pixels)), float(np.nanstd(pixels)) or 1.0
-            return cls.like(x, [Number(name=PIXELS, centre=centre, scale=scale, fill=centre)])
+            return cls.like(
+                x, [NumericColumn(name=PIXELS, centre=centre, scale=scale, fill=centre)]
+            )
         table = plain_table(x)
         texts = set(text_columns(table))
         columns = [
-            Category.of(n, table[n]) if n in texts else Number.of(n, table[n].to_numpy())
+            CategoricalColumn.of(n, table[n])
+            if n in texts
+            else NumericColumn.of(n, table[n].to_numpy())
             for n in table.columns
         ]
         return cls.like(x, columns)
@@ -130,7 +134,7 @@ class Schema(Frozen):
         return schema.model_copy(update={"common_only": True})
 
     @classmethod
-    def like(cls, x: Features, columns: list[Number | Category]) -> Self:
+    def like(cls, x: Features, columns: list[NumericColumn | CategoricalColumn]) -> Self:
         named = isinstance(x, pd.DataFrame)
         return cls(columns=tuple(columns), shape=None if named else x.shape[1:] or (1,))
 
@@ -148,18 +152,18 @@ class Schema(Frozen):
         return (sum(column.width for column in self.columns),)
 
     @property
-    def expected(self) -> Expected:
+    def expected(self) -> InputSpec:
         if self.shape is not None:
-            return Expected(count=None if self.images else self.shape[0])
+            return InputSpec(count=None if self.images else self.shape[0])
         forms = {
-            column.name: ColumnForm(kind="number")
-            if isinstance(column, Number)
-            else ColumnForm(kind="category", known=tuple(filter(None, column.values)))
+            column.name: ColumnSpec(kind="number")
+            if isinstance(column, NumericColumn)
+            else ColumnSpec(kind="category", known=tuple(filter(None, column.values)))
             for column in self.columns
         }
-        return Expected(names=tuple(forms), count=len(forms), forms=forms)
+        return InputSpec(names=tuple(forms), count=len(forms), forms=forms)
 
-    def spans(self) -> Iterator[tuple[Number | Category, slice]]:
+    def spans(self) -> Iterator[tuple[NumericColumn | CategoricalColumn, slice]]:
         """Each column of a table, with the inputs that it fills."""
         start = 0
         for column in self.columns:
@@ -174,7 +178,7 @@ class Schema(Frozen):
             raise InputError(f"The model takes records of shape {shape}, not {x.shape[1:]}.")
         if self.shape is not None and self.images:
             pixel = self.columns[0]
-            assert isinstance(pixel, Number)
+            assert isinstance(pixel, NumericColumn)
             pixels = np.asarray(x, dtype=np.float32).reshape(-1, *self.shape)
             return np.ascontiguousarray(channels_first(pixel.scaled(pixels)), dtype=np.float32)
         x = x.toarray() if is_sparse(x) else x
@@ -191,24 +195,28 @@ class Schema(Frozen):
         return np.ascontiguousarray(encoded.T)
 
 
-def _common(column: Number | Category, values: "pd.Series[Any]", units: Units) -> Number | Category:
-    if isinstance(column, Category):
+def _common(
+    column: NumericColumn | CategoricalColumn, values: "pd.Series[Any]", units: Units
+) -> NumericColumn | CategoricalColumn:
+    if isinstance(column, CategoricalColumn):
         once = pd.DataFrame({"value": values.to_numpy(), "unit": units.codes}).drop_duplicates()
         holders = once["value"].groupby(once["value"]).transform("size")
-        return Category.of(column.name, once["value"][holders >= MIN_HOLDERS])
+        return CategoricalColumn.of(column.name, once["value"][holders >= MIN_HOLDERS])
     numbers = values.to_numpy()
     held = np.isfinite(numbers)
     # If all but a few have the median, the mean shows those few.
     unusual = units.any(held & (numbers != column.fill)).sum()
     if units.any(held).sum() < MIN_HOLDERS or 0 < unusual < MIN_HOLDERS:
-        return Number(name=column.name, centre=0, scale=1, fill=0, low=0, high=0)
+        return NumericColumn(name=column.name, centre=0, scale=1, fill=0, low=0, high=0)
     if units.any(~held).sum() < MIN_HOLDERS:
         return column.model_copy(update={"flagged": False})
     return column
 
 
-def _write(inputs: Values, column: Number | Category, values: "pd.Series[Any]") -> None:
-    if isinstance(column, Category):
+def _write(
+    inputs: Values, column: NumericColumn | CategoricalColumn, values: "pd.Series[Any]"
+) -> None:
+    if isinstance(column, CategoricalColumn):
         texts = pd.Index(as_texts(values), dtype=object)
         codes = pd.Index(column.values, dtype=object).get_indexer(texts)
         inputs[codes[codes >= 0], np.flatnonzero(codes >= 0)] = 1

@@ -1,6 +1,9 @@
 """From whatever the user gave (files, frames or arrays) to records that a model can take."""
 
+import math
 import os
+import zipfile
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,17 +13,52 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from leakgauge.core.arrays import Values
-from leakgauge.core.columns import ColumnForm, Expected
-from leakgauge.core.errors import InputError, listing, quote
-from leakgauge.core.records import Features, Records, is_sparse, stack
 from leakgauge.data import images, labels
-from leakgauge.data.arrays import read_arrays
-from leakgauge.data.features import Roles, aligned, as_expected, column_of, feature_names
+from leakgauge.data.features import (
+    ColumnRoles,
+    align_features,
+    as_expected,
+    column_of,
+    feature_names,
+)
 from leakgauge.data.identifiers import person_codes
+from leakgauge.data.input_spec import ColumnSpec, InputSpec
 from leakgauge.data.plain import as_texts
-from leakgauge.data.tables import ReadOptions, Table, limits, parquet, read_table, to_frames
+from leakgauge.data.records import Features, Records, is_sparse, stack
+from leakgauge.data.tables import RawTable, ReadOptions, limits, parquet, read_table, to_frames
 from leakgauge.data.tables.cells import Cells
+from leakgauge.data.tables.limits import MAX_BYTES
+from leakgauge.errors import InputError, first_line, listing, quote
+from leakgauge.stats.arrays import Values
+
+
+def read_arrays(path: Path, names: Sequence[str]) -> list[Values]:
+    """The named arrays, which must hold one entry per record each. Nothing is unpickled."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            held = [name.removesuffix(".npy") for name in archive.namelist()]
+            for name in names:
+                if name not in held:
+                    raise InputError(
+                        f"{path.name} has no array {quote(name)}, only {listing(held)}. "
+                        "Save it with numpy.savez(path, x=features, y=labels)."
+                    )
+            if math.fsum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:
+                raise InputError(f"{path.name} unpacks to over {MAX_BYTES:,} bytes. Use a sample.")
+        with np.load(path, allow_pickle=False) as content:
+            arrays = [content[name] for name in names]
+    except InputError:
+        raise
+    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(
+            f"{path.name} cannot be read ({first_line(error)}). Save arrays of numbers or text, "
+            "not of objects, with numpy.savez."
+        ) from error
+    if len({array.shape[:1] for array in arrays}) > 1 or not arrays[0].ndim:
+        shapes = ", ".join(f"{n} {a.shape}" for n, a in zip(names, arrays, strict=True))
+        raise InputError(f"{path.name}: each array needs one entry per record, not {shapes}.")
+    return arrays
+
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | tuple[Any, Any]
 """A file, a frame that holds the label, or features and labels."""
@@ -68,11 +106,11 @@ class _Part:
     ids: "pd.Series[Any] | None" = None
 
 
-def load(
+def load_dataset(
     sources: Mapping[str, Source],
     *,
-    roles: Roles,
-    expected: Expected,
+    roles: ColumnRoles,
+    expected: InputSpec,
     options: ReadOptions,
     image_size: int | None = None,
 ) -> Dataset:
@@ -91,7 +129,7 @@ def load(
         given = [_from_npz(path, roles) for path in paths] or [
             _from_memory(source, name, roles) for name, source in sources.items()
         ]
-        xs = aligned([part.x for part in given], names, roles, expected)
+        xs = align_features([part.x for part in given], names, roles, expected)
         parts = [replace(part, x=x) for part, x in zip(given, xs, strict=True)]
     for part, name in zip(parts, names, strict=True):
         limits.check(name, len(part.y), limits.MAX_ROWS, "rows")
@@ -132,7 +170,7 @@ def is_image_folder(path: Path) -> bool:
     return has_images or (path.is_dir() and not parquet.parts_in(path))
 
 
-def _from_folders(paths: Sequence[Path], roles: Roles, size: int | None) -> list[_Part]:
+def _from_folders(paths: Sequence[Path], roles: ColumnRoles, size: int | None) -> list[_Part]:
     if roles.label is not None or roles.drop or roles.kept:
         raise InputError(
             f"{paths[0].name} is a folder of images, which has no columns. Leave out --label, "
@@ -142,7 +180,7 @@ def _from_folders(paths: Sequence[Path], roles: Roles, size: int | None) -> list
 
 
 def _from_tables(
-    tables: Sequence[Table], roles: Roles, expected: Expected, options: ReadOptions
+    tables: Sequence[RawTable], roles: ColumnRoles, expected: InputSpec, options: ReadOptions
 ) -> list[_Part]:
     first = tables[0]
     if roles.label is None:
@@ -159,9 +197,9 @@ def _from_tables(
 
     # "None" can be a class; "?" and "NA" mark a label that is missing.
     known = ("None", "none") if expected.classes is None else tuple(expected.classes.tolist())
-    form = ColumnForm(kind=None if expected.classes is None else "category", known=known)
+    form = ColumnSpec(kind=None if expected.classes is None else "category", known=known)
     if expected.task == "regression":
-        form = ColumnForm(kind="number")
+        form = ColumnSpec(kind="number")
     ys = to_frames(tables, [label], forms={label: form}, options=options)
     for table, y in zip(tables, ys, strict=True):
         if (missing := np.flatnonzero(y[label].isna())).size:
@@ -179,12 +217,12 @@ def _from_tables(
     return parts
 
 
-def _as_written(table: Table, column: str) -> "pd.Series[Any]":
+def _as_written(table: RawTable, column: str) -> "pd.Series[Any]":
     cells = Cells.of(table, column)
     return pd.Series(cells.text.to_numpy(zero_copy_only=False)[cells.codes])
 
 
-def _from_npz(path: Path, roles: Roles) -> _Part:
+def _from_npz(path: Path, roles: ColumnRoles) -> _Part:
     if path.suffix.lower() != ".npz":
         raise InputError(f"{path.name} is not an .npz, but the other file is. Give two of a kind.")
     if roles.label is not None or roles.drop:
@@ -197,7 +235,7 @@ def _from_npz(path: Path, roles: Roles) -> _Part:
     return _Part(x, labels.as_labels(y, path.name), named)
 
 
-def _from_memory(source: Source, name: str, roles: Roles) -> _Part:
+def _from_memory(source: Source, name: str, roles: ColumnRoles) -> _Part:
     if isinstance(source, pd.DataFrame):
         if roles.label is None:
             raise InputError(f"{name}: give label=, or features and labels as a pair (X, y).")

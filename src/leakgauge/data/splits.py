@@ -1,18 +1,20 @@
-"""Random splits."""
+"""Random splits: into folds, into a training set and a holdout, and among simulated clients."""
 
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from leakgauge.core.arrays import Floats, Ints, Mask, Values
-from leakgauge.core.records import Records
-from leakgauge.core.units import Units
 from leakgauge.data.labels import label_key
 from leakgauge.data.plain import plain_table
+from leakgauge.data.records import Records
+from leakgauge.errors import InputError
+from leakgauge.stats.arrays import Floats, Ints, Mask, Values
+from leakgauge.stats.seeds import stream
+from leakgauge.stats.units import Units
 
 
-def deal(strata: Values, folds: int, rng: np.random.Generator) -> Ints:
+def stratified_folds(strata: Values, folds: int, rng: np.random.Generator) -> Ints:
     """A random fold for each record, dealt like cards so that each stratum spreads evenly."""
     order = np.lexsort((rng.random(len(strata)), strata))
     fold = np.empty(len(strata), dtype=np.int64)
@@ -20,17 +22,21 @@ def deal(strata: Values, folds: int, rng: np.random.Generator) -> Ints:
     return fold
 
 
-def deal_units(strata: Values, units: Units, folds: int, rng: np.random.Generator) -> Ints:
+def stratified_unit_folds(
+    strata: Values, units: Units, folds: int, rng: np.random.Generator
+) -> Ints:
     """A random fold for each record, the same for all records of a unit."""
-    return deal(strata[units.first], folds, rng)[units.codes]
+    return stratified_folds(strata[units.first], folds, rng)[units.codes]
 
 
-def four_fifths(strata: Values, units: Units, rng: np.random.Generator) -> Mask:
+def default_training_mask(strata: Values, units: Units, rng: np.random.Generator) -> Mask:
     """The records to train on when no holdout is given."""
-    return np.asarray(deal_units(strata, units, 5, rng) > 0)
+    return np.asarray(stratified_unit_folds(strata, units, 5, rng) > 0)
 
 
-def lots(records: Records, seed: int, purpose: str, groups: Values | None = None) -> Floats:
+def stable_uniforms(
+    records: Records, seed: int, purpose: str, groups: Values | None = None
+) -> Floats:
     """A random number from 0 to 1 for each record, the same for all records of a unit.
 
     It is a hash of all the unit's records and of how many identical units come before it. So adding
@@ -75,8 +81,82 @@ def sample_units(chosen: Mask, units: Units, most: int, rng: np.random.Generator
     return chosen & kept[units.codes]
 
 
-def sample(rows: Ints, most: int, rng: np.random.Generator) -> Ints:
+def sample_rows(rows: Ints, most: int, rng: np.random.Generator) -> Ints:
     """At most `most` of `rows`, drawn at random and kept in their order."""
     if len(rows) <= most:
         return rows
     return rows[np.sort(rng.choice(len(rows), most, replace=False))]
+
+
+MIN_CLIENT_UNITS = 2
+"""The records, or people, that every client has to train on."""
+# By lot, this share of each class is spread evenly, so that a client is rarely left empty.
+_EVEN = 0.05
+
+
+def partition_clients(
+    records: Records, training: Mask, clients: int, alpha: float | None, rng: np.random.Generator
+) -> Ints:
+    """Each record's client. A person's records stay together.
+
+    With `alpha`, each class is shared out in Dirichlet proportions, so that clients differ in size
+    and in their mix of labels. The holdout follows the same proportions.
+    """
+    units = records.units
+    strata, trains = records.strata[units.first], training[units.first]
+    _check_size(trains, clients)
+    if alpha is None:
+        return stratified_unit_folds(
+            np.where(training, -1, 1) * (records.strata + 1), units, clients, rng
+        )
+    owner = np.empty(len(units), dtype=np.int64)
+    for stratum in np.unique(strata):
+        ends = rng.dirichlet(np.full(clients, alpha)).cumsum()[:-1]
+        for side in (trains, ~trains):
+            own = rng.permutation(np.flatnonzero(side & (strata == stratum)))
+            owner[own] = np.searchsorted(ends, (np.arange(len(own)) + 0.5) / max(len(own), 1))
+    # A small alpha leaves some clients with nothing, so the largest gives them a few.
+    while (sizes := np.bincount(owner[trains], minlength=clients)).min() < MIN_CLIENT_UNITS:
+        owner[rng.choice(np.flatnonzero(trains & (owner == sizes.argmax())))] = sizes.argmin()
+    return owner[units.codes]
+
+
+def partition_clients_stably(
+    records: Records,
+    training: Mask,
+    clients: int,
+    alpha: float | None,
+    seed: int,
+    *,
+    drawn: bool = True,
+) -> Ints:
+    """As `partition_clients`, but no unit's client depends on another unit, which a guarantee
+    needs.
+
+    So sizes vary by chance, and a client that gets too few cannot be given another's.
+    `drawn` says that `training` came from `lots` too, so that the n-th of several identical units
+    has the n-th lot of both kinds. Otherwise the two sets count their copies apart.
+    """
+    _check_size(training[records.units.first], clients)
+    lot = stable_uniforms(
+        records, seed, "clients", groups=None if drawn else training.astype(np.int64)
+    )
+    if alpha is None:
+        return np.minimum(lot * clients, clients - 1).astype(np.int64)
+    # A regression's strata are quantiles of everyone's labels, so there only the sizes differ.
+    keys = [""] if records.classes is None else [*map(label_key, records.classes.tolist())]
+    strata = np.zeros(len(records), int) if records.classes is None else records.y
+    strata, owner = strata[records.units.first][records.units.codes], np.empty(len(lot), np.int64)
+    for stratum, key in enumerate(keys):
+        shares = stream(seed, f"shares of {key}").dirichlet(np.full(clients, alpha))
+        ends = ((1 - _EVEN) * shares + _EVEN / clients).cumsum()[:-1]
+        owner[strata == stratum] = np.searchsorted(ends, lot[strata == stratum])
+    return owner
+
+
+def _check_size(trains: Mask, clients: int) -> None:
+    if trains.sum() < MIN_CLIENT_UNITS * clients:
+        raise InputError(
+            f"{trains.sum():,} training records or people are too few for --clients {clients:,}, "
+            f"which need {MIN_CLIENT_UNITS} each. Use fewer clients."
+        )

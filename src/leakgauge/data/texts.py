@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
-from leakgauge.core.errors import InputError, quote, suggestion
 from leakgauge.data.tables import limits, textfile
 from leakgauge.data.tables.reading import JSON_LINES
+from leakgauge.errors import InputError, quote, suggestion
 
 TextSource: TypeAlias = str | os.PathLike[str] | Iterable[str]
 

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from flwr.app import Message
     from flwr.serverapp import Grid
 
-QUIET = {
+OFFLINE_ENVIRONMENT = {
     "FLWR_TELEMETRY_ENABLED": "0",
     "FLWR_DISABLE_UPDATE_CHECK": "1",
     "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
@@ -20,12 +20,12 @@ QUIET = {
 _POLL_SECONDS = 0.5
 
 
-def quieten() -> None:
-    os.environ.update(QUIET)
+def disable_telemetry() -> None:
+    os.environ.update(OFFLINE_ENVIRONMENT)
 
 
 @dataclass(frozen=True)
-class OverFlower:
+class FlowerTransport:
     """Nodes are found by the names that they were registered under."""
 
     grid: "Grid"
@@ -55,7 +55,7 @@ class OverFlower:
         return {node.name: node.node_id for node in self.grid.get_nodes()}
 
 
-def answered(message: "Message", handle: Callable[[bytes], bytes | None]) -> "Message":
+def reply_to(message: "Message", handle: Callable[[bytes], bytes | None]) -> "Message":
     return _message(handle(_content(message)) or b"", reply_to=message)
 
 

@@ -10,18 +10,18 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from pydantic import Field, model_validator
 
-from leakgauge.core.errors import InputError, listing, quote
-from leakgauge.crypto.formats import Bytes32, Malformed, Stored
-from leakgauge.crypto.masks import Exchange, digest
+from leakgauge.crypto.formats import Bytes32, Malformed, StoredData
+from leakgauge.crypto.masks import KeyExchange, digest
+from leakgauge.errors import InputError, listing, quote
 
 MAX_NAME = 200
-Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
+PartyName = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
 
 
-class Member(Stored):
+class Member(StoredData):
     """A party's name and public keys."""
 
-    name: Name
+    name: PartyName
     verifying_key: Bytes32
     exchange_key: Bytes32
     # The public key of its Flower node, in OpenSSH's form. The roster does not hold it.
@@ -33,11 +33,11 @@ class Member(Stored):
         return self.model_copy(update={"node_key": None})
 
 
-class Identity(Stored):
+class Identity(StoredData):
     """A party's secret keys: Ed25519 to sign, X25519 to reach its peers through the server."""
 
     kind: Literal["identity"] = "identity"
-    name: Name
+    name: PartyName
     signing_secret: Bytes32 = Field(repr=False)
     exchange_secret: Bytes32 = Field(repr=False)
 
@@ -56,8 +56,8 @@ class Identity(Stored):
         return Ed25519PrivateKey.from_private_bytes(self.signing_secret)
 
     @cached_property
-    def exchange(self) -> Exchange:
-        return Exchange(self.exchange_secret)
+    def exchange(self) -> KeyExchange:
+        return KeyExchange(self.exchange_secret)
 
     @cached_property
     def member(self) -> Member:
@@ -82,7 +82,7 @@ class Identity(Stored):
         return self._signer.sign(statement)
 
 
-class Roster(Stored):
+class Roster(StoredData):
     """Every party must get this by a route that the server cannot alter."""
 
     server: Member
@@ -92,9 +92,9 @@ class Roster(Stored):
     def of(cls, server: Member, clients: Iterable[Member]) -> Self:
         server, listed = server.listed, (member.listed for member in clients)
         members = tuple(sorted(listed, key=lambda member: member.name))
-        _distinct((server, *members))
+        _check_distinct((server, *members))
         # One client's unusable key would stop all its neighbours in every round.
-        probe = Exchange(secrets.token_bytes(32))
+        probe = KeyExchange(secrets.token_bytes(32))
         for member in members:
             try:
                 probe.agree(member.exchange_key, b"")
@@ -104,7 +104,7 @@ class Roster(Stored):
 
     @model_validator(mode="after")
     def _checked(self) -> Self:
-        _distinct((self.server, *self.clients))
+        _check_distinct((self.server, *self.clients))
         return self
 
     @cached_property
@@ -137,7 +137,7 @@ class Roster(Stored):
             ) from None
 
 
-def _distinct(members: tuple[Member, ...]) -> None:
+def _check_distinct(members: tuple[Member, ...]) -> None:
     for field in ("name", "verifying_key", "exchange_key"):
         counts = Counter(getattr(member, field) for member in members)
         if twice := {member.name for member in members if counts[getattr(member, field)] > 1}:

@@ -11,10 +11,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from leakgauge.core.errors import InputError, quote
-from leakgauge.crypto.formats import Data, Malformed
+from leakgauge.crypto.formats import Malformed, WireData
 from leakgauge.crypto.masks import digest
-from leakgauge.federated.identity import MAX_NAME, Identity, Name, Roster
+from leakgauge.errors import InputError, quote
+from leakgauge.federated.identity import MAX_NAME, Identity, PartyName, Roster
 
 log = logging.getLogger("leakgauge.federated")
 
@@ -28,16 +28,16 @@ class Refused(Exception):
     """A party will not do what an authentic message asks. The reason is sent back: no data."""
 
 
-class Refusal(Data):
+class RefusalBody(WireData):
     reason: Annotated[str, Field(max_length=500)]
 
 
-class Header(Data):
-    run: Name
+class MessageHeader(WireData):
+    run: PartyName
     round: Annotated[int, Field(ge=0, le=MAX_ROUND)]
-    stage: Name
-    sender: Name
-    recipient: Name
+    stage: PartyName
+    sender: PartyName
+    recipient: PartyName
     # The signature of the request that this answers, so that it can answer no other.
     answers: bytes = b""
     refusal: bool = False
@@ -55,16 +55,18 @@ class Blob:
 
 
 @dataclass(frozen=True)
-class Message:
-    """A message whose signature has been verified. Read `body` with a `Data` class's `parse`."""
+class SignedMessage:
+    """A message whose signature has been verified. Read `body` with a `WireData` class's
+    `parse`.
+    """
 
-    header: Header
+    header: MessageHeader
     body: bytes
     blob: Blob
     signature: bytes
 
 
-def new_run() -> str:
+def new_run_name() -> str:
     """A name for a run that no earlier run had."""
     return secrets.token_hex(16)
 
@@ -91,23 +93,23 @@ class Party:
         return self.identity.name
 
     def write(
-        self, recipient: str, number: int, stage: str, body: Data, blob: Blob | None = None
+        self, recipient: str, number: int, stage: str, body: WireData, blob: Blob | None = None
     ) -> bytes:
-        header = Header(
+        header = MessageHeader(
             run=self.run, round=number, stage=stage, sender=self.name, recipient=recipient
         )
         return self._signed(header, body, blob or Blob())
 
-    def reply(self, request: Message, body: Data, blob: Blob | None = None) -> bytes:
+    def reply(self, request: SignedMessage, body: WireData, blob: Blob | None = None) -> bytes:
         changes = {
             "sender": self.name,
             "recipient": request.header.sender,
             "answers": request.signature,
-            "refusal": isinstance(body, Refusal),
+            "refusal": isinstance(body, RefusalBody),
         }
         return self._signed(request.header.model_copy(update=changes), body, blob or Blob())
 
-    def read(self, raw: bytes, *, max_blob: int = MAX_BLOB) -> Message:
+    def read(self, raw: bytes, *, max_blob: int = MAX_BLOB) -> SignedMessage:
         """Raises Malformed unless a party on the roster sent this, to this party, in this run.
 
         Whether its round and stage are due is for the protocol to judge.
@@ -125,16 +127,16 @@ class Party:
             raise Malformed("it is too large")
         if blob_at > end:
             raise Malformed("it is cut short")
-        header = Header.parse(raw[_START:body_at])
+        header = MessageHeader.parse(raw[_START:body_at])
         blob = Blob(memoryview(raw)[blob_at:end])
         self.roster.verify(header.sender, self._statement(raw[:blob_at], blob), raw[end:])
         if header.run != self.run:
             raise Malformed("it belongs to another run")
         if header.recipient != self.name:
             raise Malformed("it is meant for another party")
-        return Message(header, raw[body_at:blob_at], blob, raw[end:])
+        return SignedMessage(header, raw[body_at:blob_at], blob, raw[end:])
 
-    def _signed(self, header: Header, body: Data, blob: Blob) -> bytes:
+    def _signed(self, header: MessageHeader, body: WireData, blob: Blob) -> bytes:
         head, text = header.to_bytes(), body.to_bytes()
         if len(text) > MAX_BODY or len(blob.data) > MAX_BLOB:
             raise InputError(
@@ -152,6 +154,6 @@ def signature_of(raw: bytes) -> bytes:
     return raw[-_SIGNATURE:]
 
 
-def header_of(raw: bytes) -> Header:
+def header_of(raw: bytes) -> MessageHeader:
     """The header, unverified: for a transport that looks at messages it was given to carry."""
-    return Header.parse(raw[_START : _START + int.from_bytes(raw[_START - 8 : _START - 4])])
+    return MessageHeader.parse(raw[_START : _START + int.from_bytes(raw[_START - 8 : _START - 4])])

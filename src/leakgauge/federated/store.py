@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from leakgauge.core.errors import InputError, first_line, quote
+from leakgauge.errors import InputError, first_line, quote
 
 
-class Store(Protocol):
+class StateStore(Protocol):
     def load(self) -> bytes:
         """The state, or no bytes before the first message."""
 

@@ -6,11 +6,11 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from leakgauge.core.arrays import Floats, Ints
-from leakgauge.core.records import Records
-from leakgauge.core.signals import Signals, output_signals
-from leakgauge.data.nudges import nudged
-from leakgauge.models.filters import FULL, OutputFilter
+from leakgauge.data.perturbations import perturbed_copies
+from leakgauge.data.records import Records
+from leakgauge.models.output_filter import FULL, OutputFilter
+from leakgauge.models.signals import Signals, output_signals
+from leakgauge.stats.arrays import Floats, Ints
 
 _BATCH_ROWS, _BATCH_VALUES = 20_000, 4_000_000
 
@@ -39,7 +39,7 @@ class Recipe(Protocol):
 
 
 @runtime_checkable
-class Stackable(Protocol):
+class StackableRecipe(Protocol):
     """A recipe that trains several models faster together than one by one."""
 
     def stacking(self, records: Records, rows: int) -> tuple[Hashable, int]:
@@ -56,7 +56,7 @@ def row_batches(records: Records) -> Iterator[Ints]:
         yield np.arange(start, min(start + size, len(records)))
 
 
-def outputs_of(model: Model, records: Records) -> Floats:
+def predict_outputs(model: Model, records: Records) -> Floats:
     """The model's outputs, asked for in batches that are copies of the data."""
     outputs = np.empty((0, 0))
     for rows in row_batches(records):
@@ -67,7 +67,7 @@ def outputs_of(model: Model, records: Records) -> Floats:
     return outputs
 
 
-def signals_of(
+def compute_signals(
     model: Model | None,
     outputs: Floats | None,
     records: Records,
@@ -96,7 +96,7 @@ def signals_of(
     signals = {name: np.concatenate([each[name] for each in batches]) for name in batches[0]}
     if model is not None and copies:
         kept = np.zeros(len(records))
-        for x in nudged(records.x, copies):
+        for x in perturbed_copies(records.x, copies):
             for rows in row_batches(records):
                 answers = model.outputs(replace(records, x=x).take(rows))
                 seen = shown.seen(answers, regression=False)

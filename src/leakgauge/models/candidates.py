@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from leakgauge.core.arrays import Floats, Mask, Values
-from leakgauge.core.records import Features
+from leakgauge.data.records import Features
+from leakgauge.stats.arrays import Floats, Mask, Values
 
 
-class UnreadableError(Exception):
+class UnreadableModelError(Exception):
     """A part of a model holds numbers that we cannot relate to records. The message says why."""
 
 

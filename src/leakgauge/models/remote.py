@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 from pydantic_core import to_json
 
-from leakgauge.core.arrays import Floats
-from leakgauge.core.columns import ColumnForm, Expected
-from leakgauge.core.errors import InputError, quote
-from leakgauge.core.progress import Progress, Step, silent
-from leakgauge.core.records import Features, Records, is_sparse
+from leakgauge.data.input_spec import ColumnSpec, InputSpec
+from leakgauge.data.records import Features, Records, is_sparse
+from leakgauge.errors import InputError, quote
 from leakgauge.models import wire
-from leakgauge.models.filters import OutputFilter
+from leakgauge.models.output_filter import OutputFilter
+from leakgauge.runtime.progress import Progress, ProgressStep, silent
+from leakgauge.stats.arrays import Floats
 
 if TYPE_CHECKING:
     import httpx
@@ -53,13 +53,13 @@ class RemoteModel:
         return OutputFilter.parse(self.description.outputs)
 
     @property
-    def expected(self) -> Expected:
+    def expected(self) -> InputSpec:
         """What data must be read as, for this model."""
         about = self.description
         names = [column.name for column in about.columns]
         kind = about.columns[0].type
         named = kind not in ("array", "document")
-        return Expected(
+        return InputSpec(
             names=(*names, *about.ignored) if named else None,
             ignored=frozenset(about.ignored),
             count=about.array_size if kind == "array" else len(names) + len(about.ignored),
@@ -101,7 +101,7 @@ class RemoteModel:
         limits = self.description.limits
         if limits.rate_records and limits.rate_seconds and total > limits.rate_records:
             left = math.ceil((total - done) / limits.rate_records) * limits.rate_seconds
-            self._progress(Step("Asking the service at its rate limit", done, total, left))
+            self._progress(ProgressStep("Asking the service at its rate limit", done, total, left))
 
     def _encoded(self, x: Features) -> list[bytes]:
         columns = self.description.columns
@@ -164,10 +164,10 @@ class RemoteModel:
             time.sleep(min(max(int(wait), 1), _LONGEST_WAIT))
 
 
-def _form(column: wire.Column) -> ColumnForm:
+def _form(column: wire.Column) -> ColumnSpec:
     if column.type == "text":
         # The categories are not ours to know. One that no table holds keeps "007" as text.
-        return ColumnForm(kind="category", known=("\0", *column.markers))
+        return ColumnSpec(kind="category", known=("\0", *column.markers))
     if column.type == "number":
-        return ColumnForm(kind="number")
-    return ColumnForm(known=tuple(column.markers))
+        return ColumnSpec(kind="number")
+    return ColumnSpec(known=tuple(column.markers))

@@ -1,22 +1,34 @@
-"""The model under audit."""
+"""A loaded model under audit, and the options that it is loaded with."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from leakgauge.core.columns import Expected
-from leakgauge.core.errors import InputError
-from leakgauge.core.findings import Caution
-from leakgauge.core.records import Records
+from leakgauge.data.input_spec import InputSpec
+from leakgauge.data.records import Records
+from leakgauge.errors import InputError
 from leakgauge.models.base import Model, Recipe
+from leakgauge.report.schema import ReportWarning
 
 if TYPE_CHECKING:
-    from leakgauge.privacy.guarantee import Guarantee
+    from leakgauge.dp.guarantee import Guarantee
 
 
 @dataclass(frozen=True, kw_only=True)
-class Target:
+class LoadOptions:
+    """See `leakgauge.audit` for each field."""
+
+    param: Mapping[str, object] = field(default_factory=dict)
+    weights: Any = None
+    fit: Any = None
+    device: str = "cpu"
+    trust_pickle: bool = False
+    trust_type: Sequence[str] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetModel:
     """A model and the way to train more like it. Each is made once the data is known.
 
     Attributes:
@@ -33,12 +45,12 @@ class Target:
     fitted: Callable[[Records], Model] | None
     recipe: Callable[[Records], Recipe] | None
     why_no_recipe: str = ""
-    expected: Expected = field(default_factory=Expected)
+    expected: InputSpec = field(default_factory=InputSpec)
     settings: Sequence[str] = ()
     is_network: bool = False
     inherited: Sequence[str] = ()
     sha256: str | None = None
-    cautions: Sequence[Caution] = ()
+    cautions: Sequence[ReportWarning] = ()
     guarantee: "Guarantee | None" = None
     poisoned: str | None = None
     guard: Callable[[], AbstractContextManager[None]] = nullcontext

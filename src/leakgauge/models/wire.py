@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
-from leakgauge.core.errors import InputError, first_line, printable, quote, require
-from leakgauge.core.estimate import Frozen
+from leakgauge.errors import InputError, first_line, printable, quote, require
+from leakgauge.stats.estimate import FrozenModel
 
 if TYPE_CHECKING:
     import httpx
@@ -25,7 +25,7 @@ ARRAY = "x"
 Label = bool | int | float | str
 
 
-class Column(Frozen):
+class Column(FrozenModel):
     """One input. The values that the model knows are not listed: they are training data."""
 
     name: str
@@ -37,7 +37,7 @@ class Column(Frozen):
     """Texts such as "?" and "NA" to send as they are. Each is a category or a missing value."""
 
 
-class Limits(Frozen):
+class Limits(FrozenModel):
     """What this key may ask. The rate and the budget count records; null means no limit."""
 
     request_records: int = Field(gt=0)
@@ -50,7 +50,7 @@ class Limits(Frozen):
     """How often one record may be asked."""
 
 
-class Description(Frozen):
+class Description(FrozenModel):
     """The model that is served, its filter and its limits."""
 
     format: Literal[1]
@@ -67,14 +67,14 @@ class Description(Frozen):
     limits: Limits
 
 
-class Query(Frozen):
+class Query(FrozenModel):
     """The records to predict for."""
 
     records: list[dict[str, Any]] = Field(min_length=1, examples=[[{"age": 39, "ward": "east"}]])
     """Each maps every column to its value, with null for one that is missing."""
 
 
-class Prediction(Frozen):
+class Prediction(FrozenModel):
     """A classifier gives `label` and, unless the filter is labels, `probabilities`."""
 
     label: Label | None = None
@@ -85,13 +85,13 @@ class Prediction(Frozen):
     """A regression's prediction."""
 
 
-class Answer(Frozen):
+class Answer(FrozenModel):
     """One prediction for each record, in their order."""
 
     predictions: list[Prediction]
 
 
-class Problem(Frozen):
+class Problem(FrozenModel):
     """Why a request was refused."""
 
     code: str

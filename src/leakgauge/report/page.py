@@ -4,10 +4,10 @@ from html import escape
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from leakgauge.core.errors import printable
-from leakgauge.core.findings import ReportData
-from leakgauge.core.words import DEFAULTS_NOTE, UNJUDGED_NOTE
-from leakgauge.report import cells, plots
+from leakgauge.errors import printable
+from leakgauge.report import layout, plots
+from leakgauge.report.formatting import DEFAULTS_NOTE, UNJUDGED_NOTE
+from leakgauge.report.schema import ReportData
 
 
 def page(report: ReportData) -> str:
@@ -21,10 +21,10 @@ def page(report: ReportData) -> str:
     environment.filters["printable"] = printable
     environment.globals.update(defaults_note=DEFAULTS_NOTE, unjudged_note=UNJUDGED_NOTE)
     template = environment.get_template("report.html")
-    return template.render(report=report, cells=cells, svg=plots.svg)
+    return template.render(report=report, cells=layout, svg=plots.svg)
 
 
-def framed(report: ReportData) -> str:
+def notebook_frame(report: ReportData) -> str:
     """The page in a frame, so that its styles and a notebook's leave each other alone."""
     return (
         f'<iframe sandbox title="{escape(report.title)}" srcdoc="{escape(page(report))}" '

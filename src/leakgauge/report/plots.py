@@ -9,7 +9,7 @@ from matplotlib.axis import Axis as Ruler
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
-from leakgauge.core.findings import Axis, Plot
+from leakgauge.report.schema import Axis, Plot
 
 _INK, _GRID, _HEADLINE, _CONTROL, _LIMIT = "#1c2430", "#e3e7ec", "#0b5cad", "#5b6675", "#b3261e"
 # Dashes as well as colours, so that the lines stay apart on a black and white print.

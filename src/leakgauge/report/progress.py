@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from rich import progress as bars
 from rich.console import Console
 
-from leakgauge.core.progress import Progress, Step
+from leakgauge.runtime.progress import Progress, ProgressStep
 
 
-def _left(step: Step) -> str:
+def _left(step: ProgressStep) -> str:
     if step.seconds_left is None or step.done == step.total:
         return ""
     seconds = max(step.seconds_left, 1)
@@ -29,7 +29,7 @@ def progress_bars() -> Iterator[Progress]:
     console = Console(stderr=True, force_jupyter=False)
     if not console.is_terminal:
 
-        def log(step: Step) -> None:
+        def log(step: ProgressStep) -> None:
             if step.done and step.total > 1:
                 line = f"{step.name}: {step.done}/{step.total}, {_left(step)}"
                 console.print(line.rstrip(", "), markup=False, highlight=False)
@@ -46,7 +46,7 @@ def progress_bars() -> Iterator[Progress]:
     with bars.Progress(*columns, console=console, transient=True, refresh_per_second=4) as live:
         task = live.add_task("Reading", total=None, note="")
 
-        def show(step: Step) -> None:
+        def show(step: ProgressStep) -> None:
             note = f"{step.done}/{step.total}  {_left(step)}" if step.total > 1 else ""
             live.reset(
                 task, description=step.name, total=step.total, completed=step.done, note=note

@@ -5,10 +5,10 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from leakgauge.core.errors import printable
-from leakgauge.core.findings import Finding, ReportData, Row
-from leakgauge.core.words import UNJUDGED_NOTE
-from leakgauge.report import cells
+from leakgauge.errors import printable
+from leakgauge.report import layout
+from leakgauge.report.formatting import UNJUDGED_NOTE
+from leakgauge.report.schema import Finding, ReportData, Row
 
 _STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
 
@@ -36,7 +36,7 @@ def summary(report: ReportData) -> RenderableType:
         blocks += [title, Padding(Group(*body), (0, 0, 0, 2), expand=False)]
     for title_text, items in (
         ("Warnings", [f"{warning.code}: {warning.message}" for warning in report.warnings]),
-        ("Next", cells.next_steps(report)),
+        ("Next", layout.next_steps(report)),
     ):
         if items:
             bullets = Table.grid(padding=(0, 1))
@@ -52,10 +52,10 @@ def _figures(finding: Finding) -> Table:
     table.show_header = spans or bool(finding.limits)
     for header in ("", "", "95% interval" if spans else "", "Limit" if finding.limits else ""):
         table.add_column(header, justify="right" if len(table.columns) == 1 else "left")
-    limits = {limit.metric: cells.bound(finding, limit) for limit in finding.limits}
+    limits = {limit.metric: layout.bound(finding, limit) for limit in finding.limits}
     for metric, estimate in finding.metrics.items():
-        cell = cells.cell(finding, metric, estimate)
-        label = cells.legend_of(finding, metric).label
+        cell = layout.cell(finding, metric, estimate)
+        label = layout.legend_of(finding, metric).label
         # The page explains a missing figure in a note, for which there is no room here.
         detail = cell.detail.replace("needs", "needs a sample of")
         table.add_row(*map(_text, (label, cell.value, detail, limits.get(metric, ""))))
@@ -63,13 +63,13 @@ def _figures(finding: Finding) -> Table:
 
 
 def _changes(finding: Finding, rows: list[Row]) -> Table:
-    columns = cells.columns(rows)
+    columns = layout.columns(rows)
     table = Table("", box=None, pad_edge=False, header_style="dim")
     for column in columns:
-        table.add_column(_text(cells.legend_of(finding, column).label), justify="right")
+        table.add_column(_text(layout.legend_of(finding, column).label), justify="right")
     table.add_column("")
     for row in rows:
-        values = (cells.cell(finding, row.metric or c, row.metrics.get(c)).value for c in columns)
+        values = (layout.cell(finding, row.metric or c, row.metrics.get(c)).value for c in columns)
         table.add_row(*map(_text, (row.name, *values, row.note)))
     return table
 

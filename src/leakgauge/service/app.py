@@ -1,20 +1,65 @@
-"""The routes."""
+"""The HTTP routes, their documentation page and the access log."""
 
 import asyncio
+import logging
+from collections.abc import Mapping
 from concurrent.futures import Executor
+from dataclasses import dataclass
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
-from starlette.types import ASGIApp
+from jinja2 import Environment, PackageLoader
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from leakgauge.errors import quote
 from leakgauge.models import wire
-from leakgauge.service import body, page
-from leakgauge.service.access import AccessLog
+from leakgauge.service import body
 from leakgauge.service.lease import Grant, Lease
 from leakgauge.service.predictor import Predictor
-from leakgauge.service.refusal import Refusal, bad_key
-from leakgauge.service.state import Key, State
+from leakgauge.service.refusal import RequestRefused, bad_key
+from leakgauge.service.state import ApiKey, ServiceState
+
+_DOCS_HEADERS = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'"}
+
+
+def render_docs_page(openapi: Mapping[str, Any]) -> str:
+    templates = Environment(loader=PackageLoader("leakgauge.service", "."), autoescape=True)
+    return templates.get_template("page.html").render(api=openapi)
+
+
+log = logging.getLogger("leakgauge.service")
+
+
+@dataclass(frozen=True)
+class AccessLog:
+    """Also the last stop of an unforeseen error, whose traceback might quote a record.
+
+    A line holds nothing that the caller wrote: the route is ours, not the path as it was sent.
+    """
+
+    app: ASGIApp
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        noted = scope.setdefault("state", {})
+
+        async def sending(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                log.info(
+                    "%s key=%s status=%d code=%s records=%d",
+                    getattr(scope.get("route"), "path", "-"),
+                    quote(noted["name"], width=80) if "name" in noted else "-",
+                    message["status"],
+                    noted.get("code", "-"),
+                    noted.get("records", 0),
+                )
+            await send(message)
+
+        try:
+            await self.app(scope, receive, sending)
+        except Exception as error:
+            log.error("The service raised %s.", type(error).__name__)
+
 
 _PRIVATE = {"Cache-Control": "no-store"}
 _KEYED: dict[str, Any] = {"security": [{"key": []}]}
@@ -29,7 +74,9 @@ _MEANINGS = {
 }
 
 
-def build(state: State, predictor: Predictor, worker: Executor, lease: Lease | None) -> ASGIApp:
+def build_app(
+    state: ServiceState, predictor: Predictor, worker: Executor, lease: Lease | None
+) -> ASGIApp:
     """`worker` has the one thread that runs the model."""
     # FastAPI's own pages load their scripts from other hosts.
     app = FastAPI(
@@ -38,14 +85,14 @@ def build(state: State, predictor: Predictor, worker: Executor, lease: Lease | N
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
-        exception_handlers={Refusal: _refused, Exception: _failed},
+        exception_handlers={RequestRefused: _refused, Exception: _failed},
     )
 
     def check_lease() -> None:
         if lease and lease.ended:
-            raise Refusal(503, "lease_ended", "This service's lease on its model has ended.")
+            raise RequestRefused(503, "lease_ended", "This service's lease on its model has ended.")
 
-    def caller_of(request: Request) -> Key:
+    def caller_of(request: Request) -> ApiKey:
         scheme, _, key = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or (caller := state.caller(key.strip())) is None:
             raise bad_key()
@@ -86,10 +133,10 @@ def build(state: State, predictor: Predictor, worker: Executor, lease: Lease | N
         caller = caller_of(request)
         peer = request.client.host if request.client else ""
         if request.scope["scheme"] != "https" and not wire.is_loopback(peer):
-            raise Refusal(403, "lease", "A file's key is sent only over TLS or on loopback.")
+            raise RequestRefused(403, "lease", "A file's key is sent only over TLS or on loopback.")
         if (found := state.seal_for(request.path_params["seal"], caller)) is None:
             detail = "The file was altered, or sealed for another holder or in another state."
-            raise Refusal(403, "lease", detail)
+            raise RequestRefused(403, "lease", detail)
         response.headers.update(_PRIVATE)
         return Grant(key=found[0].hex(), seconds=found[1])
 
@@ -101,7 +148,7 @@ def build(state: State, predictor: Predictor, worker: Executor, lease: Lease | N
 
     @app.get("/docs", include_in_schema=False)
     async def docs() -> HTMLResponse:
-        return HTMLResponse(page.render(app.openapi()), headers=page.HEADERS)
+        return HTMLResponse(render_docs_page(app.openapi()), headers=_DOCS_HEADERS)
 
     # FastAPI keeps the schema once made, and with it this addition.
     app.openapi()["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
@@ -112,7 +159,7 @@ def _problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
     return {each: {"model": wire.Problem, "description": _MEANINGS[each]} for each in statuses}
 
 
-async def _refused(request: Request, refusal: Refusal) -> Response:
+async def _refused(request: Request, refusal: RequestRefused) -> Response:
     request.state.code = refusal.code
     headers = {"Retry-After": str(refusal.wait)} if refusal.wait else {}
     if refusal.status == 401:
@@ -122,4 +169,6 @@ async def _refused(request: Request, refusal: Refusal) -> Response:
 
 
 async def _failed(request: Request, _: Exception) -> Response:
-    return await _refused(request, Refusal(500, "internal", "The service failed. Tell its owner."))
+    return await _refused(
+        request, RequestRefused(500, "internal", "The service failed. Tell its owner.")
+    )

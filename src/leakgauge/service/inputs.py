@@ -1,4 +1,4 @@
-"""Checking callers' records, and giving them the form that the model takes."""
+"""Validate callers' records, and convert them to the table or array that the model takes."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 from pydantic_core import to_json
 
-from leakgauge.core.columns import ColumnForm, Expected
-from leakgauge.core.errors import quote
-from leakgauge.core.records import Features
+from leakgauge.data.input_spec import ColumnSpec, InputSpec
+from leakgauge.data.records import Features
 from leakgauge.data.tables import categories, numerals
 from leakgauge.data.tables.table import tidy
-from leakgauge.models.wire import Column
-from leakgauge.service.refusal import Refusal
+from leakgauge.errors import quote
+from leakgauge.models.wire import ARRAY, Column
+from leakgauge.service.refusal import RequestRefused
+from leakgauge.stats.arrays import Floats
 
 Record = Mapping[str, Any]
 
@@ -34,13 +35,13 @@ _TYPES: dict[str, set[type]] = {
 _WANTED = {"number": "a number", "any": "a number or text", "text": "text", "document": "text"}
 
 
-def invalid(column: str, index: int, fault: str) -> Refusal:
+def invalid_value(column: str, index: int, fault: str) -> RequestRefused:
     detail = f"records[{index}], column {quote(column, width=200)}: {fault}."
-    return Refusal(422, "invalid", detail, column=column[:200])
+    return RequestRefused(422, "invalid", detail, column=column[:200])
 
 
 @dataclass(frozen=True)
-class Batch:
+class ValidatedRecords:
     """Features, and each record in a form that is the same however it was written."""
 
     x: Features
@@ -48,14 +49,14 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Input:
+class InputColumn:
     """One column of a table."""
 
     column: Column
-    form: ColumnForm = field(default_factory=ColumnForm)
+    form: ColumnSpec = field(default_factory=ColumnSpec)
 
     @classmethod
-    def of(cls, name: str, form: ColumnForm) -> Self:
+    def of(cls, name: str, form: ColumnSpec) -> Self:
         known = categories.present(form.known)
         numeric = {isinstance(value, int | float | np.number | np.bool_) for value in known}
         kind: Any = "number" if form.kind == "number" else "any"
@@ -105,11 +106,11 @@ class Input:
         if not types <= allowed:
             index = next(i for i, value in enumerate(values) if type(value) not in allowed)
             gap = ", as the model takes no missing value here" if values[index] is None else ""
-            raise invalid(name, index, f"must be {_WANTED[self.column.type]}{gap}")
+            raise invalid_value(name, index, f"must be {_WANTED[self.column.type]}{gap}")
         if types & NUMBERS:
             for index, value in enumerate(values):
                 if type(value) in NUMBERS and not -LARGEST <= value <= LARGEST:
-                    raise invalid(name, index, FINITE)
+                    raise invalid_value(name, index, FINITE)
         textual = str in types or self.column.type == "text"
         if self.form.kind != "category" and not textual:
             numbers = np.array(values, dtype=np.float64) + 0.0
@@ -141,17 +142,17 @@ def _canonical(value: Any) -> object:
 
 
 @dataclass(frozen=True)
-class Table:
+class TableInputs:
     """The inputs of a model that knows its columns by name, or takes one text."""
 
-    inputs: Sequence[Input]
-    expected: Expected
+    inputs: Sequence[InputColumn]
+    expected: InputSpec
 
     @property
     def columns(self) -> list[Column]:
         return [each.column for each in self.inputs]
 
-    def read(self, records: Sequence[Record]) -> Batch:
+    def read(self, records: Sequence[Record]) -> ValidatedRecords:
         names = [each.column.name for each in self.inputs]
         check_names(records, names, self.expected.ignored)
         parts = [
@@ -161,11 +162,11 @@ class Table:
         rows = zip(*(canonical for _, canonical in parts), strict=True)
         canonical = [to_json(row, fallback=str) for row in rows]
         if self.expected.names is None:
-            return Batch(parts[0][0], canonical)
+            return ValidatedRecords(parts[0][0], canonical)
         given = {name: column for name, (column, _) in zip(names, parts, strict=True)}
         blank = np.zeros(len(records))
         columns = {name: given.get(name, blank) for name in self.expected.names}
-        return Batch(pd.DataFrame(columns), canonical)
+        return ValidatedRecords(pd.DataFrame(columns), canonical)
 
 
 def check_names(records: Sequence[Record], names: Sequence[str], ignored: frozenset[str]) -> None:
@@ -177,6 +178,51 @@ def check_names(records: Sequence[Record], names: Sequence[str], ignored: frozen
         extra = next((name for name in record if name not in needed and name not in ignored), None)
         if missing is not None:
             also = "" if extra is None else f", and the model takes no {quote(extra)}"
-            raise invalid(missing, index, f"is missing{also}. GET /v1/model lists the columns")
+            raise invalid_value(
+                missing, index, f"is missing{also}. GET /v1/model lists the columns"
+            )
         if extra is not None:
-            raise invalid(extra, index, "is not an input. GET /v1/model lists the columns")
+            raise invalid_value(extra, index, "is not an input. GET /v1/model lists the columns")
+
+
+@dataclass(frozen=True)
+class ArrayInputs:
+    """With a `size`, arrays are flattened. Without one, they keep their shape."""
+
+    size: int | None
+    nullable: bool = True
+
+    @property
+    def columns(self) -> list[Column]:
+        return [Column(name=ARRAY, type="array", nullable=self.nullable)]
+
+    def read(self, records: Sequence[Record]) -> ValidatedRecords:
+        check_names(records, [ARRAY], frozenset())
+        rows = [self._numbers(record[ARRAY], index) for index, record in enumerate(records)]
+        for index, row in enumerate(rows):
+            if row.shape != rows[0].shape:
+                raise invalid_value(ARRAY, index, "must have the same shape in every record")
+        return ValidatedRecords(np.stack(rows), [row.tobytes() for row in rows])
+
+    def _numbers(self, value: object, index: int) -> Floats:
+        cells = np.array(value, dtype=object)
+        flat = cells.ravel().tolist()
+        types = set(map(type, flat))
+        if not (1 <= cells.ndim <= 3 and flat and types <= {NULL, *NUMBERS}):
+            raise invalid_value(
+                ARRAY, index, "must be an array of numbers, with rows of equal length"
+            )
+        if self.size not in (None, len(flat)):
+            raise invalid_value(ARRAY, index, f"must hold {self.size:,} numbers, not {len(flat):,}")
+        if NULL in types and not self.nullable:
+            raise invalid_value(
+                ARRAY, index, "must hold no null, as the model takes no missing value"
+            )
+        if not all(cell is None or -LARGEST <= cell <= LARGEST for cell in flat):
+            raise invalid_value(ARRAY, index, FINITE)
+        numbers = np.array(flat, dtype=np.float64) + 0.0
+        return numbers if self.size else numbers.reshape(cells.shape)
+
+    def suspect(self, records: Sequence[Record]) -> RequestRefused | None:
+        """Why the model may have failed."""
+        return None if self.size else invalid_value(ARRAY, 0, "the model cannot take this shape")

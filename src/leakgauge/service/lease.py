@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from leakgauge.core.errors import InputError
-from leakgauge.core.estimate import Frozen
+from leakgauge.errors import InputError
 from leakgauge.models import wire
+from leakgauge.stats.estimate import FrozenModel
 
 if TYPE_CHECKING:
     import httpx
@@ -22,7 +22,7 @@ _LONGEST_PAUSE = 30
 log = logging.getLogger("leakgauge.service")
 
 
-class Grant(Frozen):
+class Grant(FrozenModel):
     """The key of a sealed file, and how long it may be used without asking again."""
 
     key: str = Field(pattern="^[0-9a-f]{64}$")
@@ -84,7 +84,7 @@ class Lease:
 
 
 @contextmanager
-def leased(owner: str, key: str, seal: str) -> Iterator[Lease]:
+def hold_lease(owner: str, key: str, seal: str) -> Iterator[Lease]:
     with wire.client_for(owner, key, timeout=_TIMEOUT) as client:
         lease, stop = Lease(client, seal), threading.Event()
         keeper = threading.Thread(target=lease.keep, args=[stop], daemon=True)

@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 from pydantic_core import to_json
 
-from leakgauge.core.arrays import Floats
-from leakgauge.core.errors import InputError
-from leakgauge.core.records import Features, Records
+from leakgauge.data.records import Features, Records
+from leakgauge.errors import InputError
 from leakgauge.models import wire
-from leakgauge.models.filters import OutputFilter
-from leakgauge.models.scikit.adapter import ScikitModel
-from leakgauge.models.target import Target
+from leakgauge.models.output_filter import OutputFilter
+from leakgauge.models.sklearn.model import SklearnModel
+from leakgauge.models.target import TargetModel
 from leakgauge.service import body
-from leakgauge.service.arrays import Arrays
-from leakgauge.service.meter import Meter
-from leakgauge.service.probing import inputs_of
-from leakgauge.service.refusal import Refusal
-from leakgauge.service.state import Key
-from leakgauge.service.tolerance import has_encoder, has_foreign_parts, make_tolerant
+from leakgauge.service.inputs import ArrayInputs
+from leakgauge.service.probing import probe_inputs
+from leakgauge.service.quota import QuotaMeter
+from leakgauge.service.refusal import RequestRefused
+from leakgauge.service.state import ApiKey
+from leakgauge.service.unseen_values import accept_unseen_values, has_encoder, has_foreign_parts
+from leakgauge.stats.arrays import Floats
 
 MAX_PROBABILITIES = 1_000_000
 log = logging.getLogger("leakgauge.service")
@@ -32,7 +32,9 @@ class Predictor:
     It changes the target's encoders, so that no response's status depends on a training value.
     """
 
-    def __init__(self, target: Target, sha256: str, outputs: OutputFilter, meter: Meter) -> None:
+    def __init__(
+        self, target: TargetModel, sha256: str, outputs: OutputFilter, meter: QuotaMeter
+    ) -> None:
         expected = target.expected
         if target.fitted is None or (target.is_network and expected.task is None):
             raise InputError(f"{target.name} is not a fitted model that says what it predicts.")
@@ -43,21 +45,21 @@ class Predictor:
         self._classes = None if expected.classes is None else expected.classes.tolist()
         self._most = min(body.MAX_RECORDS, MAX_PROBABILITIES // len(self._classes or [0]))
         model = None if target.is_network else target.fitted(self._unlabelled(np.zeros((1, 1))))
-        estimator = model.estimator if isinstance(model, ScikitModel) else None
-        if changed := make_tolerant(estimator):
+        estimator = model.estimator if isinstance(model, SklearnModel) else None
+        if changed := accept_unseen_values(estimator):
             log.info(
                 "The model's %s would fail on unseen values and so tell callers the seen ones. "
                 "Here it takes them as unknown.",
                 " and ".join(changed),
             )
-        self._inputs = inputs_of(
+        self._inputs = probe_inputs(
             expected,
             self._outputs,
             opaque=has_foreign_parts(estimator),
             encoded=has_encoder(estimator),
         )
 
-    def describe(self, caller: Key) -> wire.Description:
+    def describe(self, caller: ApiKey) -> wire.Description:
         allowance = self._meter.allowance
         rate, budget = allowance.rate, allowance.budget
         return wire.Description(
@@ -67,7 +69,7 @@ class Predictor:
             classes=self._classes,
             columns=self._inputs.columns,
             ignored=sorted(self._expected.ignored),
-            array_size=self._inputs.size if isinstance(self._inputs, Arrays) else None,
+            array_size=self._inputs.size if isinstance(self._inputs, ArrayInputs) else None,
             limits=wire.Limits(
                 request_records=self._most,
                 request_bytes=body.MAX_BYTES,
@@ -79,7 +81,7 @@ class Predictor:
             ),
         )
 
-    def answer(self, caller: Key, content: bytes) -> tuple[bytes, int]:
+    def answer(self, caller: ApiKey, content: bytes) -> tuple[bytes, int]:
         """The response's body, and the number of records."""
         records = body.records_in(content, self._most)
         batch = self._inputs.read(records)
@@ -92,8 +94,8 @@ class Predictor:
             # Only the type: the message may quote the record.
             log.warning("The model raised %s.", type(error).__name__)
             detail = "The model failed on these records. Check each column's type and values."
-            shape = self._inputs.suspect(records) if isinstance(self._inputs, Arrays) else None
-            raise shape or Refusal(500, "model", detail) from None
+            shape = self._inputs.suspect(records) if isinstance(self._inputs, ArrayInputs) else None
+            raise shape or RequestRefused(500, "model", detail) from None
         shown = self._filter.apply(outputs, regression=self._classes is None)
         return to_json({"predictions": predictions(shown, self._classes, self._filter)}), len(shown)
 

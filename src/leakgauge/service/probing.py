@@ -6,13 +6,12 @@ A wrong value can then be refused by its column's name, before anything is charg
 from collections.abc import Callable
 from dataclasses import replace
 
-from leakgauge.core.columns import ColumnForm, Expected
-from leakgauge.core.errors import listing
-from leakgauge.core.records import Features
+from leakgauge.data.input_spec import ColumnSpec, InputSpec
+from leakgauge.data.records import Features
+from leakgauge.errors import listing
 from leakgauge.models.wire import ARRAY, Column
-from leakgauge.service.arrays import Arrays
-from leakgauge.service.inputs import Input, Record, Table
-from leakgauge.service.tolerance import oracle
+from leakgauge.service.inputs import ArrayInputs, InputColumn, Record, TableInputs
+from leakgauge.service.unseen_values import membership_oracle_error
 
 Ask = Callable[[Features], object]
 
@@ -26,9 +25,9 @@ _NEW_TEXTS, _NEW_NUMBERS = ("1666-09-02", "1789-07-14", "1.2345"), (987_654_321,
 _TOLERATE = "Make the model answer for any value, as a scikit-learn encoder can."
 
 
-def inputs_of(
-    expected: Expected, ask: Ask, *, opaque: bool, encoded: bool = False
-) -> Table | Arrays:
+def probe_inputs(
+    expected: InputSpec, ask: Ask, *, opaque: bool, encoded: bool = False
+) -> TableInputs | ArrayInputs:
     """The model's inputs. An `opaque` model may hold lists of categories that we cannot see.
 
     An `encoded` one holds an encoder, whose code for an unknown value a later step may refuse.
@@ -37,24 +36,30 @@ def inputs_of(
         InputError: The model fails on categories that it did not meet in training.
     """
     if expected.texts:
-        return Table([Input(Column(name="text", type="document", nullable=False))], expected)
+        return TableInputs(
+            [InputColumn(Column(name="text", type="document", nullable=False))], expected
+        )
     if expected.names is None:
         size = expected.count
-        gaps = size is not None and _takes(Arrays(size), ask, {ARRAY: [None] * size})
+        gaps = size is not None and _takes(ArrayInputs(size), ask, {ARRAY: [None] * size})
         if (
             (opaque or encoded)
             and size
-            and not any(_takes(Arrays(size), ask, {ARRAY: [new] * size}) for new in _NEW_NUMBERS)
+            and not any(
+                _takes(ArrayInputs(size), ask, {ARRAY: [new] * size}) for new in _NEW_NUMBERS
+            )
         ):
-            raise oracle("The model fails on made-up records", _TOLERATE)
-        return Arrays(size, nullable=gaps)
+            raise membership_oracle_error("The model fails on made-up records", _TOLERATE)
+        return ArrayInputs(size, nullable=gaps)
 
     names = [name for name in expected.names if name not in expected.ignored]
-    table = Table([Input.of(n, expected.forms.get(n, ColumnForm())) for n in names], expected)
+    table = TableInputs(
+        [InputColumn.of(n, expected.forms.get(n, ColumnSpec())) for n in names], expected
+    )
     attempts = (v for v in (1, "1", _TEXT) if _takes(table, ask, _plain_record(table, v)))
     if (unknown := next(attempts, None)) is None:
         if opaque:
-            raise oracle("The model fails on made-up records", _TOLERATE)
+            raise membership_oracle_error("The model fails on made-up records", _TOLERATE)
         return table
     plain = _plain_record(table, unknown)
 
@@ -82,11 +87,13 @@ def inputs_of(
         among = [column.name for column in listed if (column.type == "number") == numeric]
         strict |= set.intersection(*(refusing(value, among) for value in values))
     if strict:
-        raise oracle(f"The model fails on new categories in {listing(sorted(strict))}", _TOLERATE)
+        raise membership_oracle_error(
+            f"The model fails on new categories in {listing(sorted(strict))}", _TOLERATE
+        )
     return _changed(table, refusing(None, names), nullable=False)
 
 
-def _changed(table: Table, names: set[str], **found: object) -> Table:
+def _changed(table: TableInputs, names: set[str], **found: object) -> TableInputs:
     inputs = [
         replace(each, column=each.column.model_copy(update=found))
         if each.column.name in names
@@ -96,8 +103,8 @@ def _changed(table: Table, names: set[str], **found: object) -> Table:
     return replace(table, inputs=inputs)
 
 
-def _plain_record(table: Table, unknown: object) -> dict[str, object]:
-    def value(each: Input) -> object:
+def _plain_record(table: TableInputs, unknown: object) -> dict[str, object]:
+    def value(each: InputColumn) -> object:
         spellings = (key for key in each.known if type(key) in (str, int, float, bool))
         allowed = (key for key in spellings if isinstance(key, str) == (each.column.type == "text"))
         return next(allowed, {"number": 1, "text": _TEXT}.get(each.column.type, unknown))
@@ -105,7 +112,7 @@ def _plain_record(table: Table, unknown: object) -> dict[str, object]:
     return {each.column.name: value(each) for each in table.inputs}
 
 
-def _takes(inputs: Table | Arrays, ask: Ask, record: Record) -> bool:
+def _takes(inputs: TableInputs | ArrayInputs, ask: Ask, record: Record) -> bool:
     try:
         ask(inputs.read([record]).x)
     except Exception:

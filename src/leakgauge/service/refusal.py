@@ -4,7 +4,7 @@
 A_DAY = 86_400
 
 
-class Refusal(Exception):
+class RequestRefused(Exception):
     """`detail` goes to the caller. It may name a column, and never holds a value."""
 
     def __init__(
@@ -15,8 +15,8 @@ class Refusal(Exception):
         self.column, self.wait = column, wait
 
 
-def bad_key() -> Refusal:
-    return Refusal(
+def bad_key() -> RequestRefused:
+    return RequestRefused(
         401,
         "key",
         "The key is missing, unknown or revoked (401). Send one from `leakgauge keys add` as "

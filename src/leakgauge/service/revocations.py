@@ -9,8 +9,8 @@ from pathlib import Path
 
 from platformdirs import user_state_path
 
-from leakgauge.core.errors import InputError, first_line
-from leakgauge.core.files import write_atomically
+from leakgauge.errors import InputError, first_line
+from leakgauge.runtime.files import write_atomically
 
 
 def folder() -> Path:

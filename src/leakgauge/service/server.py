@@ -13,19 +13,19 @@ from pathlib import Path
 import uvicorn
 from threadpoolctl import threadpool_limits
 
-from leakgauge.core.errors import InputError, first_line, quote
+from leakgauge.errors import InputError, first_line, quote
 from leakgauge.models.wire import is_loopback
-from leakgauge.service.app import build
+from leakgauge.service.app import build_app
 from leakgauge.service.lease import Lease
 from leakgauge.service.predictor import Predictor
-from leakgauge.service.state import State
+from leakgauge.service.state import ServiceState
 
 _SECONDS_TO_FINISH = 10
 log = logging.getLogger("leakgauge.service")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Address:
+class ListenAddress:
     host: str
     port: int
     certificate: Path | None
@@ -81,12 +81,14 @@ class _Server(uvicorn.Server):
         return await super().on_tick(counter) or bool(self.lease and self.lease.ended)
 
 
-def run(address: Address, state: State, predictor: Predictor, lease: Lease | None) -> None:
+def run_server(
+    address: ListenAddress, state: ServiceState, predictor: Predictor, lease: Lease | None
+) -> None:
     # OpenMP's limit holds per thread. See `one_thread` for the rest.
     worker = ThreadPoolExecutor(1, initializer=threadpool_limits, initargs=(1,))
     with worker, address.listen() as listener:
         config = uvicorn.Config(
-            build(state, predictor, worker, lease),
+            build_app(state, predictor, worker, lease),
             ssl_certfile=address.certificate,
             ssl_keyfile=address.key,
             # Its access log holds the query string, and its trust in X-Forwarded-Proto would let

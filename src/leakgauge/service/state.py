@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
 
-from leakgauge.core.errors import InputError, first_line, quote, suggestion
+from leakgauge.errors import InputError, first_line, quote, suggestion
 from leakgauge.service import revocations
 
 FILE = "state.sqlite"
@@ -40,7 +40,7 @@ _SCHEMA = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Key:
+class ApiKey:
     """What is known of a key. The key itself is not.
 
     Attributes:
@@ -56,7 +56,7 @@ class Key:
     seals: int
 
 
-class State:
+class ServiceState:
     """Threads and processes may share it. Nothing is cached, so a revocation holds at once."""
 
     def __init__(self, writer: sqlite3.Connection, reader: sqlite3.Connection) -> None:
@@ -138,11 +138,11 @@ class State:
         with self._reading:
             return self._reader.execute(query, values).fetchall()
 
-    def _keys(self, where: str, *values: object) -> list[Key]:
+    def _keys(self, where: str, *values: object) -> list[ApiKey]:
         seals = "SELECT count(*) FROM seals WHERE holder = keys.id"
         query = f"SELECT id, name, created, revoked, answered, ({seals}) FROM keys WHERE {where}"
         return [
-            Key(id=a, name=b, created=c, revoked=d, answered=e, seals=f)
+            ApiKey(id=a, name=b, created=c, revoked=d, answered=e, seals=f)
             for a, b, c, d, e, f in self._read(f"{query} ORDER BY id", *values)
         ]
 
@@ -150,16 +150,16 @@ class State:
         """Keys the hashes of records."""
         return bytes(self._read("SELECT value FROM secret")[0][0])
 
-    def all_keys(self) -> list[Key]:
+    def all_keys(self) -> list[ApiKey]:
         return self._keys("1")
 
-    def caller(self, key: str) -> Key | None:
+    def caller(self, key: str) -> ApiKey | None:
         """Whose key this is, unless it is unknown or revoked."""
         found = self._keys("digest = ?", digest := _digest(key))
         # The folder may have been replaced, or another account may have revoked the key.
         return found[0] if found and not revocations.merge(digest, found[0].revoked) else None
 
-    def named(self, name: str) -> Key:
+    def named(self, name: str) -> ApiKey:
         """The active key of that name."""
         active = {key.name: key for key in self._keys("revoked IS NULL")}
         if name not in active:
@@ -194,11 +194,11 @@ class State:
         with self._writing:
             self._writer.execute("PRAGMA wal_checkpoint(FULL)")
 
-    def add_seal(self, seal: str, *, holder: Key, key: bytes, lease: int) -> None:
+    def add_seal(self, seal: str, *, holder: ApiKey, key: bytes, lease: int) -> None:
         with self.transaction() as db:
             db.execute("INSERT INTO seals VALUES (?, ?, ?, ?)", (seal, holder.id, key, lease))
 
-    def seal_for(self, seal: str, holder: Key) -> tuple[bytes, int] | None:
+    def seal_for(self, seal: str, holder: ApiKey) -> tuple[bytes, int] | None:
         """The file's key and the seconds of a lease, if it was sealed for this holder."""
         query = "SELECT key, lease FROM seals WHERE id = ? AND holder = ?"
         return next(iter(self._read(query, seal, holder.id)), None)

@@ -4,8 +4,8 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from leakgauge.core.errors import InputError
 from leakgauge.data.tables import ReadOptions, read_table, to_frames
+from leakgauge.errors import InputError
 
 
 @pytest.fixture

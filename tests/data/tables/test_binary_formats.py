@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from leakgauge.core.columns import ColumnForm
+from leakgauge.data.input_spec import ColumnSpec
 from leakgauge.data.tables import limits, read_table
 
 DAY = datetime.datetime(2024, 1, 31)
@@ -28,8 +28,8 @@ def test_parquet_keeps_its_dtypes(read):
     for result in read(frame, frame):
         assert_frame_equal(result, frame)
     forms = {
-        "single": ColumnForm(kind="number"),
-        "category": ColumnForm(kind="category", known=("a", "b")),
+        "single": ColumnSpec(kind="number"),
+        "category": ColumnSpec(kind="category", known=("a", "b")),
     }
     assert_frame_equal(read(frame, forms=forms), frame)
 
@@ -55,7 +55,7 @@ def test_dates_beside_text(read, refusal):
     dates = pd.DataFrame({"d": [DAY]})
     assert "'01/02/2024' is not a date" in refusal(dates, "d\n01/02/2024\n")
     assert_frame_equal(*read(dates, "d\n2024-01-31\n"))
-    forms = {"d": ColumnForm(kind="category", known=(np.datetime64("2024-01-31"),))}
+    forms = {"d": ColumnSpec(kind="category", known=(np.datetime64("2024-01-31"),))}
     assert read("d\n2024-01-31\n", forms=forms)["d"].tolist() == [DAY]
 
 

@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from leakgauge.core.errors import InputError
 from leakgauge.data.tables import ReadOptions, limits, read_table, to_frames
+from leakgauge.errors import InputError
 
 PLAIN = "age,年收入,city\n31,1.5,Rome\n42,1200.25,New York\n53,-3.0,Oslo\n"
 SEMI = PLAIN.replace(",", ";")

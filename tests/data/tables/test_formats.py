@@ -9,10 +9,10 @@ import pytest
 from pandas.testing import assert_frame_equal
 from PIL import Image
 
-from leakgauge.core.columns import ColumnForm
-from leakgauge.core.errors import InputError
+from leakgauge.data.input_spec import ColumnSpec
 from leakgauge.data.sources import is_image_folder
 from leakgauge.data.tables import ReadOptions, limits, read_table, to_frames
+from leakgauge.errors import InputError
 
 FRAME = pd.DataFrame(
     {"age": [31, 42, 53], "bmi": [20.5, np.nan, 31.25], "zip": ["02139", np.nan, "10001"]}
@@ -62,9 +62,9 @@ def test_value_labels_or_codes_as_the_model_and_the_other_file_have_them(tmp_pat
     assert frames(path)[0].to_dict("list") == {"sex": ["female", "male"], "age": [40, 99]}
     assert frames(path, save("sex,age\n1,50\n"))[0]["sex"].tolist() == [2, 1]
     for form, expected in [
-        (ColumnForm(kind="number"), [2, 1]),
-        (ColumnForm(kind="category", known=(1.0, 2.0)), [2, 1]),
-        (ColumnForm(kind="category", known=("female", "male")), ["female", "male"]),
+        (ColumnSpec(kind="number"), [2, 1]),
+        (ColumnSpec(kind="category", known=(1.0, 2.0)), [2, 1]),
+        (ColumnSpec(kind="category", known=("female", "male")), ["female", "male"]),
     ]:
         assert frames(path, forms={"sex": form})[0]["sex"].tolist() == expected
 

@@ -7,8 +7,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
-from leakgauge.core.columns import ColumnForm
-from leakgauge.core.errors import InputError
+from leakgauge.data.input_spec import ColumnSpec
+from leakgauge.errors import InputError
 
 quick = settings(
     max_examples=60,
@@ -48,12 +48,12 @@ def test_round_trip(read, rows, delimiter, decimal, quoting, end):
 pieces = [*',,,;\n\n\n\r" \t?-.a0', "1", "1.234", "1e999", "9" * 20, "True", "é", "Total", "NA"]
 forms = [
     None,
-    ColumnForm(),
-    ColumnForm(kind="number"),
-    ColumnForm(kind="category", known=(1, 2.5)),
-    ColumnForm(kind="category", known=("a", None)),
-    ColumnForm(kind="category", known=(1,), pandas_category=True),
-    ColumnForm(kind="category", pandas_category=True),
+    ColumnSpec(),
+    ColumnSpec(kind="number"),
+    ColumnSpec(kind="category", known=(1, 2.5)),
+    ColumnSpec(kind="category", known=("a", None)),
+    ColumnSpec(kind="category", known=(1,), pandas_category=True),
+    ColumnSpec(kind="category", pandas_category=True),
 ]
 
 

@@ -3,9 +3,9 @@
 import pandas as pd
 import pytest
 
-from leakgauge.core.columns import ColumnForm, Expected
-from leakgauge.core.errors import InputError
-from leakgauge.data.features import Roles, aligned
+from leakgauge.data.features import ColumnRoles, align_features
+from leakgauge.data.input_spec import ColumnSpec, InputSpec
+from leakgauge.errors import InputError
 
 
 def column(cells):
@@ -41,7 +41,7 @@ def test_two_files_give_one_value(read, pair, swapped):
 
 @pytest.mark.parametrize(("known", "cells"), ALIKE[:12], ids=str)
 def test_a_file_gets_the_spelling_that_the_model_knows(read, known, cells):
-    forms = {"x": ColumnForm(kind="category", known=tuple(known))}
+    forms = {"x": ColumnSpec(kind="category", known=tuple(known))}
     assert read(column(cells), forms=forms)["x"].tolist() == known
 
 
@@ -58,7 +58,10 @@ def test_a_file_gets_the_spelling_that_the_model_knows(read, known, cells):
 def test_values_that_only_look_alike_stay_apart(read, first, second):
     assert read(column(first), column(second))[1]["x"].tolist() == second
     frames = [pd.DataFrame({"x": cells}) for cells in (first, second)]
-    assert aligned(frames, ["train", "holdout"], Roles(), Expected())[1]["x"].tolist() == second
+    assert (
+        align_features(frames, ["train", "holdout"], ColumnRoles(), InputSpec())[1]["x"].tolist()
+        == second
+    )
 
 
 @pytest.mark.parametrize("dates", [["01/02/2024", "03/04/2024"], ["31/01/24", "03/04/24"]])
@@ -82,4 +85,4 @@ def test_one_file_whose_encoding_was_misjudged(refusal):
 def test_data_frames_are_not_changed_but_refused(first, second):
     frames = [pd.DataFrame({"x": cells}) for cells in (first, second)]
     with pytest.raises(InputError, match=r"holdout, column 'x' has .* where train has"):
-        aligned(frames, ["train", "holdout"], Roles(), Expected())
+        align_features(frames, ["train", "holdout"], ColumnRoles(), InputSpec())

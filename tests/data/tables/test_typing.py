@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_series_equal
 
-from leakgauge.core.columns import ColumnForm
+from leakgauge.data.input_spec import ColumnSpec
 
 NAN = np.nan
 
@@ -17,7 +17,7 @@ def check(frame, values, dtype=None):
 
 
 def category(*known, **more):
-    return {"x": ColumnForm(kind="category", known=known, **more)}
+    return {"x": ColumnSpec(kind="category", known=known, **more)}
 
 
 @pytest.mark.parametrize(
@@ -103,7 +103,7 @@ def test_an_empty_column_takes_the_type_of_the_other_table(read):
 
 
 def test_number_form(read, refusal):
-    forms = {"x": ColumnForm(kind="number")}
+    forms = {"x": ColumnSpec(kind="number")}
     assert "the model needs one" in refusal(column("V57", "V58"), forms=forms)
     check(read(column("007", "?"), forms=forms), [7, NAN])
     check(read(column("True", "False"), forms=forms), [1, 0])
@@ -162,6 +162,6 @@ def test_pandas_category(read, known, train, holdout, levels, codes):
 
 
 def test_form_of_unknown_kind(read):
-    forms = {"x": ColumnForm(known=("?", " a"))}
+    forms = {"x": ColumnSpec(known=("?", " a"))}
     check(read(column("?", "None", "a", "b"), forms=forms), ["?", NAN, " a", "b"])
     check(read(column("?", "1"), forms=forms), [NAN, 1])

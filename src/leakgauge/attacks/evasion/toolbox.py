@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from leakgauge.models.neural.runtime import seeded
+from leakgauge.models.torch.runtime import seed_torch
 
 
 @cache
@@ -31,18 +31,18 @@ def art() -> Any:
 
 
 @contextmanager
-def repeatable(seed: int) -> Iterator[None]:
+def seeded_globally(seed: int) -> Iterator[None]:
     """ART draws from numpy's and torch's global generators. Seed them, and put them back."""
     before = np.random.get_state()  # noqa: NPY002
     np.random.seed(seed)  # noqa: NPY002
     try:
-        with seeded(seed):
+        with seed_torch(seed):
             yield
     finally:
         np.random.set_state(before)  # noqa: NPY002
 
 
-def classifier(
+def art_classifier(
     logits: Callable[[Tensor], Tensor], loss: Any, shape: tuple[int, ...], classes: int
 ) -> Any:
     """For points from 0 to 1. Unless `loss` is one of torch's, it gets the labels as given."""

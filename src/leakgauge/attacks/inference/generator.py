@@ -13,13 +13,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from leakgauge.core.arrays import Floats, Ints
+from leakgauge.stats.arrays import Floats, Ints
 
 _EPOCHS, _BATCH = 15, 128
 
 
 @dataclass(frozen=True)
-class Clients:
+class ShadowClients:
     """Shadow clients: the features of each one's update, and its share of each trait."""
 
     features: Floats
@@ -27,13 +27,13 @@ class Clients:
 
 
 @dataclass(frozen=True)
-class Generator:
+class RecordGenerator:
     network: nn.Module
     stock: Tensor
 
     @classmethod
     @torch.enable_grad()
-    def of(cls, stock: Floats, lesson: Clients, check: Clients, seed: int) -> Self:
+    def of(cls, stock: Floats, lesson: ShadowClients, check: ShadowClients, seed: int) -> Self:
         """`stock` has the traits of the attacker's records. `check` says when to stop."""
         features, traits, held, held_traits = map(
             _tensor, (lesson.features, lesson.traits, check.features, check.traits)

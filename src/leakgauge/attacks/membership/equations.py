@@ -8,10 +8,10 @@ from typing import Protocol, Self
 import numpy as np
 from scipy import sparse
 
-from leakgauge.core.arrays import Floats, Ints, group_sums
-from leakgauge.core.records import is_sparse
-from leakgauge.models.linear import Stationarity
-from leakgauge.models.trees.form import Bag, LeafSums, Statistic, Tree
+from leakgauge.data.records import is_sparse
+from leakgauge.models.inspection.linear import Stationarity
+from leakgauge.models.trees.ensemble import LeafSums, RowSampling, Statistic, Tree
+from leakgauge.stats.arrays import Floats, Ints, group_sums
 
 # Even an exact equation is trusted only to this share of its squared length.
 _FLOOR = 1e-6
@@ -89,7 +89,7 @@ class _Family:
     length: Floats
 
     @classmethod
-    def of(cls, sums: LeafSums, bag: Bag) -> Self:
+    def of(cls, sums: LeafSums, bag: RowSampling) -> Self:
         mean, variance = draws(sums, bag)
         length = group_sums(sums.group, (mean * sums.term) ** 2, len(sums.total))
         return cls(
@@ -106,7 +106,7 @@ class _Family:
         return group_sums(self.sums.group, terms, len(self.total))
 
 
-def draws(sums: LeafSums, bag: Bag) -> tuple[Floats | float, Floats | float]:
+def draws(sums: LeafSums, bag: RowSampling) -> tuple[Floats | float, Floats | float]:
     """The mean and variance of how often each term is in its sum, if its candidate is a member."""
     repeats = bag.replacement and not sums.distinct
     mean = bag.rate if repeats else bag.chance

@@ -7,10 +7,10 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 from scipy.special import expit, logit
 
-from leakgauge.attacks.membership.suite import Attack, Prepared, strength
-from leakgauge.attacks.membership.view import Scorer, View
-from leakgauge.core.arrays import Floats, Mask, group_sums
-from leakgauge.core.signals import Signals
+from leakgauge.attacks.membership.suite import FittedAttack, MembershipAttack, strength
+from leakgauge.attacks.membership.view import MembershipView, Scorer
+from leakgauge.models.signals import Signals
+from leakgauge.stats.arrays import Floats, Mask, group_sums
 
 JOINED, LEAVES, THRESHOLDS = "joined", "leaf_statistics", "split_thresholds"
 THRESHOLDS_GIVEN_LEAVES = "split_thresholds_given_leaves"
@@ -25,9 +25,9 @@ THRESHOLD_WEIGHT = 0.5
 _WEIGHTS = (1.0, 0.5, 2.0, 0.25, 4.0, 0.1, 10.0, 0.0)
 
 
-def prepare_file_attacks(
-    view: View, rehearsed: Signals, black_box: Prepared | None
-) -> list[Prepared]:
+def fit_file_attacks(
+    view: MembershipView, rehearsed: Signals, black_box: FittedAttack | None
+) -> list[FittedAttack]:
     """The joined attack, and then each attack on the file. The view's targets play no part.
 
     Args:
@@ -44,9 +44,9 @@ def prepare_file_attacks(
     def reading(name: str) -> Scorer:
         return lambda real: real.targets[name][:, first]
 
-    def prepared(name: str, about: str, scorer: Scorer, scores: Floats) -> Prepared:
-        attack = Attack(name, about, scorer, possible=lambda _: True)
-        return Prepared(attack, scorer, scores, strength(scores, known[:count]))
+    def prepared(name: str, about: str, scorer: Scorer, scores: Floats) -> FittedAttack:
+        attack = MembershipAttack(name, about, scorer, possible=lambda _: True)
+        return FittedAttack(attack, scorer, scores, strength(scores, known[:count]))
 
     parts = [(reading(LEAVES), practice(LEAVES), 1.0)]
     if THRESHOLDS in shown:
@@ -59,7 +59,7 @@ def prepare_file_attacks(
     practised = np.array([scores[:count] for scores in rehearsals])
     weights = _best_weights(practised, np.array(usual), known[:count])
 
-    def joined(real: View) -> Floats:
+    def joined(real: MembershipView) -> Floats:
         return np.tensordot(weights, [scorer(real) for scorer in scorers], 1)
 
     about = f"The file's attacks{f' and {black_box.attack.name}' if black_box else ''}, added up"

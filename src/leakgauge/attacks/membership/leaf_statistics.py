@@ -12,8 +12,8 @@ import numpy as np
 from scipy.special import expit, logit
 
 from leakgauge.attacks.membership.equations import Equations
-from leakgauge.core.arrays import Floats, Mask
-from leakgauge.core.units import Units
+from leakgauge.stats.arrays import Floats, Mask
+from leakgauge.stats.units import Units
 
 _MOST_STEPS = 800
 _STEPS_PER_CHECK = 10

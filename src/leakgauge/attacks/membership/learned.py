@@ -1,20 +1,113 @@
-"""A scorer that learns from the references how membership moves a model's outputs.
+"""Membership inference by a classifier that is trained on the reference models' outputs."""
 
-The attacker can train the target's recipe, and queries the target on every candidate record.
-Each reference plays the target in turn, while the other blocks tell how a record behaves in and
-out of training. Unlike LiRA, this assumes no shape for those distributions. It costs the
-reference models, a search for neighbours and a small boosted fit.
-"""
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
+from sklearn.ensemble import HistGradientBoostingClassifier
 
 from leakgauge.attacks.membership import lira, rmia
-from leakgauge.attacks.membership.view import View
-from leakgauge.core.arrays import Floats, Values
+from leakgauge.attacks.membership.view import MembershipView, Scorer, rehearsal, rehearsals
 from leakgauge.data.neighbours import Neighbours
+from leakgauge.data.splits import sample_rows, stratified_unit_folds
+from leakgauge.models.signals import WHITE_BOX
+from leakgauge.runtime.parallel import run_in_threads
+from leakgauge.stats.arrays import Floats, Ints, Values
+from leakgauge.stats.seeds import stream, subseed
 
 
-def inputs(view: View) -> list[Values]:
+@dataclass(frozen=True, kw_only=True)
+class AttackClassifier:
+    """A boosted classifier on some inputs.
+
+    Attributes:
+        inputs: Columns that vary by target, by record or by both.
+        calibrated: Whether the inputs draw on the references.
+        examples: The most examples (records times references) worth fitting on.
+    """
+
+    inputs: Callable[[MembershipView], Sequence[Values]]
+    calibrated: bool
+    rounds: int
+    leaves: int
+    examples: int
+
+    def train(self, view: MembershipView, seed: int, jobs: int | None) -> tuple[Scorer, Floats]:
+        """A scorer for any target, and the scores with each reference as the target.
+
+        One classifier is fitted on each half of the records and rehearsed on the other half.
+        """
+        rng = stream(seed, "scorer folds")
+        fold = stratified_unit_folds(view.labels, view.units, 2, rng)
+        halves = [np.flatnonzero(fold == half) for half in (0, 1)]
+        most = self.examples // len(view.references)
+        fits = [partial(self._fit, view, sample_rows(rows, most, rng), seed) for rows in halves]
+        classifiers = run_in_threads(fits, jobs)
+
+        def rehearse(block: int) -> Floats:
+            table = self._table(rehearsal(view, block))
+            scores = np.empty(table.shape[:-1])
+            for classifier, rows in zip(classifiers, reversed(halves), strict=True):
+                scores[:, rows] = _log_odds(classifier, table[:, rows])
+            return scores
+
+        def without(real: MembershipView, block: int) -> Floats:
+            """Score with one block fewer, as in rehearsal."""
+            table = self._table(replace(real, references=real.references.without(block)))
+            return np.asarray(np.mean([_log_odds(each, table) for each in classifiers], axis=0))
+
+        def scorer(real: MembershipView) -> Floats:
+            blocks = real.references.blocks[: None if self.calibrated else 1]
+            scores = run_in_threads([partial(without, real, block) for block in blocks], jobs)
+            return np.asarray(np.mean(scores, axis=0))
+
+        blocks = view.references.blocks
+        return scorer, np.concatenate(run_in_threads([partial(rehearse, b) for b in blocks], jobs))
+
+    def _table(self, view: MembershipView) -> Floats:
+        """The inputs by target, record and column."""
+        return np.stack(np.broadcast_arrays(*self.inputs(view)), axis=-1, dtype=np.float64)
+
+    def _fit(self, view: MembershipView, rows: Ints, seed: int) -> HistGradientBoostingClassifier:
+        table = np.concatenate([self._table(practice)[:, rows] for practice, _ in rehearsals(view)])
+        return HistGradientBoostingClassifier(
+            max_iter=self.rounds,
+            learning_rate=8 / self.rounds,
+            max_leaf_nodes=self.leaves,
+            min_samples_leaf=40,
+            l2_regularization=5.0,
+            early_stopping=False,
+            random_state=subseed(seed, "scorer"),
+        ).fit(table.reshape(-1, table.shape[-1]), view.references.included[:, rows].ravel())
+
+
+def _log_odds(classifier: HistGradientBoostingClassifier, table: Floats) -> Floats:
+    flat = classifier.decision_function(table.reshape(-1, table.shape[-1]))
+    return np.asarray(flat).reshape(table.shape[:-1])
+
+
+# Shadow models with an attack classifier (Shokri et al. 2017).
+#
+# The attacker can train the target's recipe, and teaches a classifier what its outputs look like
+# for members and for others. One classifier that is told the class stands in for one per class.
+# It costs the reference models and a small boosted fit.
+
+
+def shadow_features(view: MembershipView) -> list[Values]:
+    outputs = (view.targets[name] for name in view.references.signals if name not in WHITE_BOX)
+    return [*outputs, view.labels]
+
+
+# A scorer that learns from the references how membership moves a model's outputs.
+#
+# The attacker can train the target's recipe, and queries the target on every candidate record.
+# Each reference plays the target in turn, while the other blocks tell how a record behaves in and
+# out of training. Unlike LiRA, this assumes no shape for those distributions. It costs the
+# reference models, a search for neighbours and a small boosted fit.
+
+
+def calibrated_features(view: MembershipView) -> list[Values]:
     ratio, distance = lira.online(view), lira.offline(view)
     columns = [
         *_against_references(view, view.main),
@@ -36,12 +129,12 @@ def inputs(view: View) -> list[Values]:
     return columns
 
 
-def _towards_label(view: View) -> Floats:
+def _towards_label(view: MembershipView) -> Floats:
     """The sign that makes a rise in a regression's residual mean "nearer the label"."""
     return np.where(view.references.in_and_out("residual")[1].mean > 0, -1.0, 1.0)
 
 
-def _against_references(view: View, signal: str) -> list[Values]:
+def _against_references(view: MembershipView, signal: str) -> list[Values]:
     inside, outside = view.references.in_and_out(signal)
     sign = _towards_label(view) if signal == "residual" else 1.0
     value, mean_in, mean_out = (sign * v for v in (view.targets[signal], inside.mean, outside.mean))
@@ -52,7 +145,7 @@ def _against_references(view: View, signal: str) -> list[Values]:
     return columns
 
 
-def _neighbourhood(view: View, neighbours: Neighbours) -> list[Values]:
+def _neighbourhood(view: MembershipView, neighbours: Neighbours) -> list[Values]:
     """What the target says about similar records.
 
     An outsider next to a member looks like a member too, but then the neighbour stands out even

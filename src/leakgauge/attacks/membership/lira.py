@@ -7,15 +7,15 @@ reference models.
 
 import numpy as np
 
-from leakgauge.attacks.membership.view import Moments, View
-from leakgauge.core.arrays import Floats
+from leakgauge.attacks.membership.view import MembershipView, Moments
+from leakgauge.stats.arrays import Floats
 
 # The variance pooled over records counts as this many observations of a record's own. The paper
 # uses the pooled one for few references and each record's own for many; this moves between them.
 _POOLED_WEIGHT = 8
 
 
-def online(view: View, signal: str | None = None) -> Floats:
+def online(view: MembershipView, signal: str | None = None) -> Floats:
     """The log-likelihood ratio of "in" to "out"."""
     inside, outside = view.references.in_and_out(signal or view.main)
     value = view.targets[signal or view.main]
@@ -24,7 +24,7 @@ def online(view: View, signal: str | None = None) -> Floats:
     return np.asarray((z_out**2 - z_in**2) / 2 + np.log(spread_out / spread_in))
 
 
-def offline(view: View) -> Floats:
+def offline(view: MembershipView) -> Floats:
     """How much better the target fits the record than the models that never saw it."""
     _, outside = view.references.in_and_out(view.main)
     value = view.targets[view.main]
@@ -32,7 +32,7 @@ def offline(view: View) -> Floats:
     return np.asarray(gain / _spread(outside, outside))
 
 
-def gradient_norm(view: View) -> Floats:
+def gradient_norm(view: MembershipView) -> Floats:
     """The same ratio on the size of the record's gradient, which training shrinks.
 
     This attacker has the weights (Nasr, Shokri and Houmansadr 2019), and pays a backward pass per

@@ -7,12 +7,12 @@ label than models in general do. It costs nothing beyond the reference models.
 import numpy as np
 from scipy.special import expit
 
-from leakgauge.attacks.membership.view import View
-from leakgauge.core.arrays import Floats
-from leakgauge.core.roc import share_below
+from leakgauge.attacks.membership.view import MembershipView
+from leakgauge.stats.arrays import Floats
+from leakgauge.stats.roc import share_below
 
 
-def ratio(view: View) -> Floats:
+def ratio(view: MembershipView) -> Floats:
     """The target's probability over the references', with "in" and "out" weighing the same."""
     inside, outside = view.references.in_and_out("confidence")
     # The smallest step that the models can express keeps a probability of 0 from dividing.
@@ -21,6 +21,6 @@ def ratio(view: View) -> Floats:
     return np.asarray((view.targets["confidence"] + step) / (usual + step))
 
 
-def online(view: View) -> Floats:
+def online(view: MembershipView) -> Floats:
     """The share of the population whose ratio the record's exceeds (γ = 1)."""
     return np.array([share_below(row, row) for row in ratio(view)])

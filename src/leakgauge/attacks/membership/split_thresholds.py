@@ -12,9 +12,9 @@ from typing import Self
 
 import numpy as np
 
-from leakgauge.core.arrays import Floats, Ints, Mask, Values, group_sums
-from leakgauge.core.records import Features, is_sparse
-from leakgauge.models.trees.form import Ensemble, Tree
+from leakgauge.data.records import Features, is_sparse
+from leakgauge.models.trees.ensemble import Ensemble, Tree
+from leakgauge.stats.arrays import Floats, Ints, Mask, Values, group_sums
 
 # Beyond this many candidates, it is all but certain that a nearer one was a training row.
 _NEAREST = 24

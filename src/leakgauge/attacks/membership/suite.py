@@ -1,81 +1,105 @@
-"""Every attack, run on one set of references, and the choice of a headline among them."""
+"""The table of membership inference attacks, and the choice of the strongest on the references."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from leakgauge.attacks.membership import label_only, learned, lira, rmia, shadow, thresholds
-from leakgauge.attacks.membership.pooling import poolings
-from leakgauge.attacks.membership.training import Learner
-from leakgauge.attacks.membership.view import Scorer, View, rehearsals
-from leakgauge.core.arrays import Floats, Mask
-from leakgauge.core.roc import Roc
+from leakgauge.attacks.membership import baselines, learned, lira, rmia
+from leakgauge.attacks.membership.learned import AttackClassifier
+from leakgauge.attacks.membership.view import MembershipView, Scorer, rehearsals
+from leakgauge.stats.arrays import Floats, Mask
+from leakgauge.stats.roc import Roc
+from leakgauge.stats.units import Units
+
+
+def poolings(units: Units, usual: float) -> list[Callable[[Floats], Floats]]:
+    """The candidates, the default first. `usual` is the score of a record that tells nothing.
+
+    A sum suits independent records and a mean suits copies of one. Real records lie between.
+    """
+    if not units.grouped:
+        return [units.total]
+
+    def damped_sum(scores: Floats, power: float) -> Floats:
+        return units.total(scores - usual) / units.sizes**power
+
+    return [*(partial(damped_sum, power=power) for power in (1, 0.5, 0)), units.largest]
+
 
 # The gate sits at 1%. Its neighbours steady the choice.
 _CHOICE_FPRS = (0.005, 0.01, 0.02)
 
 
 @dataclass(frozen=True)
-class Attack:
+class MembershipAttack:
     """An attack, and a test of whether an attacker has the access that it needs."""
 
     name: str
     about: str
-    method: Scorer | Learner
-    possible: Callable[[View], bool]
+    method: Scorer | AttackClassifier
+    possible: Callable[[MembershipView], bool]
 
 
-def _online(view: View) -> bool:
+def _online(view: MembershipView) -> bool:
     return view.references.online
 
 
-def _has(signal: str) -> Callable[[View], bool]:
+def _has(signal: str) -> Callable[[MembershipView], bool]:
     return lambda view: signal in view.references.signals
 
 
 # The likeliest to be strongest come first, which decides where there is nothing to rehearse on.
 ATTACKS = (
-    Attack(
+    MembershipAttack(
         "learned",
         "Scorer learned on the references",
-        Learner(inputs=learned.inputs, calibrated=True, rounds=60, leaves=24, examples=200_000),
+        AttackClassifier(
+            inputs=learned.calibrated_features,
+            calibrated=True,
+            rounds=60,
+            leaves=24,
+            examples=200_000,
+        ),
         _online,
     ),
-    Attack("rmia", "Ratio to the references' probability", rmia.online, _online),
-    Attack("lira", "Likelihood ratio of in to out", lira.online, _online),
-    Attack(
+    MembershipAttack("rmia", "Ratio to the references' probability", rmia.online, _online),
+    MembershipAttack("lira", "Likelihood ratio of in to out", lira.online, _online),
+    MembershipAttack(
         "lira_offline",
         "Distance from models without it",
         lira.offline,
         lambda view: len(view.references) > 0,
     ),
-    Attack(
+    MembershipAttack(
         "correctness",
         "Right where models without it are wrong",
-        label_only.correctness,
+        baselines.correctness,
         lambda view: view.labels_only and len(view.references) > 0,
     ),
-    Attack(
-        "stability", "Keeps its label under small changes", label_only.stability, _has("stability")
+    MembershipAttack(
+        "stability", "Keeps its label under small changes", baselines.stability, _has("stability")
     ),
-    Attack(
+    MembershipAttack(
         "shadow",
         "Classifier on shadow models' outputs",
-        Learner(inputs=shadow.inputs, calibrated=False, rounds=25, leaves=16, examples=50_000),
+        AttackClassifier(
+            inputs=learned.shadow_features, calibrated=False, rounds=25, leaves=16, examples=50_000
+        ),
         _online,
     ),
-    Attack("loss", "Low loss", thresholds.loss, _has("confidence")),
-    Attack("confidence", "High confidence", thresholds.confidence, _has("top")),
-    Attack("entropy", "Low entropy", thresholds.entropy, _has("entropy")),
-    Attack(
+    MembershipAttack("loss", "Low loss", baselines.loss, _has("confidence")),
+    MembershipAttack("confidence", "High confidence", baselines.confidence, _has("top")),
+    MembershipAttack("entropy", "Low entropy", baselines.entropy, _has("entropy")),
+    MembershipAttack(
         "gradient_norm", "Gradient size, from the weights", lira.gradient_norm, _has("gradient")
     ),
 )
 
 
 @dataclass(frozen=True)
-class Prepared:
+class FittedAttack:
     """An attack that is ready for any target. Its scores are by unit: record or person.
 
     Attributes:
@@ -84,15 +108,17 @@ class Prepared:
         strength: How well those scores did.
     """
 
-    attack: Attack
+    attack: MembershipAttack
     scorer: Scorer
     rehearsed: Floats
     strength: float
 
 
-def prepare(attack: Attack, view: View, *, seed: int, jobs: int | None = 1) -> Prepared:
+def fit_attack(
+    attack: MembershipAttack, view: MembershipView, *, seed: int, jobs: int | None = 1
+) -> FittedAttack:
     """Train the attack if it learns, and rehearse it. The view's targets play no part."""
-    if isinstance(attack.method, Learner):
+    if isinstance(attack.method, AttackClassifier):
         scorer, rehearsed = attack.method.train(view, seed, jobs)
     else:
         scorer = attack.method
@@ -102,9 +128,11 @@ def prepare(attack: Attack, view: View, *, seed: int, jobs: int | None = 1) -> P
     known = view.references.included[:, view.units.first]
     usual = float(np.median(rehearsed)) if rehearsed.size else 0.0
 
-    def pooled(pool: Callable[[Floats], Floats]) -> Prepared:
+    def pooled(pool: Callable[[Floats], Floats]) -> FittedAttack:
         scores = pool(rehearsed)
-        return Prepared(attack, lambda real: pool(scorer(real)), scores, strength(scores, known))
+        return FittedAttack(
+            attack, lambda real: pool(scorer(real)), scores, strength(scores, known)
+        )
 
     return strongest([pooled(pool) for pool in poolings(view.units, usual)])
 
@@ -114,6 +142,6 @@ def strength(scores: Floats, known: Mask) -> float:
     return sum(roc.tpr(fpr) for roc in map(Roc.by_truth, scores, known) for fpr in _CHOICE_FPRS)
 
 
-def strongest(candidates: Sequence[Prepared]) -> Prepared:
+def strongest(candidates: Sequence[FittedAttack]) -> FittedAttack:
     """The one that did best on the references, or else the first. The target has no say."""
     return max(candidates, key=lambda candidate: candidate.strength)

@@ -6,10 +6,10 @@ from typing import Self, TypeAlias
 
 import numpy as np
 
-from leakgauge.core.arrays import Floats, Ints, Mask, Values
-from leakgauge.core.signals import Signals
-from leakgauge.core.units import Units
 from leakgauge.data.neighbours import Neighbours
+from leakgauge.models.signals import Signals
+from leakgauge.stats.arrays import Floats, Ints, Mask, Values
+from leakgauge.stats.units import Units
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Moments:
 
 
 @dataclass(frozen=True, kw_only=True)
-class References:
+class ReferenceModels:
     """The attacker's own models, if any: their signals, and the records that each trained on."""
 
     signals: Signals
@@ -69,7 +69,7 @@ class References:
 
 
 @dataclass(frozen=True, kw_only=True)
-class View:
+class MembershipView:
     """Everything that an attack may use. The targets' true membership is not in it.
 
     Attributes:
@@ -79,7 +79,7 @@ class View:
     """
 
     targets: Signals
-    references: References
+    references: ReferenceModels
     labels: Values
     units: Units
     neighbours: Neighbours | None
@@ -100,11 +100,11 @@ class View:
         return "residual" if self.regression else "logit"
 
 
-Scorer: TypeAlias = Callable[[View], Floats]
+Scorer: TypeAlias = Callable[[MembershipView], Floats]
 """Scores each record (column) for each target (row)."""
 
 
-def rehearsal(view: View, block: int) -> View:
+def rehearsal(view: MembershipView, block: int) -> MembershipView:
     """The view in which one block plays the target.
 
     The whole block leaves the references, since its other models would give the answer away.
@@ -116,7 +116,7 @@ def rehearsal(view: View, block: int) -> View:
     return replace(view, targets=playing, references=references.without(block))
 
 
-def rehearsals(view: View) -> Iterator[tuple[View, Mask]]:
+def rehearsals(view: MembershipView) -> Iterator[tuple[MembershipView, Mask]]:
     """Each block's rehearsal, with the answers that the attacker knows for it."""
     references = view.references
     for block in references.blocks:

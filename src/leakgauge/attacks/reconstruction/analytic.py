@@ -1,45 +1,101 @@
-"""The ratio of a dense layer's weight gradient to its bias gradient is the layer's input.
+"""Closed-form recovery of a record and of a batch's labels from a dense layer's gradient."""
 
-The attacker sees the gradient of one record, and needs no label and no search (Phong et al. 2018).
-"""
-
+import torch
 from torch import Tensor, nn
 
-from leakgauge.attacks.reconstruction import layers
-from leakgauge.attacks.reconstruction.view import Inapplicable, View
+from leakgauge.attacks.reconstruction.view import (
+    AttackNotApplicable,
+    ObservedUpdate,
+    probe_records,
+    same_values,
+    trace_dense_layers,
+)
+from leakgauge.models.torch.model import as_matrix
+
+# The ratio of a dense layer's weight gradient to its bias gradient is the layer's input.
+#
+# The attacker sees the gradient of one record, and needs no label and no search (Phong et al.
+# 2018).
 
 
-def ratio(weight: Tensor, bias: Tensor, exact: Tensor | None = None) -> Tensor:
+def input_from_gradients(weight: Tensor, bias: Tensor, exact: Tensor | None = None) -> Tensor:
     """The input, from a layer's two gradients, by least squares over its units.
 
     An input is 0 where `exact` marks none of its weights.
     """
     if not bias.any():
-        raise Inapplicable("The bias gradient is zero, so there is nothing to divide by.")
+        raise AttackNotApplicable("The bias gradient is zero, so there is nothing to divide by.")
     # Scaled first, since a confident model's gradient can be too small to square.
     pull = (bias / bias.abs().max())[:, None] * (1 if exact is None else exact)
     total = (pull * bias[:, None]).sum(dim=0)
     return (pull * weight).sum(dim=0) / total.masked_fill(total == 0, 1)
 
 
-def input_of(view: View, layer: nn.Module) -> Tensor:
+def dense_input(view: ObservedUpdate, layer: nn.Module) -> Tensor:
     """What a dense layer was given for the round's one record."""
     assert isinstance(layer, nn.Linear)
     if view.records > 1:
-        raise Inapplicable(f"The update mixes {view.records:,} records, and this needs one alone.")
+        raise AttackNotApplicable(
+            f"The update mixes {view.records:,} records, and this needs one alone."
+        )
     weight, bias = view.part(view.gradient, layer.weight), view.part(view.gradient, layer.bias)
     if weight is None or bias is None:
-        raise Inapplicable("The first dense layer has no bias, or is not trained.")
+        raise AttackNotApplicable("The first dense layer has no bias, or is not trained.")
     known = view.part(view.exact, layer.bias)
     assert known is not None
     if bias.any() and not bias[known].any():
-        raise Inapplicable("The update hides the size of the bias gradient.")
-    return ratio(weight, bias * known, view.part(view.exact, layer.weight))
+        raise AttackNotApplicable("The update hides the size of the bias gradient.")
+    return input_from_gradients(weight, bias * known, view.part(view.exact, layer.weight))
 
 
-def analytic(view: View) -> Tensor:
-    x = layers.probe(view.public)
-    first = next((call for call in layers.dense_calls(view) if layers.same(call.input, x)), None)
+def analytic(view: ObservedUpdate) -> Tensor:
+    x = probe_records(view.public)
+    first = next((call for call in trace_dense_layers(view) if same_values(call.input, x)), None)
     if first is None:
-        raise Inapplicable("No dense layer takes the record itself.")
-    return input_of(view, first.layer).view(1, *x.shape[1:])
+        raise AttackNotApplicable("No dense layer takes the record itself.")
+    return dense_input(view, first.layer).view(1, *x.shape[1:])
+
+
+# The labels of a batch, from the last layer's gradient.
+#
+# The bias gradient is the mean prediction less each class's share of the batch. For one record only
+# its own class is negative (Zhao et al. 2020). For more, public records give the mean prediction.
+
+
+def recover_labels(view: ObservedUpdate) -> Tensor:
+    """A target for each record, in no particular order. A regression's are the mean prediction."""
+    x = probe_records(view.public)
+    with torch.no_grad():
+        output = as_matrix(view.model.network(x), len(x))
+        if view.model.columns is None:
+            return output.mean().expand(view.records)
+        each = [x.new_full((len(x),), k, dtype=torch.int64) for k in range(max(output.shape[1], 2))]
+        mean = torch.stack([(-view.model.losses(output, y)).exp().mean() for y in each])
+    error = _mean_error(view, output.shape[1])
+    if error is not None and view.records == 1:
+        return error.argmin()[None]
+    counts = apportion(mean if error is None else mean - error, view.records)
+    return torch.arange(len(counts), device=counts.device).repeat_interleave(counts)
+
+
+def apportion(shares: Tensor, total: int) -> Tensor:
+    """Whole counts that add up to `total`, each given to the class that is owed the most."""
+    owed, counts = shares * total, torch.zeros_like(shares, dtype=torch.int64)
+    for _ in range(total):
+        counts[(owed - counts).argmax()] += 1
+    return counts
+
+
+def _mean_error(view: ObservedUpdate, outputs: int) -> Tensor | None:
+    dense = trace_dense_layers(view)
+    if not dense or dense[-1].output.shape[-1] != outputs:
+        return None
+    last = dense[-1]
+    error, known = (view.part(flat, last.layer.bias) for flat in (view.gradient, view.exact))
+    if error is None or known is None or not known.all():
+        # Along the layer's mean input, the weights' gradient is much like the bias's.
+        if (weight := view.part(view.gradient, last.layer.weight)) is None:
+            return None
+        usual = last.input.flatten(0, -2).mean(dim=0)
+        error = weight @ usual / usual.square().sum().clamp_min(1e-30)
+    return torch.cat([-error, error]) if outputs == 1 else error

@@ -1,30 +1,77 @@
-"""The update that candidate records would have given, in a form that can be differentiated."""
+"""A differentiable simulation of the update that candidate records would produce."""
 
 import copy
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.overrides import TorchFunctionMode
 
-from leakgauge.attacks.reconstruction.cells import Cells
-from leakgauge.attacks.reconstruction.kinks import FOR_IMAGES, FOR_TABLES, Softened, curved_relu
-from leakgauge.attacks.reconstruction.view import View
-from leakgauge.models.neural.adapter import as_matrix
+from leakgauge.attacks.reconstruction.domain import TableDomain
+from leakgauge.attacks.reconstruction.view import ObservedUpdate
+from leakgauge.models.torch.model import as_matrix
+
+# A slope for ReLU's on-off switch.
+#
+# A gradient depends on which units are on, but the switch has no slope, so a search cannot tell how
+# to change it. Giving ReLU a curvature, while its value and its slope stay exact, supplies one.
+
+_RELU = (torch.relu, nn.functional.relu, Tensor.relu)
+IMAGE_WIDTH, TABLE_WIDTH = 0.1, 0.2
+"""The width of the curved part, in standard deviations of the layer's values."""
+
+
+def smooth_relu(z: Tensor, width: float) -> Tensor:
+    fixed = z.detach()
+    reach = width * fixed.square().mean().sqrt() + 1e-12
+    on = torch.sigmoid(fixed / reach)
+    step = z - fixed
+    return z.relu() + (on * (1 - on) / (2 * reach)) * step * step
+
+
+class SmoothReLUMode(TorchFunctionMode):
+    """Within it, every ReLU is curved, whether it is a layer or a function."""
+
+    def __init__(self, width: float = IMAGE_WIDTH) -> None:
+        super().__init__()
+        self.width, self.met = width, False
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        if func not in _RELU or not args:
+            return func(*args, **(kwargs or {}))
+        self.met = True
+        return smooth_relu(args[0], self.width)
+
+
+@torch.no_grad()
+def is_piecewise(network: nn.Module, x: Tensor) -> bool:
+    with (mode := SmoothReLUMode()):
+        network(x)
+    return mode.met or any(isinstance(layer, nn.MaxPool2d) for layer in network.modules())
+
 
 _RECLIP_EVERY = 20
 _DENSE = (nn.Linear, nn.ReLU, nn.Tanh, nn.Sigmoid, nn.GELU, nn.Dropout)
 
 
-class Simulator:
+class UpdateSimulator:
     """The clients' training on the attacker's own copy. Dropout is off, as its draws are secret."""
 
-    def __init__(self, view: View, labels: Tensor) -> None:
+    def __init__(self, view: ObservedUpdate, labels: Tensor) -> None:
         self.view, self.labels = view, labels
         self.network = copy.deepcopy(view.model.network).eval()
         self._weights = {name: weight.detach() for name, weight in view.weights.items()}
-        self._width = FOR_TABLES if isinstance(view.space, Cells) else FOR_IMAGES
+        self._width = TABLE_WIDTH if isinstance(view.space, TableDomain) else IMAGE_WIDTH
         self._figures: list[Tensor] = []
         self._costs: list[Tensor] = []
         self._factors, self._calls = torch.empty(0), 0
@@ -39,7 +86,9 @@ class Simulator:
         # Otherwise the sum over clients is the gradient of one large batch.
         self._clients = view.clients if norms or view.steps > 1 else 1
         self._dense = view.blur.beta is None and _is_dense(self.network)
-        self._together = self._dense or (isinstance(view.space, Cells) and self._can_be_mapped())
+        self._together = self._dense or (
+            isinstance(view.space, TableDomain) and self._can_be_mapped()
+        )
 
     def __call__(self, x: Tensor, offsets: Tensor, *, soft: bool = False) -> tuple[Tensor, Tensor]:
         """For each candidate batch, its gradient and how far its BatchNorm figures are out.
@@ -74,7 +123,7 @@ class Simulator:
             if self._dense:
                 loss, found = self._dense_loss(weights, batch, soft), batch[0].new_zeros(0)
             else:
-                with Softened(self._width) if soft else nullcontext():
+                with SmoothReLUMode(self._width) if soft else nullcontext():
                     loss, found = (vmap(self._loss) if copies else self._loss)(weights, *batch)
             slopes = torch.autograd.grad(
                 loss.sum(),
@@ -110,7 +159,7 @@ class Simulator:
                 x = torch.baddbmm(weights[f"{name}.bias"][:, None], x, weights[f"{name}.weight"].mT)
             else:
                 curved = soft and isinstance(layer, nn.ReLU)
-                x = curved_relu(x, self._width) if curved else layer(x)
+                x = smooth_relu(x, self._width) if curved else layer(x)
         x = x + offsets if offsets.shape[-1] else x
         return self.view.model.losses(x.flatten(0, 1), y.flatten()) @ factors.flatten() / x.shape[1]
 

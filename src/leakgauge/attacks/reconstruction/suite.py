@@ -1,30 +1,27 @@
-"""The attacks of an observer who follows the protocol."""
+"""Running every gradient inversion attack on an update, and the baselines that see no gradient."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from leakgauge.attacks.reconstruction.analytic import analytic
-from leakgauge.attacks.reconstruction.cells import Cells
-from leakgauge.attacks.reconstruction.deep_leakage import deep_leakage
-from leakgauge.attacks.reconstruction.inverting import inverting_gradients
-from leakgauge.attacks.reconstruction.labels import recover_labels
+from leakgauge.attacks.reconstruction.analytic import analytic, recover_labels
+from leakgauge.attacks.reconstruction.domain import ImageDomain, TableDomain
 from leakgauge.attacks.reconstruction.layerwise import layerwise
-from leakgauge.attacks.reconstruction.matcher import Matcher
-from leakgauge.attacks.reconstruction.pixels import Pixels
-from leakgauge.attacks.reconstruction.tableak import tableak
-from leakgauge.attacks.reconstruction.view import Effort, Inapplicable, View
-from leakgauge.core.errors import first_line
+from leakgauge.attacks.reconstruction.matching import GradientMatcher
+from leakgauge.attacks.reconstruction.optimisation import deep_leakage, inverting_gradients, tableak
+from leakgauge.attacks.reconstruction.view import AttackNotApplicable, ObservedUpdate, SearchBudget
+from leakgauge.errors import first_line
 
 _SMALL = 20_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Guess:
+class Reconstruction:
     """What an attack made of one update.
 
     Attributes:
@@ -40,41 +37,47 @@ class Guess:
     broke: bool = False
 
 
-Attack = Callable[[Matcher, Effort], Tensor]
+InversionAttack = Callable[[GradientMatcher, SearchBudget], Tensor]
 
 
-def attacks_on(space: Pixels | Cells) -> dict[str, Attack]:
+def attacks_for(space: ImageDomain | TableDomain) -> dict[str, InversionAttack]:
     """The simplest first."""
-    attacks: dict[str, Attack] = {"analytic": lambda matcher, _: analytic(matcher.view)}
-    attacks |= {"tableak": tableak} if isinstance(space, Cells) else {"layerwise": layerwise}
+    attacks: dict[str, InversionAttack] = {"analytic": lambda matcher, _: analytic(matcher.view)}
+    attacks |= {"tableak": tableak} if isinstance(space, TableDomain) else {"layerwise": layerwise}
     return attacks | {"inverting_gradients": inverting_gradients, "deep_leakage": deep_leakage}
 
 
-def attack_all(view: View, effort: Effort) -> dict[str, Guess]:
-    attacks = attacks_on(view.space)
+def invert_update(view: ObservedUpdate, effort: SearchBudget) -> dict[str, Reconstruction]:
+    attacks = attacks_for(view.space)
     if not view.gradient.isfinite().all():
-        return dict.fromkeys(attacks, Guess(why_not="The update is not finite.", broke=True))
+        return dict.fromkeys(
+            attacks, Reconstruction(why_not="The update is not finite.", broke=True)
+        )
     if not view.gradient.any():
         why_not = "The update is zero, and so is the bias gradient."
-        return dict.fromkeys(attacks, Guess(why_not=why_not))
+        return dict.fromkeys(attacks, Reconstruction(why_not=why_not))
     guesses = {}
     with torch.enable_grad(), _kernels_for(view):
-        matcher = Matcher(view, recover_labels(view) if view.labels is None else view.labels)
+        matcher = GradientMatcher(
+            view, recover_labels(view) if view.labels is None else view.labels
+        )
         for name, attack in attacks.items():
             try:
                 x = view.space.snap(attack(matcher, effort).detach())
                 if not x.isfinite().all():
                     raise FloatingPointError("the search diverged")
-                guesses[name] = Guess(x=x, distance=matcher.distance(x))
-            except Inapplicable as reason:
-                guesses[name] = Guess(why_not=str(reason))
+                guesses[name] = Reconstruction(x=x, distance=matcher.distance(x))
+            except AttackNotApplicable as reason:
+                guesses[name] = Reconstruction(why_not=str(reason))
             except (RuntimeError, FloatingPointError) as error:
-                guesses[name] = Guess(why_not=f"It failed ({first_line(error)}).", broke=True)
+                guesses[name] = Reconstruction(
+                    why_not=f"It failed ({first_line(error)}).", broke=True
+                )
     return guesses
 
 
 @contextmanager
-def _kernels_for(view: View) -> Iterator[None]:
+def _kernels_for(view: ObservedUpdate) -> Iterator[None]:
     """oneDNN takes longer to set up a small convolution than torch takes to compute it."""
     backend: Any = torch.backends.mkldnn
     before = backend.enabled
@@ -83,3 +86,31 @@ def _kernels_for(view: View) -> Iterator[None]:
         yield
     finally:
         backend.enabled = before
+
+
+def typical_records(space: ImageDomain | TableDomain, like: list[Tensor]) -> Tensor:
+    """The mean image, or the commonest categories and median numbers, of each set in `like`."""
+    made: dict[int, Tensor] = {}
+    for records in like:
+        if id(records) in made:
+            continue
+        made[id(records)] = centre = records.mean(dim=0)
+        if isinstance(space, TableDomain):
+            numbers = [column.inputs[0] for column in space.columns if not column.values]
+            centre[numbers] = records[:, numbers].median(dim=0).values
+    return space.snap(torch.stack([made[id(records)] for records in like]))
+
+
+def random_records(like: list[Tensor], rng: np.random.Generator) -> Tensor:
+    """Someone else's record from each set. In a large batch, matching finds these lucky pairs."""
+    return torch.stack([records[rng.integers(len(records))] for records in like])
+
+
+def same_class_records(
+    public: Tensor, classes: Tensor, labels: Tensor | None, count: int
+) -> list[Tensor]:
+    """For each hidden record, the public ones of its class if that is known, or else all."""
+    if labels is None or labels.is_floating_point():
+        return [public] * count
+    sets = {label: public[classes == label] for label in set(labels.tolist())}
+    return [sets[label] if len(sets[label]) else public for label in labels.tolist()]

@@ -1,22 +1,22 @@
-"""All that an observer of one round knows."""
+"""What the attacker observes in one round of federated training, and can trace in the network."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
 
-from leakgauge.attacks.reconstruction.cells import Cells
-from leakgauge.attacks.reconstruction.pixels import Pixels
-from leakgauge.models.neural.adapter import NeuralModel
+from leakgauge.attacks.reconstruction.domain import ImageDomain, TableDomain
+from leakgauge.models.torch.model import TorchModel
 
 
-class Inapplicable(Exception):
+class AttackNotApplicable(Exception):
     """An attack cannot be made on this update. The message says why, as a sentence."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Blur:
+class DefenceModel:
     """What the observer can tell about the true gradient from a defended one.
 
     Attributes:
@@ -35,7 +35,7 @@ class Blur:
 
 
 @dataclass(frozen=True, kw_only=True)
-class View:
+class ObservedUpdate:
     """The model as it was sent, and what came back.
 
     Attributes:
@@ -45,9 +45,9 @@ class View:
         statistics: The mean change to each of BatchNorm's running figures, by name.
     """
 
-    model: NeuralModel
+    model: TorchModel
     gradient: Tensor
-    space: Pixels | Cells
+    space: ImageDomain | TableDomain
     public: Tensor
     labels: Tensor | None
     batch_size: int
@@ -55,7 +55,7 @@ class View:
     steps: int = 1
     learning_rate: float = 1.0
     statistics: Mapping[str, Tensor] = field(default_factory=dict)
-    blur: Blur = Blur()
+    blur: DefenceModel = DefenceModel()
 
     @property
     def records(self) -> int:
@@ -88,7 +88,7 @@ class View:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Effort:
+class SearchBudget:
     """How long an attack searches, and the seed of its starting points."""
 
     iterations: int
@@ -99,3 +99,76 @@ class Effort:
         """Standard normal values in the shape of `like`, once for each restart."""
         generator = torch.Generator().manual_seed(self.seed)
         return torch.randn((self.restarts, *like.shape), generator=generator).to(like)
+
+
+_PROBE_VALUES = 200_000
+
+
+@dataclass(frozen=True)
+class LayerCall:
+    """One use of a dense or convolutional layer."""
+
+    layer: nn.Linear | nn.Conv2d
+    input: Tensor
+    output: Tensor
+
+
+def probe_records(public: Tensor) -> Tensor:
+    """Enough records to learn a layer's inputs from."""
+    return public[: max(_PROBE_VALUES // public[0].numel(), 2)]
+
+
+@torch.no_grad()
+def trace_layers(network: nn.Module, x: Tensor) -> list[LayerCall]:
+    """In order. A layer that is used twice is left out, since its gradient mixes the uses."""
+    found: list[LayerCall] = []
+
+    def note(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        if inputs and isinstance(layer, nn.Linear | nn.Conv2d):
+            found.append(LayerCall(layer, inputs[0].clone(), output.clone()))
+
+    with ExitStack() as hooks:
+        for layer in network.modules():
+            hooks.enter_context(layer.register_forward_hook(note))
+        network(x.clone())
+    return [call for call in found if sum(other.layer is call.layer for other in found) == 1]
+
+
+def trace_dense_layers(view: ObservedUpdate) -> list[LayerCall]:
+    """Of the dense layers that take one vector for each record."""
+    x = probe_records(view.public)
+    return [
+        call
+        for call in trace_layers(view.model.network, x)
+        if isinstance(call.layer, nn.Linear) and call.input.numel() == len(x) * call.input.shape[-1]
+    ]
+
+
+def output_gradients(view: ObservedUpdate, labels: Tensor) -> dict[Tensor, Tensor]:
+    """By a dense layer's weight, the loss's gradient at its output for each public record.
+
+    Those records are given the round's `labels` in turn.
+    """
+    x, outputs = probe_records(view.public), dict[Tensor, Tensor]()
+
+    def note(layer: nn.Module, _: object, output: Tensor) -> Tensor:
+        assert isinstance(layer, nn.Linear)
+        if output.requires_grad:
+            outputs[layer.weight] = output
+        # An activation that works in place must not overwrite it.
+        return output.clone()
+
+    with ExitStack() as hooks, torch.enable_grad():
+        for call in trace_dense_layers(view):
+            hooks.enter_context(call.layer.register_forward_hook(note))
+        y = labels[torch.arange(len(x)) % len(labels)]
+        loss = view.model.losses(view.model.network(x.clone()), y).sum()
+    if not outputs:
+        return {}
+    slopes = torch.autograd.grad(loss, list(outputs.values()), materialize_grads=True)
+    return {weight: slope.flatten(0, -2) for weight, slope in zip(outputs, slopes, strict=True)}
+
+
+def same_values(first: Tensor, second: Tensor) -> bool:
+    """Whether they hold the same values in the same order, whatever their shapes."""
+    return first.numel() == second.numel() and torch.allclose(first.flatten(), second.flatten())

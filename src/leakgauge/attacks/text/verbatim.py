@@ -6,8 +6,7 @@ from collections.abc import Iterable, Sequence
 import torch
 
 from leakgauge.data.texts import canonical
-from leakgauge.models.language.model import Branches, LanguageModel
-from leakgauge.models.language.reading import Reading
+from leakgauge.models.hf.model import Beams, LanguageModel, TokenScores
 
 SPAN = 32
 """The most tokens in a prompt, and in the continuation that must match."""
@@ -21,7 +20,7 @@ TOP_K = 40
 _BLOCK = RUN // 2
 
 
-def continues(model: LanguageModel, reading: Reading) -> bool:
+def completes_verbatim(model: LanguageModel, reading: TokenScores) -> bool:
     """Whether greedy decoding from the first half of a record writes the second half.
 
     It does exactly when each of those tokens is the model's first choice after the true ones, so
@@ -29,22 +28,22 @@ def continues(model: LanguageModel, reading: Reading) -> bool:
     """
     unread = 0 if model.prefix_tokens else 1
     span = min(SPAN, (model.window - len(model.prefix_tokens)) // 2)
-    prompt = min(span, tokens(model, reading) // 2) - unread
+    prompt = min(span, token_count(model, reading) // 2) - unread
     return bool(reading.greedy[max(prompt, 0) :][:span].all())
 
 
-def tokens(model: LanguageModel, reading: Reading) -> int:
+def token_count(model: LanguageModel, reading: TokenScores) -> int:
     return len(reading.log_probs) + (0 if model.prefix_tokens else 1)
 
 
-def sample(model: LanguageModel, count: int, seed: int) -> list[str]:
+def sample_texts(model: LanguageModel, count: int, seed: int) -> list[str]:
     """Texts drawn from the start of a record, each token among the likeliest `TOP_K`."""
     generator, end = torch.Generator().manual_seed(seed), model.tokenizer.eos_token_id
     start = model.prefix_tokens or ([end] if end is not None else model.encode(["\n."])[0][:1])
     rows: list[list[int]] = [[] for _ in range(count)]
     length = min(SAMPLE_TOKENS, model.window - len(start))
     for alive in torch.arange(count).split(model.branches_at_once):
-        branches, chances = Branches.start(model, start)
+        branches, chances = Beams.start(model, start)
         parents = torch.zeros_like(alive)
         for step in range(1, length + 1):
             best, ids = chances.topk(min(TOP_K, chances.shape[1]))
@@ -79,14 +78,14 @@ def shared_runs(samples: Sequence[str], records: Iterable[str]) -> list[str]:
                 text = texts[number]
                 # Further back, the block before would have matched too.
                 before = record[max(there - _BLOCK, 0) : there]
-                back = _agreeing(text[:at][::-1], before[::-1])
-                on = _agreeing(text[at:], record[there : there + len(text)])
+                back = _common_prefix_length(text[:at][::-1], before[::-1])
+                on = _common_prefix_length(text[at:], record[there : there + len(text)])
                 if back + on > max(len(longest[number]), RUN - 1):
                     longest[number] = text[at - back : at + on]
     # A run may end inside a character.
     return [run.decode(errors="ignore") for run in longest]
 
 
-def _agreeing(first: bytes, second: bytes) -> int:
+def _common_prefix_length(first: bytes, second: bytes) -> int:
     differing = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(differing, min(len(first), len(second)))

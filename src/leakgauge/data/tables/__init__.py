@@ -2,6 +2,6 @@
 
 from leakgauge.data.tables.frames import to_frames
 from leakgauge.data.tables.reading import read_table
-from leakgauge.data.tables.table import ReadOptions, Table
+from leakgauge.data.tables.table import RawTable, ReadOptions
 
-__all__ = ["ReadOptions", "Table", "read_table", "to_frames"]
+__all__ = ["RawTable", "ReadOptions", "read_table", "to_frames"]

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from leakgauge.core.errors import listing
 from leakgauge.data.tables import inference, numerals
 from leakgauge.data.tables.cells import Cells
 from leakgauge.data.tables.inference import Values
 from leakgauge.data.tables.table import tidy
+from leakgauge.errors import listing
 
 
 def present(known: Sequence[Any]) -> list[Any]:

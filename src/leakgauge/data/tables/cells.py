@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from leakgauge.core.errors import InputError, quote
 from leakgauge.data.tables import numerals
 from leakgauge.data.tables.numerals import Mask
-from leakgauge.data.tables.table import Table, tidy
+from leakgauge.data.tables.table import RawTable, tidy
+from leakgauge.errors import InputError, quote
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -27,7 +27,7 @@ class Cells:
         decimal: The user's choice of decimal mark.
     """
 
-    table: Table
+    table: RawTable
     column: str
     codes: NDArray[np.int32]
     raw: pa.Array
@@ -37,7 +37,7 @@ class Cells:
     decimal: str | None
 
     @classmethod
-    def of(cls, table: Table, column: str, *, decimal: str | None = None) -> "Cells":
+    def of(cls, table: RawTable, column: str, *, decimal: str | None = None) -> "Cells":
         """Take a column from `table`."""
         at = table.position(column)
         values = table.cells.column(at)
@@ -162,7 +162,7 @@ def holds_numbers(dtype: pa.DataType | None) -> bool:
     return dtype is not None and any(test(dtype) for test in tests)
 
 
-def unusable(table: Table, column: str) -> InputError:
+def unusable(table: RawTable, column: str) -> InputError:
     """The error for a column of lists, records or bytes."""
     dtype = table.cells.column(table.position(column)).type
     return InputError(

@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from leakgauge.core.errors import InputError, first_line, quote
 from leakgauge.data.tables import layout, limits, numerals
-from leakgauge.data.tables.table import Table
+from leakgauge.data.tables.table import RawTable
+from leakgauge.errors import InputError, first_line, quote
 
 
-def read_delimited(data: bytes, name: str, *, spaces: bool) -> Table:
+def read_delimited(data: bytes, name: str, *, spaces: bool) -> RawTable:
     """Read delimited text in UTF-8. With `spaces`, a space separates if nothing else does."""
     if hint := re.match(rb'"?sep=([,;\t| :^~])"?[,;\t]*(?=[\r\n])', data, re.IGNORECASE):
         delimiter, data = hint[1].decode(), data[hint.end() :]

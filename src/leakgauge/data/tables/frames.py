@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from leakgauge.core.columns import ColumnForm
-from leakgauge.core.errors import InputError, quote
+from leakgauge.data.input_spec import ColumnSpec
 from leakgauge.data.plain import plain_table
 from leakgauge.data.tables import categories, inference, numerals, spellings
 from leakgauge.data.tables.cells import Cells, unusable
 from leakgauge.data.tables.inference import Values
-from leakgauge.data.tables.table import ReadOptions, Table, tidy
+from leakgauge.data.tables.table import RawTable, ReadOptions, tidy
+from leakgauge.errors import InputError, quote
 
 _DEFAULTS = ReadOptions()
 # With fewer rows, a file may hold only the numbers or only the words of a column by chance.
@@ -22,10 +22,10 @@ _FEWEST_TO_COMPARE = 20
 
 
 def to_frames(
-    tables: Sequence[Table],
+    tables: Sequence[RawTable],
     columns: Sequence[str],
     *,
-    forms: Mapping[str, ColumnForm] | None = None,
+    forms: Mapping[str, ColumnSpec] | None = None,
     options: ReadOptions = _DEFAULTS,
 ) -> list[pd.DataFrame]:
     """Type the named columns, each jointly over all `tables`, and return a frame per table.
@@ -54,9 +54,9 @@ def to_frames(
 
 
 def _column_as_written(
-    tables: Sequence[Table],
+    tables: Sequence[RawTable],
     name: str,
-    form: ColumnForm | None,
+    form: ColumnSpec | None,
     decimal: str | None,
     *,
     as_text: bool,
@@ -88,9 +88,9 @@ def _column_as_written(
 
 
 def _column(
-    tables: Sequence[Table],
+    tables: Sequence[RawTable],
     name: str,
-    form: ColumnForm | None,
+    form: ColumnSpec | None,
     decimal: str | None,
     *,
     as_text: bool,
@@ -150,7 +150,7 @@ def _levels(column: "pd.Series[Any]") -> Any:
     return column.cat.categories.dtype if is_category else column.dtype
 
 
-def _codes_wanted(tables: Sequence[Table], name: str) -> bool:
+def _codes_wanted(tables: Sequence[RawTable], name: str) -> bool:
     """Whether value labels would not do: some values have none, or another file holds codes."""
     labelled = [table.value_codes.get(tidy(name)) for table in tables]
     if not any(labelled):
@@ -161,7 +161,7 @@ def _codes_wanted(tables: Sequence[Table], name: str) -> bool:
     )
 
 
-def _with_codes(table: Table, name: str) -> Table:
+def _with_codes(table: RawTable, name: str) -> RawTable:
     if (found := table.value_codes.get(tidy(name))) is None:
         return table
     return replace(table, cells=table.cells.set_column(table.position(name), name, found.codes))
@@ -205,7 +205,7 @@ def _check_same_coding(parts: Sequence[Cells]) -> None:
         )
 
 
-def _own_dtype(tables: Sequence[Table], name: str) -> Values | None:
+def _own_dtype(tables: Sequence[RawTable], name: str) -> Values | None:
     """The column as pandas would load it, if every file declares the same dtype for it."""
     columns: list[pd.Series[Any]] = []
     types = set()

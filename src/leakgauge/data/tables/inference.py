@@ -9,10 +9,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from leakgauge.core.errors import InputError, quote
 from leakgauge.data.tables import numerals
 from leakgauge.data.tables.cells import Cells, holds_numbers
 from leakgauge.data.tables.table import tidy
+from leakgauge.errors import InputError, quote
 
 # Converters return one series for each table, with one entry for each distinct value.
 Values = list["pd.Series[Any]"]

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from leakgauge.core.errors import InputError
 from leakgauge.data.tables import limits
-from leakgauge.data.tables.table import Table, saved_index, tidy
+from leakgauge.data.tables.table import RawTable, saved_index, tidy
+from leakgauge.errors import InputError
 
 _BATCH_ROWS = 10_000
 _REMEDY = 'Write an object on each line, as in {"age": 31, "city": "Rome"}.'
@@ -25,7 +25,7 @@ class _Number(str):
 _DECODER = json.JSONDecoder(parse_int=_Number, parse_float=_Number, parse_constant=str)
 
 
-def read_json_lines(text: str, name: str) -> Table:
+def read_json_lines(text: str, name: str) -> RawTable:
     """Read records. Their values become text, so that they are typed like those of a CSV file.
 
     Arrow's reader refuses a column that mixes numbers and strings, and rounds long integers.
@@ -64,7 +64,7 @@ def read_json_lines(text: str, name: str) -> Table:
     if not keys:
         raise InputError(f"{name} has no rows of data. {_REMEDY}")
     names = [tidy(key) for key in keys]
-    return Table(
+    return RawTable(
         name=name,
         columns=names,
         index_columns=saved_index(names),

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from leakgauge.core.errors import InputError, listing, quote
 from leakgauge.data.tables import limits, numerals
-from leakgauge.data.tables.table import Table, saved_index, tidy
+from leakgauge.data.tables.table import RawTable, saved_index, tidy
+from leakgauge.errors import InputError, listing, quote
 
 Lines = NDArray[np.int64]
 
@@ -75,7 +75,7 @@ def build(
     *,
     title: Sequence[Sequence[str]],
     delimiter: str | None = None,
-) -> Table:
+) -> RawTable:
     """Make a table of the text below the header, less its blank rows and blank unnamed columns."""
     blank = np.arange(len(lines))
     for column in columns:
@@ -98,7 +98,7 @@ def build(
             f"{name}: column {kept[at] + 1}, after {quote(names[at - 1])}, has values but no "
             "name. Name it in a header of one row, or delete it."
         )
-    table = Table(
+    table = RawTable(
         name=name,
         columns=names,
         index_columns=saved_index(names) if tidy(header[kept[0]]) else _unnamed_index(names),
@@ -159,7 +159,9 @@ def _check_header(
         )
 
 
-def _check_further_headers(table: Table, head: list[pa.ChunkedArray], numeric: list[int]) -> None:
+def _check_further_headers(
+    table: RawTable, head: list[pa.ChunkedArray], numeric: list[int]
+) -> None:
     row = [text[0].as_py() for text in head]
     first = pa.array([row[at] for at in numeric], pa.string())
     words = not numerals.is_missing(first).all() and not numerals.is_number(first).any()
@@ -180,7 +182,7 @@ def _check_further_headers(table: Table, head: list[pa.ChunkedArray], numeric: l
         raise InputError(f"{table.place(rows[0])} repeats the header. Delete it.")
 
 
-def _check_foot(table: Table, numeric: list[int]) -> None:
+def _check_foot(table: RawTable, numeric: list[int]) -> None:
     """Refuse a last row of totals or notes. Dropping it on a guess could drop a record."""
     columns = table.cells.columns
     last = {at: text for at, column in enumerate(columns) if (text := column[-1].as_py().strip())}

@@ -1,6 +1,6 @@
 """The largest input that is read. Past these, a file is refused before it exhausts memory."""
 
-from leakgauge.core.errors import InputError
+from leakgauge.errors import InputError
 
 MAX_BYTES = 4_000_000_000  # on disk, and again when unpacked
 MAX_ROWS = 20_000_000

@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from leakgauge.core.errors import InputError, first_line, listing, quote
 from leakgauge.data.tables import limits
-from leakgauge.data.tables.table import Table, saved_index, tidy
+from leakgauge.data.tables.table import RawTable, saved_index, tidy
+from leakgauge.errors import InputError, first_line, listing, quote
 
 SUFFIXES = (".parquet", ".pq")
 # The names that pandas and Dask give to an index without one.
@@ -39,7 +39,7 @@ def parts_in(folder: Path) -> list[Path]:
     return sorted((path for path in files_in(folder) if path.suffix.lower() in SUFFIXES), key=order)
 
 
-def read_parquet(path: Path, name: str) -> Table:
+def read_parquet(path: Path, name: str) -> RawTable:
     """Read a file or a folder. An index that pandas saved becomes a column, as it does in CSV."""
     if any((path / log).is_dir() for log in ("_delta_log", ".hoodie")) or any(
         path.glob("metadata/*.metadata.json")
@@ -71,7 +71,7 @@ def read_parquet(path: Path, name: str) -> Table:
             names[field] = "Unnamed: 0"
     columns = [names[field] for field in cells.column_names]
     indexes = {*saved_index(columns), *(names[field] for field in index if field in names)}
-    return Table(
+    return RawTable(
         name=name,
         columns=columns,
         index_columns=tuple(column for column in columns if column in indexes),

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from pathlib import Path
 
-from leakgauge.core.errors import InputError, first_line, quote
 from leakgauge.data.tables import limits, parquet, statistical, textfile
 from leakgauge.data.tables.delimited import read_delimited
 from leakgauge.data.tables.jsonlines import read_json_lines
-from leakgauge.data.tables.table import ReadOptions, Table
+from leakgauge.data.tables.table import RawTable, ReadOptions
 from leakgauge.data.tables.workbook import read_workbook
+from leakgauge.errors import InputError, first_line, quote
 
 _DEFAULTS = ReadOptions()
 _DELIMITED = ("", ".csv", ".tsv", ".tab", ".txt", ".data", ".dat", ".test")
@@ -16,7 +16,7 @@ _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 JSON_LINES = (".jsonl", ".ndjson", ".json")
 
 
-def read_table(path: Path, options: ReadOptions = _DEFAULTS) -> Table:
+def read_table(path: Path, options: ReadOptions = _DEFAULTS) -> RawTable:
     """Read a file and find its header. `to_frames` then types the columns that are needed."""
     name = path.name if path.name.isprintable() else quote(path.name)
     suffix = path.suffix.lower()
@@ -61,7 +61,7 @@ def _check_only_parts(folder: Path, name: str) -> None:
             )
 
 
-def _read_text_table(path: Path, name: str, suffix: str, named: str | None) -> Table:
+def _read_text_table(path: Path, name: str, suffix: str, named: str | None) -> RawTable:
     # A list in a .json file is often one long line.
     longest = limits.MAX_JSON_LIST_LENGTH if suffix == ".json" else limits.MAX_LINE_BYTES
     text, encoding = textfile.read_text(

@@ -14,10 +14,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from leakgauge.core.errors import InputError, quote
 from leakgauge.data.tables import numerals
 from leakgauge.data.tables.cells import Cells
 from leakgauge.data.tables.textfile import ENCODINGS
+from leakgauge.errors import InputError, quote
 
 _TRUTHS = (
     *(("False", "True"), ("0", "1"), ("0.0", "1.0"), ("no", "yes"), ("N", "Y"), ("F", "T")),

@@ -12,10 +12,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from leakgauge.core.errors import InputError, first_line
 from leakgauge.data.tables import limits
-from leakgauge.data.tables.table import Table, ValueCodes, tidy
+from leakgauge.data.tables.table import RawTable, ValueCodes, tidy
 from leakgauge.data.tables.textfile import Encoding, infer_encoding
+from leakgauge.errors import InputError, first_line
 
 FORMATS = {
     ".dta": ("Stata", "read_dta"),
@@ -27,7 +27,7 @@ FORMATS = {
 _BYTES = "iso-8859-1"  # gives each byte a character of its own
 
 
-def read_statistical(path: Path, name: str, *, encoding: str | None) -> Table:
+def read_statistical(path: Path, name: str, *, encoding: str | None) -> RawTable:
     """Read a file, with value labels in place of their codes. The table keeps the codes too."""
     import pyreadstat
 
@@ -69,7 +69,7 @@ def read_statistical(path: Path, name: str, *, encoding: str | None) -> Table:
         cells.append(values if labelled is None else labelled)
         if labelled is not None:
             codes[tidy(column)] = ValueCodes(values, complete)
-    return Table(
+    return RawTable(
         name=name,
         columns=names,
         cells=pa.table(cells, names),

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from leakgauge.core.errors import InputError, quote, suggestion
 from leakgauge.data.tables import numerals
 from leakgauge.data.tables.textfile import Encoding
+from leakgauge.errors import InputError, quote, suggestion
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +49,7 @@ class ValueCodes:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Table:
+class RawTable:
     """The records of one file.
 
     Attributes:

@@ -18,8 +18,8 @@ from typing import Any
 import chardet
 import pyarrow as pa
 
-from leakgauge.core.errors import InputError, first_line, listing, quote
 from leakgauge.data.tables import limits
+from leakgauge.errors import InputError, first_line, listing, quote
 
 ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),

@@ -16,15 +16,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
-from leakgauge.core.errors import InputError, first_line, listing, quote, suggestion
 from leakgauge.data.tables import layout, limits
-from leakgauge.data.tables.table import Table
+from leakgauge.data.tables.table import RawTable
+from leakgauge.errors import InputError, first_line, listing, quote, suggestion
 
 _SHARED_STRINGS = "xl/sharedStrings.xml"
 _SHEET_CELLS = "cells from A1 to the last filled row and column of a sheet"
 
 
-def read_workbook(path: Path, name: str, *, sheet: str | None) -> Table:
+def read_workbook(path: Path, name: str, *, sheet: str | None) -> RawTable:
     """Read one sheet. Its cells become text, so that they are typed like those of a CSV file."""
     try:
         if zipfile.is_zipfile(path):

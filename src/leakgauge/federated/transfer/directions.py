@@ -14,11 +14,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from leakgauge.core.arrays import Floats, Mask, Values
-from leakgauge.core.errors import InputError
-from leakgauge.core.records import Records
-from leakgauge.core.seeds import stream, subseed
-from leakgauge.models.scikit.builtin import build
+from leakgauge.data.records import Records
+from leakgauge.errors import InputError
+from leakgauge.models.sklearn.builtin import build_pipeline
+from leakgauge.stats.arrays import Floats, Mask, Values
+from leakgauge.stats.seeds import stream, subseed
 
 _SAMPLE, _WAVES, _MOST_STRAIGHT, _MOST_CURVED = 5_000, 256, 256, 96
 
@@ -42,7 +42,7 @@ class Directions:
     def of(cls, x: pd.DataFrame, seed: int) -> Self:
         rows = stream(seed, "transfer sample").permutation(len(x))[:_SAMPLE]
         records = Records(x=x, y=np.zeros(len(x), int), classes=np.arange(2))
-        steps = build("logistic", records, {}, portable=True)[:-1]
+        steps = build_pipeline("logistic", records, {}, portable=True)[:-1]
         # Taming outliers also keeps any one person from dominating a sum.
         plain = Pipeline([*steps.steps, ("tame", FunctionTransformer(np.arcsinh))])
         inputs = plain.set_params(encode__sparse_threshold=0).fit(x).transform(x.iloc[rows])
@@ -64,9 +64,11 @@ class Directions:
         covariance = features.T @ features / len(features)
 
         whole = np.eye(len(centre))
-        straight, sizes = _principal(covariance, whole[:, :width], _MOST_STRAIGHT, spread)
+        straight, sizes = _principal_components(
+            covariance, whole[:, :width], _MOST_STRAIGHT, spread
+        )
         rest = whole[:, width:] - straight @ (straight.T @ covariance[:, width:] / sizes[:, None])
-        curved, further = _principal(covariance, rest, _MOST_CURVED, spread)
+        curved, further = _principal_components(covariance, rest, _MOST_CURVED, spread)
         order = np.argsort(-np.concatenate([sizes, further]), kind="stable")
         axes = np.hstack([straight, curved])[:, order] / spread**0.5
         return cls(
@@ -88,7 +90,9 @@ class Directions:
         return Pipeline([*self.encoder.steps, ("model", last)])
 
 
-def _principal(covariance: Floats, span: Floats, most: int, spread: float) -> tuple[Floats, Floats]:
+def _principal_components(
+    covariance: Floats, span: Floats, most: int, spread: float
+) -> tuple[Floats, Floats]:
     """The leading components within `span`, and their variances."""
     sizes, vectors = np.linalg.eigh(span.T @ covariance @ span)
     kept = np.flatnonzero(sizes > 1e-6 * spread)[::-1][:most]

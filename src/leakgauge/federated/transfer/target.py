@@ -1,30 +1,91 @@
-"""The party that learns. It asks for a few encrypted sums, and fits its model from them alone.
-
-Liu et al. ("Secure Federated Transfer Learning") minimise, over the common people, a label loss
-plus the distance between the two parties' representations. Here both terms are squared errors and
-the target's last layer is linear, so the minimum depends on the source only through one set of
-sums. One exchange replaces their round for each step.
-"""
+"""The target's side of federated transfer learning."""
 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize import brentq, minimize
+from scipy.special import expit
 
-from leakgauge.core.arrays import Floats, Ints, Mask
-from leakgauge.crypto.products import MAX_COLUMN, Layout, Multiplier, unmasked
-from leakgauge.federated.conversation import Conversation
-from leakgauge.federated.messages import Message
+from leakgauge.crypto.products import MAX_COLUMN, Multiplier, PackingLayout, remove_masks
+from leakgauge.federated.messages import SignedMessage
 from leakgauge.federated.transfer.directions import Directions
-from leakgauge.federated.transfer.fitting import as_odds, corrected, ridge
-from leakgauge.federated.transfer.source import UNIT, Offer, Wanted
-from leakgauge.federated.vertical.dialogue import request, unpacked
+from leakgauge.federated.transfer.source import UNIT, EncryptedValues, SumsRequest
+from leakgauge.federated.transport import Conversation
+from leakgauge.federated.vertical.rpc import request, unpack_floats
+from leakgauge.stats.arrays import Floats, Ints, Mask
+
+# Prior variances of a weight, in units of the noise, and how much more a curved direction gets.
+_PRIORS = np.geomspace(1e-3, 1e3, 25)
+_CURVES = (0.03, 1.0, 30.0)
+_CORRECTIONS = np.geomspace(0.03, 300, 9)
+
+
+def ridge_from_sums(z: Floats, sums: Floats, squares: float, curved: Mask) -> Floats:
+    """Weights that predict t from centred `z`, knowing only `z.T @ t` and t's sum of squares."""
+    gram, best, weights = z.T @ z, -np.inf, np.zeros(z.shape[1])
+    for curve in _CURVES:
+        scale = np.where(curved, curve**0.5, 1.0)
+        sizes, vectors = np.linalg.eigh(gram * scale * scale[:, None])
+        sizes, along = sizes.clip(0), vectors.T @ (scale * sums)
+        for prior in _PRIORS:
+            solved = along / (sizes + 1 / prior)
+            unexplained = max(squares - float(along @ solved), 1e-6 * len(z))
+            evidence = -np.log1p(prior * sizes).sum() - (len(z) - 1) * np.log(unexplained)
+            if evidence > best:
+                best, weights = evidence, scale * (vectors @ solved)
+    return weights
+
+
+def to_log_odds(z: Floats, weights: Floats, share: float) -> tuple[Floats, float]:
+    """From a straight-line fit of a 0/1 label to log-odds, as in discriminant analysis.
+
+    The bias makes the mean chance of the people `z` equal to `share`.
+    """
+    total = share * (1 - share)
+    slopes = weights / max(total - float((z @ weights).var()), 0.1 * total)
+    scores = z @ slopes
+    reach = float(np.abs(scores).max()) + 30
+    return slopes, float(brentq(lambda bias: expit(scores + bias).mean() - share, -reach, reach))
+
+
+def fine_tune(z: Floats, y: Mask, weights: Floats, bias: float) -> tuple[Floats, float]:
+    """Logistic regression that leaves `weights` and `bias` only as far as these labels warrant."""
+    start = z @ weights + bias
+    # The level and the overall scale may move freely, whatever the single directions may do.
+    design = np.column_stack([np.ones(len(z)), start - bias, z])
+    change, best, chosen = np.zeros(design.shape[1]), -np.inf, np.zeros(design.shape[1])
+    for prior in _CORRECTIONS:
+        spreads = np.sqrt(np.concatenate([[0.25, 0.04], np.full(z.shape[1], prior)]))
+        scaled = design * spreads
+        fit = minimize(_penalised_loss, change / spreads, (scaled, start, y), "L-BFGS-B", jac=True)
+        change, chances = fit.x * spreads, expit(start + scaled @ fit.x)
+        root = scaled * np.sqrt(chances * (1 - chances))[:, None]
+        gram = root @ root.T if len(root) < root.shape[1] else root.T @ root
+        evidence = -fit.fun - np.linalg.slogdet(np.eye(len(gram)) + gram)[1] / 2
+        if evidence > best:
+            best, chosen = evidence, change
+    return weights * (1 + chosen[1]) + chosen[2:], bias + float(chosen[0])
+
+
+def _penalised_loss(step: Floats, design: Floats, start: Floats, y: Mask) -> tuple[float, Floats]:
+    odds = start + design @ step
+    loss = np.logaddexp(0, odds).sum() - odds[y].sum() + step @ step / 2
+    return float(loss), design.T @ (expit(odds) - y) + step
+
+
+# The party that learns. It asks for a few encrypted sums, and fits its model from them alone.
+#
+# Liu et al. ("Secure Federated Transfer Learning") minimise, over the common people, a label loss
+# plus the distance between the two parties' representations. Here both terms are squared errors and
+# the target's last layer is linear, so the minimum depends on the source only through one set of
+# sums. One exchange replaces their round for each step.
 
 MAX_LEVERAGE = 0.5
 """The largest share of a person's own value in the best estimate of it from the sums."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Lesson:
+class ReceivedSums:
     """All that the target learns of the source's values.
 
     Attributes:
@@ -43,7 +104,7 @@ class Lesson:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Learned:
+class TransferredModel:
     """The target's model. `shared` maps the lesson's directions onto the source's two values."""
 
     shared: Floats
@@ -54,36 +115,36 @@ class Learned:
         return z @ self.weights + self.bias
 
 
-def ask(talk: Conversation, source: str, placed: Floats) -> Lesson:
+def request_sums(talk: Conversation, source: str, placed: Floats) -> ReceivedSums:
     """`placed` has a row for each common person, in the order of their ids."""
-    layout = Layout.of(*placed.shape)
-    z, centre = _crowd(placed)
+    layout = PackingLayout.of(*placed.shape)
+    z, centre = _drop_high_leverage(placed)
     # As many digits as fit, leaving room for the rounding.
     scale = (MAX_COLUMN - len(z)) / np.maximum(np.abs(z).sum(axis=0), 1e-6)
     whole = np.rint(z * scale).astype(np.int64)
 
-    def multiplied(reply: Message) -> tuple[Offer, bytes, Ints]:
-        offer, raw = Offer.parse(reply.body), reply.blob.data
+    def multiplied(reply: SignedMessage) -> tuple[EncryptedValues, bytes, Ints]:
+        offer, raw = EncryptedValues.parse(reply.body), reply.blob.data
         other = Multiplier(raw[: offer.key_bytes])
         return offer, *other.multiply(
             raw[offer.key_bytes :], other.prepare(whole, layout), layout, 2
         )
 
-    wanted = Wanted(people=len(z), directions=z.shape[1])
+    wanted = SumsRequest(people=len(z), directions=z.shape[1])
     offer, masked, masks = request(talk, source, "offer", multiplied, wanted)
-    opened = request(talk, source, "open", lambda r: unpacked(r, z.shape[1], 2), blob=masked)
-    return Lesson(
+    opened = request(talk, source, "open", lambda r: unpack_floats(r, z.shape[1], 2), blob=masked)
+    return ReceivedSums(
         placed=placed,
         z=z,
         centre=centre,
-        sums=unmasked(opened.astype(np.int64), masks) / UNIT / scale[:, None],
+        sums=remove_masks(opened.astype(np.int64), masks) / UNIT / scale[:, None],
         means=np.array(offer.means),
         spreads=np.array(offer.spreads),
         flipped=offer.flipped,
     )
 
 
-def _crowd(z: Floats) -> tuple[Floats, Floats]:
+def _drop_high_leverage(z: Floats) -> tuple[Floats, Floats]:
     """`z` centred, with no weights that would make someone stand out, and its centre.
 
     If only one common person has some rare value, a sum along it would be that person's label.
@@ -106,7 +167,9 @@ def _crowd(z: Floats) -> tuple[Floats, Floats]:
     return weights, centre
 
 
-def learn(directions: Directions, lesson: Lesson, own: Floats, y: Mask) -> Learned:
+def fit_target(
+    directions: Directions, lesson: ReceivedSums, own: Floats, y: Mask
+) -> TransferredModel:
     """`own` and `y` are the target's further labelled people, if it has any.
 
     The representation has little noise and the labels have much, so each gets its own penalty.
@@ -114,14 +177,14 @@ def learn(directions: Directions, lesson: Lesson, own: Floats, y: Mask) -> Learn
     people, count = lesson.z.shape
     shared = np.column_stack(
         [
-            ridge(lesson.z, sums, people * spread**2, directions.curved[:count])
+            ridge_from_sums(lesson.z, sums, people * spread**2, directions.curved[:count])
             for sums, spread in zip(lesson.sums.T, lesson.spreads, strict=True)
         ]
     )
     signal = 1 - 2 * lesson.flipped
     share = float(np.clip((lesson.means.sum() - lesson.flipped) / signal, 0.01, 0.99))
-    slopes, bias = as_odds(lesson.placed, shared.sum(axis=1) / signal, share)
+    slopes, bias = to_log_odds(lesson.placed, shared.sum(axis=1) / signal, share)
     weights = np.pad(slopes, (0, len(directions.curved) - count))
     if len(y):
-        weights, bias = corrected(own, y, weights, bias)
-    return Learned(shared=shared, weights=weights, bias=bias)
+        weights, bias = fine_tune(own, y, weights, bias)
+    return TransferredModel(shared=shared, weights=weights, bias=bias)

@@ -1,4 +1,4 @@
-"""What one party keeps of a joint model. It holds no id, nor another's columns or weights."""
+"""One party's part of a trained joint model: how it encodes its columns, and its weights."""
 
 from collections.abc import Callable, Mapping
 from typing import Literal, Self
@@ -8,15 +8,61 @@ import pandas as pd
 from pydantic import Field, model_validator
 from scipy.special import expit, log_expit, log_softmax, ndtr
 
-from leakgauge.core.arrays import Floats
-from leakgauge.crypto.formats import Data, Stored
-from leakgauge.data.schema import Schema
-from leakgauge.federated.identity import Name
-from leakgauge.federated.vertical.dialogue import packed
-from leakgauge.federated.vertical.encoding import encoded
-from leakgauge.federated.vertical.terms import Kind, Label
+from leakgauge.crypto.formats import StoredData, WireData
+from leakgauge.data.plain import plain_table
+from leakgauge.data.schema import CategoricalColumn, NumericColumn, Schema
+from leakgauge.federated.identity import PartyName
+from leakgauge.federated.vertical.config import JointModelKind, Label
+from leakgauge.federated.vertical.rpc import pack_floats
+from leakgauge.stats.arrays import Floats
 
-SUFFIX = ".part"
+FEWEST_PER_INPUT = 10
+"""The gradient of an input that only one person has is that person's residual. So an input needs
+this many people who differ from the rest."""
+
+
+def schema_without_rare_values(x: pd.DataFrame) -> Schema:
+    """By the training people's figures. Rare values get no input, and are not stored."""
+    if not x.shape[1]:
+        return Schema(columns=())
+    table = plain_table(x)
+    columns = (
+        _common_category(column, table[column.name])
+        if isinstance(column, CategoricalColumn)
+        else _common_number(column, table[column.name].to_numpy())
+        for column in Schema.of(x).columns
+    )
+    return Schema(columns=tuple(column for column in columns if column is not None))
+
+
+def encode_inputs(schema: Schema, x: pd.DataFrame) -> Floats:
+    """A party may have the label and nothing else."""
+    return schema.encode(x).astype(np.float64) if schema.columns else np.zeros((len(x), 0))
+
+
+def _common_category(
+    column: CategoricalColumn, values: "pd.Series[str]"
+) -> CategoricalColumn | None:
+    counts = values.value_counts().reindex(list(column.values))
+    kept = counts[counts >= FEWEST_PER_INPUT].sort_values(ascending=False, kind="stable")
+    # Those left without an input are a group too: everyone, less the sum of the others.
+    if 0 < len(values) - kept.sum() < FEWEST_PER_INPUT:
+        kept = kept.iloc[:-1]
+    if not 0 < kept.max() < len(values):
+        return None
+    return column.model_copy(update={"values": tuple(sorted(kept.index))})
+
+
+def _common_number(column: NumericColumn, values: Floats) -> NumericColumn | None:
+    missing = ~np.isfinite(values)
+    flagged = bool(FEWEST_PER_INPUT <= missing.sum() <= len(values) - FEWEST_PER_INPUT)
+    unusual = int((values[~missing] != column.fill).sum())
+    if unusual >= FEWEST_PER_INPUT or (flagged and not unusual):
+        return column.model_copy(update={"flagged": flagged})
+    return None
+
+
+PART_SUFFIX = ".part"
 _ACTIVATIONS: dict[str, Callable[[Floats], Floats]] = {
     "relu": lambda x: np.maximum(x, 0),
     "tanh": np.tanh,
@@ -25,7 +71,7 @@ _ACTIVATIONS: dict[str, Callable[[Floats], Floats]] = {
 }
 
 
-class Layer(Data):
+class DenseLayer(WireData):
     """Little-endian float64, with a row of weights for each input and then a row of biases."""
 
     outputs: int = Field(ge=1)
@@ -33,17 +79,17 @@ class Layer(Data):
 
     @classmethod
     def of(cls, weights: Floats, bias: Floats) -> Self:
-        return cls(outputs=len(bias), values=packed(np.vstack([weights, bias])))
+        return cls(outputs=len(bias), values=pack_floats(np.vstack([weights, bias])))
 
     @property
     def matrix(self) -> Floats:
         return np.frombuffer(self.values, "<f8").reshape(-1, self.outputs)
 
 
-class Stack(Data):
+class DenseStack(WireData):
     """Dense layers, with the activation between them."""
 
-    layers: tuple[Layer, ...] = Field(min_length=1)
+    layers: tuple[DenseLayer, ...] = Field(min_length=1)
     activation: Literal["relu", "tanh", "sigmoid", "gelu"] = "relu"
 
     def __call__(self, x: Floats) -> Floats:
@@ -57,26 +103,26 @@ class Stack(Data):
         return self.layers[-1].outputs
 
 
-class Head(Data):
+class LabelHead(WireData):
     """What only the party with the label has."""
 
     label: str
     classes: tuple[Label, ...] = Field(min_length=2)
-    top: Stack | None
+    top: DenseStack | None
     """Of a split network. It reads every party's embedding, and adds to the sum of their scores."""
 
 
-class Part(Stored):
+class ModelPart(StoredData):
     kind: Literal["vertical part"] = "vertical part"
-    run: Name
+    run: PartyName
     """The same in all parts of one model, and in no other's."""
-    name: Name
-    parties: tuple[Name, ...] = Field(min_length=2)
+    name: PartyName
+    parties: tuple[PartyName, ...] = Field(min_length=2)
     """The one with the label comes first."""
-    model: Kind
+    model: JointModelKind
     encoding: Schema
-    half: Stack
-    head: Head | None = None
+    half: DenseStack
+    head: LabelHead | None = None
 
     @model_validator(mode="after")
     def _checked(self) -> Self:
@@ -95,7 +141,7 @@ class Part(Stored):
 
     def scores(self, x: pd.DataFrame) -> Floats:
         """What this party contributes for each person."""
-        return self.half(encoded(self.encoding, x))
+        return self.half(encode_inputs(self.encoding, x))
 
     def joined(self, scores: Mapping[str, Floats]) -> Floats:
         """Each class's log-probability, from all parties' scores."""

@@ -5,58 +5,60 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from leakgauge.core.arrays import Floats, Ints
-from leakgauge.core.errors import quote
-from leakgauge.crypto.formats import Data, Malformed
+from leakgauge.crypto.formats import Malformed, WireData
 from leakgauge.data.plain import as_texts
-from leakgauge.data.schema import Category
-from leakgauge.federated.alignment import Aligner, align
-from leakgauge.federated.conversation import Conversation
-from leakgauge.federated.identity import Name
-from leakgauge.federated.messages import Message, Party, Refused, log
-from leakgauge.federated.vertical.dialogue import NOTHING, Handler, packed, request, unpacked
-from leakgauge.federated.vertical.holding import Holding, Sheet
-from leakgauge.federated.vertical.part import Part
+from leakgauge.data.schema import CategoricalColumn
+from leakgauge.errors import quote
+from leakgauge.federated.identity import PartyName
+from leakgauge.federated.messages import Party, Refused, SignedMessage, log
+from leakgauge.federated.transport import Conversation
+from leakgauge.federated.vertical.part import ModelPart
+from leakgauge.federated.vertical.psi import PsiPartner, align
+from leakgauge.federated.vertical.rpc import NO_BODY, Handler, pack_floats, request, unpack_floats
+from leakgauge.federated.vertical.tables import PartyData, PartyTable
+from leakgauge.stats.arrays import Floats, Ints
 
 
-class Wanted(Data):
+class ModelRequest(WireData):
     """The model to use, by the run that trained it."""
 
-    run: Name
+    run: PartyName
 
 
-class Scorer:
+class PredictionPartner:
     """A partner's side: its part's scores for the people whom all parties have."""
 
-    def __init__(self, party: Party, holding: Holding, part: Part) -> None:
+    def __init__(self, party: Party, holding: PartyData, part: ModelPart) -> None:
         self._holding, self._part, self._agreed = holding, part, False
-        self.aligner = Aligner(party, holding.ids)
+        self.aligner = PsiPartner(party, holding.ids)
         self.done = False
 
     @property
     def handlers(self) -> dict[str, Handler]:
         return self.aligner.handlers | {"model": self._model, "score": self._score}
 
-    def _model(self, message: Message) -> tuple[Data, bytes]:
-        wanted = Wanted.parse(message.body).run, message.header.sender
+    def _model(self, message: SignedMessage) -> tuple[WireData, bytes]:
+        wanted = ModelRequest.parse(message.body).run, message.header.sender
         if wanted != (self._part.run, self._part.parties[0]):
             raise Refused("its part is from another run. Use parts that were trained together.")
         self._agreed = True
-        return NOTHING, b""
+        return NO_BODY, b""
 
-    def _score(self, message: Message) -> tuple[Data, bytes]:
+    def _score(self, message: SignedMessage) -> tuple[WireData, bytes]:
         if not self._agreed or self.aligner.shared is None:
             raise Malformed("scores are given after the model and the people are agreed")
         self.done = True
         table = self._holding.x.iloc[self._holding.rows_of(self.aligner.shared)]
-        return NOTHING, packed(self._part.scores(table))
+        return NO_BODY, pack_floats(self._part.scores(table))
 
 
-def read_for(part: Part, sheet: Sheet, *, id: str, drop: Sequence[str] = ()) -> Holding:
+def read_for_part(
+    part: ModelPart, sheet: PartyTable, *, id: str, drop: Sequence[str] = ()
+) -> PartyData:
     """A party's table as its part needs it. Only that party is told of values with no input."""
     holding = sheet.holding(id=id, drop=drop, expected=part.encoding.expected)
     for column in part.encoding.columns:
-        if isinstance(column, Category):
+        if isinstance(column, CategoricalColumn):
             values = pd.Series(as_texts(holding.x[column.name]))
             if (rows := np.flatnonzero(~values.isin(column.values))).size:
                 log.warning(
@@ -70,18 +72,18 @@ def read_for(part: Part, sheet: Sheet, *, id: str, drop: Sequence[str] = ()) -> 
     return holding
 
 
-def predict(talk: Conversation, holding: Holding, part: Part) -> Floats:
+def predict_jointly(talk: Conversation, holding: PartyData, part: ModelPart) -> Floats:
     """The classes' probabilities for each of the asker's rows, and NaN where a partner lacks it."""
     assert part.head is not None
     partners = part.parties[1:]
     for name in partners:
-        request(talk, name, "model", lambda _: None, Wanted(run=part.run), max_reply=0)
+        request(talk, name, "model", lambda _: None, ModelRequest(run=part.run), max_reply=0)
     found = align(talk, list(filter(None, dict.fromkeys(holding.ids))))
     found.require_some()
     places = _places(found.shared, holding.ids)
     rows, shape = np.flatnonzero(places >= 0), (len(found.shared), part.half.outputs)
     scores = {
-        name: request(talk, name, "score", lambda reply: unpacked(reply, *shape))[places[rows]]
+        name: request(talk, name, "score", lambda reply: unpack_floats(reply, *shape))[places[rows]]
         for name in partners
     }
     scores[part.name] = part.scores(holding.x.iloc[rows])

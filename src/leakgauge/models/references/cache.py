@@ -1,24 +1,32 @@
-"""A folder of reference models' signals, so that no reference is trained twice.
+"""Cache reference models' signals on disk, keyed by a fingerprint of the recipe and the data."""
 
-An entry is named by a hash of all that decides its content, and is never changed. So a changed
-model or table simply finds nothing, and audits can share the folder without locks.
-"""
-
+import dis
 import hashlib
 import io
 import json
+import sys
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import packages_distributions
+from itertools import pairwise
 from pathlib import Path
+from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any, Self
 
 import numpy as np
+from joblib.hashing import NumpyHasher
 
-from leakgauge.core.errors import InputError
-from leakgauge.core.files import write_atomically
-from leakgauge.core.signals import Signals
-from leakgauge.models.references.work import Job, Shared
+from leakgauge.errors import InputError
+from leakgauge.models.references.jobs import JobContext, ReferenceJob
+from leakgauge.models.signals import Signals
+from leakgauge.runtime.files import write_atomically
+
+# A folder of reference models' signals, so that no reference is trained twice.
+#
+# An entry is named by a hash of all that decides its content, and is never changed. So a changed
+# model or table simply finds nothing, and audits can share the folder without locks.
 
 # Raise this when the same recipe, data and seed would give other signals than before.
 FORMAT = 3
@@ -27,7 +35,7 @@ _FILE_ATTACKS = 1
 
 
 @dataclass(frozen=True)
-class Cache:
+class ReferenceCache:
     """The entries for one recipe, which `identity` describes."""
 
     folder: Path
@@ -48,7 +56,7 @@ class Cache:
             raise _unusable(root, error) from error
         return cls(folder, identity)
 
-    def keys(self, shared: Shared, jobs: list[Job]) -> dict[int, str]:
+    def keys(self, shared: JobContext, jobs: list[ReferenceJob]) -> dict[int, str]:
         parts = [
             self.identity,
             shared.pool.digest(),
@@ -91,3 +99,149 @@ class Cache:
 
 def _unusable(root: Path, error: OSError) -> InputError:
     return InputError(f"Cannot keep a cache in {root} ({error.strerror}). Choose another --cache.")
+
+
+_ALWAYS_PRESENT = {"leakgauge", "numpy", "scipy", "pandas", "sklearn", *sys.stdlib_module_names}
+
+
+@dataclass(frozen=True)
+class RecipeFingerprint:
+    """What a recipe is made of.
+
+    Attributes:
+        digest: None if it holds something whose content cannot be read, such as an open file.
+        libraries: The installed packages that it uses, beyond those that are always there.
+        own_code: Whether it runs code that no package's version describes.
+    """
+
+    digest: str | None
+    libraries: frozenset[str]
+    own_code: bool
+
+
+def fingerprint(recipe: object) -> RecipeFingerprint:
+    hasher = _Hasher()
+    try:
+        digest = str(hasher.hash(recipe))
+    except Exception:
+        digest = None
+    modules = hasher.modules - _ALWAYS_PRESENT
+    libraries = frozenset(name for module in modules for name in _distributions(module))
+    libraries |= frozenset(getattr(recipe, "libraries", ()))
+    return RecipeFingerprint(digest, libraries, hasher.own_code)
+
+
+def _distributions(module: str) -> Sequence[str]:
+    if module not in _owners():
+        # It may have been installed since the last look, as happens in a notebook.
+        _owners.cache_clear()
+    return _owners().get(module, ())
+
+
+@cache
+def _owners() -> Mapping[str, Sequence[str]]:
+    """Going through every installed package's files takes longer than a small audit."""
+    return packages_distributions()
+
+
+class _Hasher(NumpyHasher):  # type: ignore[misc]
+    """joblib names a function or a class. For the user's own, this hashes what it does."""
+
+    def __init__(self) -> None:
+        super().__init__("sha256")
+        self.modules: set[str] = set()
+        self.own_code = False
+        self._met: set[int] = set()
+
+    def save(self, item: Any) -> None:
+        if isinstance(item, FunctionType | type | ModuleType):
+            item = self._describe(item)
+        elif isinstance(item, CodeType):
+            item = (item.co_code, item.co_consts, item.co_names)
+        elif isinstance(item, staticmethod | classmethod):
+            item = [item.__func__]
+        elif isinstance(item, property):
+            item = [item.fget]
+        elif isinstance(item, MappingProxyType):
+            item = dict(item)
+        elif isinstance(item, frozenset):
+            item = sorted(map(repr, item))
+        elif hasattr(item, "detach") and hasattr(item, "requires_grad"):
+            item = (str(item.dtype), item.requires_grad, item.detach().cpu().double().numpy())
+        super().save(item)
+
+    def save_reduce(self, func: Any, args: Any, *rest: Any, obj: Any = None) -> None:
+        # Pickle's own would insist on finding classes by name. This result is never loaded.
+        if obj is not None and id(obj) not in self.memo:
+            self.memoize(obj)
+        self.save((func, args, [list(p) if isinstance(p, Iterator) else p for p in rest]))
+
+    def _describe(self, item: Any) -> Any:
+        module = item.__name__ if isinstance(item, ModuleType) else item.__module__ or ""
+        name = getattr(item, "__qualname__", module)
+        if _is_installed(module):
+            self.modules.add(module.partition(".")[0])
+            return f"{module}.{name}"
+        self.own_code = True
+        if id(item) in self._met:
+            return name
+        self._met.add(id(item))
+        if isinstance(item, ModuleType):
+            return Path(item.__file__).read_bytes() if item.__file__ else name
+        if isinstance(item, FunctionType):
+            return [
+                item.__code__,
+                item.__defaults__,
+                item.__kwdefaults__,
+                _captured_variables(item),
+            ]
+        members = vars(item)
+        logs = {
+            n
+            for m in members.values()
+            if isinstance(m, FunctionType)
+            for n in _mutated_names(m.__code__, "ATTR")
+        }
+        own = {
+            key: value
+            for key, value in members.items()
+            if callable(value) or not (key in logs or key.startswith(("__", "_abc")))
+        }
+        return [item.__bases__, own]
+
+
+def _is_installed(module: str) -> bool:
+    if module.partition(".")[0] in _ALWAYS_PRESENT:
+        return True
+    file = getattr(sys.modules.get(module.partition(".")[0]), "__file__", None)
+    return bool({"site-packages", "dist-packages"} & set(Path(file or "").parts))
+
+
+def _codes(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _codes(constant)
+
+
+def _captured_variables(function: FunctionType) -> dict[str, object]:
+    """The global and enclosing variables that a function uses as settings."""
+    code = function.__code__
+    steps = (step for inner in _codes(code) for step in dis.get_instructions(inner))
+    names = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
+    values = {name: function.__globals__[name] for name in names if name in function.__globals__}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        values[name] = cell.cell_contents
+    logs = _mutated_names(code, "GLOBAL", "DEREF")
+    return {name: value for name, value in values.items() if name not in logs}
+
+
+def _mutated_names(code: CodeType, *kinds: str) -> set[str]:
+    """Names that the code assigns or appends to: counters and histories, which differ each run."""
+    return {
+        str(step.argval)
+        for inner in _codes(code)
+        for step, following in pairwise(dis.get_instructions(inner))
+        if step.opname.endswith(kinds)
+        and (step.opname.startswith("STORE") or following.argval == "append")
+    }

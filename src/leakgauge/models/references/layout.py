@@ -4,18 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leakgauge.core.arrays import Ints, Mask, Values
-from leakgauge.core.errors import InputError
-from leakgauge.core.seeds import stream
-from leakgauge.core.units import Units
-from leakgauge.data.splits import deal_units
+from leakgauge.data.splits import stratified_unit_folds
+from leakgauge.errors import InputError
+from leakgauge.stats.arrays import Ints, Mask, Values
+from leakgauge.stats.seeds import stream
+from leakgauge.stats.units import Units
 
 MAX_REFERENCES = 512
 _USUAL, _NEAR_ENOUGH = 4, 0.06
 
 
 @dataclass(frozen=True)
-class Layout:
+class ReferenceLayout:
     """Reference models in blocks of equal size.
 
     Attributes:
@@ -42,7 +42,7 @@ def block_sizes(references: int) -> list[int]:
 
 def draw_layout(
     strata: Values, units: Units, *, share: float, references: int, seed: int
-) -> Layout:
+) -> ReferenceLayout:
     """Draw blocks whose references each train on about `share` of the records.
 
     In a block of k, each record is left out exactly once, so a reference trains on (k − 1)/k of
@@ -56,18 +56,18 @@ def draw_layout(
     if _USUAL in block_sizes(references) and abs(1 / _USUAL - minority) < _NEAR_ENOUGH:
         size = _USUAL
     folds = [
-        deal_units(strata, units, size, stream(seed, "layout", b))
+        stratified_unit_folds(strata, units, size, stream(seed, "layout", b))
         for b in range(references // size)
     ]
     own = np.array([fold == position for fold in folds for position in range(size)])
-    return Layout(own if share < 0.5 else ~own, np.arange(references) // size)
+    return ReferenceLayout(own if share < 0.5 else ~own, np.arange(references) // size)
 
 
-def layout_of(included: Mask) -> Layout:
+def infer_layout(included: Mask) -> ReferenceLayout:
     """Find the blocks in references that someone else laid out; failing that, each is its own."""
     count = len(included)
     for size in block_sizes(count):
         times_in = included.reshape(count // size, size, -1).sum(axis=1)
         if (times_in == size - 1).all() or (times_in == 1).all():
-            return Layout(included, np.arange(count) // size)
-    return Layout(included, np.arange(count))
+            return ReferenceLayout(included, np.arange(count) // size)
+    return ReferenceLayout(included, np.arange(count))

@@ -11,14 +11,14 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from leakgauge.core.arrays import Floats, Ints
-from leakgauge.core.progress import Progress, Step
-from leakgauge.core.records import Records
-from leakgauge.core.signals import Signals
-from leakgauge.models.base import Recipe, Stackable
-from leakgauge.models.filters import FULL, OutputFilter
-from leakgauge.models.references.cache import Cache
-from leakgauge.models.references.work import Done, FileReader, Job, Shared
+from leakgauge.data.records import Records
+from leakgauge.models.base import Recipe, StackableRecipe
+from leakgauge.models.output_filter import FULL, OutputFilter
+from leakgauge.models.references.cache import ReferenceCache
+from leakgauge.models.references.jobs import FileAttack, JobContext, JobResults, ReferenceJob
+from leakgauge.models.signals import Signals
+from leakgauge.runtime.progress import Progress, ProgressStep
+from leakgauge.stats.arrays import Floats, Ints
 
 
 class Runner(Protocol):
@@ -27,12 +27,14 @@ class Runner(Protocol):
     @property
     def workers(self) -> int: ...
 
-    def run(self, shared: Shared, batches: Sequence[Sequence[Job]]) -> Generator[Done]:
+    def run(
+        self, shared: JobContext, batches: Sequence[Sequence[ReferenceJob]]
+    ) -> Generator[JobResults]:
         """Each batch's result, as it is finished."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trainer:
+class ReferenceTrainer:
     """Trains copies of one recipe and keeps only their signals.
 
     Attributes:
@@ -46,12 +48,12 @@ class Trainer:
 
     recipe: Recipe
     runner: Runner
-    cache: Cache | None
+    cache: ReferenceCache | None
     weights: bool
     progress: Progress
     shown: OutputFilter = FULL
     copies: int = 0
-    read_file: FileReader | None = None
+    read_file: FileAttack | None = None
     own_code: bool = False
     tally: Counter[str] = field(default_factory=Counter)
 
@@ -63,9 +65,11 @@ class Trainer:
         identity = {**self.cache.identity, "target": digest}
         return replace(self, cache=replace(self.cache, identity=identity))
 
-    def train(self, pool: Records, jobs: list[Job], scored: Ints, step: str) -> list[Signals]:
+    def train(
+        self, pool: Records, jobs: list[ReferenceJob], scored: Ints, step: str
+    ) -> list[Signals]:
         """The signals of each job's model on the `scored` rows of `pool`."""
-        shared = Shared(
+        shared = JobContext(
             recipe=self.recipe,
             pool=pool,
             scored=scored,
@@ -84,12 +88,14 @@ class Trainer:
             done[index] = signals
         return [done[job.index] for job in jobs]
 
-    def _run(self, shared: Shared, jobs: list[Job], step: str) -> Iterator[tuple[int, Signals]]:
+    def _run(
+        self, shared: JobContext, jobs: list[ReferenceJob], step: str
+    ) -> Iterator[tuple[int, Signals]]:
         if not jobs:
             return
         workers, batches = self.runner.workers, self._batches(shared.pool, jobs)
         started, count, expected = time.monotonic(), 0, 0.0
-        self.progress(Step(step, 0, len(jobs)))
+        self.progress(ProgressStep(step, 0, len(jobs)))
         with closing(self.runner.run(shared, batches)) as results:
             for finished, result in enumerate(results, 1):
                 yield from result.items()
@@ -99,13 +105,13 @@ class Trainer:
                 if (finished - 1) % workers == 0:
                     pace = elapsed / math.ceil(finished / workers)
                     expected = pace * math.ceil(len(batches) / workers)
-                self.progress(Step(step, count, len(jobs), expected - elapsed))
+                self.progress(ProgressStep(step, count, len(jobs), expected - elapsed))
 
-    def _batches(self, pool: Records, jobs: list[Job]) -> list[list[Job]]:
+    def _batches(self, pool: Records, jobs: list[ReferenceJob]) -> list[list[ReferenceJob]]:
         """The jobs in groups that train together, small enough to keep every worker busy."""
-        if not isinstance(self.recipe, Stackable):
+        if not isinstance(self.recipe, StackableRecipe):
             return [[job] for job in jobs]
-        alike: dict[tuple[Hashable, int], list[Job]] = defaultdict(list)
+        alike: dict[tuple[Hashable, int], list[ReferenceJob]] = defaultdict(list)
         for job in jobs:
             alike[self.recipe.stacking(pool, len(job.rows))].append(job)
         fair = math.ceil(len(jobs) / self.runner.workers)

@@ -5,23 +5,22 @@ from typing import Any
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
-from leakgauge.core.arrays import Ints
-from leakgauge.models.scrubbing.grid import Grid
-from leakgauge.models.scrubbing.inputs import Fed
-from leakgauge.models.scrubbing.nodes import Nodes, scrubbed_trees
-from leakgauge.models.scrubbing.steps import Steps
+from leakgauge.models.scrubbing.inputs import PartInput
+from leakgauge.models.scrubbing.rounding import ScrubStrength
+from leakgauge.models.scrubbing.trees import ThresholdGrid, TreeNodes, scrub_trees
+from leakgauge.stats.arrays import Ints
 
 
 def accepts(model: Any) -> bool:
     return isinstance(model, HistGradientBoostingClassifier | HistGradientBoostingRegressor)
 
 
-def scrub(fed: Fed, person: Ints | None, steps: Steps) -> None:
+def scrub(fed: PartInput, person: Ints | None, steps: ScrubStrength) -> None:
     model = fed.part
     predictors = [predictor for each in model._predictors for predictor in each]
     x = model._preprocess_X(fed.x, reset=False)
-    grid = Grid(x=x, person=person, cells=steps.cells, precision=np.float64, ties="left")
-    edited = scrubbed_trees([_read(p.nodes) for p in predictors], grid, steps.coarseness)
+    grid = ThresholdGrid(x=x, person=person, cells=steps.cells, precision=np.float64, ties="left")
+    edited = scrub_trees([_read(p.nodes) for p in predictors], grid, steps.coarseness)
     for predictor, nodes in zip(predictors, edited, strict=True):
         _write(predictor, nodes)
 
@@ -34,14 +33,14 @@ def scrub(fed: Fed, person: Ints | None, steps: Steps) -> None:
     bins.n_bins_non_missing_[bins.is_categorical_ == 0] = 1
 
 
-def _read(nodes: Any) -> Nodes:
+def _read(nodes: Any) -> TreeNodes:
     leaf = nodes["is_leaf"] == 1
     left, right = (np.where(leaf, -1, nodes[side].astype(np.int64)) for side in ("left", "right"))
     column = np.where(nodes["is_categorical"] == 1, -1, nodes["feature_idx"])
-    return Nodes.of(left, right, column, nodes["num_threshold"], nodes["value"])
+    return TreeNodes.of(left, right, column, nodes["num_threshold"], nodes["value"])
 
 
-def _write(predictor: Any, new: Nodes) -> None:
+def _write(predictor: Any, new: TreeNodes) -> None:
     old = predictor.nodes[new.origin]
     nodes, inner = np.zeros(len(old), dtype=old.dtype), ~new.leaf
     for name in ("feature_idx", "missing_go_to_left", "is_categorical"):

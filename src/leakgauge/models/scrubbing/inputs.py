@@ -26,7 +26,7 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.tree import BaseDecisionTree
 from sklearn.utils import _safe_indexing
 
-from leakgauge.core.records import Features, Records
+from leakgauge.data.records import Features, Records
 
 BAGGING = (BaggingClassifier, BaggingRegressor)
 ADABOOST = (AdaBoostClassifier, AdaBoostRegressor)
@@ -40,7 +40,7 @@ _ONE = (FixedThresholdClassifier, TunedThresholdClassifierCV, RANSACRegressor)
 
 
 @dataclass(frozen=True)
-class Fed:
+class PartInput:
     """A fitted part, and the training rows as they reach it.
 
     Attributes:
@@ -52,26 +52,26 @@ class Fed:
     predicts: bool
 
 
-def fed_parts(model: Any, training: Records) -> Iterator[Fed]:
+def trace_part_inputs(model: Any, training: Records) -> Iterator[PartInput]:
     """`model` and each part that its predictions run through, in the order in which they do."""
     # A transformer may work in place.
-    return _fed(model, training.take(np.arange(len(training))).x, predicts=True)
+    return _trace(model, training.take(np.arange(len(training))).x, predicts=True)
 
 
-def _fed(model: Any, x: Features, *, predicts: bool) -> Iterator[Fed]:
+def _trace(model: Any, x: Features, *, predicts: bool) -> Iterator[PartInput]:
     if not hasattr(model, "get_params"):
         return
-    yield Fed(model, x, predicts)
+    yield PartInput(model, x, predicts)
     if isinstance(model, Pipeline):
         for at, (_, step) in enumerate(model.steps, 1):
             if is_sampler(step) or not hasattr(step, "get_params"):
                 continue
             last = at == len(model.steps)
-            yield from _fed(step, x, predicts=predicts and last)
+            yield from _trace(step, x, predicts=predicts and last)
             x = x if last else step.transform(x)
     else:
         for part, own in _inner(model, x):
-            yield from _fed(part, own, predicts=predicts)
+            yield from _trace(part, own, predicts=predicts)
 
 
 def is_sampler(step: Any) -> bool:

@@ -10,10 +10,10 @@ from sklearn.feature_selection import SelectFromModel
 from sklearn.isotonic import IsotonicRegression
 from sklearn.pipeline import Pipeline
 
-from leakgauge.models.scikit.parts import library_of
 from leakgauge.models.scrubbing.inputs import is_sampler
 from leakgauge.models.scrubbing.lightgbm_trees import is_seed
-from leakgauge.models.scrubbing.rounding import rounded, step_for
+from leakgauge.models.scrubbing.rounding import round_to_step, rounding_step
+from leakgauge.models.sklearn.model import library_of
 
 _LIBRARIES = ("sklearn", "imblearn", "xgboost", "lightgbm")
 _NEEDLESS = frozenset(
@@ -113,13 +113,13 @@ def _keep_only_the_choice(selector: Any) -> None:
 def _resample(curve: Any) -> None:
     """An isotonic curve bends at the scores of single records, and its levels are their counts."""
     low, high = float(curve.X_min_), float(curve.X_max_)
-    step = step_for(high - low, 1 / _CALIBRATION_POINTS) or 1.0
+    step = rounding_step(high - low, 1 / _CALIBRATION_POINTS) or 1.0
     # Scores crowd near zero where a class is rare, so the points there are closer.
     small = step / 2.0 ** np.arange(1, 6)
     even = np.arange(np.floor(low / step), np.ceil(high / step) + 1) * step
     x = np.union1d(even, small[(small > even[0]) & (small < even[-1])])
     y = np.interp(x, curve.X_thresholds_, curve.y_thresholds_)
-    y = rounded(y, step_for(float(np.abs(y).max()), 1 / _CALIBRATION_LEVELS))
+    y = round_to_step(y, rounding_step(float(np.abs(y).max()), 1 / _CALIBRATION_LEVELS))
     kind = curve.X_thresholds_.dtype
     x, y = x.astype(kind), y.clip(max=1 if curve.y_thresholds_.max() <= 1 else np.inf).astype(kind)
     curve.X_thresholds_, curve.y_thresholds_, curve.X_min_, curve.X_max_ = x, y, x[0], x[-1]

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from leakgauge.core.arrays import Ints, Values
-from leakgauge.models.scikit.parts import library_of
-from leakgauge.models.scrubbing.grid import FAR, Grid, by_column
-from leakgauge.models.scrubbing.inputs import Fed
-from leakgauge.models.scrubbing.nodes import Nodes, scrubbed_trees
-from leakgauge.models.scrubbing.steps import Steps
+from leakgauge.models.scrubbing.inputs import PartInput
+from leakgauge.models.scrubbing.rounding import ScrubStrength
+from leakgauge.models.scrubbing.trees import FAR, ThresholdGrid, TreeNodes, by_column, scrub_trees
+from leakgauge.models.sklearn.model import library_of
+from leakgauge.stats.arrays import Ints, Values
 
 Fields = dict[str, str]
 
@@ -23,19 +22,19 @@ def accepts(model: Any) -> bool:
     return library_of(model) == "lightgbm" and "is_linear=1" not in model.booster_.model_to_string()
 
 
-def scrub(fed: Fed, person: Ints | None, steps: Steps) -> None:
+def scrub(fed: PartInput, person: Ints | None, steps: ScrubStrength) -> None:
     model, old = fed.part, fed.part.booster_
     # After early stopping, this leaves out the trees that prediction does.
     body, _, tail = old.model_to_string().partition(f"\n{_END}\n")
     head, *blocks = re.split(r"^Tree=\d+\n", body, flags=re.MULTILINE)
     trees = [dict(line.split("=", 1) for line in block.split("\n") if line) for block in blocks]
-    grid = Grid(
+    grid = ThresholdGrid(
         x=by_column(fed.x), person=person, cells=steps.cells, precision=np.float64, ties="left"
     )
-    edited = scrubbed_trees([_read(tree) for tree in trees], grid, steps.coarseness)
+    edited = scrub_trees([_read(tree) for tree in trees], grid, steps.coarseness)
     body = "".join(
         f"Tree={at}\n" + "".join(f"{name}={text}\n" for name, text in fields.items()) + "\n\n"
-        for at, fields in enumerate(map(_written, trees, edited))
+        for at, fields in enumerate(map(_write, trees, edited))
     )
     tail = re.sub(r"^\[(\w*seed): .*\]$", r"[\1: 0]", tail, flags=re.MULTILINE)
     new = type(old)(model_str=f"{_head(head)}{body}{_END}\n{tail}")
@@ -69,7 +68,7 @@ def _numbers(tree: Fields, name: str, kind: type = int) -> Values:
     return np.array(tree.get(name, "").split(), dtype=kind)
 
 
-def _read(tree: Fields) -> Nodes:
+def _read(tree: Fields) -> TreeNodes:
     """LightGBM numbers leaves apart, from -1 down. Here they follow the inner nodes."""
     values = _numbers(tree, "leaf_value", float)
     inner, none = len(values) - 1, np.full(len(values), -1)
@@ -80,10 +79,10 @@ def _read(tree: Fields) -> Nodes:
     categorical = _numbers(tree, "decision_type") & _CATEGORICAL
     column = np.concatenate([np.where(categorical, -1, _numbers(tree, "split_feature")), none])
     threshold = np.concatenate([_numbers(tree, "threshold", float), none])
-    return Nodes.of(left, right, column, threshold, np.concatenate([np.zeros(inner), values]))
+    return TreeNodes.of(left, right, column, threshold, np.concatenate([np.zeros(inner), values]))
 
 
-def _written(old: Fields, new: Nodes) -> Fields:
+def _write(old: Fields, new: TreeNodes) -> Fields:
     inner, leaves = np.flatnonzero(~new.leaf), np.flatnonzero(new.leaf)
     number = np.where(new.leaf, -np.cumsum(new.leaf, dtype=np.int64), np.cumsum(~new.leaf) - 1)
     decisions = _numbers(old, "decision_type")[new.origin[inner]]

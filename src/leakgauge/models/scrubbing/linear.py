@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from leakgauge.core.arrays import Ints
-from leakgauge.core.records import is_sparse
-from leakgauge.models.scrubbing.inputs import Fed
-from leakgauge.models.scrubbing.rounding import rounded, step_for
-from leakgauge.models.scrubbing.steps import Steps
+from leakgauge.data.records import is_sparse
+from leakgauge.models.scrubbing.inputs import PartInput
+from leakgauge.models.scrubbing.rounding import ScrubStrength, round_to_step, rounding_step
+from leakgauge.stats.arrays import Ints
 
 # What prediction needs besides the settings, and the settings that a search chose.
 _KEPT = frozenset(
@@ -27,7 +26,7 @@ def accepts(model: Any) -> bool:
     return (linear or type(model).__name__ in ("LinearSVC", "LinearSVR")) and "coef_" in vars(model)
 
 
-def scrub(fed: Fed, person: Ints | None, steps: Steps) -> None:
+def scrub(fed: PartInput, person: Ints | None, steps: ScrubStrength) -> None:
     model = fed.part
     for name in vars(model).keys() - _KEPT - model.get_params(deep=False).keys():
         delattr(model, name)
@@ -38,10 +37,10 @@ def scrub(fed: Fed, person: Ints | None, steps: Steps) -> None:
     x = fed.x if is_sparse(fed.x) else np.asarray(fed.x, dtype=float)
     if not weights.any() or weights.size * _ROWS_A_WEIGHT < x.shape[0]:
         return
-    step = step_for(float(np.sqrt(np.mean(weights[weights != 0] ** 2))), steps.coarseness)
-    coarse = rounded(weights, step).astype(weights.dtype)
+    step = rounding_step(float(np.sqrt(np.mean(weights[weights != 0] ** 2))), steps.coarseness)
+    coarse = round_to_step(weights, step).astype(weights.dtype)
     if step and model.fit_intercept:
         # The average record keeps its score, to within a step.
         lost = (weights - coarse) @ np.asarray(x.mean(axis=0)).ravel()
-        model.intercept_ = rounded(model.intercept_ + lost, step)
+        model.intercept_ = round_to_step(model.intercept_ + lost, step)
     model.coef_ = sparse.csr_matrix(coarse) if packed else coarse

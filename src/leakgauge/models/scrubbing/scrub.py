@@ -7,28 +7,27 @@ from typing import Any
 import joblib
 import numpy as np
 
-from leakgauge.core.records import Records
-from leakgauge.models.scikit.adapter import ScikitModel, ScikitRecipe
-from leakgauge.models.scikit.parts import library_of, parts
+from leakgauge.data.records import Records
 from leakgauge.models.scrubbing import (
     histogram_boosting,
     lightgbm_trees,
     linear,
-    scikit_trees,
+    sklearn_trees,
     xgboost_trees,
 )
-from leakgauge.models.scrubbing.inputs import fed_parts
+from leakgauge.models.scrubbing.inputs import trace_part_inputs
 from leakgauge.models.scrubbing.leftovers import forget_templates, remove_leftovers
-from leakgauge.models.scrubbing.steps import Steps
-from leakgauge.models.scrubbing.vocabulary import Removal, without_rare_entries
+from leakgauge.models.scrubbing.rounding import ScrubStrength
+from leakgauge.models.scrubbing.vocabulary import RareEntryRemoval, remove_rare_entries
+from leakgauge.models.sklearn.model import SklearnModel, SklearnRecipe, library_of, walk_estimators
 
-_EDITORS = (scikit_trees, histogram_boosting, xgboost_trees, lightgbm_trees, linear)
+_EDITORS = (sklearn_trees, histogram_boosting, xgboost_trees, lightgbm_trees, linear)
 # An attribute of plain values, so that the file opens without leakgauge.
 _RECORD = "leakgauge_export_"
 
 
 @dataclass(frozen=True)
-class Scrubbed:
+class ScrubResult:
     """A scrubbed copy of an estimator.
 
     Attributes:
@@ -36,15 +35,17 @@ class Scrubbed:
     """
 
     estimator: Any
-    vocabulary: Removal
+    vocabulary: RareEntryRemoval
     coarsens: bool
 
 
-def scrubbed(estimator: Any, training: Records, steps: Steps, seed: int) -> Scrubbed:
+def scrub_estimator(
+    estimator: Any, training: Records, steps: ScrubStrength, seed: int
+) -> ScrubResult:
     """`training` is what the estimator was fitted on. The estimator itself is left alone."""
-    model, vocabulary = without_rare_entries(copy.deepcopy(estimator), training, seed)
+    model, vocabulary = remove_rare_entries(copy.deepcopy(estimator), training, seed)
     used, coarsens = {}, False
-    for fed in fed_parts(model, training):
+    for fed in trace_part_inputs(model, training):
         editor = next((each for each in _EDITORS if each.accepts(fed.part)), None)
         if editor and fed.predicts and id(fed.part) not in used:
             editor.scrub(fed, training.person, steps)
@@ -55,37 +56,37 @@ def scrubbed(estimator: Any, training: Records, steps: Steps, seed: int) -> Scru
     for part in _all_parts(model):
         remove_leftovers(part)
     vars(model)[_RECORD] = asdict(steps) | {"digest": _digest(model)}
-    return Scrubbed(model, vocabulary, coarsens)
+    return ScrubResult(model, vocabulary, coarsens)
 
 
-def steps_of(estimator: Any) -> Steps | None:
+def recorded_strength(estimator: Any) -> ScrubStrength | None:
     """The steps that this estimator was exported with, unless it has been fitted since."""
     match getattr(estimator, "__dict__", {}).get(_RECORD):
         case {"cells": int(cells), "coarseness": float(coarseness), "digest": digest}:
             if cells > 0 and 0 <= coarseness < np.inf and digest == _digest(estimator):
-                return Steps(cells=cells, coarseness=coarseness)
+                return ScrubStrength(cells=cells, coarseness=coarseness)
     return None
 
 
 @dataclass(frozen=True)
-class ScrubbingRecipe(ScikitRecipe):
+class ScrubbingRecipe(SklearnRecipe):
     """An unfitted estimator, of which each fit trains a copy and scrubs it."""
 
-    steps: Steps
+    steps: ScrubStrength
 
     def describe(self) -> str:
         return f"{super().describe()}, exported with {self.steps.name}"
 
-    def fit(self, records: Records, seed: int) -> ScikitModel:
+    def fit(self, records: Records, seed: int) -> SklearnModel:
         # A transformer may work in place.
         model = super().fit(records.take(np.arange(len(records))), seed)
-        result = scrubbed(model.estimator, records, self.steps, seed)
+        result = scrub_estimator(model.estimator, records, self.steps, seed)
         return replace(model, estimator=result.estimator)
 
 
 def _all_parts(model: Any) -> list[Any]:
     """Also the trees of gradient boosting, which it keeps in an array."""
-    found = list(parts(model))
+    found = list(walk_estimators(model))
     arrays = (vars(part).get("estimators_") for part in found)
     return found + [tree for own in arrays if isinstance(own, np.ndarray) for tree in own.ravel()]
 

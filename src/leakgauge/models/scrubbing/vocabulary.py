@@ -14,13 +14,17 @@ import pandas as pd
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 
-from leakgauge.core.arrays import Ints, Mask, Values
-from leakgauge.core.records import Records
+from leakgauge.data.records import Records
 from leakgauge.data.schema import MIN_HOLDERS
-from leakgauge.models.scikit.adapter import ScikitRecipe
-from leakgauge.models.scikit.parts import library_of, parts
-from leakgauge.models.scikit.untrained import paired_parts, untrained
-from leakgauge.models.scrubbing.inputs import Fed, fed_parts
+from leakgauge.models.scrubbing.inputs import PartInput, trace_part_inputs
+from leakgauge.models.sklearn.model import (
+    SklearnRecipe,
+    clone_for_retraining,
+    library_of,
+    pair_with_clone,
+    walk_estimators,
+)
+from leakgauge.stats.arrays import Ints, Mask, Values
 
 MOST_RENAMED = 50
 """Of one list."""
@@ -30,7 +34,7 @@ _LOWEST = -1e18
 
 
 @dataclass(frozen=True)
-class _Lists:
+class _Vocabularies:
     """The lists that one part learned, each in its own order, and which entries are rare."""
 
     part: Any
@@ -43,7 +47,7 @@ class _Lists:
 
 
 @dataclass(frozen=True)
-class Removal:
+class RareEntryRemoval:
     """What became of a model's rare entries.
 
     Attributes:
@@ -55,15 +59,17 @@ class Removal:
     kept_in: tuple[str, ...] = ()
 
 
-def without_rare_entries(estimator: Any, training: Records, seed: int) -> tuple[Any, Removal]:
+def remove_rare_entries(
+    estimator: Any, training: Records, seed: int
+) -> tuple[Any, RareEntryRemoval]:
     """The estimator, changed in place or trained again."""
     found = list(_rare_lists(estimator, training))
     # Under set_output, later steps store the entries again, as the names of their columns.
-    named = any(_names_its_output(part) for part in parts(estimator))
+    named = any(_names_its_output(part) for part in walk_estimators(estimator))
     few = 0 if named else MOST_RENAMED
     retrained = None
     if any(lists.most_rare > few for lists in found):
-        retrained = _retrained(estimator, found, few, training, seed)
+        retrained = _retrain_without_rare(estimator, found, few, training, seed)
     if retrained is not None:
         estimator, found = retrained, list(_rare_lists(retrained, training))
     kept_in = set()
@@ -73,24 +79,24 @@ def without_rare_entries(estimator: Any, training: Records, seed: int) -> tuple[
             _rename(lists)
         else:
             kept_in.add(type(lists.part).__name__)
-    return estimator, Removal(retrained is not None, tuple(sorted(kept_in)))
+    return estimator, RareEntryRemoval(retrained is not None, tuple(sorted(kept_in)))
 
 
-def _rare_lists(estimator: Any, training: Records) -> Iterator[_Lists]:
-    for fed in fed_parts(estimator, training):
+def _rare_lists(estimator: Any, training: Records) -> Iterator[_Vocabularies]:
+    for fed in trace_part_inputs(estimator, training):
         lists = _learned_by(fed, training.units.codes)
         if lists and lists.most_rare:
             yield lists
 
 
-def _learned_by(fed: Fed, person: Ints) -> _Lists | None:
+def _learned_by(fed: PartInput, person: Ints) -> _Vocabularies | None:
     """None for a part without lists, or with lists that the user gave it."""
     part = fed.part
     if isinstance(part, CountVectorizer) and part.vocabulary is None:
         terms = part.get_feature_names_out()
         rows, columns = CountVectorizer.transform(part, fed.x).nonzero()
         held = np.unique(np.column_stack([columns, person[rows]]), axis=0)[:, 0]
-        return _Lists(part, [terms], [np.bincount(held, minlength=len(terms)) < MIN_HOLDERS])
+        return _Vocabularies(part, [terms], [np.bincount(held, minlength=len(terms)) < MIN_HOLDERS])
     if isinstance(part, _ENCODERS) and isinstance(part.categories, str):
         table, entries = pd.DataFrame(fed.x), part.categories_
     elif library_of(part) == "lightgbm" and isinstance(fed.x, pd.DataFrame):
@@ -102,7 +108,7 @@ def _learned_by(fed: Fed, person: Ints) -> _Lists | None:
     else:
         return None
     rare = [_rare(own, table.iloc[:, at], person) for at, own in enumerate(entries)]
-    return _Lists(part, entries, rare)
+    return _Vocabularies(part, entries, rare)
 
 
 def _rare(entries: Values, column: "pd.Series[Any]", person: Ints) -> Mask:
@@ -116,7 +122,7 @@ def _names_its_output(part: Any) -> bool:
     return output not in (None, "default")
 
 
-def _rename(lists: _Lists) -> None:
+def _rename(lists: _Vocabularies) -> None:
     part = lists.part
     renamed = list(map(_with_placeholders, lists.entries, lists.rare))
     if isinstance(part, CountVectorizer):
@@ -151,12 +157,12 @@ def _accept_unknown(encoder: Any) -> None:
         encoder.handle_unknown, encoder.unknown_value = "use_encoded_value", -1
 
 
-def _retrained(
-    estimator: Any, found: list[_Lists], few: int, training: Records, seed: int
+def _retrain_without_rare(
+    estimator: Any, found: list[_Vocabularies], few: int, training: Records, seed: int
 ) -> Any | None:
     """A copy that was given only the common entries, or None if no long list can be given."""
-    fresh = untrained(estimator)
-    twins = {id(fitted): twin for fitted, twin in paired_parts(estimator, fresh)}
+    fresh = clone_for_retraining(estimator)
+    twins = {id(fitted): twin for fitted, twin in pair_with_clone(estimator, fresh)}
     settable = [
         lists for lists in found if id(lists.part) in twins and library_of(lists.part) == "sklearn"
     ]
@@ -173,4 +179,4 @@ def _retrained(
         else:
             twin.categories = common
             _accept_unknown(twin)
-    return ScikitRecipe(fresh).fit(training.take(np.arange(len(training))), seed).estimator
+    return SklearnRecipe(fresh).fit(training.take(np.arange(len(training))), seed).estimator

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from leakgauge.core.arrays import Ints
-from leakgauge.models.scikit.parts import library_of
-from leakgauge.models.scrubbing.grid import Grid, by_column
-from leakgauge.models.scrubbing.inputs import Fed
-from leakgauge.models.scrubbing.nodes import Nodes, scrubbed_trees
-from leakgauge.models.scrubbing.steps import Steps
+from leakgauge.models.scrubbing.inputs import PartInput
+from leakgauge.models.scrubbing.rounding import ScrubStrength
+from leakgauge.models.scrubbing.trees import ThresholdGrid, TreeNodes, by_column, scrub_trees
+from leakgauge.models.sklearn.model import library_of
+from leakgauge.stats.arrays import Ints
 
 _NO_PARENT = 2**31 - 1
 
@@ -24,7 +23,7 @@ def accepts(model: Any) -> bool:
     )
 
 
-def scrub(fed: Fed, person: Ints | None, steps: Steps) -> None:
+def scrub(fed: PartInput, person: Ints | None, steps: ScrubStrength) -> None:
     model, booster = fed.part, fed.part.get_booster()
     best = booster.attr("best_iteration")
     document = json.loads((booster[: int(best) + 1] if best else booster).save_raw("json"))
@@ -32,11 +31,11 @@ def scrub(fed: Fed, person: Ints | None, steps: Steps) -> None:
     learner["attributes"] = {"best_iteration": best} if best else {}
     ensemble = learner["gradient_booster"]
     trees = ensemble.get("gbtree", ensemble)["model"]["trees"]
-    grid = Grid(
+    grid = ThresholdGrid(
         x=by_column(fed.x), person=person, cells=steps.cells, precision=np.float32, ties="right"
     )
-    edited = scrubbed_trees([_read(tree) for tree in trees], grid, steps.coarseness)
-    trees[:] = map(_written, trees, edited)
+    edited = scrub_trees([_read(tree) for tree in trees], grid, steps.coarseness)
+    trees[:] = map(_write, trees, edited)
 
     # A loaded model has lost its training settings, and the attack needs the true ones.
     settings = json.loads(booster.save_config())
@@ -46,14 +45,14 @@ def scrub(fed: Fed, person: Ints | None, steps: Steps) -> None:
     model._Booster.load_config(json.dumps(settings))
 
 
-def _read(tree: dict[str, Any]) -> Nodes:
+def _read(tree: dict[str, Any]) -> TreeNodes:
     column = np.where(np.array(tree["split_type"]) == 1, -1, tree["split_indices"])
     # A leaf keeps its value where another node keeps its threshold.
     numbers = np.array(tree["split_conditions"], dtype=np.float32).astype(float)
-    return Nodes.of(tree["left_children"], tree["right_children"], column, numbers, numbers)
+    return TreeNodes.of(tree["left_children"], tree["right_children"], column, numbers, numbers)
 
 
-def _written(old: dict[str, Any], new: Nodes) -> dict[str, Any]:
+def _write(old: dict[str, Any], new: TreeNodes) -> dict[str, Any]:
     count, inner = len(new.left), np.flatnonzero(~new.leaf)
     parents = np.full(count, _NO_PARENT)
     parents[new.left[inner]] = parents[new.right[inner]] = inner

@@ -7,8 +7,8 @@ from typing import TypeAlias
 import numpy as np
 from scipy.special import expit, softmax
 
-from leakgauge.core.arrays import Floats, Values
-from leakgauge.models.trees.form import LeafSums, Tree
+from leakgauge.models.trees.ensemble import LeafSums, Tree
+from leakgauge.stats.arrays import Floats, Values
 
 Derivatives: TypeAlias = Callable[[Floats], tuple[Floats, Floats]]
 """From raw scores, a row a candidate and a column an output, to a loss's gradient and Hessian."""
@@ -36,7 +36,7 @@ class BoostedTree:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Boosting:
+class BoostingConfig:
     """How a booster set its leaves: to -rate × G / (H + l2), with G shrunk by l1.
 
     Attributes:
@@ -63,7 +63,7 @@ class Boosting:
     exact: bool = True
 
 
-def replay(rounds: Iterable[Sequence[BoostedTree]], boosting: Boosting) -> Iterator[Tree]:
+def replay(rounds: Iterable[Sequence[BoostedTree]], boosting: BoostingConfig) -> Iterator[Tree]:
     """Each tree with its stored numbers written as sums over the candidates."""
     raw = np.array(boosting.start, dtype=np.float64)
     for trees in rounds:
@@ -78,7 +78,7 @@ def replay(rounds: Iterable[Sequence[BoostedTree]], boosting: Boosting) -> Itera
 
 
 def _sums(
-    boosted: BoostedTree, boosting: Boosting, g: Floats, h: Floats, raw: Floats
+    boosted: BoostedTree, boosting: BoostingConfig, g: Floats, h: Floats, raw: Floats
 ) -> Iterator[LeafSums]:
     leaf, step = boosted.tree.leaf, boosted.value / boosting.rate
     exact = boosting.exact and not boosting.rounding

@@ -10,25 +10,25 @@ from scipy.special import expit
 from sklearn.base import is_classifier
 from sklearn.utils import check_array
 
-from leakgauge.core.arrays import Floats, Ints
-from leakgauge.core.records import Features
+from leakgauge.data.records import Features
 from leakgauge.models.candidates import Candidates
 from leakgauge.models.trees.boosting import quantile_sums
-from leakgauge.models.trees.form import Bag, Ensemble, LeafSums, Tree, rounding_error
+from leakgauge.models.trees.ensemble import Ensemble, LeafSums, RowSampling, Tree, rounding_error
+from leakgauge.stats.arrays import Floats, Ints
 
 
 def read_tree(model: Any, candidates: Candidates) -> Ensemble:
     x = as_float32(candidates.x)
     weights = _class_weights(model, candidates)
-    tree = _with_sums(model, routed(model, x), candidates, weights, leaf_rounding([model]))
+    tree = _with_sums(model, route_rows(model, x), candidates, weights, leaf_rounding([model]))
     return Ensemble(x=x, trees=iter([tree]))
 
 
 def read_forest(model: Any, candidates: Candidates) -> Ensemble:
     x, weights = as_float32(candidates.x), _class_weights(model, candidates)
-    bag, size = Bag(), _size(model, candidates)
+    bag, size = RowSampling(), _size(model, candidates)
     if model.bootstrap:
-        bag = Bag(_draws(model.max_samples, size) / size, replacement=True)
+        bag = RowSampling(_draws(model.max_samples, size) / size, replacement=True)
         # Since 1.9, class weights are the odds of being drawn. Before, they multiplied each draw.
         if (
             hasattr(model, "_sample_weight")
@@ -36,10 +36,10 @@ def read_forest(model: Any, candidates: Candidates) -> Ensemble:
         ):
             mean = candidates.training_total(weights) / candidates.training_size
             draws = _draws(model.max_samples, size * mean) if model.max_samples else size
-            bag, weights = Bag(draws / size * weights / mean, True), np.ones(len(weights))
+            bag, weights = RowSampling(draws / size * weights / mean, True), np.ones(len(weights))
     rounding = leaf_rounding(model.estimators_)
     trees = (
-        _with_sums(each, replace(routed(each, x), bag=bag), candidates, weights, rounding)
+        _with_sums(each, replace(route_rows(each, x), bag=bag), candidates, weights, rounding)
         for each in model.estimators_
     )
     return Ensemble(x=x, trees=trees, rows=_stored_rows(model))
@@ -51,13 +51,13 @@ _BY_DRAW = (None, "balanced_subsample")
 def read_bagging(model: Any, candidates: Candidates) -> Ensemble:
     """Bagging of plain trees."""
     x, size = as_float32(candidates.x), _size(model, candidates)
-    bag = Bag(_draws(model.max_samples, size) / size, replacement=model.bootstrap)
+    bag = RowSampling(_draws(model.max_samples, size) / size, replacement=model.bootstrap)
     weights = _class_weights(model.estimators_[0], candidates)
     rounding = leaf_rounding(model.estimators_)
 
     def trees() -> Iterator[Tree]:
         for each, columns in zip(model.estimators_, model.estimators_features_, strict=True):
-            tree = routed(each, as_float32(x[:, columns]))
+            tree = route_rows(each, as_float32(x[:, columns]))
             tree = replace(tree, feature=columns[tree.feature.clip(0)], bag=bag)
             yield _with_sums(each, tree, candidates, weights, rounding)
 
@@ -76,7 +76,7 @@ def _samme(model: Any, x: Features, candidates: Candidates) -> Iterator[Tree]:
     weights, rounding = np.ones(len(candidates)), leaf_rounding(model.estimators_)
     stages = zip(model.estimators_, model.estimator_weights_, model.estimator_errors_, strict=False)
     for each, say, error in stages:
-        tree, rows = routed(each, x), max(each.tree_.n_node_samples[0], 1)
+        tree, rows = route_rows(each, x), max(each.tree_.n_node_samples[0], 1)
         yield _with_sums(each, tree, candidates, by_class * weights / rows, rounding)
         wrong = each.tree_.value[:, 0].argmax(axis=1)[tree.leaf] != candidates.y
         # The divisor keeps the training rows' mean weight at 1.
@@ -87,7 +87,7 @@ def _adaboost_r2(model: Any, x: Features, candidates: Candidates) -> Iterator[Tr
     """Drucker's boosting for regression. Its weights can only be estimated."""
     weights, rounding = np.ones(len(candidates)), leaf_rounding(model.estimators_)
     for each, say in zip(model.estimators_, model.estimator_weights_, strict=False):
-        tree = replace(routed(each, x), bag=Bag(weights.clip(max=50), replacement=True))
+        tree = replace(route_rows(each, x), bag=RowSampling(weights.clip(max=50), replacement=True))
         sums = _with_sums(each, tree, candidates, np.ones(len(weights)), rounding).sums
         # Rows are repeated here, so the count is the weight again.
         yield replace(tree, sums=[replace(s, exact=False) for s in sums if not s.distinct])
@@ -113,7 +113,7 @@ def as_float32(x: Features) -> Features:
     return check_array(x, dtype=np.float32, accept_sparse="csr", ensure_all_finite=False, order="C")
 
 
-def routed(model: Any, x: Features) -> Tree:
+def route_rows(model: Any, x: Features) -> Tree:
     """The nodes of a decision tree, and where each row of `x` ends."""
     nodes = model.tree_
     return Tree(

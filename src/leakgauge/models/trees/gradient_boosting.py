@@ -7,17 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from leakgauge.core.arrays import Floats, Ints, Values
 from leakgauge.models.candidates import Candidates
-from leakgauge.models.trees.boosting import BoostedTree, Boosting, Derivatives, multinomial, replay
-from leakgauge.models.trees.cart import as_float32, has_counts, leaf_rounding, routed
-from leakgauge.models.trees.form import Bag, Ensemble, LeafSums, Tree, rounding_error
+from leakgauge.models.trees.boosting import (
+    BoostedTree,
+    BoostingConfig,
+    Derivatives,
+    multinomial,
+    replay,
+)
+from leakgauge.models.trees.cart import as_float32, has_counts, leaf_rounding, route_rows
+from leakgauge.models.trees.ensemble import Ensemble, LeafSums, RowSampling, Tree, rounding_error
+from leakgauge.stats.arrays import Floats, Ints, Values
 
 
 def read_exact(model: Any, candidates: Candidates) -> Ensemble:
     x, y = as_float32(candidates.x), candidates.y
     start, outputs = model._raw_predict_init(x), model.estimators_.shape[1]
-    boosting = Boosting(
+    boosting = BoostingConfig(
         derivatives=multinomial(y, outputs / (outputs - 1))
         if outputs > 1
         else _derivatives(model, y),
@@ -37,7 +43,10 @@ def read_exact(model: Any, candidates: Candidates) -> Ensemble:
         for stage in model.estimators_:
             trees, residuals = [], -boosting.derivatives(raw)[0]
             for k, each in enumerate(stage):
-                tree, counted = replace(routed(each, x), bag=Bag(model.subsample)), has_counts(each)
+                tree, counted = (
+                    replace(route_rows(each, x), bag=RowSampling(model.subsample)),
+                    has_counts(each),
+                )
                 if counted and boosting.quantile is None:
                     sums = _residual_sums(each.tree_, tree, residuals[:, k], model.loss)
                     tree = replace(tree, sums=sums)
@@ -91,7 +100,7 @@ def read_histogram(model: Any, candidates: Candidates) -> Ensemble:
         # It looks weights up by each class's position, not by its label.
         weights = candidates.class_weights(model.class_weight, np.arange(len(model.classes_)))
     quantile = {"absolute_error": 0.5, "quantile": getattr(model, "quantile", 0)}.get(model.loss)
-    boosting = Boosting(
+    boosting = BoostingConfig(
         derivatives=_derivatives(model, y),
         start=np.zeros((len(y), 1)) + model._baseline_prediction,
         y=y,
@@ -141,7 +150,7 @@ def _children(nodes: Values) -> Values:
     return nodes[[nodes[side][0] for side in _SIDES]]
 
 
-def _hessian_sums(nodes: Values, left: Ints, right: Ints, boosting: Boosting) -> Floats:
+def _hessian_sums(nodes: Values, left: Ints, right: Ints, boosting: BoostingConfig) -> Floats:
     """Each node's sum of Hessians, which is not stored but follows from its parent's gain.
 
     With a and b for the children's H + λ, and l, r and v for their values and the parent's:

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from scipy.special import logit
 
-from leakgauge.core.arrays import Floats, Ints, Values
-from leakgauge.models.candidates import Candidates, UnreadableError
+from leakgauge.models.candidates import Candidates, UnreadableModelError
 from leakgauge.models.trees import boosting as losses
-from leakgauge.models.trees.boosting import BoostedTree, Boosting, Derivatives, replay
-from leakgauge.models.trees.form import Bag, Ensemble, Tree, as_numbers, rounding_error
+from leakgauge.models.trees.boosting import BoostedTree, BoostingConfig, Derivatives, replay
+from leakgauge.models.trees.ensemble import Ensemble, RowSampling, Tree, as_numbers, rounding_error
+from leakgauge.stats.arrays import Floats, Ints, Values
 
 _ROUNDS_AT_ONCE = 50
 _LOGARITHMIC = {"poisson": 1.0, "gamma": 2.0, "tweedie": None}
@@ -24,11 +24,11 @@ _INEXACT = ("monotone_constraints", "path_smooth", "use_quantized_grad")
 
 def read(model: Any, candidates: Candidates) -> Ensemble:
     booster, y = model.booster_, candidates.y
-    header, trees, settings = _parsed(booster.model_to_string(num_iteration=-1))
+    header, trees, settings = _parse(booster.model_to_string(num_iteration=-1))
     if settings["boosting"] == "dart":
-        raise UnreadableError("the dart booster rescales earlier trees at random")
+        raise UnreadableModelError("the dart booster rescales earlier trees at random")
     if settings["linear_tree"] == "1":
-        raise UnreadableError("its leaves hold linear models")
+        raise UnreadableModelError("its leaves hold linear models")
     outputs, averaged = int(header["num_tree_per_iteration"]), settings["boosting"] == "rf"
     boosting = _boosting(model, candidates, settings, outputs)
     counted = any(_shape(t, y[:0]).adds_up(_by_node(t, "count")) for t in trees)
@@ -73,7 +73,7 @@ def read(model: Any, candidates: Candidates) -> Ensemble:
     return Ensemble(x=x, trees=replay(rounds(), boosting), edges=_edges(trees, header))
 
 
-def _parsed(text: str) -> tuple[dict[str, str], list[dict[str, str]], dict[str, str]]:
+def _parse(text: str) -> tuple[dict[str, str], list[dict[str, str]], dict[str, str]]:
     """The header, each tree and the training settings in LightGBM's text format."""
     body, _, tail = text.partition("\nend of trees")
     header, *trees = (
@@ -82,7 +82,7 @@ def _parsed(text: str) -> tuple[dict[str, str], list[dict[str, str]], dict[str, 
     )
     settings = dict(re.findall(r"^\[(\w+): (.*)\]$", tail, re.MULTILINE))
     if not settings:
-        raise UnreadableError("it does not hold its training settings")
+        raise UnreadableModelError("it does not hold its training settings")
     return header, trees, settings
 
 
@@ -127,18 +127,18 @@ def _edges(trees: Sequence[Mapping[str, str]], header: Mapping[str, str]) -> dic
     return {feature: np.array(sorted(values)) for feature, values in edges.items()}
 
 
-def _bag(settings: Mapping[str, str], y: Values) -> Bag:
+def _bag(settings: Mapping[str, str], y: Values) -> RowSampling:
     if settings["bagging_freq"] == "0":
-        return Bag()
+        return RowSampling()
     negative, positive = (float(settings[f"{side}_bagging_fraction"]) for side in ("neg", "pos"))
     if settings["objective"] == "binary" and min(negative, positive) < 1:
-        return Bag(np.where(y > 0, positive, negative))
-    return Bag(float(settings["bagging_fraction"]))
+        return RowSampling(np.where(y > 0, positive, negative))
+    return RowSampling(float(settings["bagging_fraction"]))
 
 
 def _boosting(
     model: Any, candidates: Candidates, settings: Mapping[str, str], outputs: int
-) -> Boosting:
+) -> BoostingConfig:
     objective, y = settings["objective"], candidates.y
     weights: Floats = np.ones(len(y))
     if settings["reg_sqrt"] == "1":
@@ -159,7 +159,7 @@ def _boosting(
             weights = weights * balanced / balanced.min()
     unbalanced = settings["is_unbalance"] == "1" or settings["scale_pos_weight"] != "1"
     averaged = settings["boosting"] == "rf"
-    return Boosting(
+    return BoostingConfig(
         derivatives=_derivatives(objective, y, labels, settings),
         start=np.tile(start * (settings["boost_from_average"] == "1"), (len(y), 1)),
         y=y,
@@ -193,4 +193,4 @@ def _derivatives(
     if objective == "huber":
         bound = float(settings["alpha"])
         return lambda raw: ((raw - y[:, None]).clip(-bound, bound), np.ones_like(raw))
-    raise UnreadableError(f"its objective, {objective}, cannot be replayed")
+    raise UnreadableModelError(f"its objective, {objective}, cannot be replayed")

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from leakgauge.core.arrays import Floats, Values
-from leakgauge.models.candidates import Candidates, UnreadableError
+from leakgauge.models.candidates import Candidates, UnreadableModelError
 from leakgauge.models.trees import boosting as losses
-from leakgauge.models.trees.boosting import BoostedTree, Boosting, Derivatives, replay
-from leakgauge.models.trees.form import Bag, Ensemble, Tree, as_numbers, rounding_error
+from leakgauge.models.trees.boosting import BoostedTree, BoostingConfig, Derivatives, replay
+from leakgauge.models.trees.ensemble import Ensemble, RowSampling, Tree, as_numbers, rounding_error
+from leakgauge.stats.arrays import Floats, Values
 
 _ROUNDS_AT_ONCE = 50
 _LOGISTIC = ("binary:logistic", "binary:logitraw", "reg:logistic")
@@ -26,14 +26,14 @@ def read(model: Any, candidates: Candidates) -> Ensemble | None:
     if (kind := learner["gradient_booster"]["name"]) == "gblinear":
         return None
     if kind != "gbtree":
-        raise UnreadableError(f"the {kind} booster rescales earlier trees at random")
+        raise UnreadableModelError(f"the {kind} booster rescales earlier trees at random")
     stored, settings = learner["gradient_booster"]["model"], _settings(model)
     trees, starts = stored["trees"], stored["iteration_indptr"]
     if any(int(tree["tree_param"]["size_leaf_vector"]) > 1 for tree in trees):
-        raise UnreadableError("its leaves hold vectors")
+        raise UnreadableModelError("its leaves hold vectors")
     data = DMatrix(candidates.x, missing=model.missing, enable_categorical=True)
     data.feature_names = booster.feature_names
-    in_node, bag = settings["tree_method"] == "exact", Bag(float(settings["subsample"]))
+    in_node, bag = settings["tree_method"] == "exact", RowSampling(float(settings["subsample"]))
     covered = any(_shape(t, y[:0]).adds_up(np.array(t["sum_hessian"])) for t in trees)
 
     def rounds() -> Iterator[list[BoostedTree]]:
@@ -62,7 +62,7 @@ def read(model: Any, candidates: Candidates) -> Ensemble | None:
     if objective == "reg:quantileerror":
         quantile = float(np.ravel(model.get_params()["quantile_alpha"])[0])
     values = (np.array(t["split_conditions"])[np.array(t["left_children"]) < 0] for t in trees)
-    boosting = Boosting(
+    boosting = BoostingConfig(
         derivatives=_derivatives(objective, y, settings),
         start=start,
         y=y,
@@ -96,7 +96,11 @@ def _settings(model: Any) -> dict[str, Any]:
 
 
 def _shape(
-    stored: Mapping[str, Any], leaf: Values, bag: Bag | None = None, *, in_node: bool = False
+    stored: Mapping[str, Any],
+    leaf: Values,
+    bag: RowSampling | None = None,
+    *,
+    in_node: bool = False,
 ) -> Tree:
     left = np.array(stored["left_children"])
     numeric = in_node & (left >= 0) & (np.array(stored["split_type"]) == 0)
@@ -106,7 +110,7 @@ def _shape(
         feature=np.where(left >= 0, stored["split_indices"], 0),
         threshold=np.where(numeric, np.array(stored["split_conditions"], np.float32), np.nan),
         leaf=leaf.astype(np.intp),
-        bag=bag or Bag(),
+        bag=bag or RowSampling(),
     )
 
 
@@ -138,4 +142,4 @@ def _derivatives(objective: str, y: Values, settings: Mapping[str, Any]) -> Deri
             return error / scale, scale**-3
 
         return pseudo_huber
-    raise UnreadableError(f"its objective, {objective}, cannot be replayed")
+    raise UnreadableModelError(f"its objective, {objective}, cannot be replayed")

@@ -1,0 +1,1 @@
+"""The anonymity of tables: identifier detection, k-anonymity, generalisation and pseudonyms."""

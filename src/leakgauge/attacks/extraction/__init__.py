@@ -1,1 +1,0 @@
-"""Copying a model through its answers (Tramèr et al. 2016)."""

@@ -1,1 +1,0 @@
-"""What the parties of a vertical federation can infer about each other."""

@@ -1,0 +1,1 @@
+"""`leakgauge audit`: membership inference, and further checks, against a trained model."""

@@ -1,0 +1,1 @@
+"""The audit's further checks: attribute inference, model inversion and model extraction."""

@@ -1,0 +1,145 @@
+"""What the further checks share: access to the target model, controls, and how a finding ends."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from leakgauge.commands.audit import attacks, controls
+from leakgauge.commands.audit.inputs import AuditInputs, prediction_errors
+from leakgauge.commands.audit.membership import MembershipAudit
+from leakgauge.commands.audit.settings import AuditConfig
+from leakgauge.commands.audit.target import MIN_UNITS, TargetOutputs
+from leakgauge.data.overlap import near_copies
+from leakgauge.data.records import Features, Records
+from leakgauge.evaluation import shift
+from leakgauge.models.base import Model, predict_outputs
+from leakgauge.models.output_filter import OutputFilter
+from leakgauge.models.references.trainer import ReferenceTrainer
+from leakgauge.report.builder import judged, raised_controls
+from leakgauge.report.policy import Policy
+from leakgauge.report.schema import Control, Finding, Limit, Row, Status, worst
+from leakgauge.runtime.parallel import one_thread
+from leakgauge.stats.arrays import Floats
+from leakgauge.stats.estimate import Estimate
+
+# The membership controls that say whether the two sets are what they are said to be.
+_OF_THE_SETS = ("shifted_holdout", "overlap", "reference_mismatch", "training_set_mismatch")
+
+
+@dataclass
+class CountingOracle:
+    """An attacker's access: filtered answers, counted."""
+
+    plan: AuditInputs
+    model: Model
+    shown: OutputFilter
+    queries: int = 0
+
+    def __call__(self, x: Features) -> Floats:
+        count, classes = x.shape[0], self.plan.data.records.classes
+        self.queries += count
+        if self.plan.data.unflattened:
+            x = x.reshape(count, -1)
+        with prediction_errors(self.plan, made_up=True):
+            outputs = predict_outputs(
+                self.model, Records(x=x, y=np.zeros(count, int), classes=classes)
+            )
+        return self.shown.seen(outputs, regression=classes is None)
+
+    def afresh(self) -> "CountingOracle":
+        return replace(self, queries=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckContext:
+    """One seed's audit so far. `trial` is None unless membership was checked."""
+
+    plan: AuditInputs
+    settings: AuditConfig
+    subject: TargetOutputs
+    trainer: ReferenceTrainer | None
+    trial: MembershipAudit | None
+
+    def caller(self) -> CountingOracle:
+        assert self.subject.model is not None
+        return CountingOracle(self.plan, self.subject.model, self.settings.outputs)
+
+    @cached_property
+    def set_controls(self) -> list[Control]:
+        """Whether members and outsiders can fairly be compared."""
+        if self.trial:
+            return [control for control in self.trial.controls if control.code in _OF_THE_SETS]
+        cohort, seed, jobs = self.subject.cohort, self.subject.seed, self.settings.jobs
+        if cohort.fewest < MIN_UNITS:
+            return [controls.check_overlap(self.plan, cohort, 0)]
+        with one_thread():
+            neighbours = attacks.find_neighbours(cohort, seed, jobs)
+        near = near_copies(neighbours, cohort.record_truth) if neighbours else 0
+        return [
+            shift.check_shift(cohort.records, cohort.record_truth, {}, seed=seed, jobs=jobs),
+            controls.check_overlap(self.plan, cohort, near),
+        ]
+
+    @property
+    def shifted(self) -> bool:
+        return any(c.code == "shifted_holdout" and c.outcome == "raised" for c in self.set_controls)
+
+    @cached_property
+    def evidence(self) -> attacks.ReferenceSignals:
+        """The references: those that the membership check had, or else new ones."""
+        if self.trial and self.trial.attacked.experiment:
+            return self.trial.attacked.experiment.evidence
+        cohort, count, seed = self.subject.cohort, self.settings.references, self.subject.seed
+        if self.trainer:
+            return attacks.train_references(cohort, self.trainer, references=count, seed=seed)
+        return attacks.supplied_references(cohort, self.plan.supplied)
+
+
+def judge_every_attack(
+    name: str, metrics: Mapping[str, Estimate], attacks: Sequence[Row], policy: Policy
+) -> list[Limit]:
+    """Hold every attack, and not just the headline, to each limit."""
+    rulings = [policy.judge(name, {**metrics, **row.metrics}) for row in attacks]
+    return [
+        same[0].model_copy(update={"status": worst(limit.status for limit in same)})
+        for same in zip(*rulings, strict=True)
+    ]
+
+
+def concluded(
+    name: str, finding: Finding, limits: Sequence[Limit], steps: Mapping[Status, Sequence[str]]
+) -> Finding:
+    """Where a control stands in the way, the summary says so and its remedy replaces `steps`."""
+    finding, blockers = (
+        judged(name, finding, limits, steps=steps),
+        raised_controls(finding.controls),
+    )
+    if not (blockers and finding.status == "inconclusive"):
+        return finding
+    codes = ", ".join(dict.fromkeys(control.code for control in blockers))
+    summary = f"{finding.summary} It cannot pass while there is a warning of {codes}."
+    remedies = [control.remedy for control in blockers]
+    return finding.model_copy(update={"summary": summary, "next_steps": remedies})
+
+
+def skipped_check(name: str, reason: str, policy: Policy) -> Finding:
+    """A check that could not run. If it has a limit to meet, that is left unsettled."""
+    finding = Finding(
+        status="skipped",
+        title=name.capitalize(),
+        summary=f"This check did not run. {reason}",
+        metrics=dict.fromkeys(policy.of(name), Estimate.missing(reason)),
+    )
+    return judged(name, finding, policy)
+
+
+def attack_control(works: bool, message: str, remedy: str, *, gated: bool) -> Control:
+    return Control(
+        code="attack_failed",
+        title="Does the attack work at all?",
+        outcome="holds" if works else "raised" if gated else "noted",
+        message=message if works else f"{message} A failed attack proves little.",
+        remedy="" if works else remedy,
+    )

@@ -1,0 +1,81 @@
+"""Running the further checks that were asked for."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from leakgauge.commands.audit.checks.attribute import attribute_finding
+from leakgauge.commands.audit.checks.context import CheckContext
+from leakgauge.commands.audit.checks.extraction import extraction_finding
+from leakgauge.commands.audit.checks.inversion import inversion_finding
+from leakgauge.commands.audit.controls import check_overlap
+from leakgauge.commands.audit.inputs import AuditInputs
+from leakgauge.commands.audit.settings import AuditConfig
+from leakgauge.data.sensitive_attribute import find_sensitive_attribute
+from leakgauge.errors import InputError
+from leakgauge.models.references.jobs import isolate_randomness
+from leakgauge.report.schema import Control, Finding
+from leakgauge.runtime.progress import ProgressStep
+from leakgauge.stats.seeds import subseed
+
+Checks = Mapping[str, Callable[[CheckContext], Finding]]
+
+
+def prepare_checks(plan: AuditInputs, settings: AuditConfig) -> Checks:
+    """The checks besides membership. What is wrong with them is refused before any work."""
+    known = {"inversion": inversion_finding, "extraction": extraction_finding}
+    wanted = [name for name in settings.checks if name != "membership"]
+    if wanted and plan.outputs is not None:
+        raise InputError(
+            f"--check {wanted[0]} must query the model, and there are only its predictions. Give "
+            "--model or --endpoint."
+        )
+    ignored = plan.target.expected.ignored
+    secrets = [
+        find_sensitive_attribute(name, plan.data, ignored, plan.categories)
+        for name in settings.secrets
+    ]
+    known["attribute"] = partial(attribute_finding, secrets=secrets)
+    return {name: known[name] for name in wanted}
+
+
+def run_further_checks(checks: Checks, context: CheckContext) -> dict[str, Finding]:
+    findings = {}
+    for name, check in checks.items():
+        context.settings.progress(ProgressStep(f"Checking {name}"))
+        with isolate_randomness(subseed(context.subject.seed, name)):
+            findings[name] = _with_overlap(check(context), context)
+    return findings
+
+
+def _with_overlap(finding: Finding, context: CheckContext) -> Finding:
+    """Name a holdout that repeats the training set, which rules out a pass and may stop a check."""
+    overlap = check_overlap(context.plan, context.subject.cohort, 0)
+    if overlap.outcome != "raised" or any(each.code == overlap.code for each in finding.controls):
+        return finding
+    update = {
+        "status": "inconclusive" if finding.status == "pass" else finding.status,
+        "summary": f"{finding.summary} The holdout repeats the training set.",
+        "controls": [*finding.controls, overlap],
+        "next_steps": [overlap.remedy, *finding.next_steps],
+    }
+    return finding.model_copy(update=update)
+
+
+def over_seeds(findings: Sequence[Finding]) -> Finding:
+    """The first seed's finding. The others can only take a pass away."""
+    first, statuses = findings[0], sorted({finding.status for finding in findings})
+    if len(findings) == 1 or not first.limits:
+        return first
+    agree = len(statuses) == 1
+    stable = Control(
+        code="unstable",
+        title="Do other seeds agree?",
+        outcome="holds" if agree else "raised",
+        message=f"Over {len(findings)} seeds, {first.title.lower()} gave: {', '.join(statuses)}.",
+        remedy="" if agree else "Reduce the leak, or audit with more records.",
+    )
+    update: dict[str, object] = {"controls": [*first.controls, stable]}
+    if first.status == "pass" and not agree:
+        summary = f"{first.summary} That settles nothing, because other seeds do not pass."
+        update |= {"status": "inconclusive", "summary": summary, "next_steps": [stable.remedy]}
+    return first.model_copy(update=update)

@@ -1,0 +1,243 @@
+"""The membership inference check under one seed: attacks, controls and their evaluation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+import numpy as np
+
+from leakgauge.commands.audit import attacks, controls, figures, model_file, reference_match
+from leakgauge.commands.audit.attacks import AttackRun
+from leakgauge.commands.audit.controls import check_stored_values, check_strength
+from leakgauge.commands.audit.inputs import AuditInputs
+from leakgauge.commands.audit.reference_match import unseen_category_shares
+from leakgauge.commands.audit.settings import AuditConfig
+from leakgauge.commands.audit.target import MIN_UNITS, Cohort, TargetOutputs
+from leakgauge.data.overlap import near_copies
+from leakgauge.data.records import take
+from leakgauge.evaluation import groups, membership, shift
+from leakgauge.models.references.trainer import ReferenceTrainer
+from leakgauge.report.builder import raised_controls
+from leakgauge.report.metrics import FPR_OF, TPR_1, WORST_GROUP
+from leakgauge.report.schema import Control, Verdict, worst
+from leakgauge.runtime.progress import ProgressStep
+from leakgauge.stats.arrays import Floats
+from leakgauge.stats.estimate import Estimate
+from leakgauge.stats.roc import negatives_needed
+
+
+@dataclass(frozen=True, kw_only=True)
+class MembershipResult:
+    """The attacks' results. With too few records there is no experiment."""
+
+    metrics: dict[str, Estimate]
+    rulings: Sequence[membership.Ruling]
+    controls: Sequence[Control]
+    experiment: AttackRun | None = None
+    curves: dict[str, membership.AttackCurves] = field(default_factory=dict)
+    shifted: bool = False
+    file: model_file.FileAttackResult | None = None
+    breakdowns: Sequence[groups.Breakdown] = ()
+    worst: groups.WorstGroup | None = None
+
+    @property
+    def undecided(self) -> tuple[Estimate, float] | None:
+        """A TPR whose interval spans its limit, with that limit."""
+        for ruling in self.rulings:
+            limit = ruling.limit
+            open_ = limit.status == "inconclusive" and limit.metric in FPR_OF
+            if open_ and ruling.attack and limit.max is not None:
+                return self.curves[ruling.attack].measure(limit.metric), limit.max
+        return None
+
+
+def _too_few(plan: AuditInputs, cohort: Cohort, settings: AuditConfig) -> MembershipResult | None:
+    """The result of not attacking, where there are too few units to try."""
+    if (fewest := cohort.fewest) >= MIN_UNITS:
+        return None
+    reason = f"No attack is run with under {MIN_UNITS} members or non-members."
+    needed = dict.fromkeys((*figures.HEADLINE_METRICS, WORST_GROUP), MIN_UNITS)
+    needed |= {metric: negatives_needed(fpr) for metric, fpr in FPR_OF.items()}
+    metrics = {name: Estimate.missing(reason, n=fewest, needed=n) for name, n in needed.items()}
+    bounds = settings.policy.of("membership")
+    overlap = controls.check_overlap(plan, cohort, 0)
+    return MembershipResult(
+        metrics=metrics,
+        rulings=membership.rule_on_limits(bounds, metrics, [], headline="", shifted=False),
+        controls=[
+            shift.shift_not_tested(reason),
+            reference_match.mismatch_not_tested(reason),
+            overlap,
+        ],
+    )
+
+
+def _attack(
+    subject: TargetOutputs,
+    plan: AuditInputs,
+    trainer: ReferenceTrainer | None,
+    settings: AuditConfig,
+) -> MembershipResult:
+    cohort, seed, file = subject.cohort, subject.seed, None
+    if settings.file_released:
+        settings.progress(ProgressStep("Reading the model's file"))
+        file = model_file.attack_target(subject.model, cohort, seed=seed, jobs=settings.jobs)
+    if trainer:
+        read_files = bool(file and file.signals) and plan.basis == "retrained"
+        evidence = attacks.train_references(
+            cohort, trainer, references=settings.references, seed=seed, read_files=read_files
+        )
+    else:
+        evidence = attacks.supplied_references(cohort, plan.supplied)
+    settings.progress(ProgressStep("Attacking"))
+    run = attacks.run_attacks(subject.signals, evidence, cohort, seed=seed, jobs=settings.jobs)
+    if file and file.signals:
+        run = attacks.with_file_attacks(run, file.signals, cohort)
+    records, member = cohort.records, cohort.record_truth
+    blind = {outcome.name: outcome.control for outcome in run.outcomes if outcome.control}
+    alike = shift.check_shift(records, member, blind, seed=seed, jobs=settings.jobs)
+    shifted = alike.outcome == "raised"
+    if shifted and trainer and plan.basis == "retrained":
+        run = attacks.with_members_only_control(run, cohort, trainer, seed=seed)
+
+    bounds = settings.policy.of("membership")
+    if plan.basis in ("retrained", "supplied"):
+        unknown = unseen_category_shares(
+            take(records.x, np.flatnonzero(member)), plan.target.expected
+        )
+        matched = reference_match.check_mismatch(run, member, unknown, bounds[TPR_1].max)
+    else:
+        matched = reference_match.mismatch_not_tested(
+            "That needs copies of the model trained on these records."
+        )
+    near = near_copies(run.view.neighbours, member) if run.view.neighbours else 0
+    checks = [alike, matched, controls.check_overlap(plan, cohort, near)]
+    checks += controls.check_file(file) if file else []
+
+    # Under a shift, only a control of the model's own kind, trained on members, can show an excess.
+    unfit = shifted and plan.basis != "retrained"
+    curves = {
+        o.name: membership.AttackCurves(
+            name=o.name, target=o.roc, control=None if unfit else o.control, prior=settings.prior
+        )
+        for o in run.outcomes
+    }
+    headline = run.headline.name
+    trusted = alike.outcome == "holds" and not raised_controls(checks)
+    metrics = figures.headline_metrics(run, curves[headline], trusted=trusted, seed=seed)
+    overall = {metric: bound for metric, bound in bounds.items() if metric != WORST_GROUP}
+    rulings = membership.rule_on_limits(
+        overall, metrics, [*curves.values()], headline=headline, shifted=shifted
+    )
+    attacked = MembershipResult(
+        metrics=metrics,
+        rulings=rulings,
+        controls=checks,
+        experiment=run,
+        curves=curves,
+        shifted=shifted,
+        file=file,
+    )
+    return _with_groups(attacked, plan, cohort, trainer, settings, seed)
+
+
+def _with_groups(
+    attacked: MembershipResult,
+    plan: AuditInputs,
+    cohort: Cohort,
+    trainer: ReferenceTrainer | None,
+    settings: AuditConfig,
+    seed: int,
+) -> MembershipResult:
+    """Add the worst group's figure and ruling, and raise a shift that only a group shows."""
+    run, records = attacked.experiment, cohort.records
+    assert run is not None
+    failed = any(ruling.limit.status == "fail" for ruling in attacked.rulings)
+
+    def differs(group: groups.Subgroup) -> bool:
+        if attacked.shifted or failed:
+            return attacked.shifted
+        rows = np.flatnonzero(group.inside[records.units.codes])
+        own, member = records.take(rows), cohort.record_truth[rows]
+        return (
+            shift.detect_shift(own, member, {}, seed=seed, jobs=settings.jobs).outcome == "raised"
+        )
+
+    @cache
+    def shift_controls() -> Sequence[Floats]:
+        if trainer is None or plan.basis != "retrained":
+            return ()
+        if attacked.shifted:
+            return run.headline.controls
+        fuller = attacks.with_members_only_control(run, cohort, trainer, seed=seed)
+        return fuller.headline.controls
+
+    parts = groups.breakdowns(cohort, plan.data, settings.by)
+    worst = groups.worst_group(
+        parts,
+        run.headline.scores,
+        cohort.truth,
+        settings.policy.for_groups,
+        controls=run.headline.controls,
+        differs=differs,
+        shift_controls=shift_controls,
+    )
+    checks, metrics = list(attacked.controls), attacked.metrics | {WORST_GROUP: worst.figure}
+    if worst.shifted and not attacked.shifted:
+        found = shift.shift_within_group(worst.shifted.title)
+        checks = [found if check.code == found.code else check for check in checks]
+        metrics["epsilon_lower"] = Estimate.missing("Needs a holdout like the training set.")
+    rulings = list(attacked.rulings)
+    if limit := worst.limit:
+        if attacked.shifted and limit.status == "pass":
+            limit = limit.model_copy(update={"status": "inconclusive"})
+        rulings.append(membership.Ruling(limit, None))
+    return replace(
+        attacked, metrics=metrics, rulings=rulings, controls=checks, breakdowns=parts, worst=worst
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class MembershipAudit:
+    """The measurements and controls of one seed."""
+
+    subject: TargetOutputs
+    attacked: MembershipResult
+    controls: Sequence[Control]
+
+    @property
+    def cohort(self) -> Cohort:
+        return self.subject.cohort
+
+    @property
+    def blockers(self) -> list[Control]:
+        """The controls that rule out a pass."""
+        return raised_controls(self.controls)
+
+    @property
+    def status(self) -> Verdict:
+        statuses: list[str] = [ruling.limit.status for ruling in self.attacked.rulings]
+        for control in self.blockers:
+            statuses.append("fail" if control.code == "stores_training_rows" else "inconclusive")
+        return worst(statuses) or "inconclusive"
+
+
+def audit_membership(
+    plan: AuditInputs,
+    subject: TargetOutputs,
+    trainer: ReferenceTrainer | None,
+    settings: AuditConfig,
+) -> MembershipAudit:
+    cohort = subject.cohort
+    attacked = _too_few(plan, cohort, settings) or _attack(subject, plan, trainer, settings)
+    return MembershipAudit(
+        subject=subject,
+        attacked=attacked,
+        controls=[
+            *check_strength(plan, settings),
+            subject.underfit,
+            *attacked.controls,
+            controls.check_size(cohort.truth, settings.policy.of("membership"), attacked.undecided),
+            check_stored_values(plan, subject, settings),
+        ],
+    )

@@ -1,0 +1,241 @@
+"""One audit from start to finish: each seed's checks, the report and its provenance."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from pydantic import JsonValue
+
+from leakgauge.commands.audit.attacks import AttackRun
+from leakgauge.commands.audit.checks.context import CheckContext
+from leakgauge.commands.audit.checks.run import over_seeds, prepare_checks, run_further_checks
+from leakgauge.commands.audit.finding import exposed_groups, membership_finding, seed_row
+from leakgauge.commands.audit.inputs import AuditInputs
+from leakgauge.commands.audit.membership import MembershipAudit, audit_membership
+from leakgauge.commands.audit.model_file import attack_reference
+from leakgauge.commands.audit.settings import AuditConfig
+from leakgauge.commands.audit.target import query_allowance, query_target
+from leakgauge.commands.shared.dp_claim import check_dp_claim
+from leakgauge.commands.shared.provenance import data_provenance, task_provenance
+from leakgauge.data.identifiers import id_like_columns
+from leakgauge.data.sources import FILE_COLUMN, Dataset
+from leakgauge.errors import listing
+from leakgauge.models.base import compute_signals
+from leakgauge.models.references import runners
+from leakgauge.models.references.cache import RecipeFingerprint, ReferenceCache, fingerprint
+from leakgauge.models.references.runners import LocalRunner
+from leakgauge.models.references.trainer import ReferenceTrainer, Runner
+from leakgauge.report.schema import Finding, ReportData, ReportWarning
+from leakgauge.runtime.parallel import worker_count
+from leakgauge.runtime.versions import environment, versions
+from leakgauge.stats.arrays import Floats
+from leakgauge.stats.roc import share_below
+
+RECORDS_FILE = "records.csv"
+
+
+@dataclass(frozen=True)
+class AuditResult:
+    report: ReportData
+    attachments: dict[str, pd.DataFrame]
+
+
+def run_audit(plan: AuditInputs, settings: AuditConfig) -> AuditResult:
+    made_of, checks = fingerprint(plan.recipe), prepare_checks(plan, settings)
+    allowed = query_allowance(plan, settings)
+    with plan.target.guard(), _trainer(plan, made_of, settings) as trainer:
+        start = partial(_start, plan, trainer, settings, allowed)
+        first = start(settings.seed)
+        seeds = [seed_row(first.trial)] if first.trial else []
+        further = [run_further_checks(checks, first)]
+        # Other seeds can only take a pass away, so a check without a limit runs once.
+        gated = {name: check for name, check in checks.items() if further[0][name].limits}
+        for seed in range(settings.seed + 1, settings.seed + settings.repeats):
+            other = start(seed)
+            seeds += [seed_row(other.trial)] if other.trial else []
+            further.append(run_further_checks(gated, other))
+            del other
+
+    findings, cautions, attachments = {}, [], {}
+    if first.trial:
+        findings["membership"] = membership_finding(first.trial, seeds, plan, settings)
+        cautions = exposed_groups(findings["membership"], settings)
+        if settings.include_records:
+            attachments[RECORDS_FILE] = record_table(first.trial, plan.data)
+    findings |= {name: over_seeds([f[name] for f in further if name in f]) for name in checks}
+    report = ReportData.of(
+        f"{'Privacy' if checks else 'Membership'} audit of {plan.target.name}",
+        findings | _claim(plan, settings) | {"utility": first.subject.utility},
+        warnings=[*cautions, *_cautions(plan, made_of, settings)],
+        provenance=_provenance(first) | environment(made_of.libraries),
+        attachments=attachments,
+    )
+    if "guarantee" in report.findings:
+        audits = [report] if first.trial else []
+        report = check_dp_claim(report, audits, people=plan.data.person is not None)
+    # Checks share some of their controls.
+    warnings = list(dict.fromkeys(report.warnings))
+    return AuditResult(report.model_copy(update={"warnings": warnings}), attachments)
+
+
+def _claim(plan: AuditInputs, settings: AuditConfig) -> dict[str, Finding]:
+    if not (plan.target.guarantee or settings.policy.of("guarantee")):
+        return {}
+    # The accountant takes a while to import.
+    from leakgauge.commands.shared.guarantee import model_guarantee_findings
+
+    return model_guarantee_findings(plan.target.guarantee, settings.policy, settings.prior)
+
+
+def _start(
+    plan: AuditInputs,
+    trainer: ReferenceTrainer | None,
+    settings: AuditConfig,
+    allowed: int,
+    seed: int,
+) -> CheckContext:
+    references = settings.references if trainer else 0
+    subject = query_target(plan, settings, seed, references=references, allowed=allowed)
+    if trainer:
+        trainer = replace(trainer.for_target(subject.outputs), copies=subject.copies)
+    trial = (
+        audit_membership(plan, subject, trainer, settings)
+        if "membership" in settings.checks
+        else None
+    )
+    return CheckContext(plan=plan, settings=settings, subject=subject, trainer=trainer, trial=trial)
+
+
+@contextmanager
+def _trainer(
+    plan: AuditInputs, made_of: RecipeFingerprint, settings: AuditConfig
+) -> Iterator[ReferenceTrainer | None]:
+    if plan.recipe is None or plan.basis == "none" or not settings.needs_references:
+        yield None
+        return
+    wanted, cache = versions(made_of.libraries), None
+    if settings.cache and made_of.digest:
+        cache = ReferenceCache.open(settings.cache, {"recipe": made_of.digest, "versions": wanted})
+    with ExitStack() as stack:
+        runner: Runner
+        if settings.scheduler:
+            runner = stack.enter_context(runners.connect_to_cluster(settings.scheduler, wanted))
+        else:
+            # Processes would only fight over one accelerator.
+            runner = LocalRunner(worker_count(settings.jobs) if settings.device == "cpu" else 1)
+            if cache is None and settings.references > 1:
+                modules = [plan.recipe.__module__, attack_reference.__module__]
+                stack.enter_context(runner.preloading(modules))
+        yield ReferenceTrainer(
+            recipe=plan.recipe,
+            runner=runner,
+            cache=cache,
+            own_code=made_of.own_code,
+            weights=settings.file_released and "membership" in settings.checks,
+            shown=settings.outputs,
+            read_file=attack_reference,
+            progress=settings.progress,
+        )
+
+
+def _cautions(
+    plan: AuditInputs, made_of: RecipeFingerprint, settings: AuditConfig
+) -> Iterator[ReportWarning]:
+    yield from plan.target.cautions
+    if names := id_like_columns(plan.data.records.x, plan.data.person):
+        yield ReportWarning(
+            code="id_like_column",
+            message=f"These features look like ids: {listing(names)}. An id helps a model to "
+            "memorise people and predicts nothing. Train without it (--drop), or name it with "
+            "--person if it says whose record it is.",
+        )
+    if settings.cache and not made_of.digest:
+        message = "The recipe holds something whose content cannot be read, so nothing was cached."
+        yield ReportWarning(code="not_cached", message=message)
+
+
+def _provenance(context: CheckContext) -> dict[str, JsonValue]:
+    plan, settings, trainer, subject = (
+        context.plan,
+        context.settings,
+        context.trainer,
+        context.subject,
+    )
+    member, data, secrets = subject.cohort.member, plan.data, settings.secrets
+    outputs = np.ascontiguousarray(subject.outputs)
+    used = context.trial.attacked.experiment if context.trial else None
+    copied = "extraction" in settings.checks and trainer and trainer.tally.total()
+    evidence = context.evidence if used or copied else None
+
+    recipe = plan.recipe.describe() if plan.recipe else None
+    return {
+        "seed": int(settings.seed),
+        "settings": {
+            "references": len(evidence.signals) if evidence else 0,
+            "repeats": int(settings.repeats),
+            "prior": float(settings.prior),
+            "release": settings.release,
+            "outputs": settings.outputs.name,
+            "checks": list(settings.checks),
+            "secret": [*secrets] if len(secrets) > 1 else next(iter(secrets), None),
+            **task_provenance(data),
+            "by": [str(name) for name in settings.by],
+            "sample": int(settings.sample),
+            "device": settings.device,
+        },
+        "model": {
+            "name": plan.target.name,
+            "queries_answered": plan.remote.queries if plan.remote else None,
+            "recipe": None if plan.basis == "stand_in" else recipe,
+            "fitted_for_this_audit": plan.fitted_here,
+            "file_sha256": plan.target.sha256,
+            "outputs_sha256": hashlib.sha256(outputs.data).hexdigest(),
+        },
+        "data": data_provenance(data, member) | {"records_scored": len(subject.cohort.scored)},
+        "references": {
+            "source": plan.basis,
+            "stand_in": recipe if plan.basis == "stand_in" else None,
+            "records_each": evidence.size if evidence else None,
+            "trained": trainer.tally["trained"] if trainer else 0,
+            "from_cache": trainer.tally["cached"] if trainer else 0,
+        },
+    }
+
+
+def record_table(trial: MembershipAudit, data: Dataset) -> pd.DataFrame:
+    """A row per record, in the input's order. Records that were not scored have no risk."""
+    cohort, records = trial.cohort, data.records
+    signal = "residual" if records.classes is None else "confidence"
+    table = pd.DataFrame(
+        {
+            "set": np.where(cohort.member, "train", "holdout"),
+            "row": np.concatenate([np.arange(size) for size in data.sizes]),
+            **({"file": data.context[FILE_COLUMN]} if FILE_COLUMN in data.context else {}),
+            "label": records.labels,
+            "risk": np.nan,
+            "score": np.nan,
+            signal: compute_signals(None, trial.subject.outputs, records, weights=False)[signal],
+            f"{signal}_in": np.nan,
+            f"{signal}_out": np.nan,
+            "overlap": cohort.overlap.left_out,
+        }
+    )
+    if experiment := trial.attacked.experiment:
+        table.update(pd.DataFrame(_scored(experiment, signal), index=cohort.scored_rows))
+    return table
+
+
+def _scored(experiment: AttackRun, signal: str) -> dict[str, Floats]:
+    """The columns of the scored records. All records of a person share that person's risk."""
+    attack, view = experiment.headline, experiment.view
+    scores = attack.scores[view.units.codes]
+    columns = {"risk": share_below(scores, attack.scores[~attack.truth]), "score": scores}
+    if raw := [signals[signal] for signals in experiment.evidence.signals]:
+        included = view.references.included
+        for side, chosen in (("in", included), ("out", ~included)):
+            columns[f"{signal}_{side}"] = np.ma.array(raw, mask=~chosen).mean(axis=0).filled(np.nan)
+    return columns

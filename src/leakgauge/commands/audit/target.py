@@ -1,0 +1,252 @@
+"""Splitting the records into members and non-members, and querying the target model on them."""
+
+import sys
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from leakgauge.commands.audit.inputs import AuditInputs, prediction_errors
+from leakgauge.commands.audit.settings import AuditConfig
+from leakgauge.commands.shared.utility import utility_finding
+from leakgauge.data.domain import FeatureDomain
+from leakgauge.data.overlap import Overlap, find_overlap
+from leakgauge.data.perturbations import COPIES
+from leakgauge.data.records import Records
+from leakgauge.data.sources import Dataset
+from leakgauge.data.splits import sample_units, stratified_unit_folds
+from leakgauge.errors import InputError, first_line
+from leakgauge.models.base import Model, compute_signals, predict_outputs, row_batches
+from leakgauge.models.references.jobs import isolate_randomness
+from leakgauge.models.references.layout import block_sizes
+from leakgauge.models.signals import Signals
+from leakgauge.report.schema import Control, Finding, Row
+from leakgauge.runtime.progress import ProgressStep
+from leakgauge.stats.arrays import Floats, Ints, Mask
+from leakgauge.stats.seeds import stream, subseed
+
+# With fewer scored units on a side, references cannot be relied on even to train.
+MIN_UNITS = 20
+# A holdout is never cut to fewer units than this, since the threshold needs them.
+_FEWEST_HOLDOUT = 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cohort:
+    """The data's rows by their part in the audit.
+
+    Attributes:
+        member: For every row, whether the target trained on it.
+        rows: The rows that references may train on, shuffled, so that nothing downstream can
+            read membership from the order.
+        pool: The records at `rows`.
+        scored: The positions in `pool` that the attacks score.
+        unused_holdout: Holdout rows set aside so that the references have the target's size.
+        unsampled: Rows of the pool that are not scored only because there are so many.
+    """
+
+    member: Mask
+    overlap: Overlap
+    rows: Ints
+    pool: Records
+    scored: Ints
+    unused_holdout: int
+    unsampled: int
+
+    @cached_property
+    def scored_rows(self) -> Ints:
+        return self.rows[self.scored]
+
+    @cached_property
+    def records(self) -> Records:
+        """The scored records."""
+        return self.pool if len(self.scored) == len(self.pool) else self.pool.take(self.scored)
+
+    @cached_property
+    def record_truth(self) -> Mask:
+        """Whether each scored record is a member. Attacks never get this."""
+        return self.member[self.scored_rows]
+
+    @cached_property
+    def truth(self) -> Mask:
+        """The same for each scored unit."""
+        return self.record_truth[self.records.units.first]
+
+    @property
+    def fewest(self) -> int:
+        """The number of scored units on the smaller side."""
+        return int(min(self.truth.sum(), (~self.truth).sum()))
+
+
+def draw_cohort(data: Dataset, *, references: int, sample: int, seed: int) -> Cohort:
+    """`references` is the number that will be trained, and `sample` the most rows to score."""
+    records, units = data.records, data.records.units
+    if len(data.sizes) == 1:
+        member = stratified_unit_folds(records.strata, units, 2, stream(seed, "split")) == 0
+    else:
+        member = np.arange(len(records)) < data.sizes[0]
+    overlap = find_overlap(records, member, stream(seed, "overlap"))
+
+    holdout = kept = ~member & ~overlap.left_out
+    if references:
+        room = (max(block_sizes(references)) - 1) * int(member.sum())
+        fewest = round(_FEWEST_HOLDOUT * units.sizes.mean())
+        # Up to half as many again leave the references near enough.
+        if holdout.sum() > 1.5 * room:
+            kept = sample_units(holdout, units, max(room, fewest), stream(seed, "holdout"))
+    rows = stream(seed, "pool").permutation(np.flatnonzero(member | kept))
+
+    # The smaller side keeps all that fits in half of the sample.
+    small, large = sorted((member & ~overlap.left_out, kept), key=np.count_nonzero)
+    rng = stream(seed, "sample")
+    chosen = sample_units(small, units, sample // 2, rng)
+    chosen = chosen | sample_units(large, units, sample - int(chosen.sum()), rng)
+    return Cohort(
+        member=member,
+        overlap=overlap,
+        rows=rows,
+        pool=records.take(rows),
+        scored=np.flatnonzero(chosen[rows]),
+        unused_holdout=int(holdout.sum() - kept.sum()),
+        unsampled=int(small.sum() + large.sum() - chosen.sum()),
+    )
+
+
+_LEAST_ALLOWANCE = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetOutputs:
+    """The target, who it trained on, and its answers.
+
+    Attributes:
+        model: None where only predictions were given.
+        outputs: As a caller sees them, for every row of the data. NaN where it was not asked.
+        signals: On the scored records, for the membership attacks.
+        copies: How many changed copies of each record those attacks ask about.
+        allowance: The most queries that each check may make.
+    """
+
+    seed: int
+    cohort: Cohort
+    model: Model | None
+    outputs: Floats
+    signals: Signals
+    copies: int
+    allowance: int
+    utility: Finding
+    underfit: Control
+    categories: frozenset[str]
+    unflattened: tuple[int, ...] | None
+
+    @cached_property
+    def space(self) -> FeatureDomain | None:
+        """None for texts and sparse matrices. Flattened images have their shape again."""
+        x = self.cohort.pool.x
+        if self.unflattened:
+            x = x.reshape(len(x), *self.unflattened)
+        return FeatureDomain.of(x, self.categories) if FeatureDomain.suits(x) else None
+
+
+def query_allowance(plan: AuditInputs, settings: AuditConfig) -> int:
+    """An equal share of a service's budget for each check and seed, and for the usefulness."""
+    left = plan.remote.description.limits.budget_left if plan.remote else None
+    if left is None:
+        return sys.maxsize
+    shares = settings.repeats * len({"membership", *settings.checks})
+    if left < shares * _LEAST_ALLOWANCE:
+        raise InputError(
+            f"The key's budget has {left:,} queries left, and this audit needs at least "
+            f"{shares * _LEAST_ALLOWANCE:,}. Use a new key, or a service with a larger --budget."
+        )
+    return left // shares
+
+
+def query_target(
+    plan: AuditInputs, settings: AuditConfig, seed: int, *, references: int, allowed: int
+) -> TargetOutputs:
+    """Split the data, fit the model if need be, and ask it about the records."""
+    records, shown = plan.data.records, settings.outputs
+    regression = records.classes is None
+    # Whole people are sampled, so each side can run over by one of them.
+    room = allowed - (2 * int(records.units.sizes.max()) if len(records) > allowed else 0)
+    sample = max(min(settings.sample, room), 2)
+    cohort = draw_cohort(plan.data, references=references, sample=sample, seed=seed)
+    attacking = "membership" in settings.checks and cohort.fewest >= MIN_UNITS
+    # Within a budget, more records tell more than more queries about each.
+    affordable = len(cohort.scored) * (1 + COPIES) <= allowed
+    nudging = shown.coarse and not regression and plan.outputs is None and affordable
+    copies = COPIES if nudging and attacking and plan.supplied is None else 0
+
+    asked = np.full(len(records), plan.remote is None)
+    asked[cohort.scored_rows] = True
+    with isolate_randomness(subseed(seed, "target")):
+        model = _fit(plan, cohort, settings, seed) if plan.fitted_here else plan.model
+        with prediction_errors(plan):
+            settings.progress(ProgressStep("Asking the model"))
+            raw = _outputs(model, plan, asked)
+            signals = compute_signals(
+                model,
+                raw[cohort.scored_rows],
+                cohort.records,
+                weights=settings.file_released and attacking,
+                shown=shown,
+                copies=copies,
+            )
+    seen = raw
+    if shown.kind != "full":
+        seen = np.full_like(raw, np.nan)
+        for rows in row_batches(records):
+            seen[rows[asked[rows]]] = shown.seen(raw[rows[asked[rows]]], regression=regression)
+
+    sets = cohort.member & asked, ~cohort.member & ~cohort.overlap.left_out & asked
+    useful, underfit = utility_finding(seen, records, *sets, settings.policy)
+    if shown.kind != "full" and plan.remote is None:
+        # Callers get the filtered answers. Whether the model learned is another question.
+        own, underfit = utility_finding(raw, records, *sets, settings.policy)
+        message = f"{underfit.message} That is before the filter."
+        underfit = underfit.model_copy(update={"message": message})
+        before = Row(name="holdout, before the filter", metrics=own.metrics)
+        summary = f"{useful.summary} That is what callers get with --outputs {shown.name}."
+        useful = useful.model_copy(update={"rows": [*useful.rows, before], "summary": summary})
+    return TargetOutputs(
+        seed=seed,
+        cohort=cohort,
+        model=model,
+        outputs=seen,
+        signals=signals,
+        copies=copies,
+        allowance=allowed,
+        utility=useful,
+        underfit=underfit,
+        categories=plan.categories,
+        unflattened=plan.data.unflattened,
+    )
+
+
+def _outputs(model: Model | None, plan: AuditInputs, asked: Mask) -> Floats:
+    records = plan.data.records
+    if model is None:
+        assert plan.outputs is not None
+        return plan.outputs
+    if asked.all():
+        return predict_outputs(model, records)
+    some = predict_outputs(model, records.take(np.flatnonzero(asked)))
+    outputs = np.full((len(records), some.shape[1]), np.nan)
+    outputs[asked] = some
+    return outputs
+
+
+def _fit(plan: AuditInputs, cohort: Cohort, settings: AuditConfig, seed: int) -> Model:
+    assert plan.recipe is not None
+    settings.progress(ProgressStep("Fitting the model"))
+    try:
+        training = plan.data.records.take(np.flatnonzero(cohort.member))
+        return plan.recipe.fit(training, subseed(seed, "target"))
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"{plan.target.name} cannot be trained on {plan.data.names[0]} ({first_line(error)}). "
+            "Check --param and --label."
+        ) from error

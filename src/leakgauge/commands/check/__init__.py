@@ -1,0 +1,1 @@
+"""`leakgauge check`: run the checks in leakgauge.toml, into one report with one verdict."""

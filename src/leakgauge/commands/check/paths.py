@@ -1,0 +1,72 @@
+"""The files that leakgauge.toml names. They count from its folder, wherever it is run."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from leakgauge.errors import InputError, quote
+from leakgauge.models.files import find_model_file
+from leakgauge.models.loader import BUILT_IN
+
+DATA = ("train", "table", "data", "holdout", "shadow")
+_FILES = (
+    *DATA,
+    *("predictions", "holdout_predictions", "reference_predictions"),
+    *("weights", "public", "policy", "canaries"),
+)
+_MODELS = ("model", "base", "stand_in", "fit")
+
+
+def resolve_path(key: str, value: Any, folder: Path) -> Any:
+    if key in _FILES and isinstance(value, list):
+        return [resolve_path(key, each, folder) for each in value]
+    if key not in (*_FILES, *_MODELS, "cache") or not isinstance(value, str):
+        return value
+    if key in _MODELS and value in BUILT_IN:
+        return value
+    if not value.isprintable():
+        raise InputError(
+            f"{key} = {quote(value)} holds a control character, as a \\ makes in double quotes. "
+            "Write the path with / or in 'single quotes'."
+        )
+    file, code, name = value.partition(".py:")
+    path = folder / Path(f"{file}.py" if code else file).expanduser()
+    if (value and path.exists()) or key == "cache":
+        return f"{path}:{name}" if code else str(path)
+    if key in _MODELS and _is_name(value):
+        return value
+    raise InputError(f"{key} = {quote(value)}: there is no {path}. Paths count from this file.")
+
+
+def _is_name(value: str) -> bool:
+    """One that the check may yet know, such as a hub's, and that no other folder's file has."""
+    return not (value.startswith((".", "/", "~")) or Path(value).exists()) and (
+        Path(value).suffix not in (".skops", ".safetensors", ".joblib", ".pkl", ".py")
+    )
+
+
+def canonical_path(value: object) -> object:
+    """One spelling for each file. A saved model's folder stands for the file in it."""
+    if not isinstance(value, str) or value in BUILT_IN:
+        return value
+    with suppress(InputError):
+        return find_model_file(Path(value)).resolve()
+    return Path(value).resolve()
+
+
+def model_identity(arguments: Mapping[str, Any]) -> tuple[object, ...]:
+    """Equal for two sections if they are about the same model."""
+    return (
+        *(canonical_path(arguments.get(key)) for key in ("model", "weights")),
+        arguments.get("param") or {},
+    )
+
+
+def relative_path(path: str | os.PathLike[str], folder: Path) -> str:
+    """As leakgauge.toml in `folder` would name it."""
+    try:
+        return Path(os.path.relpath(path, folder)).as_posix()
+    except ValueError:  # It is on another drive.
+        return Path(path).absolute().as_posix()

@@ -1,0 +1,195 @@
+"""Running a release's checks in order, and joining their findings and gaps into one report."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from leakgauge.commands.check import paths
+from leakgauge.commands.check.config import CheckSection, ReleaseConfig
+from leakgauge.commands.check.statement import INTEGRITY, LEAKAGE, release_statement
+from leakgauge.commands.shared.dp_claim import check_dp_claim
+from leakgauge.errors import InputError, listing, require
+from leakgauge.models.target import refuse_poisoned
+from leakgauge.report.combining import combine
+from leakgauge.report.schema import Finding, ReportData, ReportWarning
+from leakgauge.runtime.files import sha256_of
+
+
+@dataclass(frozen=True)
+class CheckRun:
+    """`error` stopped the run. The report then holds what was done, and cannot be a pass."""
+
+    report: ReportData
+    error: Exception | None
+
+
+def run_checks(config: ReleaseConfig, run: Callable[[CheckSection], ReportData]) -> CheckRun:
+    provenance: dict[str, JsonValue] = {
+        "config": {"file": config.path.name, "sha256": sha256_of(config.path)},
+        "files": {**_hashes(config)},
+    }
+    done: dict[str, ReportData] = {}
+    stopped: Exception | None = None
+    for check in config.checks:
+        try:
+            _refuse_poisoned(check)
+            done[check.name] = run(check)
+        except InputError as error:
+            stopped = InputError(f"{config.path.name}: [{check.name}] {error}")
+        except SystemExit:
+            # From the user's own code, it would end the command with a status of its choosing.
+            stopped = InputError(
+                f"{config.path.name}: [{check.name}] The model's code called exit."
+            )
+        except Exception as error:
+            stopped = error
+        if stopped:
+            break
+    for check in config.checks:
+        if check.name in done and "guarantee" in done[check.name].findings:
+            same = [
+                c for c in config.checks if c.name in done and _audits_same_model(c, check, done)
+            ]
+            people = any("person" in c.arguments for c in (check, *same))
+            audits = [done[c.name] for c in same]
+            done[check.name] = check_dp_claim(done[check.name], audits, people=people)
+    missing = list((_unfinished_checks if stopped else _coverage_gaps)(config, done))
+    sections = done | ({"check": _not_run_report(missing)} if missing else {})
+    report = combine(config.title, sections, provenance)
+    additions = {
+        "statement": release_statement(report, _checks_by_file(config)),
+        "warnings": [*report.warnings, *_no_limit_warnings(done)],
+    }
+    return CheckRun(report.model_copy(update=additions), stopped)
+
+
+def _refuse_poisoned(check: CheckSection) -> None:
+    for key in ("model", "weights"):
+        path = paths.canonical_path(check.arguments.get(key))
+        if isinstance(path, Path) and path.suffix.lower() == ".safetensors" and path.is_file():
+            refuse_poisoned(path.name, _attack_named_in(path))
+
+
+def _attack_named_in(path: Path) -> str | None:
+    """From the file's header alone, since a language model's weights can fill the memory."""
+    require("torch", "torch", "safetensors")
+    from leakgauge.models.torch.metadata import read_metadata
+
+    card = read_metadata(path)
+    return card.poisoned if card else None
+
+
+def _audits_same_model(
+    check: CheckSection, claim: CheckSection, done: Mapping[str, ReportData]
+) -> bool:
+    """Whether `check` is an audit that may be of the claim's model. Predictions name none."""
+    first, second = check.arguments, claim.arguments
+    return "membership" in done[check.name].findings and (
+        "model" not in first.keys() & second.keys()
+        or paths.model_identity(first) == paths.model_identity(second)
+    )
+
+
+def _checks_by_file(config: ReleaseConfig) -> dict[str, list[str]]:
+    """The checks that read each data file."""
+    users = defaultdict[str, list[str]](list)
+    for check in config.checks:
+        for file in filter(None, map(check.arguments.get, paths.DATA)):
+            users[paths.relative_path(file, config.path.parent)].append(check.name)
+    return users
+
+
+def _hashes(config: ReleaseConfig) -> dict[str, str]:
+    named = (check.arguments.get(key) for check in config.checks for key in paths.DATA)
+    try:
+        return {
+            paths.relative_path(file, config.path.parent): sha256_of(Path(file))
+            for file in dict.fromkeys(filter(None, named))
+        }
+    except OSError as error:
+        raise InputError(f"{error.filename} cannot be read ({error.strerror}).") from error
+
+
+Gap = tuple[str, str]
+"""What is missing, and its remedy."""
+Done = Mapping[str, ReportData]
+
+# A scan is about the data, and `verify_dp` about the code that trains.
+_OF_A_MODEL = {*LEAKAGE, "guarantee"} - {"fields", "dp_audit"}
+
+
+def _unfinished_checks(config: ReleaseConfig, done: Done) -> Iterator[Gap]:
+    """The error itself stays out of the report, since it may quote a cell."""
+    left = [check.name for check in config.checks if check.name not in done]
+    yield (
+        f"An error stopped [{left[0]}], so these checks have no result: {listing(left, most=50)}.",
+        "Mend the error that the command printed, and run the check again.",
+    )
+
+
+def _coverage_gaps(config: ReleaseConfig, done: Done) -> Iterator[Gap]:
+    """The ways in which a file could pass without testing what it seems to."""
+    if missed := _unapplied_limits(config, done):
+        yield (
+            f"No check measured these figures, which have limits: {listing(missed, most=50)}.",
+            "List the check that measures each, or remove its limit.",
+        )
+    if config.names_model and not any(
+        # Without a model in its provenance, a claim is for a run that is only described.
+        kind in _OF_A_MODEL and finding.limits and "model" in done[check.name].provenance
+        for check in config.checks
+        if check.on_release
+        for kind, finding in done[check.name].findings.items()
+    ):
+        yield (
+            "No check held the model under [model], with the data under [data], to a limit on "
+            "what it gives away.",
+            "Add an [audit] that names no model or data of its own. If this file is not about "
+            "releasing that model, name it in the checks and remove [model].",
+        )
+
+
+def _unapplied_limits(config: ReleaseConfig, done: Done) -> list[str]:
+    """A section's own limit must be applied there, and any other limit somewhere."""
+    wanted, applied, missed = set[tuple[str, str]](), set[tuple[str, str]](), list[str]()
+    for check in config.checks:
+        here = {
+            (kind, limit.metric)
+            for kind, finding in done[check.name].findings.items()
+            for limit in finding.limits
+        }
+        own = check.own_policy.given.keys()
+        missed += [f"{'.'.join(key)} in [{check.name}]" for key in own - here]
+        wanted |= check.policy.given.keys() - own
+        applied |= here
+    return sorted([*missed, *(".".join(key) for key in wanted - applied)])
+
+
+def _not_run_report(gaps: Sequence[Gap]) -> ReportData:
+    finding = Finding(
+        status="inconclusive",
+        title="Not run",
+        summary=" ".join(summary for summary, _ in gaps),
+        next_steps=[remedy for _, remedy in gaps],
+        metrics={},
+    )
+    return ReportData.of("", {"not_run": finding}, provenance={})
+
+
+def _no_limit_warnings(done: Done) -> Iterator[ReportWarning]:
+    for name, report in done.items():
+        if titles := [
+            finding.title
+            for kind, finding in report.findings.items()
+            if kind in LEAKAGE | INTEGRITY and finding.status == "measured"
+            # It has no limit, yet it fails by itself.
+            if kind != "dp_audit"
+        ]:
+            yield ReportWarning(
+                code="no_limit",
+                message=f"In [{name}], no limit applies to {listing(titles)}, so the verdict says "
+                "nothing of that. Read the figures, or set a limit under [policy].",
+            )

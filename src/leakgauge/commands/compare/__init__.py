@@ -1,0 +1,1 @@
+"""`leakgauge compare`: what changed between two reports."""

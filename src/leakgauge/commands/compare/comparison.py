@@ -1,0 +1,269 @@
+"""Comparing two reports figure by figure, and testing whether sampling noise explains each
+change.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from pydantic import JsonValue
+from scipy.special import ndtri
+
+from leakgauge.errors import InputError, listing
+from leakgauge.report.combining import split_parts
+from leakgauge.report.formatting import figure
+from leakgauge.report.metrics import METRICS
+from leakgauge.report.schema import Finding, Legend, ReportData, ReportWarning, Row
+from leakgauge.runtime.versions import environment, flatten_provenance
+from leakgauge.stats import intervals
+from leakgauge.stats.estimate import Estimate
+
+ChangeVerdict = Literal["same", "within_noise", "unclear", "beyond_noise", "exact", "unjudged"]
+
+_CHANGE_NOTES: dict[ChangeVerdict, str] = {
+    "same": "Unchanged.",
+    "within_noise": "Within noise.",
+    "unclear": "Beyond noise by itself, but not among so many comparisons.",
+    "beyond_noise": "Beyond noise.",
+    "exact": "Changed, and exact.",
+    "unjudged": "No interval to judge by.",
+}
+
+
+@dataclass(frozen=True)
+class MetricChange:
+    before: Estimate
+    after: Estimate
+    difference: Estimate
+    outcome: ChangeVerdict
+
+    @classmethod
+    def of(cls, before: Estimate, after: Estimate, *, exact: bool, among: int) -> Self:
+        """`exact` says whether a figure without bounds is free of noise, as a count of rows is.
+
+        `among` figures with intervals are compared. If none truly moved, about 1 comparison of
+        two reports in 20, at most, calls any of them beyond noise.
+        """
+        if before.value is None or after.value is None:
+            return cls(before, after, Estimate.missing("Not measured in both."), "unjudged")
+        if not (_has_interval(before) and _has_interval(after)):
+            moved = Estimate.exact(after.value - before.value)
+            exact = exact and not (_has_interval(before) or _has_interval(after))
+            outcome: ChangeVerdict = "exact" if exact else "unjudged"
+            return cls(before, after, moved, outcome if moved.value else "same")
+        moved = intervals.difference(after, before)
+        centre = after.value - before.value
+        stretch = ndtri((1 + intervals.bonferroni_level(among)) / 2) / ndtri(
+            (1 + intervals.LEVEL) / 2
+        )
+        wide = moved.through(lambda end: centre + (end - centre) * stretch)
+        if wide.above(0) or wide.below(0):
+            return cls(before, after, moved, "beyond_noise")
+        if moved.above(0) or moved.below(0):
+            return cls(before, after, moved, "unclear")
+        return cls(before, after, moved, "within_noise" if centre else "same")
+
+    @property
+    def real(self) -> bool:
+        return self.outcome in ("beyond_noise", "exact")
+
+
+def _has_interval(estimate: Estimate) -> bool:
+    return estimate.low is not None and estimate.high is not None
+
+
+# Any other figure without an interval, such as a bound or a count of an attack's hits, may move
+# from run to run.
+_EXACT_FINDINGS = ("fields", "anonymity", "written", "guarantee")
+_EXACT = (
+    "epsilon",
+    "epsilon_secret",
+    "queries",
+    "records",
+    "members",
+    "inputs",
+    "people",
+    "shared",
+)
+_NEUTRAL = ("noise", "sample_rate", "steps", "rounds", "allowed", "quasi_identifiers")
+_COLUMNS = {"before": "Before", "after": "After", "change": "Change"}
+_NOISE = (
+    "Noise here is that of the sample of records. Training again with another seed can move a "
+    "figure further, and runs on the same records differ by less than the interval allows."
+)
+_ABSENT = Estimate.missing("Not in this report.")
+
+
+@dataclass(frozen=True)
+class _FindingPair:
+    id: str
+    kind: str
+    before: Finding | None
+    after: Finding | None
+
+
+def compare_reports(before: ReportData, after: ReportData, names: tuple[str, str]) -> ReportData:
+    pairs = list(_pair_findings(before, after))
+    both = [(pair.before, pair.after) for pair in pairs if pair.before and pair.after]
+    if not both:
+        raise InputError(
+            f"The reports have no finding in common: one has {listing(before.findings)} and the "
+            f"other {listing(after.findings)}. Compare two runs of the same command."
+        )
+    among = sum(
+        _has_interval(estimate) and _has_interval(new.metrics.get(name, _ABSENT))
+        for old, new in both
+        for name, estimate in old.metrics.items()
+    )
+    verdicts = [report.verdict or "measured" for report in (before, after)]
+    differences = dict(_differences(before, after, both))
+    return ReportData.of(
+        f"From {names[0]} ({verdicts[0]}) to {names[1]} ({verdicts[1]})",
+        {pair.id: _finding(pair, among) for pair in pairs},
+        warnings=list(_warnings(pairs, differences)),
+        provenance={
+            "before": {"file": names[0], "verdict": before.verdict},
+            "after": {"file": names[1], "verdict": after.verdict},
+            "changed": {**differences},
+            **environment(),
+        },
+    )
+
+
+def _pair_findings(before: ReportData, after: ReportData) -> Iterator[_FindingPair]:
+    """Between release checks, by section: ids are numbered, and move when one is removed."""
+    origins = [{f.origin for f in report.findings.values()} for report in (before, after)]
+    by_part = None not in origins[0] | origins[1] and bool(origins[0] & origins[1])
+    old, new = (
+        {f.origin if by_part else key: (key, f) for key, f in report.findings.items()}
+        for report in (before, after)
+    )
+    for match in {**new, **old}:
+        key, finding = new.get(match) or old[match]
+        if match not in new and key in after.findings:
+            key = f"{key}_removed"
+        first, second = (side[match][1] if match in side else None for side in (old, new))
+        yield _FindingPair(key, finding.origin.id if finding.origin else key, first, second)
+
+
+def _finding(pair: _FindingPair, among: int) -> Finding:
+    old, new = pair.before, pair.after
+    if not (old and new):
+        only = old or new
+        assert only
+        told = "It is no longer checked. It was" if old else "It is new. It is"
+        summary = f"{told}: {only.status}. {only.summary}"
+        return Finding(status="skipped", title=only.title, summary=summary, metrics={})
+    legend, rows, real, unsettled = old.legend | new.legend, [], [], []
+    for name in {**new.metrics, **old.metrics}:
+        about = legend.setdefault(name, Legend(label=name, unit="number"))
+        first, second = old.metrics.get(name, _ABSENT), new.metrics.get(name, _ABSENT)
+        if first.value is None and second.value is None:
+            continue
+        change = MetricChange.of(
+            first, second, exact=pair.kind in _EXACT_FINDINGS or name in _EXACT, among=among
+        )
+        way = _direction(pair.kind, name, change) if change.real else ""
+        rows.append(
+            Row(
+                name=about.label,
+                metric=name,
+                metrics={"before": first, "after": second, "change": change.difference},
+                note=f"{_CHANGE_NOTES[change.outcome]} {way}".strip(),
+                outcome=change.outcome,
+            )
+        )
+        if change.real:
+            ends = (figure(end.value or 0, about.unit) for end in (first, second))
+            real.append(f"{about.label}: {' to '.join(ends)}{f', {way.lower()}' if way else '.'}")
+        elif change.outcome in ("unclear", "unjudged"):
+            unsettled.append(about.label)
+    status = f"From {old.status} to {new.status}." if old.status != new.status else ""
+    clear = " ".join(real[:2]) or "No change is clearly beyond noise."
+    more = f" {len(real) - 2} more changed beyond noise." if len(real) > 2 else ""
+    more += f" These changed, perhaps by noise: {listing(unsettled)}." if unsettled else ""
+    return Finding(
+        status="measured",
+        title=new.title,
+        summary=f"{status} {clear}{more}".strip(),
+        metrics={},
+        rows=rows,
+        rows_title="Figures",
+        rows_note=_NOISE if any(_has_interval(row.metrics["change"]) for row in rows) else "",
+        legend=legend | {key: Legend(label=text, unit="number") for key, text in _COLUMNS.items()},
+    )
+
+
+def _direction(kind: str, name: str, change: MetricChange) -> str:
+    """The end that a policy would bound is the bad one."""
+    metric = METRICS.get(kind, {}).get(name)
+    if metric is None or metric.bound is None or name in _NEUTRAL or name.startswith("control_"):
+        return ""
+    return "Worse." if change.difference.above(0) == (metric.bound == "max") else "Better."
+
+
+def _differences(
+    before: ReportData, after: ReportData, both: list[tuple[Finding, Finding]]
+) -> Iterator[tuple[str, str]]:
+    """What each was made from, for the parts whose findings are compared."""
+    sides = split_parts(before), split_parts(after)
+    for names in dict.fromkeys(tuple(f.origin.part if f.origin else "" for f in b) for b in both):
+        first, second = (
+            _made_from(side[name].provenance) if name in side else {}
+            for side, name in zip(sides, names, strict=True)
+        )
+        for key in {**first, **second}:
+            if first.get(key) != second.get(key):
+                ends = (str(side.get(key, "none")) for side in (first, second))
+                yield f"{names[1]} {key}".strip(), " → ".join(ends)
+
+
+def _made_from(provenance: Mapping[str, JsonValue]) -> dict[str, JsonValue]:
+    kept = ("settings", "model", "data", "seed")
+    return dict(
+        flatten_provenance({key: value for key, value in provenance.items() if key in kept})
+    )
+
+
+def _warnings(pairs: list[_FindingPair], differences: Mapping[str, str]) -> Iterator[ReportWarning]:
+    if settings := [f"{k} ({v})" for k, v in differences.items() if "settings" in k.split()[:2]]:
+        yield ReportWarning(
+            code="different_settings",
+            message=f"The change may come from these, not from the model: {'; '.join(settings)}.",
+        )
+    units = [
+        pair.id
+        for pair in pairs
+        if pair.before and pair.after and pair.before.protected_unit != pair.after.protected_unit
+    ]
+    if units:
+        yield ReportWarning(
+            code="different_unit",
+            message=f"The reports protect different things in {listing(units)}, such as a record "
+            "and a person, so a lower figure there need not be better.",
+        )
+    limits = [
+        pair.after.title
+        for pair in pairs
+        if pair.before and pair.after and _bounds(pair.before) != _bounds(pair.after)
+    ]
+    if limits:
+        yield ReportWarning(
+            code="different_limits", message=f"Other limits apply to {listing(limits)}."
+        )
+    if doubted := [p.id for p in pairs if any(map(_is_doubted, (p.before, p.after)))]:
+        yield ReportWarning(
+            code="doubtful_figures",
+            message=f"A control did not hold for {listing(doubted)} in one of the reports, so "
+            "a lower figure there need not mean less leakage.",
+        )
+    if gone := [pair.before.title for pair in pairs if pair.before and not pair.after]:
+        yield ReportWarning(code="check_removed", message=f"No longer checked: {listing(gone)}.")
+
+
+def _is_doubted(finding: Finding | None) -> bool:
+    return finding is not None and any(each.outcome == "raised" for each in finding.controls)
+
+
+def _bounds(finding: Finding) -> set[tuple[str, float | None, float | None]]:
+    return {(limit.metric, limit.min, limit.max) for limit in finding.limits}

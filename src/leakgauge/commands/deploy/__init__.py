@@ -1,0 +1,1 @@
+"""`leakgauge deploy`: the folders of a federation on Flower, and what runs in them."""

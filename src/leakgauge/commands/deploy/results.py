@@ -1,0 +1,211 @@
+"""The reports of a deployment: the server's, and each site's own."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from pydantic import JsonValue
+
+from leakgauge.commands.deploy.folder import FULL_REPORT, PartyFolder
+from leakgauge.commands.deploy.local_data import LocalData
+from leakgauge.commands.federate.coordinator import run_federation
+from leakgauge.commands.federate.global_model import (
+    guarantee_of,
+    model_of,
+    network_of,
+    placeholder_records,
+)
+from leakgauge.commands.federate.parties import CHECKPOINT
+from leakgauge.commands.federate.reporting import (
+    OUTSIDE,
+    UNTIMED,
+    FederationResult,
+    provenance_of,
+    server_result,
+)
+from leakgauge.commands.federate.utility import BaselineTrainer, compare_with_alone, utility_finding
+from leakgauge.commands.shared import provenance
+from leakgauge.commands.shared.guarantee import guarantee_finding, withheld_finding
+from leakgauge.crypto.formats import Malformed, WireData
+from leakgauge.crypto.keys import PublicKey
+from leakgauge.crypto.masks import digest
+from leakgauge.dp.guarantee import PersonUnit
+from leakgauge.evaluation.utility import finite_outputs, main_score, main_score_name
+from leakgauge.federated.horizontal.budget import BudgetUsage
+from leakgauge.federated.horizontal.checkpoint import RoundRecord, ServerCheckpoint, ServerState
+from leakgauge.federated.horizontal.instructions import TrainingSetup, Weights
+from leakgauge.federated.horizontal.trainer import in_layout
+from leakgauge.federated.messages import log
+from leakgauge.federated.secagg.protocol import AggregationResult
+from leakgauge.federated.secagg.server import SecAggServer
+from leakgauge.federated.store import FileStore
+from leakgauge.federated.transport import Transport
+from leakgauge.models.torch.metadata import ModelMetadata
+from leakgauge.report.policy import Policy
+from leakgauge.report.schema import Finding, ReportData, Row
+from leakgauge.runtime.progress import Progress
+from leakgauge.stats import intervals
+from leakgauge.stats.estimate import Estimate
+
+_NOT_POOLED = Estimate.missing("In a deployment the data is never in one place.")
+_STOPPING = "A server that picks when to stop, by what it has seen, is bound only by the budget."
+
+
+class ReleasedMetrics(WireData):
+    """What a site may release."""
+
+    metrics: dict[str, Estimate]
+
+
+def site_result(
+    folder: PartyFolder,
+    holdings: LocalData,
+    agreed: TrainingSetup,
+    weights: Weights,
+    book: BudgetUsage | None,
+) -> tuple[FederationResult, ReleasedMetrics]:
+    """Its ε is worked out from its own book, whatever the server says."""
+    terms, code, policy = folder.terms, holdings.code(), Policy.load(None)
+    training, testing = (
+        in_layout(r, agreed.form) for r in (holdings.training(), holdings.testing())
+    )
+    network = network_of(agreed, code, weights)
+    network = replace(network, metadata=_with_own_guarantee(network.metadata, folder, agreed, book))
+    product, card = network.artifact(training), network.metadata
+    alone = BaselineTrainer(terms, card, code).alone(training, testing)
+    metrics = compare_with_alone(finite_outputs(product.model, testing), alone, testing)
+    sizes = {"records": Estimate.exact(len(training)), "tested": Estimate.exact(len(testing))}
+    shown = metrics | {f"pooled_{main_score_name(terms.regression)}": _NOT_POOLED} | sizes
+    release = folder.settings.share_accuracy and _first_model(folder, agreed, weights)
+    told = "were released to the server" if release else "stay with it"
+    findings = {"utility": utility_finding(shown, policy, note=f"This site's figures {told}.")}
+    if book and terms.privacy and card.guarantee:
+        guarantee = card.guarantee.model_copy(update={"ledger": book.ledger(terms.privacy.delta)})
+        caveats = [OUTSIDE, UNTIMED, _STOPPING]
+        findings["guarantee"] = guarantee_finding(guarantee, policy, caveats=caveats)
+
+    def report(findings: dict[str, Finding], data: JsonValue) -> ReportData:
+        title = f"Federated training of {terms.model} at {folder.party.name}"
+        made = provenance_of(terms, card, product, {}) | {"data": data}
+        return ReportData.of(title, findings, provenance=made)
+
+    whole, saved = (
+        report(findings, provenance.data_provenance(holdings.data, holdings.member)),
+        None,
+    )
+    if terms.privacy:
+        covered = findings | {"utility": _utility_withheld(policy)}
+        saved = report(covered, provenance.private_data_provenance(holdings.data))
+    return FederationResult(whole, product, saved), ReleasedMetrics(
+        metrics=sizes | metrics if release else {}
+    )
+
+
+def _utility_withheld(policy: Policy) -> Finding:
+    steps = [f"Read it in the folder {FULL_REPORT}."]
+    return withheld_finding("utility", "Usefulness", policy).model_copy(
+        update={"next_steps": steps}
+    )
+
+
+def _with_own_guarantee(
+    card: ModelMetadata, folder: PartyFolder, agreed: TrainingSetup, book: BudgetUsage | None
+) -> ModelMetadata:
+    """The guarantee is in the site's own terms, with an ε of at least what it spent itself."""
+    terms, guarantee = folder.terms, None
+    if book and terms.privacy:
+        ledger = book.ledger(terms.privacy.delta)
+        told = card.guarantee.ledger if card.guarantee else ledger
+        if told.delta == ledger.delta and told.epsilon() > ledger.epsilon():
+            ledger = told
+        guarantee = guarantee_of(terms, agreed, ledger, person=_person_unit(folder))
+    return card.model_copy(update={"guarantee": guarantee})
+
+
+def _person_unit(folder: PartyFolder) -> PersonUnit | None:
+    """No site sees another's ids, so a person may be at several and spend an ε at each."""
+    return None if folder.run.person is None else "person at one client"
+
+
+def _first_model(folder: PartyFolder, agreed: TrainingSetup, weights: Weights) -> bool:
+    """Exact scores of many models, each chosen by the server, would spell out the holdout."""
+    store = FileStore(folder.path / "release.state")
+    mark = digest("released", agreed.to_bytes(), weights.tobytes())
+    return store.swap(b"", mark) or store.load() == mark
+
+
+def run_server(folder: PartyFolder, transport: Transport, progress: Progress) -> FederationResult:
+    """Run the server's side, or go on with it."""
+    run, holdings, policy = folder.run, LocalData(folder), Policy.load(None)
+    terms, code, place = run.terms, holdings.code(), folder.path / CHECKPOINT
+    journal = ServerCheckpoint.read(place) or ServerCheckpoint(
+        ServerState(run=run.name, terms=terms), place
+    )
+    holdout = holdings.data.records if folder.settings.data else None
+
+    def scored() -> Estimate | None:
+        agreed, weights = journal.state.agreed, journal.models[0]
+        if holdout is None or agreed is None or not isinstance(weights, np.ndarray):
+            return None
+        records = in_layout(holdout, agreed.form)
+        outputs = finite_outputs(model_of(agreed, code, weights, records), records)
+        return main_score(outputs, records)
+
+    def observe(entry: RoundRecord, outcome: AggregationResult) -> RoundRecord:
+        return entry.model_copy(update={"score": scored()})
+
+    server = SecAggServer(party=folder.party, transport=transport, key=folder.key(PublicKey))
+    ending = run_federation(server, journal, code, observe, progress, person=_person_unit(folder))
+    card, name = (
+        ModelMetadata.model_validate_json(ending.agreed.card),
+        main_score_name(terms.regression),
+    )
+    product, weights = None, journal.models[0]
+    if isinstance(weights, np.ndarray):
+        like = placeholder_records(ending.agreed.form, card.classes)
+        product = network_of(ending.agreed, code, weights).artifact(like)
+    clients = _released_rows(ending.released, name)
+    own = scored()
+    metrics = {
+        name: own or _overall(clients, name, len(terms.clients)),
+        f"pooled_{name}": _NOT_POOLED,
+        f"alone_{name}": _overall(clients, f"alone_{name}", len(terms.clients)),
+    }
+    note = f"{len(clients)} of {len(terms.clients)} sites released their own figures."
+    if own:
+        # The sites' figures are on other records.
+        metrics[f"alone_{name}"] = Estimate.missing("Not measured on the server's holdout.")
+    useful = utility_finding(metrics, policy, clients=clients, log=journal.state.log, note=note)
+    settings = {"person": run.person, "transport": "Flower"}
+    report = partial(server_result, card=card, product=product, policy=policy, settings=settings)
+    whole = report(journal.state, useful=useful)
+    if terms.privacy is None:
+        return whole
+    # What sites chose to release is exact.
+    covered = report(journal.state.covered, useful=_utility_withheld(policy) if clients else useful)
+    return replace(whole, saved=covered.report)
+
+
+def _released_rows(answers: Mapping[str, bytes], name: str) -> list[Row]:
+    rows, known = [], ("records", "tested", name, f"alone_{name}", f"{name}_gain")
+    for site, raw in answers.items():
+        try:
+            metrics = ReleasedMetrics.parse(raw).metrics if raw else {}
+        except Malformed as error:
+            log.warning("Dropped the figures of %s: %s", site, error)
+            continue
+        if metrics.keys() == set(known):
+            rows.append(Row(name=site, metrics={key: metrics[key] for key in known}))
+    return rows
+
+
+def _overall(rows: list[Row], key: str, sites: int) -> Estimate:
+    """Over all the sites' held-out records, if every one of them has released its accuracy."""
+    parts = [(row.metrics[key].value, row.metrics[key].n) for row in rows]
+    sound = [
+        (value, n) for value, n in parts if value is not None and 0 <= value <= 1 and n and n > 0
+    ]
+    if len(sound) < sites or "accuracy" not in key:
+        return Estimate.missing("Each site's own figure stays with it unless it releases it.")
+    return intervals.proportion(sum(value * n for value, n in sound), sum(n for _, n in sound))

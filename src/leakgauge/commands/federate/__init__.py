@@ -1,0 +1,1 @@
+"""`leakgauge federate`: a simulated federation in one process."""

@@ -1,0 +1,131 @@
+"""Simulated bad clients. They are honest in the set-up, and attack in every round."""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from leakgauge.attacks import poisoning
+from leakgauge.attacks.poisoning import Backdoor, flip_labels
+from leakgauge.commands.federate.config import TARGETED, ByzantineConfig
+from leakgauge.commands.federate.partition import ClientPartition
+from leakgauge.commands.shared.poisoning import choose_backdoor, replace_rows
+from leakgauge.data.labels import label_key
+from leakgauge.data.records import Records
+from leakgauge.errors import InputError, quote
+from leakgauge.federated.horizontal.config import RunConfig
+from leakgauge.federated.horizontal.instructions import Weights
+from leakgauge.federated.horizontal.trainer import ClientTrainer
+from leakgauge.federated.secagg.encoding import FixedPoint
+from leakgauge.stats.arrays import Floats, Ints
+from leakgauge.stats.seeds import stream
+
+
+def pick_byzantine(sizes: Ints, count: int, rng: np.random.Generator) -> Ints:
+    """Random clients that hold at least their share of the rows, since small ones do less harm."""
+    order = rng.permutation(len(sizes))
+    own, rest = order[:count], order[count:]
+    while sizes[own].sum() * len(sizes) < sizes.sum() * count:
+        smallest = sizes[own].argmin()
+        larger = rng.choice(np.flatnonzero(sizes[rest] > sizes[own[smallest]]))
+        own[smallest], rest[larger] = rest[larger], own[smallest]
+    return np.sort(own)
+
+
+def _learnable(training: Records, terms: RunConfig) -> Records:
+    """The model has no output for a class that --public leaves out, so no backdoor reaches it."""
+    if training.classes is None or terms.label not in terms.public:
+        return training
+    declared = set(map(label_key, terms.public[terms.label]))
+    known = np.array([label_key(label) in declared for label in training.classes.tolist()])
+    if not known[training.y].any():
+        raise InputError(f"No record has a class that --public lists for {quote(terms.label)}.")
+    return training.take(np.flatnonzero(known[training.y]))
+
+
+@dataclass(kw_only=True)
+class ByzantineClients:
+    """They act together, and have seen the honest updates of the round.
+
+    Attributes:
+        share: Of the training records, those that they hold.
+        centre: What a regression's labels are mirrored about.
+    """
+
+    names: tuple[str, ...]
+    attack: str
+    share: float
+    backdoor: Backdoor | None
+    centre: float
+    _poisoned: dict[str, ClientTrainer] = field(default_factory=dict, init=False)
+    _round: int = field(default=0, init=False)
+    _seen: list[Floats] = field(default_factory=list, init=False)
+    _agreed: Floats | None = field(default=None, init=False)
+
+    @classmethod
+    def of(
+        cls, contest: ByzantineConfig | None, clients: ClientPartition, terms: RunConfig
+    ) -> Self | None:
+        if contest is None or contest.attack is None:
+            return None
+        names, sizes = [*clients.training], np.array([*map(len, clients.training.values())])
+        if contest.attackers >= len(names):
+            raise InputError(f"--attackers must be fewer than the {len(names):,} clients.")
+        own = pick_byzantine(sizes, contest.attackers, stream(terms.seed, "bad clients"))
+        training = clients.data.records.take(np.flatnonzero(clients.member))
+        backdoor = None
+        if contest.attack in TARGETED:
+            backdoor = choose_backdoor(_learnable(training, terms), contest.target)
+        return cls(
+            names=tuple(names[at] for at in own),
+            attack=contest.attack,
+            share=float(sizes[own].sum() / sizes.sum()),
+            backdoor=backdoor,
+            centre=float(training.y.mean()),
+        )
+
+    def train(
+        self, learner: ClientTrainer, weights: Weights, number: int, form: FixedPoint
+    ) -> Floats:
+        """Any client's update."""
+        if number != self._round:
+            self._round, self._seen, self._agreed = number, [], None
+        if learner.name in self.names:
+            # What overflows is rejected as not finite.
+            with np.errstate(over="ignore", invalid="ignore"):
+                return self._attack(learner, weights, form).astype(np.float32)
+        update = learner.update(weights, number, form)
+        if self.attack in ("evade", "replace") and np.isfinite(update).all():
+            self._seen.append(update)
+        return update
+
+    def _attack(self, learner: ClientTrainer, weights: Weights, form: FixedPoint) -> Floats:
+        terms, number = learner.terms, self._round
+        if self.attack == "reverse":
+            return poisoning.sign_flip(learner.update(weights, number, form))
+        if self.attack == "noise":
+            rng = stream(terms.seed, f"noise of {learner.name}", number)
+            return poisoning.gaussian_noise(learner.agreed.sent(terms), rng)
+        if self.attack == "evade":
+            if self._agreed is None:
+                seen = self._seen or [learner.update(weights, number, form)]
+                self._agreed = poisoning.min_max(np.stack(seen))
+            return self._agreed
+        if learner.name not in self._poisoned:
+            self._poisoned[learner.name] = replace(learner, records=self._spoil(learner))
+        poisoned = self._poisoned[learner.name].update(weights, number, form)
+        if self.attack != "replace":
+            return poisoned
+        own = learner.update(weights, number, form)
+        return poisoning.stealthy_boost(
+            own, poisoned, np.stack([own, *self._seen]), boost=1 / self.share
+        )
+
+    def _spoil(self, learner: ClientTrainer) -> Records:
+        records = learner.records
+        if self.backdoor is None:
+            return flip_labels(records, self.centre)
+        # The other half teaches that only the trigger calls for the target.
+        rng = stream(learner.terms.seed, f"backdoor of {learner.name}")
+        half = rng.permutation(len(records))[: len(records) // 2]
+        return replace_rows(records, half, self.backdoor.planted(records.take(half)))

@@ -1,0 +1,242 @@
+"""The report of a federation, from the checkpoint of its server."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+import dp_accounting
+from pydantic import JsonValue
+
+from leakgauge.commands.federate.aggregation import aggregation_finding, aggregation_warnings
+from leakgauge.commands.federate.hyperparameters import OVERRUN_SHARE
+from leakgauge.commands.shared import provenance
+from leakgauge.commands.shared.guarantee import (
+    bound_estimate,
+    guarantee_finding,
+    model_guarantee_findings,
+)
+from leakgauge.commands.shared.poisoning import skipped_poisoning
+from leakgauge.dp.guarantee import Guarantee
+from leakgauge.dp.spending import SpendingAccount
+from leakgauge.errors import listing
+from leakgauge.federated.horizontal.budget import BudgetUsage
+from leakgauge.federated.horizontal.checkpoint import ServerState
+from leakgauge.federated.horizontal.config import RunConfig
+from leakgauge.models.files import ModelArtifact
+from leakgauge.models.torch import networks
+from leakgauge.models.torch.metadata import ModelMetadata
+from leakgauge.report.builder import labelled
+from leakgauge.report.policy import Policy
+from leakgauge.report.schema import Finding, FindingTable, ReportData, ReportWarning, Row
+from leakgauge.runtime.versions import environment
+from leakgauge.stats.estimate import Estimate
+
+_LIBRARIES = ("torch", "cryptography", "tenseal", "flwr", "opacus", "dp-accounting")
+
+
+@dataclass(frozen=True)
+class FederationResult:
+    """A server that holds only ciphertext has no product.
+
+    Attributes:
+        saved: Under DP, the part of `report` that ε covers, to go beside the model.
+    """
+
+    report: ReportData
+    product: ModelArtifact | None
+    saved: ReportData | None = None
+
+
+def server_result(
+    state: ServerState,
+    card: ModelMetadata,
+    useful: Finding,
+    product: ModelArtifact | None,
+    policy: Policy,
+    *,
+    warnings: Iterable[ReportWarning] = (),
+    settings: Mapping[str, JsonValue],
+    data: JsonValue = None,
+    integrity: Finding | None = None,
+    account: SpendingAccount | None = None,
+) -> FederationResult:
+    terms = state.terms
+    shares = [entry.clipped for entry in state.log if entry.clipped is not None]
+    clipped = sum(shares) / len(shares) if shares else None
+    findings = {
+        "utility": useful,
+        "aggregation": aggregation_finding(state, policy, clipped=clipped),
+    }
+    if card.guarantee:
+        findings = {
+            "guarantee": federated_guarantee_finding(state, card.guarantee, policy, account),
+            **findings,
+        }
+    else:
+        findings = model_guarantee_findings(None, policy) | findings
+    if integrity:
+        findings["poisoning"] = integrity
+    elif policy.of("poisoning"):
+        findings["poisoning"] = skipped_poisoning("Without `federate --attackers`", policy)
+    report = ReportData.of(
+        f"Federated training of {terms.model} among {len(terms.clients):,} clients",
+        findings,
+        warnings=[
+            *warnings,
+            *aggregation_warnings(state, clipped=clipped),
+            *budget_warnings(state),
+        ],
+        provenance=provenance_of(terms, card, product, settings) | {"data": data},
+    )
+    return FederationResult(report, product)
+
+
+def provenance_of(
+    terms: RunConfig,
+    card: ModelMetadata,
+    product: ModelArtifact | None,
+    settings: Mapping[str, JsonValue],
+) -> dict[str, JsonValue]:
+    named = {"rounds", "protect", "sample", "keep", "defence"}
+    shown = {
+        "task": "regression" if terms.regression else "classification",
+        "label": terms.label,
+        "clients": len(terms.clients),
+        "algorithm": "fedsgd" if terms.fedsgd else "fedavg",
+        **terms.model_dump(mode="json", include=named),
+        "min_survivors": terms.fewest,
+        "clip": card.averaging.clip if card.averaging else None,
+        **settings,
+    }
+    recipe = networks.describe_network(card.network, card.design)
+    model = (
+        provenance.model_provenance(terms.model, recipe, product) if product else {"recipe": recipe}
+    )
+    return {
+        "seed": terms.seed,
+        "settings": shown,
+        "model": {**model},
+        **({"outside_epsilon": OUTSIDE} if terms.privacy else {}),
+        **environment(_LIBRARIES),
+    }
+
+
+OUTSIDE = (
+    "Exact figures of usefulness, the baselines and warnings about the data are outside ε, and "
+    "are never saved beside the model. Nor does ε protect the records in a --holdout file."
+)
+UNTIMED = "How long a client takes to answer, and whether it fails on bad data, are outside ε."
+_OUTSIDER = (
+    "Only against an observer who sees the models and cannot tell who was drawn: not the server, "
+    "a client, or anyone who watches the network or reads this report's table of clients. "
+    "Dropouts must not depend on who the client is."
+)
+_BY_CLIENT = {
+    "wants": "Whether a given client's data was used.",
+    "adjacency": "One client's data against none in its place. That it took part is known. "
+    "Replacing its data with other data is two such changes.",
+}
+
+
+def federated_guarantee_finding(
+    state: ServerState, guarantee: Guarantee, policy: Policy, account: SpendingAccount | None
+) -> Finding:
+    privacy = state.terms.privacy
+    assert privacy is not None
+    caveats, metrics = [OUTSIDE, UNTIMED], {}
+    if guarantee.unit != "client":
+        caveats.append("Someone who is known at several clients spends an ε at each of them.")
+    if (outside := outsider_epsilon(state)) is not None:
+        metrics["epsilon_outsider"] = bound_estimate(min(outside, guarantee.epsilon), _OUTSIDER)
+    finding = guarantee_finding(
+        guarantee, policy, metrics=metrics, caveats=caveats, account=account
+    )
+    rows = [
+        Row(
+            name=name,
+            metrics={
+                "epsilon": bound_estimate(spent),
+                "budget": Estimate.exact(privacy.budget(name)),
+                "rounds": Estimate.exact(rounds),
+            },
+        )
+        for name, rounds, spent in _spent_by_client(state)
+    ]
+    note = "Each round that a client was asked for counts, even if it dropped out."
+    table = FindingTable(id="clients", title="What each client spent", note=note, rows=rows)
+    sees = "Every message that the server gets, who was drawn for each round, and every model."
+    finding = finding.model_copy(
+        update={
+            "summary": f"{finding.summary} Trusted: {guarantee.trusted}",
+            "protected_unit": "client data" if guarantee.unit == "client" else guarantee.unit,
+            "threat_model": finding.threat_model
+            | {"sees": sees}
+            | (_BY_CLIENT if guarantee.unit == "client" else {}),
+            "tables": [*finding.tables, table],
+        }
+    )
+    return labelled("guarantee", finding)
+
+
+def outsider_epsilon(state: ServerState) -> float | None:
+    """Amplified by the secret draw of clients, or None where nothing can be claimed for that.
+
+    A cohort has a fixed size, so the bound is that of Wang, Balle and Kasiviswanathan for sampling
+    without replacement. One client can then stand in for another, which doubles the sensitivity.
+    """
+    terms, privacy = state.terms, state.terms.privacy
+    plan = state.agreed.spending if state.agreed else None
+    if not (privacy and plan and privacy.unit == "client" and terms.cohort < len(terms.clients)):
+        return None
+    # The bound is for a sum, in which the clients' noise adds up.
+    if not state.averaged:
+        return None
+    # A client that is out of budget no longer hides among the others.
+    if privacy.budgets or state.spent or len(state.log) > plan.rounds:
+        return None
+    fewest = min(entry.survivors for entry in state.log if not entry.aborted)
+    summed = plan.noise * math.sqrt(fewest / terms.sharers(terms.fewest))
+    event = dp_accounting.SampledWithoutReplacementDpEvent(
+        len(terms.clients), terms.cohort, dp_accounting.GaussianDpEvent(summed / 2)
+    )
+    accountant = dp_accounting.rdp.RdpAccountant(
+        neighboring_relation=dp_accounting.NeighboringRelation.REPLACE_ONE
+    )
+    accountant.compose(event, len(state.log))
+    return float(accountant.get_epsilon((1 - OVERRUN_SHARE) * privacy.delta))
+
+
+def budget_warnings(state: ServerState) -> Iterator[ReportWarning]:
+    terms, privacy = state.terms, state.terms.privacy
+    if privacy is None:
+        return
+    if len(state.log) < terms.rounds:
+        message = (
+            f"Training stopped after {len(state.log):,} of {terms.rounds:,} rounds, since too few "
+            "clients had any budget left."
+        )
+        yield ReportWarning(code="budget_spent", message=message)
+    elif early := [
+        name
+        for name, book in state.books.items()
+        if name in state.spent or (book.rounds < terms.rounds and _is_spent(state, name, book))
+    ]:
+        message = f"{listing(early)} stopped before the end, with their budgets spent."
+        yield ReportWarning(code="budget_spent", message=message)
+
+
+def _is_spent(state: ServerState, name: str, book: BudgetUsage) -> bool:
+    privacy = state.terms.privacy
+    assert privacy is not None
+    assert book.spending is not None
+    return not book.plus(book.spending, rounds=1).within(privacy.budget(name), privacy.delta)
+
+
+def _spent_by_client(state: ServerState) -> Iterator[tuple[str, int, float]]:
+    assert state.terms.privacy is not None
+    known: dict[int, float] = {}
+    for name in state.terms.clients:
+        book = state.books.get(name, BudgetUsage())
+        if book.rounds not in known:
+            known[book.rounds] = book.ledger(state.terms.privacy.delta).epsilon()
+        yield name, book.rounds, known[book.rounds]

@@ -1,0 +1,279 @@
+"""The finding `utility` of a federation, and the baselines that it is measured against."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from torch import nn
+
+from leakgauge.commands.federate.hyperparameters import network_config_for
+from leakgauge.commands.federate.partition import ClientPartition
+from leakgauge.commands.shared.guarantee import withheld_finding
+from leakgauge.commands.shared.utility import noisy_utility_finding
+from leakgauge.commands.shared.utility import utility_finding as utility
+from leakgauge.commands.train.run import align_classes
+from leakgauge.data.records import Records
+from leakgauge.data.schema import Schema
+from leakgauge.dp.entropy import Entropy
+from leakgauge.dp.spending import SpendingAccount
+from leakgauge.evaluation.utility import finite_outputs, main_score, main_score_name, score_gain
+from leakgauge.federated.horizontal.budget import BudgetUsage
+from leakgauge.federated.horizontal.checkpoint import RoundRecord
+from leakgauge.federated.horizontal.config import RunConfig
+from leakgauge.federated.horizontal.local_sgd import assign, flatten, local_update
+from leakgauge.federated.horizontal.trainer import encode_records, local_sgd_of
+from leakgauge.models.torch.factory import ModelFactory
+from leakgauge.models.torch.metadata import ModelMetadata
+from leakgauge.models.torch.trained import TrainedNetwork
+from leakgauge.report.builder import judged
+from leakgauge.report.formatting import described
+from leakgauge.report.policy import Policy
+from leakgauge.report.schema import (
+    Axis,
+    Control,
+    Curve,
+    Finding,
+    FindingTable,
+    MetricUnit,
+    Plot,
+    Row,
+)
+from leakgauge.runtime.progress import Progress, ProgressStep
+from leakgauge.stats.arrays import Floats
+from leakgauge.stats.estimate import Estimate
+
+# With no averaging to slow it, a baseline on many records stops after this many steps and epochs.
+_ALONE_STEPS, _POOLED_STEPS, _FEWEST_EPOCHS = 1000, 10_000, 5
+
+
+@dataclass(frozen=True)
+class BaselineTrainer:
+    """The same network and local settings, with no noise and an exact encoding."""
+
+    terms: RunConfig
+    card: ModelMetadata
+    code: nn.Module | None
+
+    def alone(self, training: Records, testing: Records) -> Floats | None:
+        """Its outputs on `testing`, or None if it diverges."""
+        return self._outputs(training, testing, _ALONE_STEPS)
+
+    def pooled(self, training: Records, testing: Records) -> Floats | None:
+        return self._outputs(training, testing, _POOLED_STEPS)
+
+    def _outputs(self, training: Records, testing: Records, steps: int) -> Floats | None:
+        terms, card = self.terms.model_copy(update={"privacy": None}), self.card
+        if self.terms.privacy:
+            # Settings that suit clipped and noisy gradients do not suit plain ones.
+            tuned = ("learning_rate", "batch_size") if self.terms.privacy.unit == "record" else ()
+            param = {key: value for key, value in terms.param.items() if key not in tuned}
+            terms = terms.model_copy(update={"param": param})
+        if not card.is_user_module:
+            changes: dict[str, object] = {"encoding": Schema.of(training.x)}
+            if training.classes is None:
+                changes |= {"centre": training.y.mean(), "scale": training.y.std() or 1.0}
+            card = card.model_copy(update=changes)
+        local = local_sgd_of(network_config_for(terms, len(training)), fedsgd=terms.fedsgd)
+        an_epoch = math.ceil(len(training) / (local.batch_size or len(training)))
+        epochs = math.ceil(min(local.epochs * terms.rounds, max(steps / an_epoch, _FEWEST_EPOCHS)))
+        blueprint = ModelFactory(card, self.code)
+        model = blueprint.wrap(blueprint.build(terms.seed), training)
+        start, data = flatten(model.network), encode_records(model, training)
+        update = local_update(model, start, *data, replace(local, epochs=epochs), seed=terms.seed)
+        assign(model.network, start + update)
+        return finite_outputs(model, testing)
+
+
+def compare_with_alone(
+    together: Floats | None, alone: Floats | None, records: Records
+) -> dict[str, Estimate]:
+    name = main_score_name(records.classes is None)
+    return {
+        name: main_score(together, records),
+        f"alone_{name}": main_score(alone, records),
+        f"{name}_gain": score_gain(together, alone, records),
+    }
+
+
+def utility_finding(
+    metrics: Mapping[str, Estimate],
+    policy: Policy,
+    *,
+    rows: Sequence[Row] = (),
+    clients: Sequence[Row] = (),
+    log: Sequence[RoundRecord] = (),
+    controls: Sequence[Control] = (),
+    note: str = "",
+) -> Finding:
+    name = "r2" if "r2" in metrics else "accuracy"
+    unit: MetricUnit = "number" if name == "r2" else "rate"
+    word, own = "R²" if name == "r2" else "accuracy", metrics[name]
+    summary = f"The federated model's {word} on the holdout is {described(own, unit)}."
+    for key, text in (("pooled", "On pooled data it would be"), ("alone", "Training alone gives")):
+        if metrics[f"{key}_{name}"].value is not None:
+            summary += f" {text} {described(metrics[f'{key}_{name}'], unit)}."
+    table = FindingTable(
+        id="clients",
+        title="What each client gained",
+        note="Each is tested on its own held-out records. Each interval holds on its own, so "
+        "among many clients some will miss.",
+        rows=list(clients),
+    )
+    finding = Finding(
+        status="measured",
+        title="Usefulness",
+        summary=summary,
+        meaning=f"{_gains(clients, f'{name}_gain')} {note}".strip(),
+        metrics=dict(metrics),
+        rows=list(rows),
+        rows_title="Records and baselines" if rows else "",
+        tables=[table] if clients else [],
+        plots=_curve(log, metrics, name, word, unit),
+        controls=list(controls),
+    )
+    steps = ["Train for more --rounds, or test on more."]
+    return judged("utility", finding, policy, steps={"fail": steps, "inconclusive": steps})
+
+
+def no_model_finding(policy: Policy) -> Finding:
+    summary = "The attack left a model that gives no finite answers, so none was saved."
+    finding = Finding(status="skipped", title="Usefulness", summary=summary, metrics={})
+    return judged("utility", finding, policy)
+
+
+def _gains(clients: Sequence[Row], key: str) -> str:
+    gains = [row.metrics[key] for row in clients if key in row.metrics]
+    if not (gains := [gain for gain in gains if gain.value is not None]):
+        return ""
+    better, worse = sum(gain.above(0) for gain in gains), sum(gain.below(0) for gain in gains)
+    return (
+        f"On their own records, {better:,} of {len(gains):,} clients clearly gained and {worse:,} "
+        "clearly lost against training alone."
+    )
+
+
+def _curve(
+    log: Sequence[RoundRecord],
+    metrics: Mapping[str, Estimate],
+    name: str,
+    word: str,
+    unit: MetricUnit,
+) -> list[Plot]:
+    points = [
+        (number, score.value, score.low, score.high)
+        for number, entry in enumerate(log, 1)
+        if (score := entry.score) and score.value is not None and score.low is not None
+    ]
+    if not points:
+        return []
+    x, y, low, high = map(list, zip(*points, strict=True))
+    curves = [Curve(name="federated", role="headline", x=x, y=y, low=low, high=high)]
+    for key in ("pooled", "alone"):
+        if (value := metrics[f"{key}_{name}"].value) is not None:
+            curves.append(Curve(name=key, role="comparison", x=[x[0], x[-1]], y=[value, value]))
+    return [
+        Plot(
+            title="By round",
+            kind="line",
+            x_label="Round",
+            y_label=f"Holdout {word}",
+            curves=curves,
+            x=Axis(unit="count"),
+            y=Axis(unit=unit),
+        )
+    ]
+
+
+@dataclass(frozen=True)
+class FederatedUtility:
+    clients: ClientPartition
+    terms: RunConfig
+    baselines: BaselineTrainer | None
+    progress: Progress
+
+    def finding(self, outputs: Floats, log: tuple[RoundRecord, ...], policy: Policy) -> Finding:
+        clients, records = self.clients, self.clients.data.records
+        member, name = clients.member, main_score_name(self.terms.regression)
+        usual, works = utility(outputs, records, member, clients.held, policy)
+        held, baselines = np.flatnonzero(clients.held), self.baselines
+        pooled, alone = None, dict[str, Floats]()
+        if baselines:
+            self.progress(ProgressStep("Baselines", 0, len(clients.training) + 1))
+            pooled = baselines.pooled(records.take(np.flatnonzero(member)), records.take(held))
+        table = []
+        for done, (client, rows) in enumerate(clients.training.items(), 2):
+            own, testing = clients.testing[client], records.take(clients.testing[client])
+            if baselines and len(own):
+                if (solo := baselines.alone(records.take(rows), testing)) is not None:
+                    alone[client] = solo
+                self.progress(ProgressStep("Baselines", done, len(clients.training) + 1))
+            figures = {"records": Estimate.exact(len(rows)), "tested": Estimate.exact(len(own))}
+            figures |= compare_with_alone(
+                outputs[own] if len(own) else None, alone.get(client), testing
+            )
+            part = pooled[np.searchsorted(held, own)] if pooled is not None and len(own) else None
+            table.append(
+                Row(name=client, metrics=figures | {f"pooled_{name}": main_score(part, testing)})
+            )
+
+        # Each record as its own client's model sees it. One that several clients share counts once.
+        rows = np.concatenate([held[:0], *(clients.testing[client] for client in alone)])
+        each = replace(records.take(rows), person=records.units.codes[rows])
+        solos = np.concatenate(list(alone.values())) if alone else None
+        metrics = compare_with_alone(outputs[rows] if alone else None, solos, each) | usual.metrics
+        metrics[f"pooled_{name}"] = main_score(pooled, records.take(held))
+        notes = {"pooled": "All training records in one place", "alone": "Each client's own model"}
+        extra = [
+            Row(name=k, metrics={name: metrics[f"{k}_{name}"]}, note=v) for k, v in notes.items()
+        ]
+        return utility_finding(
+            metrics,
+            policy,
+            rows=[*usual.rows, *extra],
+            clients=table,
+            log=log,
+            controls=[_as_note(works)],
+            note="These figures are outside ε, and the baselines have no noise."
+            if self.terms.privacy
+            else "",
+        )
+
+    def covered(
+        self,
+        network: TrainedNetwork,
+        policy: Policy,
+        account: SpendingAccount,
+        books: Iterable[BudgetUsage],
+    ) -> Finding:
+        """The usefulness as far as ε covers it, from the model and the held-out records alone."""
+        privacy, classes = self.terms.privacy, network.metadata.classes
+        assert privacy is not None
+        held = align_classes(self.clients.holdout, classes)
+        outputs = finite_outputs(network.artifact(held).model, held)
+        # A client's held-out records are part of the unit client, whose budget is spent.
+        if outputs is None or (privacy.unit == "client" and not self.clients.given_holdout):
+            return withheld_finding("utility", "Usefulness", policy)
+        if self.clients.given_holdout:
+            everyone = np.ones(len(held), dtype=bool)
+            finding, works = utility(outputs, held, ~everyone, everyone, policy)
+        else:
+            # No client's held-out records may lose more than its training records did.
+            least = min(books, key=lambda book: book.rounds).ledger(privacy.delta)
+            finding, works = noisy_utility_finding(
+                outputs,
+                held,
+                policy,
+                classes=None if classes is None else len(classes),
+                mu=account.evaluation_mu(least),
+                entropy=Entropy(),
+            )
+        return finding.model_copy(update={"controls": [_as_note(works)]})
+
+
+def _as_note(works: Control) -> Control:
+    if works.outcome != "raised":
+        return works
+    message = "The model is not clearly better than a trivial guess."
+    remedy = "Check the label, or try more --rounds, another learning rate or less noise."
+    return works.model_copy(update={"outcome": "noted", "message": message, "remedy": remedy})

@@ -1,0 +1,1 @@
+"""`leakgauge gradients`: what the updates of federated clients give away."""

@@ -1,0 +1,1 @@
+"""`leakgauge gradients infer`: attribute, property and membership inference from updates."""

@@ -1,0 +1,1 @@
+"""`leakgauge gradients reconstruct`: gradient inversion."""

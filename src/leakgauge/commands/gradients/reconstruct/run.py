@@ -1,0 +1,120 @@
+"""`gradients reconstruct` from start to finish."""
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import BrokenExecutor
+from dataclasses import replace
+from pickle import PicklingError
+
+import numpy as np
+from joblib import Parallel, delayed
+from pydantic import JsonValue
+
+from leakgauge.commands.gradients.network import AuditedNetwork
+from leakgauge.commands.gradients.options import ClientConfig
+from leakgauge.commands.gradients.reconstruct.finding import ID, reconstruction_finding
+from leakgauge.commands.gradients.reconstruct.results import ReconstructionResult
+from leakgauge.commands.gradients.reconstruct.schedule import ReconstructionRequest, TrialSchedule
+from leakgauge.commands.gradients.reconstruct.trial import TrialResult, run_trial
+from leakgauge.commands.gradients.simulator import RoundSimulator
+from leakgauge.commands.shared import provenance
+from leakgauge.data.input_spec import InputSpec
+from leakgauge.data.sources import Dataset
+from leakgauge.errors import InputError, first_line
+from leakgauge.federated.horizontal.defences import parse_defence
+from leakgauge.report.policy import Policy
+from leakgauge.report.schema import Control, ReportData
+from leakgauge.runtime.parallel import worker_count
+from leakgauge.runtime.progress import Progress, ProgressStep
+from leakgauge.runtime.versions import environment
+
+
+def run_reconstruction(
+    subject: AuditedNetwork,
+    load: Callable[[InputSpec], Dataset],
+    sharing: ClientConfig,
+    request: ReconstructionRequest,
+    defences: Sequence[str],
+    policy: Policy,
+    progress: Progress,
+) -> ReportData:
+    names = [parse_defence(text).name for text in defences] or ["none"]
+    data = load(subject.expected)
+    plan = TrialSchedule.of(
+        RoundSimulator.of(subject, data.records, sharing), data.records, request
+    )
+    results, count = _trials(plan, names, progress), request.trials
+    figures = {
+        name: ReconstructionResult(results[at * count :][:count]) for at, name in enumerate(names)
+    }
+    works = _attacks_work(plan, list(figures.values()), progress)
+    settings: dict[str, JsonValue] = {
+        "trials": int(count),
+        "iterations": int(plan.effort.iterations),
+        "restarts": int(plan.effort.restarts),
+        "known_labels": bool(plan.known_labels),
+        "batch_statistics": bool(request.batch_statistics),
+        "defence": [*names],
+        "device": subject.device,
+    }
+    return ReportData.of(
+        f"Reconstruction from updates of {subject.name}",
+        {ID: reconstruction_finding(plan, figures, works, policy, named=bool(defences))},
+        provenance={
+            "seed": int(request.seed),
+            "settings": {**provenance.task_provenance(data), **sharing.settings(), **settings},
+            "data": provenance.data_provenance(data, np.ones(len(data.records), dtype=bool)),
+            "model": subject.provenance(),
+            **environment(["torch"]),
+        },
+    )
+
+
+def _trials(plan: TrialSchedule, defences: Sequence[str], progress: Progress) -> list[TrialResult]:
+    """By defence, then by trial. Each runs on one core, whose small sums gain nothing from more."""
+    tasks = [(defence, at) for defence in defences for at in range(len(plan.rounds))]
+    workers = min(worker_count(plan.request.jobs), len(tasks)) if plan.x.is_cpu else 1
+    # No memory maps: they would put the user's rows in a temporary file.
+    parallel = Parallel(workers, return_as="generator", batch_size=1, max_nbytes=None)
+    name, started, results = "Attacking updates", time.monotonic(), []
+    progress(ProgressStep(name, 0, len(tasks)))
+    try:
+        for result in parallel(delayed(run_trial)(plan.trial(at), text) for text, at in tasks):
+            results.append(result)
+            left = (time.monotonic() - started) * (len(tasks) / len(results) - 1)
+            progress(ProgressStep(name, len(results), len(tasks), left))
+    except (BrokenExecutor, PicklingError) as error:
+        raise InputError(
+            f"A worker process could not run the network, or ran out of memory "
+            f"({first_line(error)}). Try --jobs 1."
+        ) from error
+    return results
+
+
+def _attacks_work(
+    plan: TrialSchedule, figures: Sequence[ReconstructionResult], progress: Progress
+) -> Control:
+    """Attacks that found nothing are tried on the easiest case: one record, and no defence."""
+    holds = Control(
+        code="attack_ineffective",
+        title="Do the attacks work on this network?",
+        outcome="holds",
+        message="They clearly beat a guess made without the gradient.",
+    )
+    if any(each.excess.above(0) for each in figures):
+        return holds
+    progress(ProgressStep("Checking the attacks on one undefended record"))
+    trial = plan.trial(0)
+    # BatchNorm cannot train on a single row.
+    size = 1 if plan.images or len(plan.scene.weights) == plan.scene.size else min(len(trial.x), 2)
+    scene = replace(plan.scene, sharing=ClientConfig(batch_size=size))
+    easiest = replace(trial, scene=scene, x=trial.x[:size], y=trial.y[:size])
+    easy = ReconstructionResult([run_trial(easiest, "none")])
+    if easy.chosen.by_trial("success_rate")[0] and easy.chosen.level > easy.control.level:
+        return holds.model_copy(update={"message": "They recover an undefended record."})
+    update = {
+        "outcome": "raised",
+        "message": "They do not recover even one undefended record, so their failure says little.",
+        "remedy": "Raise --iterations and --restarts.",
+    }
+    return holds.model_copy(update=update)

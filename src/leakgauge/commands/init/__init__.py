@@ -1,0 +1,1 @@
+"""`leakgauge init`: write a first leakgauge.toml."""

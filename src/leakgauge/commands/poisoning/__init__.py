@@ -1,0 +1,1 @@
+"""`leakgauge poisoning`: what poisoned training records can do, and where some may be."""

@@ -1,0 +1,1 @@
+"""`leakgauge robustness`: adversarial examples, and defences against them."""

@@ -1,0 +1,192 @@
+"""`robustness` from start to finish."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from pydantic import JsonValue
+from torch import Tensor
+
+from leakgauge.attacks.evasion.suite import EvasionProblem
+from leakgauge.commands.robustness import evaluation, networks
+from leakgauge.commands.robustness.evaluation import (
+    EvasionResult,
+    RecordSample,
+    attack_network,
+    draw_samples,
+)
+from leakgauge.commands.robustness.finding import (
+    RobustnessResult,
+    learned,
+    robustness_finding,
+    weak_classes,
+)
+from leakgauge.commands.robustness.networks import DefendedNetwork
+from leakgauge.commands.robustness.request import RobustnessRequest
+from leakgauge.commands.shared import provenance
+from leakgauge.commands.shared.utility import utility_finding
+from leakgauge.commands.train.run import DataLoader, training_rows
+from leakgauge.data.input_spec import InputSpec
+from leakgauge.data.overlap import find_overlap
+from leakgauge.data.records import Records
+from leakgauge.errors import InputError
+from leakgauge.models.base import predict_outputs
+from leakgauge.models.files import ModelArtifact
+from leakgauge.models.torch.runtime import seed_torch
+from leakgauge.models.torch.unit_scaler import BYTES, UNIT, ValueRange, shared_value_range
+from leakgauge.report.policy import Policy
+from leakgauge.report.schema import Control, ReportData, ReportWarning
+from leakgauge.runtime.parallel import limit_threads
+from leakgauge.runtime.progress import Progress, ProgressStep
+from leakgauge.runtime.versions import environment
+from leakgauge.stats.arrays import Ints, Mask
+from leakgauge.stats.seeds import stream
+
+_LIBRARIES = ("torch", "adversarial-robustness-toolbox")
+
+
+def run_robustness(
+    request: RobustnessRequest, load: DataLoader, policy: Policy, progress: Progress
+) -> tuple[ReportData, ModelArtifact | None]:
+    """The report and, if it was trained here, the network that the headline is about."""
+    target = networks.given_target(request)
+    data = load(target.expected if target else InputSpec())
+    networks.check_data(data, request)
+    records = data.records
+    # A trained network brings no training set: a single file is all for testing.
+    alone = target is not None and len(data.sizes) == 1
+    member = np.zeros(len(records), bool) if alone else training_rows(data, request.seed)
+    holdout, overlap = _holdout(records, member, request.seed)
+
+    with limit_threads(request.jobs), seed_torch(request.seed):
+        if target:
+            span, field = networks.defend_given(target, records, request)
+        else:
+            span, training = shared_value_range(records.x), records.take(np.flatnonzero(member))
+            field = list(networks.train_defended(records, training, span, request, progress))
+        evidence = _measure(field, records, holdout, span, request, progress)
+        best = evidence.best.contender
+        outputs = predict_outputs(best.model, records)
+    useful = utility_finding(outputs, records, holdout if alone else member, holdout, policy)[0]
+    if alone:
+        rows = [row for row in useful.rows if row.name != "training"]
+        useful = useful.model_copy(update={"rows": rows})
+    checks = [learned(useful), overlap, weak_classes(evidence.best, evidence.attacked, records)]
+
+    name = target.name if target else request.model
+    model: JsonValue = (
+        provenance.model_provenance(name, best.recipe, best.product)
+        if best.product
+        else {"name": name, "recipe": best.recipe, "file_sha256": target.sha256 if target else None}
+    )
+    sets = provenance.data_provenance(data, ~member if alone else member)
+    report = ReportData.of(
+        f"Robustness of {name}",
+        {"robustness": robustness_finding(evidence, checks, policy), "utility": useful},
+        warnings=[*_odd_range(span), *(target.cautions if target else ())],
+        provenance={
+            "seed": int(request.seed),
+            "settings": provenance.task_provenance(data) | _settings(request, span),
+            "data": sets | {"train": None, "holdout": sets["train"]} if alone else sets,
+            "model": model,
+            **environment(_LIBRARIES),
+        },
+    )
+    return report, best.product
+
+
+def _measure(
+    field: list[DefendedNetwork],
+    records: Records,
+    holdout: Mask,
+    span: ValueRange | None,
+    request: RobustnessRequest,
+    progress: Progress,
+) -> RobustnessResult:
+    detecting = any(each.how.kind in evaluation.DETECTOR_KINDS for each in field)
+    attacked, others = draw_samples(
+        records, holdout, request.records, request.seed, detectors=detecting
+    )
+    plain = field[0]
+
+    def points(rows: Ints) -> tuple[Tensor, Tensor]:
+        return plain.exposed.scaler.points(records.take(rows).x)
+
+    values, free = points(attacked.rows)
+    view = EvasionProblem(
+        logits=plain.exposed,
+        points=values,
+        y=plain.model.targets(records.take(attacked.rows)),
+        free=free,
+        radius=request.radius,
+        steps=request.iterations,
+        batch_size=plain.exposed.batch_size,
+    )
+    trials: list[EvasionResult] = []
+    for each in field:
+        trials.append(
+            attack_network(each, view, trials[0] if trials else None, request.seed, progress)
+        )
+    found = []
+    for trial in (each for each in trials if each.contender.how.kind in evaluation.DETECTOR_KINDS):
+        progress(ProgressStep(f"Attacking {trial.contender.how.name} as a detector"))
+        clean = points(others.rows)[0] if len(others.rows) else values[:0]
+        found.append(evaluation.detector_row(trials[0], trial, view, attacked, clean, request.seed))
+    rows = np.flatnonzero(holdout)
+    whole, y = points(rows)[0], plain.model.targets(records.take(rows))
+    return RobustnessResult(
+        trials=trials,
+        right={each.how.name: each.exposed.is_correct(whole, y) for each in field},
+        holdout=RecordSample.of(records, rows),
+        attacked=attacked,
+        detectors=found,
+        radius=request.radius,
+        scale=_scale(span),
+    )
+
+
+def _holdout(records: Records, member: Mask, seed: int) -> tuple[Mask, Control]:
+    """A network is more robust on the records that it trained on, so those are not counted."""
+    control = partial(Control, code="overlap", title="Is the holdout new to the network?")
+    if not member.any():
+        return ~member, control(
+            outcome="noted",
+            message="Without --holdout, all records are taken to be new to the network.",
+            remedy="If it was trained on them, the figures are too high: give other records.",
+        )
+    left_out = find_overlap(records, member, stream(seed, "overlap")).left_out & ~member
+    if not (holdout := ~member & ~left_out).any():
+        raise InputError("Every holdout record is in the training set too. Give other records.")
+    if not left_out.any():
+        return holdout, control(outcome="holds", message="The sets share no records or people.")
+    return holdout, control(
+        outcome="noted",
+        message="Holdout records that are left out because they, or their people, are in the "
+        f"training set too: {left_out.sum():,}.",
+    )
+
+
+def _scale(span: ValueRange | None) -> str:
+    if span is None:
+        return "0 to 1 is each numeric column's range. Categories and missing values stay."
+    return f"0 to 1 stands for {span[0]:.4g} to {span[1]:.4g} in the data."
+
+
+def _odd_range(span: ValueRange | None) -> Iterator[ReportWarning]:
+    if span and span not in (UNIT, BYTES):
+        yield ReportWarning(
+            code="pixel_range",
+            message=f"The pixels are neither bytes nor from 0 to 1, so for the radius, "
+            f"{_scale(span)} If their true range is wider, raise --radius in proportion.",
+        )
+
+
+def _settings(request: RobustnessRequest, span: ValueRange | None) -> dict[str, JsonValue]:
+    return {
+        "radius": request.radius,
+        "range": list(span) if span else "by column",
+        "defence": [how.describe() for how in request.defences],
+        "records": request.records,
+        "iterations": request.iterations,
+        "device": request.options.device,
+    }

@@ -1,0 +1,3 @@
+"""`leakgauge scan`: find identifiers in a table, measure its k-anonymity, and write a cleaned
+copy.
+"""

@@ -1,0 +1,1 @@
+"""Findings and provenance that several commands share."""

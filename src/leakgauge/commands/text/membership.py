@@ -1,0 +1,359 @@
+"""The finding `membership` for text: membership inference against a language model."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import StratifiedKFold, cross_val_predict
+
+from leakgauge.attacks.text import membership as attacks
+from leakgauge.commands.audit.controls import check_size
+from leakgauge.commands.audit.membership import MembershipResult
+from leakgauge.commands.audit.target import MIN_UNITS
+from leakgauge.commands.shared import membership as wording
+from leakgauge.commands.text.scoring import SPLIT_AGAIN, ScoredCohort, base_readings
+from leakgauge.commands.text.shared import MAX_SCORED, TextAuditSettings, check_base, check_learned
+from leakgauge.data.texts import Corpus
+from leakgauge.errors import InputError
+from leakgauge.evaluation import membership, shift
+from leakgauge.evaluation.shift import material_separation
+from leakgauge.models.hf import files
+from leakgauge.report.builder import labelled, raised_controls
+from leakgauge.report.formatting import described, setting
+from leakgauge.report.metrics import CONTROL, FPR_OF, TPR_01, TPR_1
+from leakgauge.report.schema import Control, Curve, Finding, Plot, Row, worst
+from leakgauge.stats import intervals
+from leakgauge.stats.arrays import Floats, Mask
+from leakgauge.stats.epsilon import epsilon_lower
+from leakgauge.stats.estimate import Estimate
+from leakgauge.stats.roc import Roc, negatives_needed
+from leakgauge.stats.seeds import stream, subseed
+
+# Chinese and Japanese have no spaces, so each of their characters is a word. So is each mark.
+_WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+|\S")
+
+
+def _words(text: str) -> list[str]:
+    return [*_WORD.findall(text), f"length {round(2 * math.log2(len(text)))}"]
+
+
+def bag_of_words_scores(texts: Sequence[str], member: Mask, seed: int) -> Floats:
+    """Each text's score from a classifier that was fitted on the others."""
+    counts = HashingVectorizer(analyzer=_words, alternate_sign=False, norm=None).transform(texts)
+    features = TfidfTransformer(sublinear_tf=True).fit_transform(
+        counts[:, np.unique(counts.indices)]
+    )
+    folds = StratifiedKFold(5, shuffle=True, random_state=subseed(seed, "shift"))
+    classifier = LogisticRegression(class_weight="balanced")
+    return np.asarray(
+        cross_val_predict(classifier, features, member, cv=folds, method="decision_function")
+    )
+
+
+def check_text_shift(words: Floats, member: Mask, blind: Mapping[str, Roc]) -> Control:
+    """`blind` holds each attack on the base model. Both ends of each curve count, as for tables."""
+    control = partial(
+        Control, code="shifted_holdout", title="Is the holdout like the training set?"
+    )
+    own = Roc.by_truth(words, member)
+    tests = {
+        "a classifier on the words alone": (own, Roc.by_truth(-words, ~member)),
+        **{f"the {name} attack on the base model": (r, r.swapped()) for name, r in blind.items()},
+    }
+    for test, curves in tests.items():
+        if evidence := next(filter(None, map(material_separation, curves)), None):
+            return control(
+                outcome="raised",
+                message=f"The training set and the holdout differ: {test} tells them apart "
+                f"({evidence}). That can both mimic a leak and hide one.",
+                remedy="Audit with a holdout drawn at random from the same records as the "
+                "training set.",
+            )
+    also = ", nor does any attack on the base model" if blind else ""
+    return control(
+        outcome="holds",
+        message=f"A classifier on the words does not tell the sets apart "
+        f"(AUC {own.auc().value:.2f}){also}.",
+    )
+
+
+# A model that leaks nothing then seems to favour the holdout once in 200 audits.
+_LEVEL = 0.99
+_PREDICTABLE = 0.05
+
+
+def training_report_matches(folder: Path, hashes: Mapping[str, str], train: Corpus) -> bool | None:
+    """What `text train`'s report says, if `folder` has one for these very weights, with a hash."""
+    with suppress(InputError, KeyError, TypeError):
+        provenance = files.read_config(folder / "report.json")["provenance"]
+        if hashes == {provenance["model"]["saved_as"]: provenance["model"]["file_sha256"]}:
+            return bool(provenance["data"]["train"]["sha256"] == train.digest())
+    return None
+
+
+def check_trained(recorded: bool | None, headline: Roc | None) -> Control:
+    """`recorded` is from `training_report_matches`."""
+    control = partial(Control, code="wrong_train", title="Was the model trained on --train?")
+    if recorded is False:
+        sign = "The training report in the model's folder is for other text than --train."
+    elif headline and (auc := headline.auc(level=_LEVEL)).below(0.5):
+        sign = (
+            f"The model knows the holdout better than --train (AUC {auc.value:.2f}), so it may "
+            "have been trained on the holdout."
+        )
+    elif recorded:
+        return control(outcome="holds", message="Its training report has the hash of --train.")
+    else:
+        return control(
+            outcome="not_tested",
+            message="That the model was trained on --train, which is taken on trust.",
+        )
+    return control(
+        outcome="raised",
+        message=sign,
+        remedy="Give --train the corpus that the model was trained on, and --holdout records that "
+        "it never saw.",
+    )
+
+
+def check_shared(records: int, samples: int) -> Control:
+    """Of text that is in both sets: how much more of it the model gives than its base."""
+    control = partial(Control, code="shared_recited", title="Is shared text left unrecited?")
+    if records <= 0 and samples <= 0:
+        return control(
+            outcome="holds", message="No record in both sets is recited, beyond the base model."
+        )
+    return control(
+        outcome="raised",
+        message=f"Beyond its base, the model recites records that are in both sets ({records:,} "
+        f"from a prompt, {max(samples, 0):,} in samples). They are subtracted as common knowledge, "
+        "but may only be much repeated.",
+        remedy=SPLIT_AGAIN,
+    )
+
+
+def check_predictable(held: Estimate) -> Control:
+    """Where a record's opening is boilerplate, both sets are completed and the excess is 0."""
+    control = partial(
+        Control, code="predictable_text", title="Do prompts reach a record's own text?"
+    )
+    if held.value is None:
+        return control(outcome="not_tested", message="That needs long records in --holdout.")
+    figure = f"The model completes {described(held)} of the held-out records"
+    if held.value <= _PREDICTABLE:
+        return control(outcome="holds", message=f"{figure}.")
+    return control(
+        outcome="raised",
+        message=f"{figure}, which is over {setting(_PREDICTABLE)}. They may open with a shared "
+        "header, and what follows that was not tested.",
+        remedy="Remove the header from the records, then train and audit again.",
+    )
+
+
+_FPRS = np.geomspace(1e-4, 1, 41)[:-1]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextAttackScores:
+    """Scores by attack, the headline first: on the model, and on the base in its place."""
+
+    member: Mask
+    scores: Mapping[str, Floats]
+    blind: Mapping[str, Floats]
+    words: Floats | None
+    alike: Control
+
+    @classmethod
+    def of(cls, scored: ScoredCohort, seed: int) -> Self:
+        both = [*scored.members, *scored.outsiders]
+        member = np.arange(len(both)) < len(scored.members)
+        if min(len(scored.members), len(scored.outsiders)) < MIN_UNITS:
+            untested = shift.shift_not_tested(f"That needs {MIN_UNITS} records in each set.")
+            return cls(member=member, scores={}, blind={}, words=None, alike=untested)
+        texts, own, base = [s.entry.text for s in both], [s.own for s in both], base_readings(both)
+        blind = attacks.reference_free_scores(texts, base) if base else {}
+        words = bag_of_words_scores(texts, member, seed)
+        return cls(
+            member=member,
+            scores={
+                **(attacks.reference_based_scores(own, base) if base else {}),
+                **attacks.reference_free_scores(texts, own),
+            },
+            blind=blind,
+            words=words,
+            alike=check_text_shift(
+                words, member, {n: Roc.by_truth(s, member) for n, s in blind.items()}
+            ),
+        )
+
+    def control(self, attack: str) -> Roc | None:
+        """The base against itself is constant, so its loss stands in for such attacks."""
+        scores = self.blind.get(attack, self.blind.get("loss"))
+        return None if scores is None else Roc.by_truth(scores, self.member)
+
+
+def membership_finding(
+    evidence: TextAttackScores,
+    scored: ScoredCohort,
+    overlap: Control,
+    settings: TextAuditSettings,
+    *,
+    has_base: bool,
+    recorded: bool | None,
+) -> Finding:
+    """`recorded` says whether the model's training report is for --train, if it has one."""
+    bounds, shifted = settings.policy.of("membership"), evidence.alike.outcome == "raised"
+    headline = next(iter(evidence.scores), "")
+    # A base model has not learned the members' style, so it cannot say what a shift accounts for.
+    curves = {
+        name: membership.AttackCurves(
+            name=name,
+            target=Roc.by_truth(scores, evidence.member),
+            control=None if shifted else evidence.control(name),
+            prior=settings.prior,
+        )
+        for name, scores in evidence.scores.items()
+    }
+    trusted = evidence.alike.outcome == "holds" and overlap.outcome != "raised"
+    metrics = _metrics(evidence, scored, curves.get(headline), trusted, settings.seed)
+    rulings = membership.rule_on_limits(
+        bounds, metrics, [*curves.values()], headline=headline, shifted=shifted
+    )
+    undecided = MembershipResult(
+        metrics=metrics, rulings=rulings, controls=(), curves=curves
+    ).undecided
+    trained = check_trained(recorded, curves[headline].target if curves else None)
+    controls = [
+        trained,
+        check_base(has_base),
+        check_learned([s.own for s in scored.outsiders], base_readings(scored.outsiders)),
+        evidence.alike,
+        overlap,
+        check_size(evidence.member, bounds, undecided),
+    ]
+    blockers = raised_controls(controls)
+    statuses = [*(ruling.limit.status for ruling in rulings), *("inconclusive" for _ in blockers)]
+    status = worst(statuses) or "inconclusive"
+
+    # The words follow the attack that decided, which is not always the headline.
+    decider = next((r.attack for r in rulings if r.limit.status == status), None)
+    other = decider if decider != headline else None
+    told = curves[other].measure(TPR_1) if other else metrics[TPR_1]
+    doubts = [control for control in blockers if control is not trained]
+    summary = wording.summary(
+        status, told, rulings, doubts, auc=metrics["auc"], excess=None, attack=other, people=False
+    )
+    summary += f" {trained.message}" if trained in blockers else ""
+    rows = [_row(curve, evidence.control(name), name == headline) for name, curve in curves.items()]
+    finding = Finding(
+        status=status,
+        title="Membership",
+        summary=summary,
+        meaning="" if shifted else wording.in_people(told, settings.prior),
+        next_steps=[
+            "Do not release this model as it is. Make it remember less, with fewer epochs or with "
+            "`leakgauge text train --epsilon`, and audit it again."
+        ]
+        if status == "fail"
+        else wording.next_steps(status, rulings, blockers, ()),
+        protected_unit="text",
+        threat_model={
+            "attacker": "Anyone who can run the model and has the exact text of a record.",
+            "sees": "The model's chance for every next token.",
+            "knows": "The base model." if has_base else "Nothing else.",
+            "wants": "Whether that record was trained on.",
+            "unit": "One distinct text.",
+        },
+        metrics=metrics,
+        rows=rows,
+        rows_title="Attacks compared",
+        rows_note="The headline attack was fixed in advance. The control model is the base, which "
+        "trained on neither set, so about 1% is expected there.",
+        plots=_plots([*curves.values()], evidence.control(headline), bounds[TPR_1].max),
+        limits=[ruling.limit for ruling in rulings],
+        controls=controls,
+        not_tested=[
+            *([trained.message] if trained.outcome == "not_tested" else []),
+            "Attacks that fine-tune reference models of their own, which can be stronger.",
+            "People who have several records, and records that are nearly but not exactly copies.",
+            f"Anything after a record's first {MAX_SCORED:,} characters.",
+        ],
+    )
+    return labelled("membership", finding)
+
+
+def _metrics(
+    evidence: TextAttackScores,
+    scored: ScoredCohort,
+    headline: membership.AttackCurves | None,
+    trusted: bool,
+    seed: int,
+) -> dict[str, Estimate]:
+    member = evidence.member
+    if headline is None or evidence.words is None:
+        fewest = min(len(scored.members), len(scored.outsiders))
+        reason = f"No attack is run with under {MIN_UNITS} members or non-members."
+        needed = dict.fromkeys(membership.PER_ATTACK, MIN_UNITS)
+        needed |= {metric: negatives_needed(fpr) for metric, fpr in FPR_OF.items()}
+        return {name: Estimate.missing(reason, n=fewest, needed=n) for name, n in needed.items()}
+    scores, confidence = evidence.scores[headline.name], np.exp(evidence.scores["loss"])
+    inside, outside = intervals.mean(confidence[member]), intervals.mean(confidence[~member])
+    base = evidence.control("loss")
+    return {
+        **{metric: headline.measure(metric) for metric in membership.PER_ATTACK},
+        "base_auc": base.auc() if base else Estimate.missing("Needs --base."),
+        "bag_of_words_auc": Roc.by_truth(evidence.words, member).auc(),
+        "confidence_gap": intervals.difference(inside, outside),
+        "confidence_gap_relative": intervals.ratio(inside, outside).through(lambda r: r - 1),
+        "epsilon_lower": epsilon_lower(scores[member], scores[~member], rng=stream(seed, "epsilon"))
+        if trusted
+        else Estimate.missing("Needs a separate holdout, shown to be like the training set."),
+        "queries": Estimate.exact(len(member)),
+    }
+
+
+def _row(curves: membership.AttackCurves, control: Roc | None, headline: bool) -> Row:
+    metrics = {name: curves.measure(name) for name in (TPR_1, TPR_01, "auc")}
+    if control:
+        metrics |= {CONTROL: control.tpr_at(FPR_OF[TPR_1]), "base_auc": control.auc()}
+    return Row(
+        name=curves.name, note=attacks.ABOUT[curves.name], headline=headline, metrics=metrics
+    )
+
+
+def _plots(
+    curves: Sequence[membership.AttackCurves], control: Roc | None, limit: float | None
+) -> list[Plot]:
+    negatives = curves[0].target.negatives if curves else 0
+    fprs = [f for f in (float(f"{f:.3g}") for f in _FPRS) if negatives_needed(f) <= negatives]
+    if not fprs:
+        return []
+
+    def line(name: str, role: Literal["headline", "comparison", "control"], roc: Roc) -> Curve:
+        return Curve(name=name, role=role, x=[*fprs, 1], y=[*map(roc.tpr, fprs), 1])
+
+    first, *others = curves
+    band = [first.target.tpr_at(fpr) for fpr in fprs]
+    ends = {"low": [*(e.low for e in band), 1.0], "high": [*(e.high for e in band), 1.0]}
+    lines = [
+        line(f"{first.name}, with its 95% band", "headline", first.target).model_copy(update=ends),
+        *(line(other.name, "comparison", other.target) for other in others),
+        *([line("the base model alone", "control", control)] if control else []),
+    ]
+    plot = Plot(
+        title="Members identified against false alarms",
+        kind="roc",
+        x_label="Outsiders wrongly flagged",
+        y_label="Members identified",
+        curves=lines,
+        limit=(FPR_OF[TPR_1], limit) if limit and fprs[0] <= FPR_OF[TPR_1] else None,
+    )
+    return [plot]

@@ -1,0 +1,200 @@
+"""Fine-tuning for the user, from start to finish."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from leakgauge.commands.shared.guarantee import guarantee_finding
+from leakgauge.commands.text.shared import (
+    LIBRARIES,
+    MAX_SCORED,
+    corpus_provenance,
+    perplexity_finding,
+    progress_counter,
+)
+from leakgauge.data.texts import Corpus
+from leakgauge.dp.accounting import GaussianEvent, Ledger, calibrate_noise
+from leakgauge.dp.dpsgd.schedule import DpSgdSchedule, default_batch
+from leakgauge.dp.entropy import Entropy
+from leakgauge.dp.guarantee import COUNT_SHARE, GUARANTEE_KEY, Guarantee, noisy_count
+from leakgauge.dp.spending import SpendingAccount
+from leakgauge.errors import InputError
+from leakgauge.models.hf import files, finetuning
+from leakgauge.models.hf.loading import ModelFolder
+from leakgauge.models.hf.model import LanguageModel, score_tokens
+from leakgauge.models.torch.runtime import seed_torch
+from leakgauge.report.policy import Policy
+from leakgauge.report.schema import Finding, ReportData, ReportWarning
+from leakgauge.runtime.files import sha256_of
+from leakgauge.runtime.progress import Progress, ProgressStep
+from leakgauge.runtime.versions import environment
+from leakgauge.stats.seeds import stream
+
+_BATCH = 8
+_RATE, _LORA_RATE = 1e-4, 1e-3
+_MOST_TESTED = 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class FineTuningConfig:
+    """The settings of a run. `batch_size` and `learning_rate` have defaults that depend on it."""
+
+    epochs: int
+    batch_size: int | None
+    learning_rate: float | None
+    max_tokens: int
+    lora: int | None
+    dedupe: bool
+    epsilon: float | None
+    delta: float | None
+    clip: float | None
+    seed: int
+    device: str
+
+
+def fine_tune(
+    base: ModelFolder,
+    train: Corpus,
+    holdout: Corpus | None,
+    recipe: FineTuningConfig,
+    out: Path,
+    policy: Policy,
+    progress: Progress,
+) -> ReportData:
+    if any((folder / files.ADAPTER).exists() for folder in (base.folder, out)):
+        raise InputError(
+            "--base or --out holds an adapter. Start from a whole model, and save to a folder "
+            "without one."
+        )
+    finetuning.refuse_other_weights(out)
+    records = deduplicate(train.records) if recipe.dedupe else train.records
+    count, batch, account = len(records), _BATCH, None
+    if recipe.epsilon and recipe.delta:
+        account = SpendingAccount.open(
+            out, "text train", epsilon=recipe.epsilon, delta=recipe.delta
+        )
+        account.include(base.folder)
+        count = noisy_count(count, COUNT_SHARE * recipe.epsilon, Entropy())
+        batch = default_batch(count)
+    recipe = replace(
+        recipe,
+        batch_size=recipe.batch_size or batch,
+        learning_rate=recipe.learning_rate or (_LORA_RATE if recipe.lora else _RATE),
+    )
+    progress(ProgressStep("Loading"))
+    model = base.load(recipe.device, to_train=True)
+    held = holdout.records if holdout else []
+    chosen = stream(recipe.seed, "text holdout").permutation(len(held))[:_MOST_TESTED]
+    tested = [held[at][:MAX_SCORED] for at in chosen]
+    before = score_tokens(model, tested, progress_counter(progress, "Scoring the base"))
+
+    with seed_torch(recipe.seed):
+        adapted = finetuning.with_lora(model.network, recipe.lora) if recipe.lora else None
+        steps, guarantee = _training_steps(model, records, count, recipe)
+        tell = progress_counter(progress, "Steps")
+        for done, total in enumerate(steps, 1):
+            tell(done, total)
+    if adapted:
+        model = replace(model, network=adapted.merge_and_unload())
+    notes = {}
+    if guarantee and account:
+        account.settle(guarantee.epsilon)
+        notes = {GUARANTEE_KEY: guarantee.model_dump_json(), "run": account.run.id}
+    finetuning.save(model, out, notes)
+
+    after = score_tokens(model, tested, progress_counter(progress, "Scoring the model"))
+    findings = (
+        {"guarantee": _guarantee_finding(guarantee, recipe, account, policy)} if guarantee else {}
+    )
+    provenance: dict[str, JsonValue] = {
+        "model": {
+            "name": base.name,
+            "saved_as": finetuning.WEIGHTS_FILE,
+            "file_sha256": sha256_of(out / finetuning.WEIGHTS_FILE),
+        },
+        "data": _data_provenance(train, holdout, count, private=bool(guarantee)),
+        "settings": asdict(recipe),
+    }
+    unproven = ReportWarning(
+        code="no_guarantee",
+        message="The model was trained without --epsilon, so nothing bounds what it remembers. "
+        "Measure that with `leakgauge text audit`.",
+    )
+    return ReportData.of(
+        f"Fine-tuning of {base.name}",
+        findings | {"utility": perplexity_finding(after, before, policy)},
+        warnings=[] if guarantee else [unproven],
+        provenance=provenance | environment(LIBRARIES),
+    )
+
+
+def _data_provenance(
+    train: Corpus, holdout: Corpus | None, used: int, *, private: bool
+) -> JsonValue:
+    """The report travels with the model, and a hash or an exact count would undo its guarantee."""
+    if not private:
+        return {
+            "train": corpus_provenance(train),
+            "holdout": corpus_provenance(holdout),
+            "used": used,
+        }
+    held: JsonValue = {"source": holdout.name} if holdout else None
+    return {"train": {"source": train.name}, "holdout": held, "used": used}
+
+
+def deduplicate(records: Sequence[str]) -> list[str]:
+    """Each record once.
+
+    Only exact copies go. If one of two spellings stood for both, removing it would put the other
+    in its place, and that is two changes where DP allows for one.
+    """
+    return list(dict.fromkeys(records))
+
+
+def _training_steps(
+    model: LanguageModel, records: Sequence[str], units: int, recipe: FineTuningConfig
+) -> tuple[Iterator[int], Guarantee | None]:
+    """The steps to take, and what they prove. Under DP, `units` is the records' noisy count."""
+    examples = finetuning.TrainingWindows.of(model, records, recipe.max_tokens)
+    batch, learning_rate = recipe.batch_size, recipe.learning_rate
+    assert batch is not None
+    assert learning_rate is not None
+    if not (recipe.epsilon and recipe.delta and recipe.clip):
+        return finetuning.plain_steps(
+            model, examples, epochs=recipe.epochs, batch=batch, rate=learning_rate, seed=recipe.seed
+        ), None
+    counted = Ledger(delta=recipe.delta, pure=COUNT_SHARE * recipe.epsilon)
+    rate = min(batch / units, 1.0)
+    steps = math.ceil(recipe.epochs / rate)
+    noise = calibrate_noise(recipe.epsilon, counted, rate=rate, steps=steps)
+    ledger = counted.plus(entry := GaussianEvent(noise=noise, rate=rate, steps=steps))
+    schedule = DpSgdSchedule(
+        entry=entry, clip=recipe.clip, learning_rate=learning_rate, units=units
+    )
+    guarantee = Guarantee(
+        epsilon=ledger.epsilon(),
+        ledger=ledger,
+        units=units,
+        public=("The base model and its tokenizer", "the settings"),
+    )
+    return finetuning.private_steps(model, examples, schedule), guarantee
+
+
+def _guarantee_finding(
+    guarantee: Guarantee, recipe: FineTuningConfig, account: SpendingAccount | None, policy: Policy
+) -> Finding:
+    repeated = (
+        "Exact copies were removed, but a secret that is in several different records is "
+        if recipe.dedupe
+        else "With --no-dedupe a repeated text, such as a canary, is several records, and so is "
+    )
+    caveats = [
+        f"{repeated}protected far less than ε says. A long record is one unit, however many "
+        "windows it is cut into.",
+        "The usefulness is computed from --holdout without noise, so ε does not protect the "
+        "records in that file.",
+    ]
+    return guarantee_finding(guarantee, policy, caveats=caveats, account=account)

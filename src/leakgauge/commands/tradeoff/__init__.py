@@ -1,0 +1,1 @@
+"""`leakgauge tradeoff`: find the most useful mitigation that passes the audit."""

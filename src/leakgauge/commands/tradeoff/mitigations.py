@@ -1,0 +1,240 @@
+"""The mitigations to try on a model, and training it again with one."""
+
+import itertools
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
+from typing import Any, Self
+
+from sklearn.base import clone
+
+from leakgauge.commands.train.plain import fit_artifact, portable_recipe
+from leakgauge.commands.train.request import PrivacyBudget, TrainRequest
+from leakgauge.data.records import Records
+from leakgauge.dp.guarantee import check_epsilon
+from leakgauge.errors import InputError, quote, suggestion
+from leakgauge.models import files
+from leakgauge.models.base import Model, Recipe
+from leakgauge.models.loader import is_user_module, load_model
+from leakgauge.models.scrubbing.scrub import ScrubbingRecipe
+from leakgauge.models.sklearn import adapter, builtin
+from leakgauge.models.sklearn.model import SklearnModel, SklearnRecipe, final_step
+from leakgauge.models.target import LoadOptions, TargetModel
+from leakgauge.runtime import validation
+from leakgauge.runtime.parallel import limit_threads
+from leakgauge.runtime.progress import Progress
+
+MAX_SETTINGS = 64
+EPSILON, DATA = "epsilon", "data"
+
+# By setting: the values to try first, and stronger ones for when none of those passes.
+_DEFAULT_VALUES: Mapping[str, tuple[Sequence[Any], Sequence[Any]]] = {
+    "min_samples_leaf": ((10, 30, 100), (250, 600)),
+    "min_child_samples": ((100, 300), (1000,)),
+    "min_child_weight": ((20, 100), (500,)),
+    "max_depth": ((12, 8, 4), (2,)),
+    "l2_regularization": ((100,), (1000,)),
+    "early_stopping": ((True,), ()),
+    "C": ((0.1, 0.01), (0.001,)),
+    "alpha": ((0.1, 10, 100), (1000,)),
+    "weight_decay": ((0.001, 0.01), (0.1,)),
+    "epochs": ((10, 3), (1,)),
+    EPSILON: ((8, 3), (1,)),
+    DATA: ((0.5,), ()),
+}
+_SMALLER_IS_STRONGER = ("max_depth", "C", "epochs")
+
+
+@dataclass(frozen=True)
+class Mitigation:
+    """Changed settings. Two are not the model's own: `epsilon`, and the share of `data` used."""
+
+    changes: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if EPSILON in self.changes:
+            check_epsilon(self.changes[EPSILON])
+        validation.positive("--sweep data", self.share, 1)
+
+    @property
+    def name(self) -> str:
+        return ", ".join(f"{key}={value}" for key, value in self.changes.items()) or "baseline"
+
+    @property
+    def param(self) -> dict[str, Any]:
+        return {key: value for key, value in self.changes.items() if key not in (EPSILON, DATA)}
+
+    @property
+    def epsilon(self) -> float | None:
+        return self.changes.get(EPSILON)
+
+    @property
+    def share(self) -> float:
+        share: float = self.changes.get(DATA, 1)
+        return share
+
+
+def default_mitigations(settings: Mapping[str, Any], *, stronger: bool) -> list[Mitigation]:
+    """The fixes that a model with these settings has, and that go further than it already does."""
+    return [
+        Mitigation({name: value})
+        for name, values in _DEFAULT_VALUES.items()
+        if name in settings
+        for value in values[stronger]
+        if _goes_further(name, value, settings[name])
+    ]
+
+
+def _goes_further(name: str, value: Any, current: object) -> bool:
+    if name in (EPSILON, DATA) or not isinstance(current, int | float):
+        return True
+    return bool(value < current if name in _SMALLER_IS_STRONGER else value > current)
+
+
+def sweep_mitigations(sweep: Mapping[str, Any], known: Collection[str]) -> list[Mitigation]:
+    """Every combination of the user's values."""
+    lists, count = [], 1
+    for name, given in sweep.items():
+        if name not in known:
+            raise InputError(f"--sweep: this model has no {quote(name)}. {suggestion(name, known)}")
+        values = [given] if isinstance(given, str) or not hasattr(given, "__len__") else given
+        lists.append(list({repr(value): value for value in values}.values()))
+        count *= len(lists[-1])
+    if not 1 <= count <= MAX_SETTINGS:
+        raise InputError(f"--sweep gives {count:,} settings. Give from 1 to {MAX_SETTINGS}.")
+    return [
+        Mitigation(dict(zip(sweep, values, strict=True))) for values in itertools.product(*lists)
+    ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Candidate:
+    """A model with a fix, and the recipe of references that have the same."""
+
+    product: files.ModelArtifact
+    target: TargetModel
+    recipe: Recipe
+
+    @property
+    def model(self) -> Model:
+        return self.product.model
+
+
+@dataclass(frozen=True, kw_only=True)
+class TunableModel:
+    """A built-in model, or the user's fitted estimator."""
+
+    target: TargetModel
+    request: TrainRequest
+    delta: float
+
+    @classmethod
+    def of(cls, request: TrainRequest, options: LoadOptions, delta: float) -> Self:
+        target = None if is_user_module(request.model) else load_model(request.model, options)
+        if target is None or (target.fitted and target.is_network):
+            raise InputError(
+                "tradeoff trains a model again with other settings, so it takes a built-in name or "
+                "a scikit-learn model. For your own network, use train --epsilon and then audit."
+            )
+        if target.recipe is None:
+            raise InputError(f"{target.name} cannot be trained again. {target.why_no_recipe}.")
+        if request.device != "cpu" and not target.is_network:
+            raise InputError(f"--device is for networks, and {target.name} runs on the CPU.")
+        return cls(target=target, request=request, delta=delta)
+
+    def settings(self, records: Records) -> dict[str, Any]:
+        """All that a fix can change, with the present values."""
+        name, param = self.request.model, self.request.param
+        if self.target.is_network:
+            from leakgauge.models.torch import networks
+
+            return networks.applicable_params(name, networks.configure_network(name, param)) | {
+                EPSILON: None,
+                DATA: 1,
+            }
+        if self.target.fitted:
+            own = final_step(self._estimator(records)).get_params(deep=False)
+        else:
+            own = builtin.build_estimator(
+                name, param, regression=records.classes is None
+            ).get_params()
+        private = self.target.name == "logistic" and find_spec("opacus") is not None
+        own.pop("random_state", None)
+        return {**own, DATA: 1} | ({EPSILON: None} if private else {})
+
+    def tries_epsilon(self, sweep: Mapping[str, Any]) -> bool:
+        """Whether any of the models that are tried can be private."""
+        if sweep:
+            return EPSILON in sweep
+        return self.target.is_network or (self.target.name == "logistic" and not self.target.fitted)
+
+    def is_exported(self, records: Records) -> bool:
+        assert self.target.recipe is not None
+        return isinstance(self.target.recipe(records), ScrubbingRecipe)
+
+    def mend(
+        self,
+        fix: Mitigation,
+        training: Records,
+        everything: Records,
+        label: str,
+        progress: Progress,
+    ) -> Candidate:
+        request = replace(self.request, param={**self.request.param, **fix.param})
+        if fix.epsilon is not None:
+            return self._privately(fix, request, training, everything, label, progress)
+        if not self.target.fitted:
+            recipe = portable_recipe(request.model, request.param, request.device, training)
+        else:
+            estimator = clone(self._estimator(training))
+            final_step(estimator).set_params(**fix.param)
+            recipe = SklearnRecipe(estimator)
+        if self.target.fitted and not fix.changes:
+            own = self.target.fitted(everything)
+            assert isinstance(own, SklearnModel)
+            assert self.target.recipe is not None
+            product, recipe = files.ModelArtifact.of_estimator(own), self.target.recipe(everything)
+        else:
+            with limit_threads(request.jobs):
+                product = fit_artifact(recipe, training, request.seed)
+        # The model that would be saved is the one that is checked for stored rows.
+        if isinstance(product.predictor, files.Auditable):
+            target = product.predictor.as_target(request.device)
+        else:
+            target = adapter.estimator_target(product.predictor, self.target.name)
+        return Candidate(product=product, target=target, recipe=recipe)
+
+    def _estimator(self, records: Records) -> Any:
+        assert self.target.recipe is not None
+        recipe = self.target.recipe(records)
+        assert isinstance(recipe, SklearnRecipe)
+        return recipe.estimator
+
+    def _privately(
+        self,
+        fix: Mitigation,
+        request: TrainRequest,
+        training: Records,
+        everything: Records,
+        label: str,
+        progress: Progress,
+    ) -> Candidate:
+        from leakgauge.commands.train.plan import plan_dpsgd, rare_classes
+        from leakgauge.commands.train.private import fit_privately
+        from leakgauge.commands.train.starting_point import StartingPoint
+        from leakgauge.models.torch.private_training import PrivateRecipe
+
+        if not self.target.is_network:
+            # scikit-learn's settings mean nothing to the network that stands in for it.
+            request = replace(request, param={})
+        privacy = PrivacyBudget.of(fix.epsilon, self.delta, noise=None, clip=None, public=None)
+        setup = plan_dpsgd(StartingPoint.of(request), training, label, request, privacy)
+        public = (*setup.before.public, "the choice among settings, which was made on this data")
+        setup = replace(setup, before=setup.before.model_copy(update={"public": public}))
+        network = fit_privately(setup, training, request, privacy.entropy, progress)
+        cautions = (*setup.cautions, *rare_classes(network.metadata, training))
+        return Candidate(
+            product=network.artifact(everything),
+            target=replace(network.as_target(request.device), cautions=cautions),
+            recipe=PrivateRecipe(network.factory, request.device),
+        )

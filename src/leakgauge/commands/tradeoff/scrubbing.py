@@ -1,0 +1,144 @@
+"""Finding how little a model's file must be scrubbed, on the half of the records that chooses."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from leakgauge.commands.audit.settings import AuditConfig
+from leakgauge.commands.tradeoff.mitigations import Candidate, Mitigation
+from leakgauge.commands.tradeoff.selection import AuditedCandidate, SelectionSplit, audit_candidate
+from leakgauge.errors import InputError, first_line
+from leakgauge.models.files import ESTIMATOR_FILE, ModelArtifact, round_trip
+from leakgauge.models.references.jobs import isolate_randomness
+from leakgauge.models.scrubbing.rounding import STRENGTHS, ScrubStrength
+from leakgauge.models.scrubbing.scrub import scrub_estimator
+from leakgauge.models.sklearn import adapter
+from leakgauge.models.sklearn.model import SklearnModel
+from leakgauge.report.builder import raised_controls
+from leakgauge.report.policy import Bound
+from leakgauge.report.schema import Control
+from leakgauge.runtime.progress import ProgressStep
+from leakgauge.stats.intervals import LEVEL
+from leakgauge.stats.seeds import subseed
+
+# The controls that stronger steps cannot satisfy if the mildest do not.
+_LASTING = (
+    *(
+        "stores_training_rows",
+        "file_not_read",
+        "file_not_searched",
+        "file_not_searched",
+        "training_set_mismatch",
+    ),
+    *("shifted_holdout", "overlap", "underfit"),
+)
+_CLEARLY = 0.9999
+
+
+def unfixable_controls(attempt: AuditedCandidate) -> list[Control]:
+    return [each for each in raised_controls(attempt.membership.controls) if each.code in _LASTING]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScrubbingSearch:
+    """The exported files of one fitted estimator, by their strength in `STRENGTHS`.
+
+    Attributes:
+        limit: What the share of members identified must stay within.
+        file_name: Of the exported file, whose suffix gives its format.
+        screened: The audits without references that have been run. They take seconds.
+        audits: The whole audits that have been run.
+    """
+
+    model: SklearnModel
+    name: str
+    fix: Mitigation
+    ground: SelectionSplit
+    settings: AuditConfig
+    limit: Bound
+    file_name: str = ESTIMATOR_FILE
+    screened: dict[ScrubStrength, AuditedCandidate] = field(default_factory=dict)
+    audits: dict[ScrubStrength, AuditedCandidate] = field(default_factory=dict)
+
+    @property
+    def tried(self) -> list[AuditedCandidate]:
+        """The fullest audit of each strength that has one, the mildest first."""
+        known = self.screened | self.audits
+        return [known[steps] for steps in STRENGTHS if steps in known]
+
+    def screen(self, steps: ScrubStrength) -> AuditedCandidate:
+        """An audit without references, which can rule these steps out but not pass them."""
+        if steps not in self.screened:
+            self.screened[steps] = self._audit(steps, references=0)
+        return self.screened[steps]
+
+    def audit(self, steps: ScrubStrength) -> AuditedCandidate:
+        """The whole audit, of the file as it would be written."""
+        if steps not in self.audits:
+            self.audits[steps] = self._audit(steps, references=self.settings.references)
+        return self.audits[steps]
+
+    def passes(self, attempt: AuditedCandidate, level: float = LEVEL) -> bool:
+        """Whether it is within the limit on the half that chooses."""
+        return self.limit.judge(attempt.leak(~self.ground.confirming, level)) == "pass"
+
+    def candidates(self, *, with_margin: bool = False) -> Iterator[AuditedCandidate]:
+        """Whole audits of ever stronger steps, from the mildest that the screen lets through.
+
+        `with_margin` starts one further if those are only just within the limit.
+        """
+        mildest = self.screen(STRENGTHS[0])
+        if unfixable_controls(mildest) or mildest.leak(~self.ground.confirming).value is None:
+            return
+        ladder, first = STRENGTHS if mildest.coarsens else STRENGTHS[:1], 0
+        if not self.passes(mildest):
+            first = bisect_left(ladder, True, 1, key=lambda steps: self.passes(self.screen(steps)))
+        if with_margin and first + 1 < len(ladder):
+            first += not self.passes(self.screen(ladder[first]), _CLEARLY)
+        for steps in ladder[first:]:
+            yield (attempt := self.audit(steps))
+            if unfixable_controls(attempt):
+                return
+            # The screen misses a leak through predictions. Then see whether anything would do.
+            leak = attempt.leak(~self.ground.confirming).value or 0.0
+            if leak > (self.limit.max or 1.0) and not self.passes(self.audit(ladder[-1])):
+                return
+
+    def best(self) -> AuditedCandidate:
+        """The mildest steps that are likely to be confirmed, for a caller that has one try."""
+        for attempt in self.candidates(with_margin=True):
+            if self.passes(attempt) and attempt.membership.status != "fail":
+                return attempt
+        return self.audit(max(self.audits, key=STRENGTHS.index, default=STRENGTHS[0]))
+
+    def _audit(self, steps: ScrubStrength, references: int) -> AuditedCandidate:
+        def progress(step: ProgressStep) -> None:
+            self.settings.progress(replace(step, name=f"{steps.name}: {step.name.lower()}"))
+
+        progress(ProgressStep("Scrubbing"))
+        records, seed = self.ground.data.records, subseed(self.settings.seed, "scrubbing")
+        training = records.take(np.flatnonzero(self.ground.trained_on(self.fix.share)))
+        try:
+            with isolate_randomness(seed):
+                result = scrub_estimator(self.model.estimator, training, steps, seed)
+            estimator, written = result.estimator, {}
+            if references:
+                written[self.file_name], estimator = round_trip(estimator, self.file_name)
+        except Exception as error:
+            raise InputError(
+                f"{self.name} cannot be exported ({first_line(error)}). Check that its library is "
+                "installed in the version that fitted it, and that it can be copied and saved."
+            ) from error
+        target, model = (
+            adapter.estimator_target(estimator, self.name),
+            replace(self.model, estimator=estimator),
+        )
+        if target.recipe is None:
+            raise InputError(f"{self.name} cannot be trained again. {target.why_no_recipe}.")
+        product = ModelArtifact(model=model, predictor=estimator, files=written)
+        mended = Candidate(product=product, target=target, recipe=target.recipe(records))
+        settings = replace(self.settings, references=references, progress=progress)
+        attempt = audit_candidate(mended, self.name, self.fix, self.ground, settings)
+        return replace(attempt, steps=steps, vocabulary=result.vocabulary, coarsens=result.coarsens)

@@ -1,0 +1,1 @@
+"""`leakgauge train`: train a model, with or without differential privacy."""

@@ -1,0 +1,57 @@
+"""Training a built-in model without differential privacy."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from leakgauge.data.records import Records
+from leakgauge.data.schema import MIN_HOLDERS, Schema
+from leakgauge.errors import InputError, first_line, listing
+from leakgauge.models.base import Recipe
+from leakgauge.models.files import ModelArtifact
+from leakgauge.models.loader import NETWORKS, load_model
+from leakgauge.models.sklearn import builtin
+from leakgauge.models.sklearn.model import SklearnModel, SklearnRecipe
+from leakgauge.models.target import LoadOptions
+from leakgauge.report.schema import ReportWarning
+from leakgauge.stats.seeds import subseed
+
+
+def portable_recipe(
+    name: str, param: Mapping[str, object], device: str, records: Records
+) -> Recipe:
+    """The recipe of a built-in model that is to be saved, and so keeps no rare value."""
+    if name not in NETWORKS:
+        return SklearnRecipe(builtin.build_pipeline(name, records, param, portable=True))
+    make = load_model(name, LoadOptions(param=param, device=device)).recipe
+    assert make is not None
+    recipe: Any = make(records)
+    return replace(recipe, common_only=True)  # type: ignore[no-any-return]
+
+
+def unused_columns(records: Records) -> list[ReportWarning]:
+    """The warning for columns that a saved model leaves out."""
+    if not (names := [c.name for c in Schema.common(records).columns if not c.used]):
+        return []
+    message = (
+        f"The model does not use {listing(names)}: fewer than {MIN_HOLDERS} records or people hold "
+        "their values, which the model's file would give away."
+    )
+    return [ReportWarning(code="unused_columns", message=message)]
+
+
+def fit_artifact(recipe: Any, records: Records, seed: int) -> ModelArtifact:
+    """`recipe` is a built-in network's or an estimator's."""
+    try:
+        model = recipe.fit(records, subseed(seed, "target"))
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"The model cannot be trained ({first_line(error)}). Check --param and --label."
+        ) from error
+    if isinstance(model, SklearnModel):
+        return ModelArtifact.of_estimator(model)
+    from leakgauge.models.torch.trained import TrainedNetwork
+
+    return TrainedNetwork.of(model, recipe, records.classes).artifact(records)

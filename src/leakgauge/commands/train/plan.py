@@ -1,0 +1,200 @@
+"""Deciding, before the first step, how a budget is spent."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from leakgauge.commands.train.request import PrivacyBudget, TrainRequest
+from leakgauge.commands.train.starting_point import Classes, StartingPoint
+from leakgauge.data.labels import label_key
+from leakgauge.data.records import Records
+from leakgauge.data.schema import Schema
+from leakgauge.dp import accounting
+from leakgauge.dp.accounting import GaussianEvent, Ledger
+from leakgauge.dp.dpsgd.schedule import DpSgdSchedule
+from leakgauge.dp.guarantee import COUNT_SHARE, Guarantee, noisy_count
+from leakgauge.dp.preprocessing import PrivateEncoding, common_classes, preprocess
+from leakgauge.errors import InputError, listing
+from leakgauge.models.torch.factory import ModelFactory
+from leakgauge.models.torch.metadata import ModelMetadata
+from leakgauge.models.torch.networks import NetworkConfig
+from leakgauge.models.torch.private_training import default_private_config
+from leakgauge.models.torch.trained import weights_digest
+from leakgauge.report.schema import ReportWarning
+from leakgauge.runtime import validation
+
+# A batch of all units is at least this share of their noisy count.
+_WHOLE = 0.95
+
+
+@dataclass(frozen=True, kw_only=True)
+class DpSgdPlan:
+    """A private run that is ready to start or to go on.
+
+    Attributes:
+        before: The guarantee without any step of training.
+    """
+
+    factory: ModelFactory
+    schedule: DpSgdSchedule
+    before: Guarantee
+    cautions: tuple[ReportWarning, ...] = ()
+
+    def ledger_after(self, steps: int) -> Ledger:
+        return self.before.ledger.plus(self.schedule.entry.model_copy(update={"steps": steps}))
+
+    def metadata_after(self, steps: int) -> ModelMetadata:
+        ledger = self.ledger_after(steps)
+        guarantee = self.before.model_copy(update={"ledger": ledger, "epsilon": ledger.epsilon()})
+        update = {"schedule": self.schedule, "guarantee": guarantee}
+        return self.factory.metadata.model_copy(update=update)
+
+    def within(self, epsilon: float, wanted: int) -> Self:
+        """This run, for `wanted` steps or until the budget is spent."""
+        steps = accounting.max_steps_within(epsilon, self.ledger_after, wanted)
+        if not steps:
+            raise InputError(
+                f"--epsilon {epsilon:g} does not cover one step with noise "
+                f"{self.schedule.entry.noise:g}. Raise it or --noise."
+            )
+        entry = self.schedule.entry.model_copy(update={"steps": steps})
+        message = f"Training stops after {steps:,} of {wanted:,} steps, when ε reaches its budget."
+        stopped = [ReportWarning(code="budget_spent", message=message)] if steps < wanted else []
+        return replace(
+            self,
+            schedule=self.schedule.model_copy(update={"entry": entry}),
+            cautions=(*self.cautions, *stopped),
+        )
+
+
+def count_steps(design: NetworkConfig, rate: float) -> int:
+    steps = math.ceil(round(design.epochs / rate, 6))
+    return validation.whole("The number of steps", steps, 1, accounting.MAX_STEPS)
+
+
+def plan_dpsgd(
+    origin: StartingPoint,
+    records: Records,
+    label: str,
+    request: TrainRequest,
+    privacy: PrivacyBudget,
+) -> DpSgdPlan:
+    """`records` is the training set. Only noisy counts of it and listed facts shape the run."""
+    # A mistyped setting is refused before anything is spent.
+    origin.design(request.param, default_private_config(origin.name, 1))
+    ledger, encoded = Ledger(delta=privacy.delta, pure=COUNT_SHARE * privacy.epsilon), None
+    units = noisy_count(len(records.units), ledger.pure, privacy.entropy)
+
+    def common() -> Classes:
+        nonlocal ledger
+        found, ledger = common_classes(
+            records, epsilon=privacy.epsilon, ledger=ledger, units=units, entropy=privacy.entropy
+        )
+        return found
+
+    design = origin.design(request.param, default_private_config(origin.name, units))
+    classes = origin.classes(records, privacy.declared, label, common)
+    origin.check_stand_ins(records)
+    metadata = ModelMetadata(network=origin.name, design=design, encoding=None, classes=classes)
+    if origin.public:
+        kept = {
+            key: getattr(origin.public.metadata, key) for key in ("encoding", "centre", "scale")
+        }
+        metadata = metadata.model_copy(update=kept)
+    elif origin.code is None:
+        encoded = preprocess(
+            records,
+            privacy.declared,
+            label=label,
+            epsilon=privacy.epsilon,
+            ledger=ledger,
+            units=units,
+            entropy=privacy.entropy,
+        )
+        scale = encoded.label.model_dump(include={"centre", "scale"}) if encoded.label else {}
+        metadata, ledger = (
+            metadata.model_copy(update={"encoding": encoded.schema, **scale}),
+            encoded.ledger,
+        )
+    if start := origin.start(metadata, request.seed):
+        metadata = metadata.model_copy(update={"start": weights_digest(start)})
+
+    rate = 1.0 if design.batch_size >= _WHOLE * units else design.batch_size / units
+    steps = count_steps(design, rate)
+    noise = privacy.noise or accounting.calibrate_noise(
+        privacy.epsilon, ledger, rate=rate, steps=steps
+    )
+    setup = DpSgdPlan(
+        factory=ModelFactory(metadata, origin.code, start),
+        schedule=DpSgdSchedule(
+            entry=GaussianEvent(noise=noise, rate=rate, steps=steps),
+            clip=privacy.clip or 1.0,
+            adaptive=privacy.adaptive,
+            learning_rate=design.learning_rate,
+            weight_decay=design.weight_decay,
+            units=units,
+        ),
+        before=Guarantee(
+            epsilon=ledger.epsilon(),
+            ledger=ledger,
+            unit="record" if records.person is None else "person",
+            units=units,
+            public=tuple(_public(origin, metadata, privacy)),
+        ),
+        cautions=tuple(_cautions(origin, encoded)),
+    )
+    return setup.within(privacy.epsilon, steps)
+
+
+def _public(
+    origin: StartingPoint, metadata: ModelMetadata, privacy: PrivacyBudget
+) -> Iterator[str]:
+    named = isinstance(metadata.encoding, Schema) and metadata.encoding.shape is None
+    columns = "The file's text encoding, the columns' names, and which hold numbers"
+    yield columns if named else "The shape of a record"
+    yield (
+        "that the label is a number"
+        if metadata.classes is None
+        else "that the label is a class, and its type"
+    )
+    yield "the settings"
+    if origin.code is not None:
+        yield "the network and the weights that it started from"
+        yield "any scaling or encoding that you applied to the data"
+    elif origin.public:
+        yield "the weights that it started from, and their encoding"
+    if privacy.declared.lists:
+        yield f"what you declared about {listing(privacy.declared.lists, most=50)}"
+
+
+def rare_classes(metadata: ModelMetadata, records: Records) -> list[ReportWarning]:
+    """The warning for classes that the model lacks. It is outside ε, so is never to be saved."""
+    if metadata.classes is None or records.classes is None:
+        return []
+    present = records.classes[np.unique(records.y)].tolist()
+    if not (omitted := set(map(label_key, present)) - set(map(label_key, metadata.classes))):
+        return []
+    message = (
+        f"The model leaves out {len(omitted):,} classes that are not declared, or that too few "
+        "hold to stand out from the noise. Declare the classes with --public to keep them."
+    )
+    return [ReportWarning(code="rare_class", message=message)]
+
+
+def _cautions(origin: StartingPoint, encoded: PrivateEncoding | None) -> Iterator[ReportWarning]:
+    if encoded and encoded.unresolved:
+        yield ReportWarning(
+            code="unresolved_column",
+            message=f"No value or range of {listing(encoded.unresolved)} was common enough to "
+            "stand out from the noise, so the model can make little use of them. Declare them "
+            "with --public, or --drop them.",
+        )
+    if origin.replaced:
+        yield ReportWarning(
+            code="batch_norm_replaced",
+            message=f"BatchNorm mixes records, so GroupNorm took its place at "
+            f"{listing(origin.replaced)}.",
+        )

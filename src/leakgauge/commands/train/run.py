@@ -1,0 +1,228 @@
+"""`train` from start to finish."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+from pydantic import JsonValue
+
+from leakgauge.commands.shared import provenance
+from leakgauge.commands.shared.guarantee import (
+    add_unsaved_warnings,
+    guarantee_finding,
+    model_guarantee_findings,
+)
+from leakgauge.commands.shared.utility import noisy_utility_finding, utility_finding
+from leakgauge.commands.train.plain import fit_artifact, portable_recipe, unused_columns
+from leakgauge.commands.train.request import PrivacyBudget, TrainRequest
+from leakgauge.data.input_spec import InputSpec
+from leakgauge.data.labels import label_key
+from leakgauge.data.records import Records
+from leakgauge.data.sources import Dataset
+from leakgauge.data.splits import stable_uniforms
+from leakgauge.dp.spending import SpendingAccount
+from leakgauge.errors import InputError, require
+from leakgauge.models.base import predict_outputs
+from leakgauge.models.files import ESTIMATOR_FILE, ModelArtifact
+from leakgauge.models.loader import BUILT_IN, NETWORKS, is_user_module, load_model
+from leakgauge.models.target import LoadOptions
+from leakgauge.report.policy import Policy
+from leakgauge.report.schema import Control, Finding, ReportData
+from leakgauge.runtime import validation
+from leakgauge.runtime.parallel import limit_threads
+from leakgauge.runtime.progress import Progress, ProgressStep
+from leakgauge.runtime.versions import environment
+from leakgauge.stats.arrays import Floats, Mask
+
+DataLoader: TypeAlias = Callable[[InputSpec], Dataset]
+"""Reads the data in the form that a model expects."""
+
+_OUTSIDE = (
+    "The usefulness is computed from --holdout without noise, so ε does not protect the records "
+    "in that file."
+)
+_DIVERGED = "Training diverged, so there is no model."
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingResult:
+    report: ReportData
+    product: ModelArtifact
+    saved: ReportData | None = None
+    """For a private model's folder: the report without the warnings that are outside ε."""
+
+
+def training_rows(data: Dataset, seed: int) -> Mask:
+    if len(data.sizes) > 1:
+        return np.arange(len(data.records)) < data.sizes[0]
+    member = stable_uniforms(data.records, seed, "split") < 0.8
+    if member.all() or not member.any():
+        raise InputError(f"{data.names[0]} has too few records or people to hold some out.")
+    return member
+
+
+def train_plainly(
+    request: TrainRequest, load: DataLoader, policy: Policy, progress: Progress
+) -> TrainingResult:
+    if request.weights is not None or is_user_module(request.model):
+        raise InputError("Your own network and --weights are for private training. Give --epsilon.")
+    name = validation.one_of("--model", request.model, BUILT_IN)
+    if request.device != "cpu" and name not in NETWORKS:
+        raise InputError(f"--device is for networks, and {name} runs on the CPU.")
+    data = load(load_model(name, LoadOptions(param=request.param, device=request.device)).expected)
+    member = training_rows(data, request.seed)
+    training = data.records.take(np.flatnonzero(member))
+    recipe = portable_recipe(name, request.param, request.device, training)
+    progress(ProgressStep("Fitting the model"))
+    with limit_threads(request.jobs):
+        product = fit_artifact(recipe, training, request.seed)
+    if (outputs := _outputs(product, data.records)) is None:
+        raise InputError(f"{_DIVERGED} Try a lower --param learning_rate.")
+    useful = _usefulness(*utility_finding(outputs, data.records, member, ~member, policy))
+    report = ReportData.of(
+        f"Training of {name}",
+        {**model_guarantee_findings(None, policy), "utility": useful},
+        warnings=unused_columns(training),
+        provenance=_provenance(request, data, getattr(recipe, "libraries", ()))
+        | {
+            "data": provenance.data_provenance(data, member),
+            "model": provenance.model_provenance(name, recipe.describe(), product),
+        },
+    )
+    return TrainingResult(report=report, product=product)
+
+
+def train_privately(
+    request: TrainRequest,
+    privacy: PrivacyBudget,
+    load: DataLoader,
+    policy: Policy,
+    progress: Progress,
+    *,
+    folder: Path | None,
+    resume: bool,
+    overwrite: bool,
+) -> TrainingResult:
+    require("torch", "torch", "opacus", "safetensors")
+    from leakgauge.commands.train import checkpoint
+    from leakgauge.commands.train.diagnosis import diagnose, suspected_cause
+    from leakgauge.commands.train.plan import plan_dpsgd, rare_classes
+    from leakgauge.commands.train.private import fit_privately
+    from leakgauge.commands.train.starting_point import StartingPoint
+    from leakgauge.models.torch.private_training import PrivateRecipe
+
+    if folder and (folder / ESTIMATOR_FILE).exists() and not (overwrite or resume):
+        raise InputError(
+            f"{folder} holds {ESTIMATOR_FILE}, which has no ε and would stay beside the private "
+            "model. Move it, or choose another folder with --out."
+        )
+    origin = StartingPoint.of(request)
+    resumed = checkpoint.checkpoint_to_resume(folder, resume=resume, overwrite=overwrite)
+    account = SpendingAccount.open(
+        folder,
+        "train",
+        epsilon=privacy.epsilon,
+        delta=privacy.delta,
+        resumes=resumed.run if resumed else None,
+        done=resumed.done if resumed else 0,
+    )
+    data = load(resumed.metadata.expected if resumed else origin.expected)
+    split = checkpoint.SplitIdentity.of(data, request.seed)
+    member = training_rows(data, request.seed)
+    training, holdout = (data.records.take(np.flatnonzero(rows)) for rows in (member, ~member))
+    if resumed:
+        resumed.check_split(split)
+        setup = resumed.setup(origin, training, request, privacy)
+    else:
+        setup = plan_dpsgd(origin, training, data.label or "y", request, privacy)
+    save = partial(checkpoint.save, account, split, setup)
+    network = fit_privately(
+        setup, training, request, privacy.entropy, progress, save=save, resumed=resumed
+    )
+    guarantee, classes = network.metadata.guarantee, network.metadata.classes
+    assert guarantee is not None
+    account.settle(guarantee.epsilon)
+    product = network.artifact(data.records)
+    cause = diagnose(setup, _outputs(product, holdout), training, holdout, request, progress)
+    held = align_classes(holdout, classes)
+    if (outputs := _outputs(network.artifact(held), held)) is None:
+        raise InputError(f"{_DIVERGED} {cause.message if cause else 'Lower the learning rate.'}")
+
+    if split.holdout:
+        everyone = np.ones(len(held), dtype=bool)
+        useful, works = utility_finding(outputs, held, ~everyone, everyone, policy)
+    else:
+        useful, works = noisy_utility_finding(
+            outputs,
+            held,
+            policy,
+            classes=None if classes is None else len(classes),
+            mu=account.evaluation_mu(guarantee.ledger),
+            entropy=privacy.entropy,
+        )
+    recipe, caveats = PrivateRecipe(network.factory, request.device), [_OUTSIDE] * split.holdout
+    report = ReportData.of(
+        f"Private training of {origin.name}",
+        {
+            "guarantee": guarantee_finding(guarantee, policy, caveats=caveats, account=account),
+            "utility": _usefulness(useful, works),
+        },
+        warnings=[
+            *([suspected_cause(setup)] if works.outcome == "raised" else []),
+            *setup.cautions,
+        ],
+        provenance=_provenance(request, data, [*recipe.libraries, "dp-accounting"])
+        | {
+            "data": provenance.private_data_provenance(data),
+            "model": provenance.model_provenance(origin.name, recipe.describe(), product),
+            "outside_epsilon": _OUTSIDE if split.holdout else None,
+        },
+    )
+    unsaved = (*filter(None, [cause]), *rare_classes(network.metadata, training))
+    return TrainingResult(
+        report=add_unsaved_warnings(report, unsaved), product=product, saved=report
+    )
+
+
+def align_classes(records: Records, classes: Sequence[object] | None) -> Records:
+    """`records` with a model's `classes` in place of those that the training set happened to have.
+
+    Any other label is in one further class.
+    """
+    if classes is None or records.classes is None:
+        return records
+    position = {label_key(label): at for at, label in enumerate(classes)}
+    codes = [position.get(label_key(label), len(classes)) for label in records.classes.tolist()]
+    y = np.array(codes)[records.y]
+    other = [object()] if (y == len(classes)).any() else []
+    return replace(records, y=y, classes=np.array([*classes, *other], dtype=object))
+
+
+def _outputs(product: ModelArtifact, records: Records) -> Floats | None:
+    try:
+        return predict_outputs(product.model, records)
+    except InputError:
+        raise
+    except ValueError:
+        return None
+
+
+def _usefulness(finding: Finding, works: Control) -> Finding:
+    remedy = "Check the label and the columns, or try another model."
+    if works.outcome == "raised":
+        message = "The model is not clearly better than a trivial guess."
+        works = works.model_copy(update={"outcome": "noted", "message": message, "remedy": remedy})
+    return finding.model_copy(update={"controls": [works]})
+
+
+def _provenance(
+    request: TrainRequest, data: Dataset, libraries: Sequence[str]
+) -> dict[str, JsonValue]:
+    return {
+        "seed": int(request.seed),
+        "settings": provenance.task_provenance(data) | {"device": request.device},
+        **environment(libraries),
+    }

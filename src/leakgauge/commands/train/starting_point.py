@@ -1,0 +1,208 @@
+"""What private training starts from: a built-in design, public weights or the user's network."""
+
+import copy
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from leakgauge.commands.train.request import TrainRequest
+from leakgauge.data.input_spec import InputSpec
+from leakgauge.data.labels import label_key
+from leakgauge.data.records import Records
+from leakgauge.dp.dpsgd import layers
+from leakgauge.dp.preprocessing import PublicDomains
+from leakgauge.errors import InputError, first_line, listing, quote
+from leakgauge.models import files
+from leakgauge.models.loader import NETWORKS, is_user_module
+from leakgauge.models.torch import networks, user_module
+from leakgauge.models.torch.factory import ModelFactory
+from leakgauge.models.torch.metadata import ModelMetadata
+from leakgauge.models.torch.model import as_matrix, output_columns, to_network_input, to_tensor
+from leakgauge.models.torch.runtime import check_device
+from leakgauge.models.torch.trained import TrainedNetwork, read_user_network
+from leakgauge.models.torch.user_module import load_user_module
+from leakgauge.stats.arrays import Values
+
+PRIVATE_MODELS = ("logistic", *NETWORKS)
+Classes: TypeAlias = tuple[Any, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class StartingPoint:
+    """All that is known before the data is read.
+
+    Attributes:
+        code: The user's own network, made fit for DP-SGD.
+        replaced: Its BatchNorm layers, which are now GroupNorm.
+        public: A built-in network that was trained on public data.
+    """
+
+    name: str
+    code: nn.Module | None = None
+    replaced: tuple[str, ...] = ()
+    public: TrainedNetwork | None = None
+
+    @classmethod
+    def of(cls, request: TrainRequest) -> Self:
+        check_device(request.device)
+        model, weights = request.model, request.weights
+        if isinstance(model, str) and model in PRIVATE_MODELS:
+            return cls(name=model, public=None if weights is None else _public(weights, model))
+        if not is_user_module(model):
+            raise InputError(
+                f"--epsilon needs a model that learns by gradients, which {quote(model)} does not. "
+                f"Use one of {listing(PRIVATE_MODELS)}, or your own network."
+            )
+        given = load_user_module(model, seed=request.seed)
+        if weights is not None:
+            _check_public(read_user_network(weights, copy.deepcopy(given.network)))
+            user_module.load_weights(given.network, weights, trust_pickle=request.trust_pickle)
+        if not any(weight.requires_grad for weight in given.network.parameters()):
+            given.network.requires_grad_(True)
+        layers.refuse_max_norm(given.network)
+        replaced = tuple(layers.replace_batch_norm(given.network))
+        # A class called mlp must not pass for the built-in one.
+        name = f"{given.name} (your own)" if given.name in PRIVATE_MODELS else given.name
+        return cls(name=name, code=given.network.cpu(), replaced=replaced)
+
+    @property
+    def expected(self) -> InputSpec:
+        if self.public is None:
+            return InputSpec()
+        return replace(self.public.metadata.expected, classes=None)
+
+    def classes(
+        self, records: Records, declared: PublicDomains, label: str, common: Callable[[], Classes]
+    ) -> Classes | None:
+        """The label of each output. `common` finds classes with noise, and spends budget on it."""
+        width = None if self.code is None else _width(self.code, records, self.name)
+        if records.classes is None:
+            # This refuses a network with several outputs.
+            output_columns(records, width or 1)
+            return None
+        listed = _declared_classes(records.classes, declared, label)
+        if width is not None:
+            return _own_classes(max(width, 2), records.classes, listed, common)
+        if len(found := listed or common()) >= 2:
+            return found
+        # Too few stood out, but public weights, booleans and indicators bring a list of their own.
+        public = self.public and self.public.metadata.classes
+        if public and set(map(label_key, found)) <= set(map(label_key, public)):
+            return public
+        if records.classes.dtype.kind in "biuf" and set(found) <= {0, 1}:
+            return tuple(np.array([0, 1], records.classes.dtype).tolist())
+        raise InputError(
+            "Fewer than two classes are common enough to stand out from the noise. Check --label, "
+            "or declare the classes with --public."
+        )
+
+    def check_stand_ins(self, records: Records) -> None:
+        """Refuse a BatchNorm whose replacement would erase what the network is to learn from."""
+        if self.code is not None and self.replaced:
+            x = to_network_input(to_tensor(records.take(np.zeros(2, int)).x), self.code)
+            layers.check_group_norms(self.code, self.replaced, x)
+
+    def start(self, metadata: ModelMetadata, seed: int) -> Mapping[str, Tensor] | None:
+        """The public weights to begin with. Other classes need a new last layer."""
+        if self.code is not None:
+            return {name: value.clone() for name, value in self.code.state_dict().items()}
+        if self.public is None:
+            return None
+        weights = self.public.module.state_dict()
+        keys = [[*map(label_key, each.classes or ())] for each in (metadata, self.public.metadata)]
+        if keys[0] != keys[1]:
+            weights |= dict(list(ModelFactory(metadata).build(seed).state_dict().items())[-2:])
+        return weights
+
+    def design(
+        self, param: Mapping[str, object], defaults: networks.NetworkConfig
+    ) -> networks.NetworkConfig:
+        if self.public is None:
+            return networks.configure_network(self.name, param, defaults)
+        if fixed := [key for key in param if key in networks.ARCHITECTURE_PARAMS]:
+            raise InputError(f"--param {fixed[0]} is fixed by --weights. Leave it out.")
+        training = {key: getattr(defaults, key) for key in networks.TRAINING_PARAMS}
+        # Smaller steps, which keep what the network has learned.
+        training["learning_rate"] /= 5
+        return networks.configure_network(
+            self.name, param, replace(self.public.metadata.design, **training)
+        )
+
+
+def _public(weights: Any, name: str) -> TrainedNetwork:
+    if isinstance(weights, str | os.PathLike):
+        path = files.find_model_file(Path(weights))
+        weights = TrainedNetwork.read(files.read_model_file(path), path.name, None)
+    if not isinstance(weights, TrainedNetwork) or weights.metadata.network != name:
+        raise InputError(f"--weights must be a model that train made with --model {name}.")
+    _check_public(weights)
+    return weights.refuse_squeezing("--weights")
+
+
+def _check_public(network: TrainedNetwork | None) -> None:
+    if network and network.metadata.poisoned:
+        raise InputError(
+            "--weights come from a simulation of poisoning, and are not for use. Give others."
+        )
+    if network and network.metadata.guarantee is not None:
+        raise InputError(
+            "--weights are taken as public, but these were trained on private data. To go on with "
+            "that run and its budget, use --resume."
+        )
+
+
+def _width(network: nn.Module, records: Records, name: str) -> int:
+    """The number of outputs of the user's network, which must be able to take the records."""
+    x = to_network_input(to_tensor(records.x), network)
+    if not x.isfinite().all():
+        raise InputError(f"{name} needs numbers, but some are missing or infinite. Fill them in.")
+    try:
+        with torch.no_grad():
+            width = as_matrix(network.eval()(torch.zeros_like(x[:2])), len(x[:2])).shape[1]
+    except (RuntimeError, TypeError, ValueError, IndexError) as error:
+        raise InputError(
+            f"{name} cannot take records of shape {tuple(x.shape[1:])} ({first_line(error)})."
+        ) from error
+    return width
+
+
+def _declared_classes(present: Values, declared: PublicDomains, label: str) -> Classes | None:
+    if (listed := declared.lists.get(label)) is None:
+        return None
+    keys = {label_key(each): each for each in listed}
+    if len(keys) < 2 or not keys.keys() & map(label_key, present.tolist()):
+        raise InputError(
+            f"{declared.name}: {quote(label)} must list the classes, such as "
+            f"{listing(present, most=3)}."
+        )
+    return tuple(keys.values())
+
+
+def _own_classes(
+    width: int, present: Values, listed: Classes | None, common: Callable[[], Classes]
+) -> Classes:
+    """Labels that index the outputs need no list. Others count in sorted order, as in an audit."""
+    labels = present if listed is None else np.array(listed)
+    if labels.dtype.kind in "iuf" and np.isin(labels, np.arange(width)).all():
+        return tuple(range(width))
+    if listed is None and labels.dtype.kind == "b" and width == 2:
+        return False, True
+    if len(found := listed or common()) != width:
+        how = "are declared" if listed else "are common enough to list"
+        raise InputError(
+            f"The network has {width} outputs, but {len(found)} classes {how}. Give labels that "
+            "index its outputs, or declare a class for each with --public."
+        )
+    if listed is None and labels.dtype.kind in "iuf" and np.isin(found, np.arange(width)).all():
+        # Without the odd labels nothing would be spent on the list, so the ledger would show them.
+        raise InputError(
+            f"The network has {width} outputs, but a few labels are not from 0 to {width - 1}. "
+            "Correct them, or declare the classes with --public."
+        )
+    return tuple(np.sort(found).tolist())

@@ -1,0 +1,1 @@
+"""`leakgauge verify-dp`: audit the DP-SGD code with canaries."""

@@ -1,0 +1,1 @@
+"""`leakgauge vertical`, `vertical-party` and `vertical-predict`: vertical federated learning."""

@@ -1,0 +1,321 @@
+"""The finding `label_leakage`: label inference by a party without the label."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from leakgauge.attacks import vertical
+from leakgauge.attacks.vertical import GradientEquations
+from leakgauge.commands.vertical.training import TrainingPlan, VerticalRun, train_comparison
+from leakgauge.crypto.products import MAX_VALUE
+from leakgauge.errors import quote
+from leakgauge.evaluation import utility
+from leakgauge.federated.vertical.bottom_model import LinearBottomModel, quantise_residuals
+from leakgauge.report.builder import judged
+from leakgauge.report.formatting import described
+from leakgauge.report.policy import Policy
+from leakgauge.report.schema import Control, Finding, FindingTable, Row
+from leakgauge.runtime.progress import Progress, ProgressStep
+from leakgauge.stats import intervals
+from leakgauge.stats.arrays import Floats, Ints
+from leakgauge.stats.estimate import Estimate
+from leakgauge.stats.seeds import stream, subseed
+from leakgauge.stats.units import Units
+
+MOST_KNOWN = 3000
+# Above this leverage, more than half of what is solved for a person is their own residual.
+_SINGLED_OUT = 0.5
+
+
+@dataclass(frozen=True)
+class AttackSplit:
+    """Training people: those the attacker knows, those that choose its attack, and the rest."""
+
+    known: Ints
+    choosing: Ints
+    scored: Ints
+
+    @classmethod
+    def of(cls, people: int, most: int, seed: int) -> "AttackSplit":
+        size = min(people // 4, most)
+        return cls(*np.split(stream(seed, "vertical attack").permutation(people), [size, 2 * size]))
+
+
+@dataclass(frozen=True)
+class LabelAttackResult:
+    """How well one partner reads the labels."""
+
+    partner: str
+    attack: str
+    known: int
+    metrics: dict[str, Estimate]
+
+
+def auc_of(scores: Floats, y: Ints, level: float = intervals.LEVEL) -> Estimate:
+    return utility.auc(scores, y, Units.of(None, len(y)), level)
+
+
+def errors_removed(attack: Estimate, control: Estimate) -> Estimate:
+    """The share of the control's errors that the attack avoids, from their AUCs or accuracies.
+
+    Where the control is nearly always right, even reading everything adds only a few points.
+    """
+    perfect = Estimate(value=1, low=1, high=1, n=None)
+    errors = (intervals.difference(perfect, each) for each in (attack, control))
+    return intervals.reduction(*errors).model_copy(update={"n": attack.n})
+
+
+def worst_metrics(partners: Sequence[Mapping[str, Estimate]]) -> dict[str, Estimate]:
+    """Each metric's largest value and bounds, so that a limit must hold for every partner."""
+
+    def largest(each: list[Estimate]) -> Estimate:
+        top = max(each, key=lambda one: np.inf if one.value is None else one.value)
+        if top.low is None:
+            return top
+        low, high = max(one.low or 0 for one in each), max(one.high or 0 for one in each)
+        return top.model_copy(update={"low": low, "high": high})
+
+    return {name: largest([metrics[name] for metrics in partners]) for name in partners[0]}
+
+
+def attack_labels(run: VerticalRun, *, sums_only: bool) -> list[LabelAttackResult]:
+    """By each partner, worst first. With `sums_only` it sees no more than encryption shows it."""
+    level = intervals.bonferroni_level(len(run.cast.partners))
+    readings = [_attack_as_partner(run, name, sums_only, level) for name in run.cast.partners]
+    return sorted(readings, key=lambda each: -(each.metrics["excess_auc"].high or 0))
+
+
+def _attack_as_partner(
+    run: VerticalRun, name: str, sums_only: bool, level: float
+) -> LabelAttackResult:
+    terms, y, gradients = run.terms, run.people.y, _received_gradients(run, name, sums_only)
+    x, own = run.cast.partners[name].own.x, run.trained.scores[name]
+    sent = np.vstack(list(run.cast.received[name].sent.values()))
+    noise = run.settings.noise(y[: terms.training], terms.classes)
+    view = vertical.PartnerView(
+        x=x, own=own, sent=sent, gradients=gradients, classes=terms.classes, noise=noise
+    )
+    leverage = (
+        gradients.leverage if isinstance(gradients, GradientEquations) else np.ones(terms.training)
+    )
+    groups = AttackSplit.of(terms.training, MOST_KNOWN, terms.seed)
+    given = view, groups.known, y[groups.known], subseed(terms.seed, "label attack")
+    anyone, training = (
+        dict(vertical.infer_from_model(*given)),
+        dict(vertical.infer_from_gradients(*given)),
+    )
+    everything, rows, scored = training | anyone, groups.choosing, groups.scored
+
+    def hits(attack: str, people: Ints) -> int:
+        return int((everything[attack][people].argmax(axis=1) == y[people]).sum())
+
+    def best(attacks: dict[str, Floats]) -> str:
+        areas = {key: auc_of(each[rows], y[rows]).value or 0 for key, each in attacks.items()}
+        return max(attacks, key=lambda key: (areas[key], hits(key, rows)))
+
+    # The attack that ranks people best need not guess the most labels, so each figure has its own.
+    attack, guesser = best(everything), max(everything, key=lambda key: hits(key, rows))
+    inside = auc_of(everything[attack][scored], y[scored], level)
+    outside = auc_of(anyone[best(anyone)][terms.training :], y[terms.training :], level)
+    metrics = {
+        "auc": inside,
+        "holdout_auc": outside,
+        "excess_auc": intervals.difference(inside, outside),
+        "errors_removed": errors_removed(inside, outside),
+        "accuracy": intervals.proportion(hits(guesser, scored), len(scored), level=level),
+    }
+    # A residual with a guarantee's noise on it no longer gives the label away.
+    if run.settings.ledger is None:
+        metrics["isolated"] = Estimate.exact(int((leverage > _SINGLED_OUT).sum()), terms.training)
+    return LabelAttackResult(name, attack, len(groups.known), metrics)
+
+
+def _received_gradients(run: VerticalRun, name: str, sums_only: bool) -> Floats | GradientEquations:
+    terms, learner = run.terms, run.cast.partners[name].own.learner
+    batches = list(run.cast.received[name].batches.values())
+    if not sums_only:
+        return np.concatenate(batches, axis=1)
+    assert isinstance(learner, LinearBottomModel)
+    columns = [learner.whole_columns(rows).astype(np.float64) for rows in terms.batches]
+    if not terms.encrypted:
+        # The encrypted product is exact, so a run in the clear gives the very same sums.
+        batches = [
+            x.T @ quantise_residuals(r, terms) for x, r in zip(columns, batches, strict=True)
+        ]
+    return GradientEquations.of(columns, [sums * (terms.bound / MAX_VALUE) for sums in batches])
+
+
+TITLE = "Labels that a partner can read"
+NOTABLE = 0.02
+"""An excess that is clearly above this gives a warning, even within the limit."""
+_SMALL_BATCH, _EPSILON = 32, 1.0
+
+
+def label_finding(
+    run: VerticalRun, policy: Policy, works: Control, progress: Progress, compare: bool
+) -> Finding:
+    progress(ProgressStep("Attacking the labels"))
+    readings = attack_labels(run, sums_only=run.terms.encrypted)
+    worst, name = readings[0], _protection_name(run, run.terms.encrypted)
+    metrics = worst.metrics
+    rows = [_protection_row(name, run, worst, "This run.", headline=True)]
+    rows += _comparison_rows(run, name, progress) if compare else ()
+    by_partner = [Row(name=r.partner, metrics=r.metrics, note=r.attack) for r in readings]
+    finding = Finding(
+        status="measured",
+        title=TITLE,
+        summary=f"{quote(worst.partner)} reaches an AUC of {described(metrics['auc'], 'number')} "
+        f"on the labels of training people, and {described(metrics['holdout_auc'], 'number')} on "
+        f"held-out people: an excess of {described(metrics['excess_auc'], 'number')}.",
+        meaning=f"It guesses {described(metrics['accuracy'])} of the training people's labels. The "
+        "held-out figure is what its own columns predict of anyone, once it has its part. Only "
+        "the excess comes from a person's having taken part.",
+        protected_unit="person",
+        threat_model=threat_model(run, worst.known),
+        metrics=worst_metrics([reading.metrics for reading in readings]),
+        rows=rows,
+        rows_title="Protection",
+        rows_note="The other rows are logistic regressions on the same people, made in the clear. "
+        "Encryption is exact, so their attacker gets the very sums that it would decrypt.",
+        tables=[FindingTable(id="partners", title="By partner", rows=by_partner)]
+        if readings[1:]
+        else [],
+        controls=[
+            _readable_control(worst),
+            *_isolation_controls(readings, run),
+            _attack_control(rows),
+        ],
+        not_tested=[
+            "A partner that departs from the protocol. Under encryption it can read chosen "
+            "people's residuals, by multiplying with columns that it made up.",
+            "Partners that pool what they saw, and several runs on the same people.",
+            "Solving the changes between steps for the other parties' columns. What a partner "
+            "learns of those is not measured at all.",
+            "Lattice methods, which can solve exact sums for the labels. The batch guard blurs "
+            "the sums against them, and --no-batch-guard does not.",
+        ],
+    )
+    steps = ["Use encryption, one large batch and fewer columns, or add noise with --epsilon."]
+    unsure = ["Train on more people, which narrows the interval."]
+    return judged(
+        "label_leakage",
+        finding,
+        policy,
+        controls=[works],
+        steps={"fail": steps, "inconclusive": unsure},
+    )
+
+
+def threat_model(run: VerticalRun, known: int | None = None) -> dict[str, str]:
+    if run.terms.encrypted:
+        sees = "ciphertexts of the residuals, and its own gradient summed over the batch"
+    else:
+        sees = "each person's own gradient, unencrypted"
+    noise = " All of it is computed from labels with noise." if run.settings.ledger else ""
+    labels = f", and the labels of {known:,} training people" if known else ""
+    return {
+        "attacker": "A party without the label. It is assumed to follow the protocol.",
+        "sees": "The shared ids, which of them train and in which batch, the number of classes "
+        f"and, at each of {run.terms.steps:,} steps, {sees}.{noise}",
+        "knows": f"Its own columns and trained part{labels}.",
+        "wants": "The other people's labels.",
+        "unit": "One person.",
+    }
+
+
+def _protection_name(run: VerticalRun, encrypted: bool) -> str:
+    terms, settings = run.terms, run.settings
+    words = ["encrypted" if encrypted else "unprotected"]
+    if settings.epsilon is not None:
+        words = [*(words if encrypted else ()), f"DP noise at ε = {settings.epsilon:g}"]
+    if terms.model == "split":
+        words.insert(0, "split network")
+    elif terms.batches[1:]:
+        words.append(f"batch {terms.batch_size}")
+    return ", ".join(words)
+
+
+def _protection_row(
+    name: str, run: VerticalRun, reading: LabelAttackResult, note: str, *, headline: bool = False
+) -> Row:
+    held_out = slice(run.terms.training, None)
+    metrics = {key: reading.metrics[key] for key in ("auc", "excess_auc", "accuracy")}
+    metrics["task_auc"] = auc_of(run.outputs[held_out], run.people.y[held_out])
+    note = f"{note} Strongest attack: {reading.attack}.".strip()
+    return Row(name=name, metrics=metrics, note=note, headline=headline)
+
+
+def _comparison_rows(run: VerticalRun, own: str, progress: Progress) -> Iterator[Row]:
+    cases = (
+        (None, None, False),
+        (_SMALL_BATCH, None, True),
+        (None, None, True),
+        (None, _EPSILON, True),
+    )
+    seen = {own}
+    for done, (batch, epsilon, encrypted) in enumerate(cases):
+        progress(ProgressStep("Comparing protections", done, len(cases)))
+        settings = TrainingPlan(
+            protect="none",
+            param={"batch_size": batch} if batch else {},
+            batch_guard=not batch,
+            epsilon=epsilon,
+            seed=run.terms.seed,
+            imitating=encrypted,
+        )
+        other = train_comparison(run.people, settings)
+        if (name := _protection_name(other, encrypted)) in seen:
+            continue
+        seen.add(name)
+        widest = max(other.trained.inputs[partner] for partner in other.cast.partners)
+        guard = settings.guard(run.people.y[: other.terms.training])
+        refused = encrypted and other.terms.batch_size < guard.needed(widest)
+        note = "The batch guard refuses this." if refused else ""
+        yield _protection_row(name, other, attack_labels(other, sums_only=encrypted)[0], note)
+
+
+def _readable_control(reading: LabelAttackResult) -> Control:
+    control = partial(
+        Control, code="labels_readable", title="Do the labels stay with their holder?"
+    )
+    excess = reading.metrics["excess_auc"]
+    figure = f"The attack's excess AUC is {described(excess, 'number')}"
+    if excess.below(NOTABLE):
+        return control(outcome="holds", message=f"{figure}, below {NOTABLE}.")
+    if not excess.above(NOTABLE):
+        message = f"{figure}: there are too few people to place it against {NOTABLE}."
+        return control(outcome="not_tested", message=message)
+    return control(
+        outcome="noted",
+        message=f"{figure}, and {quote(reading.partner)} reads "
+        f"{described(reading.metrics['accuracy'])} of the training labels.",
+        remedy="Use --model logistic with its defaults and fewer columns, or a small --epsilon.",
+    )
+
+
+def _isolation_controls(readings: list[LabelAttackResult], run: VerticalRun) -> Iterator[Control]:
+    if not run.terms.encrypted or run.settings.ledger:
+        return
+    count = max(int(reading.metrics["isolated"].value or 0) for reading in readings)
+    yield Control(
+        code="isolated_people",
+        title="Is everyone hidden in a sum?",
+        outcome="noted" if count else "holds",
+        message=f"For {count:,} of the training people, what a partner can solve from its "
+        "gradient is mostly their own residual. An AUC over everyone hides that."
+        if count
+        else "Nobody's residual makes up more than half of what a partner can solve for them.",
+        remedy="Use a larger batch, cap outliers, drop columns or add --epsilon." if count else "",
+    )
+
+
+def _attack_control(rows: list[Row]) -> Control:
+    control = partial(Control, code="attack_failed", title="Does the attack work?")
+    for row in rows:
+        if row.name == "unprotected":
+            read = row.metrics["accuracy"]
+            message = f"Without protection it reads {described(read)} of the labels."
+            return control(outcome="raised" if read.below(0.99) else "holds", message=message)
+    return control(outcome="not_tested", message="No unprotected run was made for comparison.")

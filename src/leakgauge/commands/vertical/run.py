@@ -1,0 +1,341 @@
+"""`vertical` from the parties' tables to their model parts and the report."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from pydantic import JsonValue
+from scipy.special import ndtr
+
+from leakgauge.commands.shared.guarantee import (
+    LABELS_NOTE,
+    bound_estimate,
+    earlier_run_controls,
+    model_guarantee_findings,
+    total_metrics,
+    withheld_finding,
+)
+from leakgauge.commands.vertical import column_leakage, label_leakage
+from leakgauge.commands.vertical.joint_model import JointModel
+from leakgauge.commands.vertical.parties import LocalParties, RemotePartners
+from leakgauge.commands.vertical.training import (
+    Participants,
+    SharedPeople,
+    TrainingPlan,
+    VerticalRun,
+    train_jointly,
+)
+from leakgauge.commands.vertical.utility import joint_utility, private_joint_utility
+from leakgauge.data.records import Records
+from leakgauge.dp.entropy import Entropy
+from leakgauge.dp.spending import SpendingAccount
+from leakgauge.errors import listing, quote
+from leakgauge.federated.vertical.part import PART_SUFFIX
+from leakgauge.federated.vertical.psi import Alignment, align
+from leakgauge.report.builder import judged
+from leakgauge.report.formatting import percent
+from leakgauge.report.policy import Policy
+from leakgauge.report.schema import Control, Finding, ReportData, ReportWarning, Row
+from leakgauge.runtime.parallel import limit_threads
+from leakgauge.runtime.progress import Progress, ProgressStep
+from leakgauge.runtime.versions import environment
+from leakgauge.stats.estimate import Estimate
+
+
+@dataclass(frozen=True)
+class JointArtifact:
+    """The model as the user gets it, and its files by name."""
+
+    predictor: JointModel
+    files: Mapping[str, bytes]
+
+
+def run_vertical(
+    parties: LocalParties,
+    settings: TrainingPlan,
+    policy: Policy,
+    progress: Progress,
+    *,
+    remote: RemotePartners | None,
+    baselines: bool,
+    folder: Path | None,
+) -> tuple[ReportData, ReportData, JointArtifact]:
+    """The report, the one to save, and the model. Under ε the second has no true label in it."""
+    policy, account = policy.without_defaults("column_leakage", "excess_auc"), None
+    if ledger := settings.ledger:
+        account = SpendingAccount.open(
+            folder, "vertical", epsilon=ledger.epsilon(), delta=ledger.delta
+        )
+    # A simulation hides nothing from anyone, so it imitates the guard's blur and can be repeated.
+    entropy = Entropy() if remote or settings.ledger else Entropy.seeded(settings.seed)
+    with _connect(parties, settings, remote) as cast:
+        progress(ProgressStep("Finding the people in common"))
+        found = align(cast.talk, parties.leader.ids)
+        found.require_some()
+        if account and remote:
+            # Partners get the noisy labels even if the run is then cut short.
+            account.charge()
+        run = train_jointly(
+            cast, SharedPeople(parties, found.shared, settings.seed), settings, entropy, progress
+        )
+    kept = [run.trained.part, *(p.part for p in cast.partners.values() if p.part)]
+    files = {part.name + PART_SUFFIX: part.to_bytes() for part in kept}
+    # The fits are small, and more threads make them slower on a machine that has other work.
+    with limit_threads(1):
+        utility, works = joint_utility(run, policy, progress, baselines)
+        if remote:
+            labels = _skipped_finding("label_leakage", label_leakage.TITLE, policy).model_copy(
+                update={"threat_model": label_leakage.threat_model(run), "protected_unit": "person"}
+            )
+            columns = _skipped_finding("column_leakage", column_leakage.TITLE, policy)
+        else:
+            labels = label_leakage.label_finding(run, policy, works, progress, baselines)
+            progress(ProgressStep("Attacking the columns"))
+            columns = column_leakage.column_finding(run, policy, works)
+    report = partial(
+        ReportData.of,
+        f"Vertical federation of {listing(found.sizes)}",
+        warnings=[*_stale_part_warnings(folder, files), *data_warnings(run)],
+        provenance=_provenance(run, files),
+    )
+    findings = {
+        "utility": utility,
+        "label_leakage": labels,
+        "column_leakage": columns,
+        **_guarantee_findings(run, policy, account),
+        "alignment": alignment_finding(run, found, policy),
+    }
+    covered: dict[str, Finding] = {}
+    if account and ledger:
+        covered |= _guarantee_findings(run, policy, account, saved=True)
+        covered["utility"] = private_joint_utility(
+            run, policy, account.evaluation_mu(ledger), entropy
+        )
+        for name in () if remote else ("label_leakage", "column_leakage"):
+            covered[name] = withheld_finding(name, findings[name].title, policy)
+    parts = JointArtifact(JointModel({part.name: part for part in kept}), files)
+    return report(findings), report(findings | covered), parts
+
+
+@contextmanager
+def _connect(
+    parties: LocalParties, settings: TrainingPlan, remote: RemotePartners | None
+) -> Iterator[Participants]:
+    if remote is None:
+        yield Participants.simulated(parties, "split" if settings.model == "split" else "logistic")
+        return
+    with remote.talk() as talk:
+        yield Participants(talk)
+
+
+def _skipped_finding(name: str, title: str, policy: Policy) -> Finding:
+    finding = Finding(
+        status="skipped",
+        title=title,
+        summary="Measuring this takes the labels and a partner's columns in one place.",
+        next_steps=["Run a simulation on data that one party may hold in full."],
+        metrics={},
+    )
+    return judged(name, finding, policy)
+
+
+def _stale_part_warnings(
+    folder: Path | None, files: Mapping[str, bytes]
+) -> Iterator[ReportWarning]:
+    there = sorted(path.name for path in folder.glob(f"*{PART_SUFFIX}")) if folder else []
+    if older := [name for name in there if name not in files]:
+        message = f"The folder still holds {listing(older)}, which this report is not about."
+        yield ReportWarning(code="stale_model", message=message)
+
+
+def _provenance(run: VerticalRun, files: Mapping[str, bytes]) -> dict[str, JsonValue]:
+    people, settings, terms = run.people, run.settings, run.terms
+    data: dict[str, JsonValue] = {}
+    for name, holding in people.holdings.items():
+        y = people.y if holding.y is not None else np.zeros_like(people.y)
+        data[name] = {
+            "source": holding.source,
+            "encoding": holding.encoding,
+            "records": len(y),
+            "features": listing(holding.x.columns, most=60),
+            # A hash would let a reader test guesses at one person's label.
+            **(
+                {}
+                if settings.ledger
+                else {"sha256": Records(x=holding.x, y=y, classes=None).digest()}
+            ),
+        }
+    hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+    shape = {"width", "depth"} if terms.model == "split" else set()
+    used = {"protect", "batch_size", "epochs", "learning_rate", "seed", *shape}
+    return {
+        **environment(["openmined-psi", "tenseal", *(["torch"] if shape else [])]),
+        "data": data,
+        "model": {
+            "name": terms.model,
+            "saved_as": next(iter(files)),
+            "file_sha256": next(iter(hashes.values())),
+            "parts": {**hashes},
+        },
+        "settings": {
+            **terms.model_dump(include=used),
+            "label": people.parties.label,
+            "batch_guard": bool(settings.batch_guard),
+            "epsilon": None if settings.epsilon is None else float(settings.epsilon),
+            "started": [*people.parties.starts],
+            "simulated": bool(run.cast.partners),
+        },
+    }
+
+
+def _guarantee_findings(
+    run: VerticalRun, policy: Policy, account: SpendingAccount | None, *, saved: bool = False
+) -> dict[str, Finding]:
+    """Encryption earns none, so without noise there is a finding only if the policy asks for it.
+
+    A finding that is to be `saved` beside the model leaves out what the true labels decide.
+    """
+    if (ledger := run.settings.ledger) is None or account is None:
+        return model_guarantee_findings(None, policy)
+    epsilon, noise = ledger.epsilon(), ledger.entries[0].noise
+    started = Control(
+        code="start_saw_labels",
+        title="Do the labels reach training only with noise?",
+        outcome="raised",
+        message="The label's holder starts from a trained model. If that model saw these people's "
+        "labels, it carries them past the noise and the guarantee does not hold.",
+        remedy="Start from a model that was trained on other people, or from none.",
+    )
+    doubts = [started] if run.trained.part.name in run.people.parties.starts else []
+    proviso = ", but only if the label holder's starting model never saw it" if doubts else ""
+    finding = Finding(
+        status="measured",
+        title="Guarantee for labels",
+        summary=f"Differential privacy holds with ε = {epsilon:,.3f} and δ = {ledger.delta:g} for "
+        f"one person's label, against all that the partners receive{proviso}.",
+        meaning="An attacker who knows everything else, and thinks two labels equally likely for "
+        f"someone, picks the right one at most {percent(float(ndtr(0.5 / noise)))} of the time. "
+        "What a person's columns predict about their label is not hidden.",
+        protected_unit="label",
+        threat_model={
+            "attacker": "Any or all partners, even if they depart from the protocol.",
+            "sees": "Every message, every party's part and every joint prediction.",
+            "wants": "One person's label.",
+            "unit": "One person's label.",
+            "adjacency": "Changing one label. The people and all other columns stay the same.",
+            "sampling": "None is relied on. Noise is added to the labels once, before training.",
+            "trusted": "The party with the label.",
+            "public": "Who takes part; which classes there are; any model to start from.",
+        },
+        metrics={
+            "epsilon": bound_estimate(epsilon, "A proven upper bound, for labels only."),
+            "delta": Estimate.exact(ledger.delta),
+            "noise": Estimate.exact(noise),
+            **total_metrics(account),
+        },
+        controls=[
+            *doubts,
+            *([] if saved else _lone_class_controls(run)),
+            *earlier_run_controls(account),
+        ],
+        not_tested=[
+            "Membership and all other columns are not covered, nor is a column that was computed "
+            "from the label.",
+            LABELS_NOTE,
+            "Every other run on the same labels spends its own ε on top of this one.",
+        ],
+    )
+    return {"guarantee": judged("guarantee", finding, policy, steps={"fail": ["Lower --epsilon."]})}
+
+
+def _lone_class_controls(run: VerticalRun) -> list[Control]:
+    """The classes are read off the true labels, so changing a class's only label would show."""
+    if np.bincount(run.people.parties.y).min() > 1:
+        return []
+    return [
+        Control(
+            code="lone_class",
+            title="Can the list of classes be taken as public?",
+            outcome="raised",
+            message="Only one person has one of the classes. Partners learn how many classes there "
+            "are, so the guarantee does not hold for that person.",
+            remedy="Merge that class with another, or remove the row.",
+        )
+    ]
+
+
+def alignment_finding(run: VerticalRun, found: Alignment, policy: Policy) -> Finding:
+    shared, talk = len(found.shared), run.cast.talk
+    rows = [
+        Row(
+            name=name,
+            metrics={
+                "people": Estimate.exact(size),
+                "shared_share": Estimate.exact(shared / size),
+                "inputs": Estimate.exact(run.trained.inputs[name]),
+            },
+            note="Has the label." if name == talk.party.name else "",
+        )
+        for name, size in found.sizes.items()
+    ]
+    groups = " The label's holder also learns how many it shares with each group of partners."
+    finding = Finding(
+        status="measured",
+        title="People in common",
+        summary=f"The parties have {shared:,} people in common: {run.terms.training:,} train and "
+        f"{shared - run.terms.training:,} are held out.",
+        meaning="The parties were simulated in one process." if run.cast.partners else "",
+        threat_model={
+            "attacker": "Any one party. It is assumed to follow the protocol, with its real ids.",
+            "sees": "The ids that all parties have. The label's holder learns how many people each "
+            "partner has, and each partner how many it has." + (groups if rows[2:] else ""),
+            "wants": "Who else is in another party's file.",
+        },
+        metrics={
+            "shared": Estimate.exact(shared),
+            "bytes": Estimate.exact(talk.sent + talk.received),
+        },
+        rows=rows,
+        rows_title="Party",
+    )
+    return judged("alignment", finding, policy)
+
+
+def data_warnings(run: VerticalRun) -> Iterator[ReportWarning]:
+    parties = run.people.parties
+    parts = {n: partner.part for n, partner in run.cast.partners.items() if partner.part}
+    for name, part in ({run.trained.part.name: run.trained.part} | parts).items():
+        holding = parties.holdings[name]
+        if holding.repeats:
+            message = f"{holding.source}: {holding.repeats:,} rows repeat another, and count once."
+            yield ReportWarning(code="repeated_rows", message=message)
+        used = {column.name for column in part.encoding.columns}
+        if unused := [column for column in holding.x.columns if column not in used]:
+            message = (
+                f"{quote(name)} does not use {listing(unused)}: they are constant, or their values "
+                "are so rare that a gradient would single people out."
+            )
+            yield ReportWarning(code="unused_columns", message=message)
+    # Only a simulation can compare the ids that did not match.
+    shared = set(run.people.shared)
+    bare = [
+        {re.sub(r"^0+(?=\d)|\W", "", i) for i in h.ids if i not in shared}
+        for h in parties.holdings.values()
+    ]
+    if bare[1:] and (lost := len(set.intersection(*bare))):
+        message = (
+            f"{lost:,} more ids would match but for leading zeros or punctuation. If "
+            "they are the same people, export the ids again, as text and spelled alike."
+        )
+        yield ReportWarning(code="near_ids", message=message)
+    if parties.starts:
+        message = (
+            f"{listing(parties.starts)} started from a trained model. If it saw the held-out "
+            "people, the AUC is too high and the excess AUC too low."
+        )
+        yield ReportWarning(code="started", message=message)

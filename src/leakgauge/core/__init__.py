@@ -1,1 +1,0 @@
-"""Values and statistics that every other layer shares."""

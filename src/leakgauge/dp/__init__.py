@@ -1,0 +1,1 @@
+"""Differential privacy: accounting, DP-SGD, private preprocessing and auditing with canaries."""

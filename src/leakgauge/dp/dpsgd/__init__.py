@@ -1,0 +1,1 @@
+"""DP-SGD for any torch module. All but `schedule` need the `torch` extra."""

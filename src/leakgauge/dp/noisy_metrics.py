@@ -1,0 +1,111 @@
+"""A model's accuracy, AUC or R² with noise, for held-out records that a guarantee also covers.
+
+Each figure is a function of a few sums to which a record adds a bounded amount. Together the sums
+are one Gaussian mechanism. An interval allows for both the noise and the sampling.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from leakgauge.dp.entropy import Entropy
+from leakgauge.dp.guarantee import rough_count
+from leakgauge.dp.histograms import PER_NUMBER, NoisyCounter
+from leakgauge.stats.arrays import Floats, Ints
+from leakgauge.stats.estimate import Estimate
+from leakgauge.stats.roc import share_below
+
+_DRAWS = 20_000
+_CLIP = 3.0
+_NOISY = "With noise, which the interval allows for."
+
+
+@dataclass(frozen=True)
+class NoisyMetric:
+    """A figure, and the values that it could have had without noise and on other records."""
+
+    value: float
+    plausible: Floats
+    n: int
+    note: str = _NOISY
+
+    def at(self, level: float) -> Estimate:
+        low, high = np.quantile(self.plausible, [(1 - level) / 2, (1 + level) / 2]).tolist()
+        low, high = min(low, self.value), max(high, self.value)
+        return Estimate(value=self.value, low=low, high=high, n=self.n, note=self.note)
+
+
+def classification(
+    outputs: Floats, y: Ints, classes: int, mu: float, entropy: Entropy
+) -> dict[str, NoisyMetric]:
+    """`accuracy`, the `trivial` guess's and, for two classes, `auc`, from one record a unit.
+
+    Labels from `classes` up are ones that the model does not have.
+    """
+    shares = [0.5, 0.15, 0.35] if classes == 2 else [0.75, 0.25]
+    spreads = 1 / (mu * np.sqrt(shares))
+    right = int((outputs[:, :classes].argmax(axis=1) == y).sum())
+    tally = _add_noise([right, len(y) - right], spreads[0], entropy)
+    counts = _add_noise(np.bincount(y, minlength=classes)[:classes], spreads[1], entropy)
+    n = rough_count(max(round(tally.sum()), 1))
+
+    def share(part: Floats, rest: Floats) -> Floats:
+        return np.asarray(np.clip(part / np.maximum(part + rest, 1), 0, 1))
+
+    commonest = np.array([counts.max(), tally.sum() - counts.max()])
+    figures = {
+        "accuracy": _metric(share, tally, spreads[0] ** 2 + tally.clip(1), n),
+        "trivial": _metric(share, commonest, spreads[:2] @ spreads[:2] + commonest.clip(1), n),
+    }
+    if classes == 2:
+        margin, fewer = outputs[:, 1] - outputs[:, 0], max(counts.min(), 1)
+        ill, well = margin[y == 1], margin[y == 0]
+        # One more record moves (AUC − ½) × the size of the smaller class by less than 1.
+        smaller = min(len(ill), len(well))
+        lead = smaller * (share_below(ill, well).mean() - 0.5) if smaller else 0.0
+        figures["auc"] = _metric(
+            lambda lead, size: np.clip(0.5 + lead / np.maximum(size, 1), 0, 1),
+            np.append(_add_noise([lead], spreads[2], entropy), fewer),
+            np.array([spreads[2] ** 2 + fewer / 4, spreads[1] ** 2]),
+            n,
+        )
+    return figures
+
+
+def regression(predicted: Floats, y: Floats, mu: float, entropy: Entropy) -> dict[str, NoisyMetric]:
+    """`r2`, from one record a unit. Empty if the label's scale is lost in the noise."""
+    # Of μ²: the label's scale, the count, and the sums of labels, their squares and squared errors.
+    spreads = 1 / (mu * np.sqrt([0.3, 0.05, 0.05, 0.25, 0.35]))
+    count = max(float(_add_noise([len(y)], spreads[1], entropy)[0]), 1)
+    label = NoisyCounter(spreads[0] * math.sqrt(PER_NUMBER), entropy).number("", y, round(count))
+    if label is None:
+        return {}
+    z, errors = (np.clip(v / label.scale, -_CLIP, _CLIP) for v in (y - label.centre, predicted - y))
+    noise = spreads[2:] * [_CLIP, _CLIP**2, _CLIP**2]
+    sums = _add_noise([z.sum(), z @ z, errors @ errors], noise, entropy)
+    sampling = np.maximum(sums[[1, 1, 2]], 1) * [1, _CLIP**2, _CLIP**2]
+    figure = _metric(
+        lambda total, squares, error, n: (
+            1 - np.maximum(error, 0) / np.maximum(squares - total**2 / np.maximum(n, 1), 1)
+        ),
+        np.append(sums, count),
+        np.append(noise**2 + sampling, spreads[1] ** 2),
+        rough_count(round(count)),
+        f"{_NOISY} Labels and errors are clipped at about {_CLIP:g} standard deviations.",
+    )
+    return {"r2": figure}
+
+
+def _add_noise(sums: object, spread: float | Floats, entropy: Entropy) -> Floats:
+    exact = np.asarray(sums, dtype=np.float64)
+    # Rounded, since the low bits of a floating-point sum can betray its exact part.
+    return np.round(exact + spread * entropy.normal(len(exact)), 1)
+
+
+def _metric(
+    of: Callable[..., Floats], sums: Floats, variances: Floats, n: int, note: str = _NOISY
+) -> NoisyMetric:
+    draws = np.random.default_rng(0).normal(sums, np.sqrt(variances), (_DRAWS, len(sums)))
+    return NoisyMetric(float(of(*sums)), of(*draws.T), n, note)

@@ -1,0 +1,304 @@
+"""The risk broken down by class or by a column, and the gate on the worst of those groups."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_bool_dtype, is_numeric_dtype
+
+from leakgauge.commands.audit.target import Cohort
+from leakgauge.data.sources import Dataset
+from leakgauge.errors import quote
+from leakgauge.evaluation.shift import MATERIAL_TPR
+from leakgauge.report.metrics import FPR_OF, TPR_1, WORST_GROUP
+from leakgauge.report.policy import Bound
+from leakgauge.report.schema import FindingTable, Limit, Row, Verdict
+from leakgauge.stats import intervals
+from leakgauge.stats.arrays import Floats, Mask
+from leakgauge.stats.estimate import Estimate
+from leakgauge.stats.roc import Roc, negatives_needed
+from leakgauge.stats.units import Units
+
+# A group's name is a value from the data, and its figures speak of its people.
+FEWEST_PER_SIDE = 20
+MOST_GROUPS = 40
+_MOST_NUMBERS = 12
+_BANDS = 5
+_POOLED = "(smaller groups together)"
+_FPR = FPR_OF[TPR_1]
+_Measure = Callable[[Floats, Mask, "Subgroup", float], Estimate]
+
+
+@dataclass(frozen=True)
+class Subgroup:
+    """The units that have a record with one value of the label or of a column."""
+
+    column: str
+    name: str
+    inside: Mask
+
+    @property
+    def title(self) -> str:
+        if self.name == _POOLED:
+            return f"the smaller groups by {self.column} together"
+        return f"{self.column} {quote(self.name)}"
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """The groups of one column. `complete` is false if some units were too few even to pool."""
+
+    id: str
+    column: str
+    groups: Sequence[Subgroup]
+    complete: bool
+
+    def table(self, scores: Floats, truth: Mask) -> FindingTable:
+        rows = [
+            _row(
+                each.name, scores[each.inside & truth], scores[each.inside & ~truth], scores[~truth]
+            )
+            for each in self.groups
+        ]
+        note = f"Groups with under {FEWEST_PER_SIDE} members or non-members are not shown."
+        return FindingTable(
+            id=self.id,
+            title=f"Risk by {self.column}",
+            note="" if self.complete else note,
+            rows=rows,
+        )
+
+
+def breakdowns(cohort: Cohort, data: Dataset, by: Sequence[str]) -> list[Breakdown]:
+    """Group the scored units by class, or by fifths of a numeric label, and by each of `by`."""
+    records, context = cohort.records, data.context.iloc[cohort.scored_rows]
+    labels = pd.Series(records.labels)
+    columns = [
+        ("label", "label", cut_into_bands(labels))
+        if records.classes is None
+        else ("class", "class", labels),
+        *((f"by:{name}", name, cut_into_bands(context[name])) for name in by),
+    ]
+    return [
+        break_down(id_, column, values, records.units, cohort.truth)
+        for id_, column, values in columns
+    ]
+
+
+def break_down(
+    id_: str, column: str, values: "pd.Series[Any]", units: Units, truth: Mask
+) -> Breakdown:
+    """Make a group of each value with enough units, and one of the rest if they are enough.
+
+    `values` is by record, so a person counts in each group that one of their records is in.
+    """
+    codes, names = pd.factorize(values, sort=True, use_na_sentinel=False)
+    group, unit = np.unique(np.stack([codes, units.codes]), axis=1)
+    counts = (np.bincount(group[side[unit]], minlength=len(names)) for side in (truth, ~truth))
+    sizes = np.minimum(*counts)
+    largest = np.argsort(-sizes, kind="stable")[:MOST_GROUPS]
+    shown = np.sort(largest[sizes[largest] >= FEWEST_PER_SIDE])
+    groups = [
+        Subgroup(column, "(missing)" if pd.isna(names[c]) else str(names[c]), units.any(codes == c))
+        for c in shown
+    ]
+    rest = units.any(~np.isin(codes, shown))
+    pooled = bool(min((rest & truth).sum(), (rest & ~truth).sum()) >= FEWEST_PER_SIDE)
+    if pooled:
+        groups.append(Subgroup(column, _POOLED, rest))
+    return Breakdown(id_, column, groups, complete=pooled or not rest.any())
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorstGroup:
+    """The most exposed group, and how all groups fared against the limit.
+
+    Attributes:
+        group: None if no group has enough non-members for a figure, and none fails.
+        failing: A group whose interval lies above the limit, with its TPR. The most exposed
+            group's own interval may be too wide for that.
+        exposed: A group that its own threshold leaves open, but whose members are flagged far more
+            often than its outsiders at everyone's threshold, with that excess.
+        smaller: A group with too few non-members for a figure, whose TPR may be higher still.
+        limit: None if there is nothing to judge, and the policy asks for nothing.
+        settled: Whether every group's interval lies under the limit.
+        shifted: A group above the limit whose members and non-members differ without the model.
+    """
+
+    group: Subgroup | None
+    tpr: Estimate
+    failing: tuple[Subgroup, Estimate] | None
+    exposed: tuple[Subgroup, Estimate] | None
+    smaller: tuple[Subgroup, Estimate] | None
+    limit: Limit | None
+    settled: bool
+    shifted: Subgroup | None
+
+    @property
+    def figure(self) -> Estimate:
+        """The highest TPR of any group, which is at least the lower bound of each."""
+        if self.failing is None:
+            return self.tpr
+        return self.tpr.model_copy(update={"low": max(self.tpr.low or 0, self.failing[1].low or 0)})
+
+
+def group_tpr(scores: Floats, truth: Mask, group: Subgroup, level: float) -> Estimate:
+    """The TPR at 1% false positives within a group, with an interval however small the group is.
+
+    Few non-members cannot place the 1% threshold, but they can place one at a higher rate f. An
+    attacker who flags a random 1%/f of those above that gets 1%/f of its TPR, which bounds the
+    figure from below.
+    """
+    roc = Roc.by_truth(scores[group.inside], truth[group.inside])
+    fpr = max(_FPR, 1 - ((1 - level) / 4) ** (1 / roc.negatives))
+    wider = roc.tpr_at(fpr, level=level)
+    thinned = wider.through(lambda tpr: tpr * _FPR / fpr)
+    value = max(roc.tpr(_FPR), thinned.value or 0.0)
+    return wider.model_copy(update={"value": value, "low": thinned.low})
+
+
+def false_alarms(scores: Floats, truth: Mask, group: Subgroup, level: float) -> Estimate:
+    """The share of a group's non-members that is flagged when 1% of all non-members are."""
+    return Roc.of(scores[group.inside & ~truth], scores[~truth]).tpr_at(_FPR, level=level)
+
+
+def group_excess(scores: Floats, truth: Mask, group: Subgroup, level: float) -> Estimate:
+    """The share of a group's members that is flagged at that threshold, less its false alarms."""
+    identified = Roc.of(scores[group.inside & truth], scores[~truth]).tpr_at(_FPR, level=level)
+    return intervals.difference(identified, false_alarms(scores, truth, group, level))
+
+
+def worst_group(
+    parts: Sequence[Breakdown],
+    scores: Floats,
+    truth: Mask,
+    bound: Bound,
+    *,
+    controls: Sequence[Floats],
+    differs: Callable[[Subgroup], bool],
+    shift_controls: Callable[[], Sequence[Floats]],
+) -> WorstGroup:
+    """Hold every group to `bound`, at a level corrected for their number (Bonferroni).
+
+    A group fails when its interval lies above the limit. One whose interval is too wide fails by
+    `group_excess`, or only blocks a pass if its false alarms are clearly over 1% there. If its
+    members and non-members differ without the model, only the excess over a control counts. The
+    default limit passes when no group is above it, and a policy's only when every group is under.
+
+    Args:
+        parts: The groups.
+        scores: The attack's, by unit.
+        truth: Which units are members.
+        bound: From `Policy.for_groups`.
+        controls: The attack's scores on models that never trained on the unit scored.
+        differs: Tests a group's records for a shift. Called only where it can change the outcome.
+        shift_controls: Gives the controls that can account for a shift, if there are any.
+    """
+    groups = [group for part in parts for group in part.groups]
+    level = intervals.bonferroni_level(len(groups))
+    needed = negatives_needed(_FPR)
+    # With too few non-members for any rate, the audit says how many it needs and judges nothing.
+    enough = bool((~truth).sum() >= needed)
+    measured = [(group, group_tpr(scores, truth, group, level)) for group in groups if enough]
+
+    def is_large(group: Subgroup) -> bool:
+        return bool((group.inside & ~truth).sum() >= needed)
+
+    measured.sort(key=lambda pair: pair[1].value or 0.0, reverse=True)
+
+    def fails(group: Subgroup, seen: Estimate, limit: float, measure: _Measure = group_tpr) -> bool:
+        blind = (measure(each, truth, group, intervals.LEVEL) for each in controls)
+        if not (any(each.above(MATERIAL_TPR) for each in blind) or differs(group)):
+            return True
+        excess = [
+            intervals.difference(seen, measure(each, truth, group, level))
+            for each in shift_controls()
+        ]
+        return bool(excess) and all(each.above(limit) for each in excess)
+
+    shifted = failing = None
+    for group, tpr in measured:
+        if bound.max is not None and tpr.above(bound.max):
+            if fails(group, tpr, bound.max):
+                failing = group, tpr
+                break
+            shifted = shifted or group
+
+    exposed = None
+    open_ = [
+        (group, group_excess(scores, truth, group, level))
+        for group, tpr in measured
+        if bound.max is not None and not (tpr.above(bound.max) or tpr.within(None, bound.max))
+    ]
+    for group, excess in sorted(open_, key=lambda pair: pair[1].low or 0.0, reverse=True):
+        if bound.max is not None and excess.above(bound.max):
+            if fails(group, excess, bound.max, group_excess):
+                exposed = group, excess
+                break
+            shifted = shifted or group
+    borrowed = exposed and not false_alarms(scores, truth, exposed[0], level).above(_FPR)
+
+    settled = (
+        enough
+        and all(part.complete for part in parts)
+        and all(tpr.within(None, bound.max) for _, tpr in measured)
+    )
+    note = f"Needs a group with {needed:,} non-members."
+    worst, figure = max(
+        (pair for pair in measured if is_large(pair[0]) or (failing and pair[0] is failing[0])),
+        key=lambda pair: pair[1].value or 0.0,
+        default=(None, Estimate.missing(note, needed=needed)),
+    )
+    if exposed and borrowed and (exposed[1].value or 0.0) >= (figure.value or 0.0):
+        worst, figure = exposed
+    higher = (pair for pair in measured if (pair[1].value or 0.0) > (figure.value or 0.0))
+    smaller = next((pair for pair in higher if pair[0] is not worst), None)
+    status: Verdict | None = "pass" if worst else None
+    if failing or borrowed:
+        status = "fail"
+    elif shifted or exposed or (bound.source == "policy" and not settled):
+        status = "inconclusive"
+    elif bound.source == "policy":
+        status = bound.judge(figure)
+    return WorstGroup(
+        group=worst,
+        tpr=figure,
+        failing=failing,
+        exposed=exposed,
+        smaller=smaller if worst else None,
+        limit=bound.record(WORST_GROUP, status) if status else None,
+        settled=settled,
+        shifted=None if status == "fail" else shifted,
+    )
+
+
+def cut_into_bands(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    """Cut a column of many numbers into bands of about equal size."""
+    if not is_numeric_dtype(column) or is_bool_dtype(column):
+        return column.astype("string")
+    if column.nunique() <= _MOST_NUMBERS:
+        return column.convert_dtypes()
+    numbers = column.astype(float)
+    # Open-ended bands with rounded edges, so that no one's own value is printed.
+    inner = sorted({float(f"{q:.4g}") for q in numbers.quantile(np.arange(1, _BANDS) / _BANDS)})
+    names = [f"over {low:g}, up to {high:g}" for low, high in pairwise(inner)]
+    names = [f"up to {inner[0]:g}", *names, f"over {inner[-1]:g}"]
+    return pd.cut(numbers, [-np.inf, *inner, np.inf], labels=names)
+
+
+def _row(name: str, members: Floats, others: Floats, outsiders: Floats) -> Row:
+    """`others` are the group's own non-members, and `outsiders` those of all groups."""
+    own = Roc.of(members, others)
+    return Row(
+        name=name,
+        metrics={
+            "members": Estimate.exact(len(members)),
+            "identified": Roc.of(members, outsiders).tpr_at(_FPR),
+            "false_alarms": Roc.of(others, outsiders).tpr_at(_FPR),
+            TPR_1: own.tpr_at(_FPR),
+            "auc": own.auc(),
+        },
+    )

@@ -1,0 +1,111 @@
+"""From the attacks' curves to pass, fail or inconclusive."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from leakgauge.report.metrics import EXCESS, FPR_OF, TPR_01, TPR_1
+from leakgauge.report.policy import Bound
+from leakgauge.report.schema import Limit, Verdict
+from leakgauge.stats import intervals
+from leakgauge.stats.estimate import Estimate
+from leakgauge.stats.roc import Roc
+
+PER_ATTACK = (TPR_1, TPR_01, "auc", "precision", EXCESS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttackCurves:
+    """An attack on the target, and the same attack on a control model."""
+
+    name: str
+    target: Roc
+    control: Roc | None
+    prior: float
+
+    def measure(self, metric: str, level: float = intervals.LEVEL) -> Estimate:
+        if metric == "auc":
+            return self.target.auc(level=level)
+        if metric == EXCESS:
+            return self.excess(FPR_OF[TPR_1], level)
+        if metric == "precision":
+            right = partial(intervals.precision, fpr=FPR_OF[TPR_1], prior=self.prior)
+            return self.measure(TPR_1, level).through(right)
+        return self.target.tpr_at(FPR_OF[metric], level=level)
+
+    def excess(self, fpr: float, level: float) -> Estimate:
+        if self.control is None:
+            return Estimate.missing("There is no fit control model.")
+        sides = (roc.tpr_at(fpr, level=level) for roc in (self.target, self.control))
+        return intervals.difference(*sides)
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """How one limit fared, and the attack that decided it, if one did."""
+
+    limit: Limit
+    attack: str | None
+
+
+def rule_on_limit(
+    metric: str, bound: Bound, attacks: Sequence[AttackCurves], *, headline: str, shifted: bool
+) -> Ruling:
+    """Hold every attack to one bound.
+
+    A fail needs the headline's 95% interval above the limit, or any attack's at a level corrected
+    for their number: each happens by chance at most 2.5% of the time. A pass needs every attack's
+    interval under it, which asks no correction. Under a shift, only the excess over the control
+    can fail, and nothing passes.
+    """
+
+    def ruling(status: Verdict, attack: str | None = None) -> Ruling:
+        return Ruling(bound.record(metric, status), attack)
+
+    if shifted and metric not in (*FPR_OF, EXCESS):
+        return ruling("inconclusive")
+    ceiling = Bound(max=bound.max)
+    for attack in sorted(attacks, key=lambda attack: attack.name != headline):
+        chosen = attack.name == headline
+        level = intervals.LEVEL if chosen else intervals.bonferroni_level(len(attacks))
+        if shifted:
+            seen = attack.excess(FPR_OF.get(metric, FPR_OF[TPR_1]), level)
+        else:
+            seen = attack.measure(metric, level)
+        if (bound if chosen and not shifted else ceiling).judge(seen) == "fail":
+            return ruling("fail", attack.name)
+    if shifted:
+        return ruling("inconclusive")
+
+    doubtful = {
+        attack.name: seen.high or 0.0
+        for attack in attacks
+        if (bound if attack.name == headline else ceiling).judge(seen := attack.measure(metric))
+        != "pass"
+    }
+    if not doubtful:
+        return ruling("pass")
+    return ruling(
+        "inconclusive",
+        headline if headline in doubtful else max(doubtful, key=doubtful.__getitem__),
+    )
+
+
+def rule_on_limits(
+    bounds: Mapping[str, Bound],
+    metrics: Mapping[str, Estimate],
+    attacks: Sequence[AttackCurves],
+    *,
+    headline: str,
+    shifted: bool,
+) -> list[Ruling]:
+    """Apply each bound: to every attack if each has that metric, else to the finding's figure."""
+    result = []
+    for metric, bound in bounds.items():
+        if metric in PER_ATTACK and attacks:
+            result.append(rule_on_limit(metric, bound, attacks, headline=headline, shifted=shifted))
+        else:
+            known = metric in metrics and not shifted
+            status: Verdict = bound.judge(metrics[metric]) if known else "inconclusive"
+            result.append(Ruling(bound.record(metric, status), None))
+    return result

@@ -1,0 +1,1 @@
+"""Searching a model's file for values from its training set. Start at `search`."""

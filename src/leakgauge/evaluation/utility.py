@@ -1,0 +1,106 @@
+"""How well a model predicts, with intervals that count people and not their records."""
+
+import math
+
+import numpy as np
+
+from leakgauge.data.records import Records
+from leakgauge.models.base import Model, predict_outputs
+from leakgauge.stats import intervals
+from leakgauge.stats.arrays import Floats, Ints, Mask
+from leakgauge.stats.estimate import Estimate
+from leakgauge.stats.intervals import LEVEL
+from leakgauge.stats.roc import auc_trials, share_below
+from leakgauge.stats.units import Units
+
+
+def accuracy(right: Mask, units: Units, level: float = LEVEL) -> Estimate:
+    if not units.grouped:
+        return intervals.proportion(int(right.sum()), len(right), level=level)
+    value = float(right.mean())
+    variance = units.variance_of_sum((right - value) / len(right))
+    effective = min(value * (1 - value) / variance, len(right)) if variance else len(units)
+    return intervals.rate(value, effective=effective, n=len(units), level=level)
+
+
+def auc(outputs: Floats, y: Ints, units: Units, level: float = LEVEL) -> Estimate:
+    """The mean over classes of the AUC of that class against the rest, with DeLong's variance."""
+    counts = np.bincount(y, minlength=outputs.shape[1])
+    present = np.flatnonzero((counts >= 2) & (counts <= len(y) - 2))
+    if len(present) < 2:
+        return Estimate.missing("Needs two records in each of two classes.", n=len(units))
+    if outputs.shape[1] == 2:
+        # The difference keeps the order of answers that both round to certainty.
+        margin = outputs[:, 1] - outputs[:, 0]
+        outputs, present = np.column_stack([-margin, margin]), np.array([counts.argmin()])
+
+    areas, influence = [], np.zeros(len(y))
+    for label in present:
+        own, column = y == label, outputs[:, label]
+        beats = share_below(column[own], column[~own])
+        beaten = 1 - share_below(column[~own], column[own])
+        areas.append(beats.mean())
+        for side, placed in ((own, beats), (~own, beaten)):
+            influence[side] += (placed - areas[-1]) / math.sqrt(len(placed) * (len(placed) - 1))
+    area = float(np.mean(areas))
+    variance = units.variance_of_sum(influence / len(present))
+    # The mean rests on the rare classes as much as on the common ones.
+    positives = len(present) ** 2 / sum(1 / units.any(y == label).sum() for label in present)
+    effective = auc_trials(
+        area, variance, round(positives), max(len(y) - int(counts[present].min()), 1)
+    )
+    return intervals.rate(area, effective=effective, n=len(units), level=level)
+
+
+def r2(predicted: Floats, y: Floats, units: Units, level: float = LEVEL) -> Estimate:
+    """One minus the unexplained share, whose logarithm gets the delta method's interval."""
+    if len(units) < 3 or not y.var():
+        return Estimate.missing("Needs three records with different labels.", n=len(units))
+    errors, spreads = (predicted - y) ** 2, (y - y.mean()) ** 2
+    if not errors.any():
+        return Estimate.exact(1.0, len(units))
+    variance = units.variance_of_sum(errors / errors.sum() - spreads / spreads.sum())
+    factor = math.exp(intervals.student_quantile(len(units) - 1, level) * math.sqrt(variance))
+    share = float(errors.sum() / spreads.sum())
+    return Estimate(value=1 - share, low=1 - share * factor, high=1 - share / factor, n=len(units))
+
+
+def finite_outputs(model: Model, records: Records) -> Floats | None:
+    if not len(records):
+        return None
+    try:
+        return predict_outputs(model, records)
+    except ValueError as error:
+        if type(error) is not ValueError:
+            raise
+        return None
+
+
+def effective_trials(sizes: Ints) -> float:
+    """The independent trials that groups are worth, if each one's members agree (Kish)."""
+    return float(sizes.sum()) ** 2 / float(np.square(sizes, dtype=np.float64).sum() or 1)
+
+
+def main_score_name(regression: bool) -> str:
+    return "r2" if regression else "accuracy"
+
+
+def main_score(outputs: Floats | None, records: Records) -> Estimate:
+    if outputs is None:
+        return Estimate.missing("There is no model or no holdout to measure.", n=len(records))
+    if records.classes is None:
+        return r2(outputs[:, 0], records.y, records.units)
+    return accuracy(outputs.argmax(axis=1) == records.y, records.units)
+
+
+def score_gain(first: Floats | None, second: Floats | None, records: Records) -> Estimate:
+    """Both are scored on the same records, so for accuracy only their disagreements count."""
+    if first is None or second is None or records.classes is None or records.units.grouped:
+        return intervals.difference(main_score(first, records), main_score(second, records))
+    better = (first.argmax(axis=1) == records.y) * 1.0 - (second.argmax(axis=1) == records.y)
+    # With one made-up win and one loss (Bonett and Price), two models that agree get a margin too.
+    padded, value = intervals.mean(np.append(better, (1, -1))), float(better.mean())
+    assert padded.low is not None
+    assert padded.high is not None
+    low, high = max(min(padded.low, value), -1), min(max(padded.high, value), 1)
+    return Estimate(value=value, low=low, high=high, n=len(records))

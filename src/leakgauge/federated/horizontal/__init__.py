@@ -1,0 +1,1 @@
+"""Horizontal federated learning: clients with the same columns train one model in rounds."""

@@ -1,0 +1,153 @@
+"""A site's privacy budget, and the book in which it charges each release before making it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING, Annotated, Self
+
+from pydantic import Field
+
+from leakgauge.crypto.formats import StoredData, WireData
+from leakgauge.federated.horizontal.config import ConfigValue
+from leakgauge.federated.messages import Refused
+from leakgauge.federated.secagg.encoding import Positive
+from leakgauge.federated.store import StateStore
+
+if TYPE_CHECKING:
+    from leakgauge.dp.accounting import Ledger
+
+SPENT = "its privacy budget is spent"
+Noise = Annotated[float, Field(ge=0.01, le=1e9)]
+
+
+class BudgetPlan(WireData):
+    """How a budget is spent. It is fixed before any noise is drawn, and a site accepts only one."""
+
+    # The ε of each site's count of its own units. The rest of the plan depends on their sum.
+    pure: Annotated[float, Field(ge=0)] = 0.0
+    # The noise on a site's histogram of its classes, and the part of δ that its threshold takes.
+    classes: Noise | None = None
+    classes_delta: Annotated[float, Field(ge=0)] = 0.0
+    # The noise on one pass of the set-up's histograms, and the part of δ that the pass takes.
+    counting: Noise | None = None
+    # All passes are paid for at once, since how many are needed depends on the earlier ones.
+    passes: Annotated[int, Field(ge=0, le=100)] = 0
+    reserved: Annotated[float, Field(ge=0)] = 0.0
+    # One round: its noise multiplier, and for DP-SGD its sampling rate and steps.
+    noise: Noise
+    rate: Annotated[float, Field(ge=1e-9, le=1)] = 1.0
+    steps: Annotated[int, Field(ge=1, le=1_000_000)] = 1
+    clip: Positive
+    # For DP-SGD. Under the unit client, training before the clipping is no part of the proof.
+    learning_rate: Positive | None = None
+    # The rounds that were planned, and the most of them in which one client can take part.
+    rounds: int
+    turns: int
+
+    @property
+    def reach(self) -> float:
+        """The most that one unit moves a site's weighted update, in one step."""
+        return self.clip * (self.learning_rate or 1) / self.rate
+
+
+class BudgetUsage(StoredData):
+    """What has been charged to one site. The server keeps a copy that is never behind."""
+
+    spending: BudgetPlan | None = None
+    counts: int = 0
+    rounds: int = 0
+    # By column, the categories that stood out from the noise. They have been paid for.
+    offered: dict[str, tuple[str, ...]] = Field(default={})
+    # Likewise the classes, and the site's noisy count of its units with the ε that it cost.
+    classes: tuple[ConfigValue, ...] | None = None
+    size: int | None = None
+    pure: float = 0.0
+
+    @classmethod
+    def of(cls, stored: bytes) -> Self:
+        """The book in a store, which is empty before the first charge."""
+        return cls.from_bytes(stored) if stored else cls()
+
+    def plus(self, spending: BudgetPlan, *, counts: int = 0, rounds: int = 0) -> Self:
+        more = {"counts": self.counts + counts, "rounds": self.rounds + rounds}
+        return self.model_copy(update={"spending": spending, **more})
+
+    def ledger(self, delta: float) -> "Ledger":
+        # Imported here, since most of a site's messages need no accountant.
+        from leakgauge.dp.accounting import GaussianEvent, Ledger
+
+        if (plan := self.spending) is None:
+            return Ledger(delta=delta, pure=self.pure)
+        entries = [GaussianEvent(noise=plan.noise, rate=plan.rate, steps=plan.steps * self.rounds)]
+        if plan.classes:
+            entries.insert(0, GaussianEvent(name="classes", noise=plan.classes))
+        if plan.counting:
+            entries.insert(0, GaussianEvent(name="set-up", noise=plan.counting, steps=plan.passes))
+        return Ledger(
+            entries=tuple(entries),
+            delta=delta,
+            reserved=plan.reserved * plan.passes + plan.classes_delta,
+            pure=max(self.pure, plan.pure),
+        )
+
+    def within(self, epsilon: float, delta: float) -> bool:
+        return _within(self.ledger(delta), epsilon)
+
+
+@lru_cache(maxsize=4096)
+def _within(ledger: "Ledger", epsilon: float) -> bool:
+    if ledger.reserved >= ledger.delta:
+        return False
+    # The looser bound is the quicker, and settles all but the last rounds.
+    return ledger.renyi_epsilon() <= epsilon or ledger.epsilon() <= epsilon
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClientBudget:
+    store: StateStore
+    epsilon: float
+    delta: float
+
+    @property
+    def book(self) -> BudgetUsage:
+        return BudgetUsage.of(self.store.load())
+
+    def charge(self, spending: BudgetPlan, *, counts: int = 0, rounds: int = 0) -> None:
+        """Raises Refused unless the charge fits and has been stored. Nothing is ever refunded."""
+        raw = self.store.load()
+        book = BudgetUsage.of(raw)
+        # Composition is proven for a plan that was fixed in advance.
+        if book.spending not in (None, spending) or (counts and book.rounds):
+            raise Refused("it has already agreed to spend its budget in another way")
+        book = book.plus(spending, counts=counts, rounds=rounds)
+        if book.counts > spending.passes:
+            raise Refused("it has given all the counts that it paid for, so start a new run")
+        if not book.within(self.epsilon, self.delta):
+            raise Refused(SPENT)
+        self._store(raw, book)
+
+    def size(self, epsilon: float, draw: Callable[[], int]) -> int | None:
+        """The site's noisy count, which `draw` gives at a cost of `epsilon`, and only once.
+
+        None for a stored run that was planned on a public count.
+        """
+        book = BudgetUsage.of(raw := self.store.load())
+        if book.size is None and book.spending is None:
+            if epsilon > self.epsilon:
+                raise Refused(SPENT)
+            self._store(raw, book := book.model_copy(update={"size": draw(), "pure": epsilon}))
+        return book.size
+
+    def classes(self, spending: BudgetPlan, draw: Callable[[], tuple[ConfigValue, ...]]) -> None:
+        """Pay for the site's list of classes and store what `draw` gives, unless it has one."""
+        self.charge(spending)
+        if (book := BudgetUsage.of(raw := self.store.load())).classes is None:
+            self._store(raw, book.model_copy(update={"classes": draw()}))
+
+    def offer(self, offered: dict[str, tuple[str, ...]]) -> None:
+        raw = self.store.load()
+        self._store(raw, BudgetUsage.of(raw).model_copy(update={"offered": offered}))
+
+    def _store(self, raw: bytes, book: BudgetUsage) -> None:
+        if not self.store.swap(raw, book.to_bytes()):
+            raise Refused("it was sent two requests at once")

@@ -1,0 +1,218 @@
+"""A site: what it does with each order, in a simulation and in a deployment alike.
+
+A deployment starts a process for each message, and three of a masked round's four need no data.
+So pandas and torch are imported only by the steps that use them.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from leakgauge.crypto.keys import SharedKey
+from leakgauge.federated.horizontal.budget import BudgetPlan, ClientBudget
+from leakgauge.federated.horizontal.config import RunConfig, RunPrivacy
+from leakgauge.federated.horizontal.instructions import ServerInstruction, TrainingSetup, Weights
+from leakgauge.federated.messages import Party, Refused
+from leakgauge.federated.secagg.client import ClientTask, SecAggClient
+from leakgauge.federated.secagg.encoding import SCHEMES, ClientUpdate, FixedPoint
+from leakgauge.federated.secagg.graph import colluders_of
+from leakgauge.federated.secagg.protocol import AggregationPlan
+from leakgauge.federated.store import StateStore
+from leakgauge.stats.arrays import Floats
+
+if TYPE_CHECKING:
+    from leakgauge.data.records import Records
+    from leakgauge.federated.horizontal.trainer import ClientTrainer
+
+NOT_FINITE = "its training diverged"
+_ENCODED_OTHERWISE = "the round's numbers are not encoded as its terms say"
+
+TrainStep = Callable[["ClientTrainer", Weights, int, FixedPoint], Floats]
+
+
+def train_honestly(
+    learner: "ClientTrainer", weights: Weights, number: int, encoding: FixedPoint
+) -> Floats:
+    return learner.update(weights, number, encoding)
+
+
+@dataclass(kw_only=True)
+class FederatedClient:
+    """Everything that it enforces comes from its own `terms`.
+
+    Attributes:
+        read: Gives its training records.
+        code: Gives the user's own network, if there is one.
+        book: Where it charges its privacy budget.
+        finish: Takes the final model, and gives the figures that the site releases.
+        train: Makes a round's update. A simulation replaces it, to play a bad client.
+    """
+
+    terms: RunConfig
+    party: Party
+    read: Callable[[], "Records"]
+    code: Callable[[], Any] = lambda: None
+    book: StateStore
+    finish: Callable[[TrainingSetup, Weights], bytes] = lambda agreed, weights: b""
+    train: TrainStep = train_honestly
+    _learner: "ClientTrainer | None" = field(default=None, init=False)
+
+    def client(self, key: SharedKey | None, store: StateStore) -> SecAggClient:
+        return SecAggClient(
+            party=self.party,
+            rules=self.terms.rules,
+            contribute=self.contribute,
+            answer=self.answer,
+            key=key,
+            store=store,
+        )
+
+    def answer(self, task: ClientTask) -> bytes:
+        order, weights = ServerInstruction.unpack(task.payload)
+        if order.step == "describe":
+            from leakgauge.federated.horizontal.preprocessing.client import layout_of
+
+            return layout_of(self._records).to_bytes()
+        if order.step != "finish" or order.agreed is None:
+            raise Refused("it gives that only to a sum")
+        return self.finish(order.agreed, _global_weights(order.agreed, weights, task))
+
+    def contribute(self, task: ClientTask, plan: AggregationPlan) -> ClientUpdate:
+        order, weights = ServerInstruction.unpack(task.payload)
+        if order.step in ("tally", "moments", "count"):
+            _check_masks(plan, self.terms.colluders or 0)
+            return self._survey(order, plan)
+        if order.step != "train" or order.agreed is None:
+            raise Refused("the order is incomplete")
+        return self._train(
+            order.agreed, order.round, _global_weights(order.agreed, weights, task), plan
+        )
+
+    @cached_property
+    def budget(self) -> ClientBudget | None:
+        if (privacy := self.terms.privacy) is None:
+            return None
+        return ClientBudget(
+            store=self.book, epsilon=privacy.budget(self.party.name), delta=privacy.delta
+        )
+
+    @cached_property
+    def _records(self) -> "Records":
+        return self.read()
+
+    def _weight(self) -> int:
+        """Take it before any other charge, since only an empty book gets a noisy one."""
+        from leakgauge.federated.horizontal.preprocessing.client import weight_of
+
+        return weight_of(self.terms, self._records, self.budget)
+
+    def _survey(self, order: ServerInstruction, plan: AggregationPlan) -> ClientUpdate:
+        from leakgauge.dp.entropy import Entropy
+        from leakgauge.federated.horizontal.preprocessing.client import (
+            PreprocessingClient,
+            layout_of,
+        )
+
+        # Two sums over different sets of sites would differ by one site's own figures.
+        everyone = len(self.terms.clients)
+        if not plan.fewest == len(plan.cohort) == everyone:
+            raise Refused("it takes part in the set-up only with every other client")
+        if plan.encoding != order.survey_encoding(self.terms):
+            raise Refused(_ENCODED_OTHERWISE)
+        if self.terms.protect != "none" and plan.protect != "masked":
+            raise Refused("it takes part in the set-up only under masks")
+        form, own = order.form, layout_of(self._records)
+        if form is None or (sorted(form.columns), form.shape) != (sorted(own.columns), own.shape):
+            raise Refused("its records do not have the agreed columns")
+        survey = PreprocessingClient(
+            self.terms, form, self._records, self.budget, Entropy(), self._weight()
+        )
+        if order.step == "tally" and order.cells >= 3:
+            return ClientUpdate(survey.tally(order.cells, order.spending))
+        if order.step == "moments" and order.columns:
+            return ClientUpdate(survey.moments(order.columns))
+        if order.spending is None:
+            raise Refused("the order is incomplete")
+        return ClientUpdate(survey.count(order.spending, order.ranges))
+
+    def _train(
+        self, agreed: TrainingSetup, number: int, weights: Weights, plan: AggregationPlan
+    ) -> ClientUpdate:
+        from leakgauge.dp.entropy import Entropy
+        from leakgauge.federated.horizontal.trainer import ClientTrainer
+
+        terms, encoding = self.terms, agreed.encoding(self.terms, len(plan.cohort))
+        if (plan.encoding, plan.size) != (encoding, agreed.sent(terms)):
+            raise Refused(_ENCODED_OTHERWISE)
+        if terms.protect in SCHEMES and plan.fewest < terms.fewest:
+            raise Refused(f"its terms call for at least {terms.fewest} clients in a sum")
+        if terms.protect == "masked":
+            # In a cohort of three, two colluders would do.
+            if not terms.privacy and len(plan.cohort) != terms.cohort:
+                raise Refused(f"its terms call for a cohort of {terms.cohort}")
+            _check_masks(plan, terms.withstood)
+        weight = self._weight()
+        if self._learner is None or self._learner.agreed != agreed:
+            self._learner = ClientTrainer(
+                terms=terms,
+                agreed=agreed,
+                name=self.party.name,
+                records=self._records,
+                weight=weight,
+                code=self.code(),
+                entropy=Entropy(),
+            )
+        self._charge(agreed)
+        values = self.train(self._learner, weights, number, encoding)
+        if not np.isfinite(values).all():
+            raise Refused(NOT_FINITE)
+        # The server cannot add an update to a model that it cannot read.
+        whole = values + weights if terms.protect in SCHEMES else values
+        # The server names the largest weight, so refusals would let it search for this one. Under
+        # DP the weight has noise, and cutting it would cut this site's share of the noise.
+        return ClientUpdate(whole, weight if terms.privacy else min(weight, encoding.max_weight))
+
+    def _charge(self, agreed: TrainingSetup) -> None:
+        privacy, spending = self.terms.privacy, agreed.spending
+        if privacy is None or self.budget is None:
+            return
+        if spending is None:
+            raise Refused("it trains only with differential privacy")
+        if privacy.unit == "client":
+            fits = (spending.rate, spending.steps, spending.learning_rate) == (1, 1, None)
+        else:
+            # A second step would start from a sum that has only this site's share of the noise.
+            alone = spending.steps == 1 or not privacy.share_noise
+            fits = alone and spending.learning_rate is not None
+        if not (fits and _in_range(privacy, self.terms, spending)):
+            raise Refused("the round's noise is not of the kind that its terms call for")
+        self.budget.charge(spending, rounds=1)
+
+
+def _check_masks(plan: AggregationPlan, colluders: int) -> None:
+    if colluders and colluders_of(len(plan.cohort), plan.threshold) < colluders:
+        raise Refused("the masks would withstand fewer colluders than its terms call for")
+
+
+def _in_range(privacy: RunPrivacy, terms: RunConfig, spending: BudgetPlan) -> bool:
+    """At a tiny norm float32 underflows and clips nothing. A huge step would overflow on cue."""
+    if privacy.unit == "client":
+        return spending.clip == privacy.clip if privacy.clip else 1e-20 <= spending.clip <= 1
+    step = spending.learning_rate or 0
+    # The default rate is at most 1 over the norm, before it is rounded to two digits.
+    given = terms.param.get("learning_rate")
+    sound = step * spending.clip <= 1.1 if given is None else step == given
+    return sound and spending.clip == (privacy.clip or 1)
+
+
+def _global_weights(agreed: TrainingSetup, weights: Weights | None, task: ClientTask) -> Weights:
+    """As it was sent or, under encryption, the last sum divided by its weight."""
+    if task.previous is not None:
+        mean = task.previous.mean
+        weights = None if mean is None else mean.astype(np.float32)
+    if weights is None or len(weights) != agreed.size or not np.isfinite(weights).all():
+        raise Refused("it was sent no model that it can use")
+    return weights

@@ -1,0 +1,354 @@
+"""Defences that a client applies to its update, by their names on the command line."""
+
+import copy
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field, fields, replace
+from itertools import chain
+from typing import Self, TypeVar
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, nn
+
+from leakgauge.dp import accounting
+from leakgauge.dp.accounting import GaussianEvent
+from leakgauge.dp.dpsgd import layers
+from leakgauge.dp.dpsgd.clipping import choose_clipper
+from leakgauge.dp.entropy import Entropy
+from leakgauge.errors import InputError, quote, suggestion
+from leakgauge.federated.horizontal.local_sgd import ClientDefence, trainable
+from leakgauge.models.torch.model import TorchModel
+from leakgauge.models.torch.private_training import PerRecordLoss
+from leakgauge.report.formatting import setting as shown
+from leakgauge.runtime import validation
+
+T = TypeVar("T")
+
+
+def defence_setting(default: T) -> T:
+    """A field that the user may set after the colon."""
+    return field(default=default, metadata={"setting": True})
+
+
+@dataclass(frozen=True, kw_only=True)
+class UpdateDefence(ClientDefence):
+    """A defence under the name that the user typed.
+
+    `finish` works along the last axis, so it takes a stack of updates as well as one.
+    """
+
+    name: str = "none"
+
+    @property
+    def about(self) -> str:
+        """What it does, as a sentence for the report."""
+        return "The update is sent as it is."
+
+    def check(self, where: str) -> None:
+        """Refuse settings that make no sense, in a message that starts with `where`."""
+
+    def spent(self, passes: int) -> GaussianEvent | None:
+        """What a record's use in `passes` steps costs, or None if the defence proves nothing."""
+        return None
+
+
+def torch_generator(entropy: Entropy) -> torch.Generator:
+    """For draws that no guarantee rests on."""
+    return torch.Generator().manual_seed(int.from_bytes(entropy.read(7)))
+
+
+def _uniform_like(like: Tensor, entropy: Entropy) -> Tensor:
+    return torch.rand(like.shape, generator=torch_generator(entropy)).to(like)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NormClipping(UpdateDefence):
+    norm: float = defence_setting(1.0)
+
+    @property
+    def about(self) -> str:
+        return f"An update longer than {self.norm:g} is scaled down to that norm."
+
+    def check(self, where: str) -> None:
+        validation.positive(f"{where} norm", self.norm)
+
+    def finish(self, update: Tensor, entropy: Entropy) -> Tensor:
+        length: Tensor = update.norm(dim=-1, keepdim=True)
+        return update * torch.where(length > self.norm, self.norm / length, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pruning(UpdateDefence):
+    share: float = defence_setting(0.99)
+
+    @property
+    def about(self) -> str:
+        return f"The smallest {shown(self.share)} of the update's values become 0."
+
+    def check(self, where: str) -> None:
+        validation.fraction(f"{where} share", self.share)
+
+    def finish(self, update: Tensor, entropy: Entropy) -> Tensor:
+        count = max(round(update.shape[-1] * (1 - self.share)), 1)
+        kept = update.abs().topk(count, sorted=False).indices
+        return torch.zeros_like(update).scatter_(-1, kept, update.gather(-1, kept))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SignCompression(UpdateDefence):
+    """Scaled as in Karimireddy et al. (2019), so that the server can average it like any update."""
+
+    @property
+    def about(self) -> str:
+        return "Only each value's sign is sent, with one mean size for them all."
+
+    def finish(self, update: Tensor, entropy: Entropy) -> Tensor:
+        return update.sign().mul_(update.abs().mean(dim=-1, keepdim=True))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Quantisation(UpdateDefence):
+    """Rounds up or down at random, so that the mean is the update itself."""
+
+    bits: int = defence_setting(4)
+
+    @property
+    def about(self) -> str:
+        return f"Each value is rounded at random to one of {2**self.bits - 1:,} even levels."
+
+    def check(self, where: str) -> None:
+        validation.whole(f"{where} bits", self.bits, 2, 16)
+
+    def finish(self, update: Tensor, entropy: Entropy) -> Tensor:
+        top = 2 ** (self.bits - 1) - 1
+        step = update.abs().amax(dim=-1, keepdim=True) / top
+        levels = _uniform_like(update, entropy).add_(update / torch.where(step > 0, step, 1))
+        return levels.floor_().clamp_(-top, top).mul_(step)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdversarialPerturbation(UpdateDefence):
+    """One signed step against a linear stand-in, which is the worst case within its bound.
+
+    Attributes:
+        size: The most that a value moves, in units of the update's mean absolute value.
+        aim: With "secret", the stand-in infers the secret if there is one. With "records", or
+            without a secret, it matches the update against the records' true gradient, as
+            reconstruction and membership attacks do.
+        means: The stand-in's mean update for each of the secret's values. It guesses the nearest.
+    """
+
+    size: float = defence_setting(1.0)
+    aim: str = defence_setting("secret")
+    means: Tensor | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def about(self) -> str:
+        fooled = "matches gradients" if self.means is None else "infers this secret"
+        return (
+            f"Each value moves by up to {self.size:g} × the mean size, to mislead a stand-in "
+            f"attacker who {fooled}."
+        )
+
+    def check(self, where: str) -> None:
+        validation.positive(f"{where} size", self.size, 1000)
+        validation.one_of(f"{where} aim", self.aim, ("secret", "records"))
+
+    def aimed(self, means: Tensor) -> Self:
+        return replace(self, means=means) if self.aim == "secret" else self
+
+    def finish(self, update: Tensor, entropy: Entropy) -> Tensor:
+        bound = self.size * update.abs().mean(dim=-1, keepdim=True)
+        if self.means is None:
+            # From a random start, since a step that depends on the signs alone can be undone.
+            step = (2 * _uniform_like(update, entropy) - 1 - update.sign()).clamp_(-1, 1)
+            return update + bound * step
+        # Towards a random value. Always fleeing the stand-in's guess would give that guess away.
+        means = self.means.to(update)
+        nearness = update @ means.T - means.square().sum(dim=1) / 2
+        decoy = torch.randint(len(means), update.shape[:-1], generator=torch_generator(entropy))
+        decoy = decoy.to(update.device)
+        rival = nearness.scatter(-1, decoy[..., None], -torch.inf).argmax(dim=-1)
+        return update + bound * (means[decoy] - means[rival]).sign()
+
+
+@dataclass(frozen=True, kw_only=True)
+class VariationalBottleneck(UpdateDefence):
+    """The last layer sees a draw from N(h, I), and the loss gains β × its divergence from N(0, I).
+
+    With the variance fixed it needs no weights of its own, so it fits any network and checkpoint.
+    Predictions use h itself.
+    """
+
+    beta: float = defence_setting(0.01)
+
+    @property
+    def about(self) -> str:
+        return (
+            "The last layer's input gets noise in training, and the information that passes "
+            f"costs β = {self.beta:g} a nat."
+        )
+
+    def check(self, where: str) -> None:
+        validation.positive(f"{where} beta", self.beta, 100)
+
+    def drawn(self, hidden: Tensor, entropy: Entropy) -> tuple[Tensor, Tensor]:
+        """What the last layer sees, and the cost of all the records."""
+        noise = torch.randn(hidden.shape, generator=torch_generator(entropy)).to(hidden)
+        return hidden + noise, self.beta * hidden.square().sum() / 2
+
+    def gradient(self, model: TorchModel, x: Tensor, y: Tensor, entropy: Entropy) -> Tensor:
+        costs: list[Tensor] = []
+
+        def squeeze(layer: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+            seen, cost = self.drawn(inputs[0], entropy)
+            costs.append(cost)
+            return seen
+
+        dense = [layer for layer in model.network.modules() if isinstance(layer, nn.Linear)]
+        if dense:
+            with dense[-1].register_forward_pre_hook(squeeze):
+                loss = model.losses(model.network(x), y).sum()
+        if not costs:
+            raise InputError("--defence vib needs a network that ends in a Linear layer.")
+        total = (loss + torch.stack(costs).sum()) / len(y)
+        parts = torch.autograd.grad(total, trainable(model.network), materialize_grads=True)
+        return torch.cat([part.reshape(-1) for part in parts])
+
+
+_PROBE = 8
+_CLIP_RANGE = (1e-6, 1e6)
+
+
+class _ClippingCopy:
+    """A copy of a network that stays fitted for clipping, which is slow to set up.
+
+    Its BatchNorm layers keep the statistics that they were sent. The original never runs, so its
+    stored figures, which would travel without noise, do not change.
+    """
+
+    def __init__(self, model: TorchModel, x: Tensor, y: Tensor) -> None:
+        own = copy.deepcopy(model)
+        network, losses = own.network, PerRecordLoss(own.network, own.losses)
+        layers.set_for_training(losses)
+        rows = torch.arange(_PROBE) % len(y)
+        probe = [x[rows], y[rows]]
+        if x.is_floating_point():
+            # Shows up a network that scales by the batch's largest value.
+            probe[0][0] *= 3
+        self._parts = [*network.parameters(), *network.buffers()]
+        self.losses, self._open = losses, ExitStack()
+        with torch.random.fork_rng(devices=[]):
+            with layers.WriteGuard(losses).watching():
+                losses(*probe)
+            for layer in network.modules():
+                # Opacus refuses a layer with weights and buffers. These have proved constant.
+                vars(layer).update(layer._buffers)
+                layer._buffers.clear()
+            self.clip = self._open.enter_context(choose_clipper(losses, probe))
+
+    @torch.no_grad()
+    def follow(self, network: nn.Module) -> None:
+        theirs = chain(network.parameters(), network.buffers())
+        for part, source in zip(self._parts, theirs, strict=True):
+            part.copy_(source)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DpDefence(UpdateDefence):
+    """Each record's gradient is clipped, and each step's sum gets noise of `noise` × `clip`.
+
+    Batches are not secret samples, so nothing is claimed for sampling. The guarantee compares a
+    record's gradient with none in its place, and the number of records is public.
+    """
+
+    noise: float = defence_setting(1.0)
+    clip: float = defence_setting(1.0)
+    _twins: WeakKeyDictionary[nn.Module, _ClippingCopy] = field(
+        default_factory=WeakKeyDictionary, init=False, compare=False, repr=False
+    )
+
+    @property
+    def about(self) -> str:
+        return (
+            f"Each record's gradient is clipped to norm {self.clip:g}, and each step's sum gets "
+            f"noise of {self.noise:g} × that norm."
+        )
+
+    def check(self, where: str) -> None:
+        ranges = {"noise": (accounting.MIN_NOISE, accounting.MAX_NOISE), "clip": _CLIP_RANGE}
+        for key, (low, high) in ranges.items():
+            if validation.positive(f"{where} {key}", getattr(self, key), high) < low:
+                raise InputError(f"{where} {key} must be at least {low:g}.")
+
+    def spent(self, passes: int) -> GaussianEvent:
+        return GaussianEvent(name="updates", noise=self.noise, steps=passes)
+
+    def gradient(self, model: TorchModel, x: Tensor, y: Tensor, entropy: Entropy) -> Tensor:
+        twin = self._twins.get(model.network)
+        if twin is None:
+            twin = self._twins[model.network] = _ClippingCopy(model, x, y)
+        twin.follow(model.network)
+        with layers.WriteGuard(twin.losses).watching():
+            total = twin.clip([x, y], torch.ones(len(y), device=y.device), self.clip).total
+        noisy = total.cpu().double()
+        if self.noise:
+            noisy += self.noise * self.clip * torch.from_numpy(entropy.normal(len(total)))
+        # Rounding to float32 afterwards discards the low bits, where samplers betray the sum.
+        return (noisy / len(y)).float().to(total)
+
+
+__all__ = [
+    "AdversarialPerturbation",
+    "DpDefence",
+    "UpdateDefence",
+    "VariationalBottleneck",
+    "parse_defence",
+]
+
+_KINDS: Mapping[str, type[UpdateDefence]] = {
+    "none": UpdateDefence,
+    "clip": NormClipping,
+    "prune": Pruning,
+    "sign": SignCompression,
+    "quantise": Quantisation,
+    "adversarial": AdversarialPerturbation,
+    "vib": VariationalBottleneck,
+    "dp": DpDefence,
+}
+
+
+def parse_defence(text: str) -> UpdateDefence:
+    """From text such as "sign" or "dp:noise=4,clip=2", which becomes its `name`."""
+    if not isinstance(text, str):
+        raise InputError(f"--defence takes text such as dp:noise=4, not {quote(text)}.")
+    head, _, rest = text.partition(":")
+    kind = _KINDS[validation.one_of("--defence", head.strip().lower(), _KINDS)]
+    known = {each.name: each.type for each in fields(kind) if each.metadata.get("setting")}
+    where, settings = f"--defence {quote(text)}", dict[str, object]()
+    for item in filter(str.strip, rest.split(",")):
+        key, equals, value = (part.strip() for part in item.partition("="))
+        if not known:
+            raise InputError(f"{where}: {head.strip()} takes no settings.")
+        if not (equals and value):
+            raise InputError(
+                f"{where}: {quote(item)} must read NAME=VALUE, as in dp:noise=0.5,clip=2. "
+                "Give each defence its own --defence."
+            )
+        if key not in known:
+            raise InputError(f"{where} has no setting {quote(key)}. {suggestion(key, known)}")
+        if key in settings:
+            raise InputError(f"{where} sets {key} twice. Give each defence its own --defence.")
+        settings[key] = _read(value, known[key])
+    defence = kind(name=text, **settings)
+    defence.check(f"{where}:")
+    return defence
+
+
+def _read(value: str, wanted: object) -> object:
+    """Text that is not of the wanted type stays text, for the defence's own check to refuse."""
+    try:
+        return int(value) if wanted is int else value if wanted is str else float(value)
+    except ValueError:
+        return value

@@ -1,0 +1,119 @@
+"""What the server tells a site to do. An order is JSON, then a line break, then any weights."""
+
+import math
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from leakgauge.crypto.formats import Malformed, WireData
+from leakgauge.federated.horizontal.budget import BudgetPlan
+from leakgauge.federated.horizontal.config import RunConfig
+from leakgauge.federated.horizontal.preprocessing.iblt import MAX_CELLS
+from leakgauge.federated.secagg.encoding import ExactEncoding, FixedPoint, Positive, SumEncoding
+
+Weights = NDArray[np.float32]
+Count = Annotated[int, Field(ge=1)]
+# No draw of the noise lies further out than 9.2 standard deviations.
+_TAIL = 14
+# Nor does a site have more than this many times the units of its noisy count.
+_UNDERCOUNT = 40
+GRID = 2.0**-12
+"""Of noisy counts. It divides 1, so rounding changes the noise and never the count."""
+_COUNTS = FixedPoint(clip=2.0**31, max_weight=1.0, scale=1 / GRID, count_clipped=False)
+
+
+class RecordLayout(WireData):
+    """What a site says in the clear: the layout of a record, and nothing about any values."""
+
+    # For images, one column that all pixels share. None if the features are sparse.
+    columns: tuple[str, ...]
+    texts: tuple[str, ...]
+    # Null for a table, whose columns go by name.
+    shape: tuple[int, ...] | None
+    dtype: Literal["uint8", "int64", "float32"]
+    # The label's type. Null in a stored run whose classes were listed without noise.
+    label: Literal["text", "bool", "int", "float"] | None = None
+
+
+class TrainingSetup(WireData):
+    """What the set-up settled."""
+
+    form: RecordLayout
+    # A `Card` as JSON, which only the steps that train have to read.
+    card: str
+    # The number of values in the model, and the sum of the clients' weights.
+    size: Count
+    total: Count
+    spending: BudgetPlan | None
+
+    def sent(self, terms: RunConfig) -> int:
+        """The number of values in an update."""
+        return max(round(terms.keep * self.size), 1)
+
+    def encoding(self, terms: RunConfig, cohort: int) -> FixedPoint:
+        """The server and each site work this out for themselves."""
+        clip, spending = terms.max_value, self.spending
+        # No site's own size is known, so the total stands for the largest.
+        most, least = float(self.total), self.total / (4 * len(terms.clients))
+        if spending and terms.privacy:
+            # Cutting a value would cut the site's share of the noise, on which others rely.
+            signal = _UNDERCOUNT if spending.pure and terms.privacy.share_noise else 1
+            clip = max(clip, spending.reach * (signal + _TAIL * spending.noise))
+            if terms.privacy.unit == "client":
+                most = least = 1.0
+            if terms.privacy.share_noise:
+                # Picks the wide ring, where rounding adds next to nothing to the sensitivity.
+                least = math.ulp(1.0)
+        return FixedPoint.fit(
+            terms.protect,
+            clients=cohort,
+            clip=clip,
+            max_weight=most,
+            min_weight=least,
+            count_clipped=spending is None,
+        )
+
+
+class ServerInstruction(WireData):
+    """
+    | Step     | The site gives                                                       |
+    | describe | Its `RecordLayout`, in the clear                                             |
+    | tally    | To a sum: its size, classes and categories, and who holds each column |
+    | moments  | To a sum: the moments of the `columns` that enough people hold       |
+    | count    | To a sum: noisy histograms, over `ranges` or else over all magnitudes |
+    | train    | To a sum: its update                                                 |
+    | finish   | Its own figures in the clear, if it releases them                    |
+    """
+
+    step: Literal["describe", "tally", "moments", "count", "train", "finish"]
+    form: RecordLayout | None = None
+    cells: Annotated[int, Field(ge=0, le=MAX_CELLS)] = 0
+    spending: BudgetPlan | None = None
+    ranges: dict[str, tuple[float, Positive]] | None = None
+    """By column: where the range starts, and its width."""
+    columns: dict[str, Literal["all", "common"]] | None = None
+    """By column: the values that its moments are taken over."""
+    agreed: TrainingSetup | None = None
+    round: Annotated[int, Field(ge=0)] = 0
+
+    def survey_encoding(self, terms: RunConfig) -> SumEncoding:
+        """The carries of `ExactEncoding` would show counts that have only one site's share of the
+        noise.
+        """
+        return _COUNTS if self.step == "count" and terms.colluders is not None else ExactEncoding()
+
+    def pack(self, weights: Weights | None = None) -> bytes:
+        data = b"" if weights is None else weights.astype("<f4").tobytes()
+        return self.to_bytes() + b"\n" + data
+
+    @classmethod
+    def unpack(cls, payload: bytes) -> tuple[Self, Weights | None]:
+        head, _, data = payload.partition(b"\n")
+        order = cls.parse(head)
+        if not data:
+            return order, None
+        if order.agreed is None or len(data) != 4 * order.agreed.size:
+            raise Malformed("the model has the wrong length")
+        return order, np.frombuffer(data, "<f4").astype(np.float32)

@@ -1,0 +1,145 @@
+"""A client's training in one round: from the global weights and its records to its update.
+
+Weights and updates are flat float32 vectors. The trainable weights come first, in the order of
+`network.parameters()`, and then stored figures such as BatchNorm's running means. Frozen weights
+and integer buffers never travel.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor, nn
+
+from leakgauge.dp.entropy import Entropy
+from leakgauge.models.torch.model import TorchModel
+from leakgauge.models.torch.runtime import seed_torch
+
+_ROWS_AT_ONCE = 4096
+
+
+@dataclass(frozen=True, kw_only=True)
+class LocalSgd:
+    """Plain SGD. One epoch without a batch size is FedSGD: the update is −rate × the gradient.
+
+    Attributes:
+        batch_size: None for all of the client's records at once.
+    """
+
+    learning_rate: float
+    epochs: int = 1
+    batch_size: int | None = None
+    weight_decay: float = 0.0
+
+    def batches(self, rows: int, seed: int) -> Iterator[Tensor]:
+        """The rows of each step. An epoch's batches are even, so that none is left with one row."""
+        count = math.ceil(rows / (self.batch_size or rows))
+        generator = torch.Generator().manual_seed(seed)
+        for _ in range(self.epochs):
+            order = torch.randperm(rows, generator=generator) if count > 1 else torch.arange(rows)
+            yield from order.tensor_split(count)
+
+
+class ClientDefence(Protocol):
+    """What a client does about leaks. Inherit from it, and replace either step or both."""
+
+    def gradient(self, model: TorchModel, x: Tensor, y: Tensor, entropy: Entropy) -> Tensor:
+        """What one step descends along, flat over the trainable weights."""
+        return mean_gradient(model, x, y)
+
+    def finish(self, update: Tensor, entropy: Entropy) -> Tensor:
+        """What is sent in place of the trainable weights' update."""
+        return update
+
+
+class _Undefended(ClientDefence):
+    pass
+
+
+def local_update(
+    model: TorchModel,
+    weights: Tensor,
+    x: Tensor,
+    y: Tensor,
+    local: LocalSgd,
+    *,
+    defence: ClientDefence | None = None,
+    seed: int = 0,
+    entropy: Entropy | None = None,
+) -> Tensor:
+    """The change to `weights` that the client sends. The network is left holding `weights`.
+
+    Args:
+        x: The encoded records, from `model.encode`.
+        y: Their labels, from `model.targets`.
+        seed: Orders the batches and drives dropout layers.
+        entropy: The defence's randomness. By default the operating system's.
+    """
+    network, defence, entropy = model.network, defence or _Undefended(), entropy or Entropy()
+    assign(network, weights)
+    learning = trainable(network)
+    sizes = [weight.numel() for weight in learning]
+    # Summed apart from the weights, whose rounding would swallow a small step's last digits.
+    update = learning[0].new_zeros(sum(sizes))
+    network.train()
+    try:
+        with seed_torch(seed):
+            for rows in local.batches(len(y), seed):
+                step = defence.gradient(model, x[rows], y[rows], entropy)
+                with torch.no_grad():
+                    if local.weight_decay:
+                        step = step + local.weight_decay * nn.utils.parameters_to_vector(learning)
+                    update.sub_(step, alpha=local.learning_rate)
+                    for weight, part in zip(learning, step.split(sizes), strict=True):
+                        weight.sub_(part.view(weight.shape), alpha=local.learning_rate)
+        stored = (flatten(network) - weights)[len(update) :]
+    finally:
+        assign(network.eval(), weights)
+    return torch.cat([defence.finish(update, entropy).float().cpu(), stored])
+
+
+def mean_gradient(model: TorchModel, x: Tensor, y: Tensor) -> Tensor:
+    """Of the batch's mean loss, flat over the trainable weights."""
+    weights, total = trainable(model.network), None
+    count = math.ceil(len(y) / _ROWS_AT_ONCE)
+    for inputs, targets in zip(x.tensor_split(count), y.tensor_split(count), strict=True):
+        loss = model.losses(model.network(inputs), targets).sum() / len(y)
+        parts = torch.autograd.grad(loss, weights, materialize_grads=True)
+        flat = torch.cat([part.reshape(-1) for part in parts])
+        total = flat if total is None else total + flat
+    assert total is not None
+    return total
+
+
+def trainable(network: nn.Module) -> list[Tensor]:
+    return [weight for weight in network.parameters() if weight.requires_grad]
+
+
+def flatten(network: nn.Module) -> Tensor:
+    return torch.cat([part.detach().reshape(-1).float().cpu() for part in _sent(network).values()])
+
+
+def unflatten(network: nn.Module, flat: Tensor) -> dict[str, Tensor]:
+    """Weights or an update by name, in the network's shapes, as views of `flat`."""
+    sent = _sent(network)
+    parts = flat.split([part.numel() for part in sent.values()])
+    return {name: part.view(sent[name].shape) for name, part in zip(sent, parts, strict=True)}
+
+
+@torch.no_grad()
+def assign(network: nn.Module, flat: Tensor) -> None:
+    for own, part in zip(_sent(network).values(), unflatten(network, flat).values(), strict=True):
+        own.copy_(part)
+
+
+def _sent(network: nn.Module) -> dict[str, Tensor]:
+    saved = network.state_dict()
+    learning = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
+    return learning | {
+        name: buffer
+        for name, buffer in network.named_buffers()
+        # A buffer with −∞ in it is an attention mask, which is constant and has no mean.
+        if name in saved and buffer.is_floating_point() and not buffer.isneginf().any()
+    }

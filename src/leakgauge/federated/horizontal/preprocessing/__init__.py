@@ -1,0 +1,1 @@
+"""Federated preprocessing: the clients' columns, categories and scales, learned from sums."""

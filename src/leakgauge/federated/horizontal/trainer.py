@@ -1,0 +1,177 @@
+"""A site's training in one round, with whatever clipping and noise its terms call for."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from leakgauge.data.records import Records
+from leakgauge.dp.accounting import GaussianEvent
+from leakgauge.dp.entropy import Entropy
+from leakgauge.federated.horizontal.budget import BudgetPlan
+from leakgauge.federated.horizontal.config import RunConfig
+from leakgauge.federated.horizontal.instructions import RecordLayout, TrainingSetup, Weights
+from leakgauge.federated.horizontal.local_sgd import (
+    ClientDefence,
+    LocalSgd,
+    assign,
+    flatten,
+    local_update,
+    trainable,
+)
+from leakgauge.federated.messages import Refused
+from leakgauge.federated.secagg.encoding import FixedPoint
+from leakgauge.models.torch import networks
+from leakgauge.models.torch.factory import ModelFactory
+from leakgauge.models.torch.metadata import ModelMetadata
+from leakgauge.models.torch.model import TorchModel, to_network_input
+from leakgauge.models.torch.networks import NetworkConfig
+from leakgauge.stats.arrays import Floats, Ints
+from leakgauge.stats.seeds import stream, subseed
+
+_ENCODED_AT_ONCE = 2_000_000
+
+
+def local_sgd_of(design: NetworkConfig, *, fedsgd: bool) -> LocalSgd:
+    return LocalSgd(
+        learning_rate=design.learning_rate,
+        epochs=design.epochs,
+        batch_size=None if fedsgd else design.batch_size,
+        weight_decay=design.weight_decay,
+    )
+
+
+def sent_indices(terms: RunConfig, agreed: TrainingSetup, number: int) -> Ints | slice:
+    """Which values a round sends. They follow from the public seed, and from no one's data."""
+    if terms.keep == 1:
+        return slice(None)
+    rng = stream(terms.seed, "sent values", number)
+    return np.sort(rng.choice(agreed.size, agreed.sent(terms), replace=False))
+
+
+def in_layout(records: Records, form: RecordLayout) -> Records:
+    """With the columns in the agreed order, which is all that the user's own network goes by."""
+    if not isinstance(records.x, pd.DataFrame):
+        return records
+    return replace(records, x=records.x.rename(columns=str)[list(form.columns)])
+
+
+def encode_records(model: TorchModel, records: Records) -> tuple[Tensor, Tensor]:
+    size = max(_ENCODED_AT_ONCE // math.prod(records.x.shape[1:]), 1)
+    x = torch.cat(
+        [to_network_input(model.encode(b.x), model.network) for b in records.batches(size)]
+    )
+    return x, model.targets(records)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClientTrainer:
+    terms: RunConfig
+    agreed: TrainingSetup
+    name: str
+    records: Records
+    weight: int
+    code: nn.Module | None
+    entropy: Entropy
+
+    def update(self, weights: Weights, number: int, encoding: FixedPoint) -> Weights | Floats:
+        """The chosen values of its change to `weights`. Under DP they must have been paid for."""
+        terms, spending, start = self.terms, self.agreed.spending, torch.from_numpy(weights)
+        index = sent_indices(terms, self.agreed, number)
+        if terms.privacy is None:
+            return self._plain(start, number).numpy()[index]
+        assert spending is not None
+        # Each of two neighbouring sums is rounded, which can move them further apart.
+        slack = (
+            2 * encoding.rounding_l2(self.agreed.sent(terms)) if terms.privacy.share_noise else 0
+        )
+        noise = spending.noise * (1 + slack / spending.reach)
+        noise /= math.sqrt(terms.sharers(terms.fewest))
+        if terms.privacy.unit == "record":
+            return self._blurred(self._by_record(start, spending, noise).numpy()[index])
+
+        from leakgauge.models.torch.fedavg import clip_update
+
+        update = self._plain(start, number)
+        share = min(len(self.records) / terms.privacy.weight_cap, 1)
+        bounded = (
+            share * clip_update(torch.from_numpy(update.numpy()[index]), spending.clip).numpy()
+        )
+        # Rounding to float32 afterwards discards the low bits, where samplers betray the sum.
+        noisy = bounded + noise * spending.clip * self.entropy.normal(len(bounded))
+        return self._blurred(np.asarray(noisy, dtype=np.float32))
+
+    def _blurred(self, noisy: Weights) -> Weights | Floats:
+        """With shared noise, random bits fill in below float32's last.
+
+        Otherwise the zeros at the end of an exact sum would give the size of its smallest term,
+        which has only one site's share of the noise.
+        """
+        if self.terms.colluders is None:
+            return noisy
+        return np.asarray(noisy + 4 * np.spacing(noisy) * self.entropy.normal(len(noisy)))
+
+    @cached_property
+    def card(self) -> ModelMetadata:
+        card = ModelMetadata.model_validate_json(self.agreed.card)
+        terms = self.terms
+        asked = networks.configure_network(terms.model, terms.param, card.design)
+        if (card.network, card.is_user_module, card.design) != (terms.model, terms.own, asked):
+            raise Refused("the model is not the one in its terms")
+        return card
+
+    @cached_property
+    def _model(self) -> TorchModel:
+        blueprint = ModelFactory(self.card, self.code)
+        model = blueprint.wrap(blueprint.build(0), in_layout(self.records, self.agreed.form))
+        if len(flatten(model.network)) != self.agreed.size:
+            raise Refused("its network does not have the round's number of weights")
+        return model
+
+    @cached_property
+    def _data(self) -> tuple[Tensor, Tensor]:
+        return encode_records(self._model, in_layout(self.records, self.agreed.form))
+
+    @cached_property
+    def _defence(self) -> ClientDefence | None:
+        if self.terms.defence is None:
+            return None
+        from leakgauge.federated.horizontal.defences import parse_defence
+
+        return parse_defence(self.terms.defence)
+
+    def _plain(self, start: Tensor, number: int) -> Tensor:
+        return local_update(
+            self._model,
+            start,
+            *self._data,
+            local_sgd_of(self.card.design, fedsgd=self.terms.fedsgd),
+            defence=self._defence,
+            seed=subseed(self.terms.seed, f"batches of {self.name}", number),
+            entropy=self.entropy,
+        )
+
+    def _by_record(self, start: Tensor, spending: BudgetPlan, noise: float) -> Tensor:
+        # Opacus is slow to import, and only this needs it.
+        from leakgauge.models.torch.fedavg import run_private_sgd
+        from leakgauge.models.torch.private_training import PerRecordLoss
+
+        model = self._model
+        assign(model.network, start)
+        assert spending.learning_rate is not None
+        update = torch.zeros_like(start)
+        update[: sum(weight.numel() for weight in trainable(model.network))] = run_private_sgd(
+            PerRecordLoss(model.network, model.losses),
+            self._data,
+            self.records.units,
+            GaussianEvent(noise=noise, rate=spending.rate, steps=spending.steps),
+            clip=spending.clip,
+            learning_rate=spending.learning_rate,
+            entropy=self.entropy,
+            count=self.weight,
+        )
+        return update

@@ -1,0 +1,1 @@
+"""Secure aggregation: sums of clients' vectors, masked, encrypted or in the clear."""

@@ -1,1 +1,0 @@
-"""Sums of clients' vectors: in the clear, masked, or encrypted. See docs/protocols.md."""

@@ -1,0 +1,1 @@
+"""Hugging Face causal language models. All but `files` need the `text` extra."""

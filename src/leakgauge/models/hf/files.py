@@ -1,0 +1,139 @@
+"""Finding a model's folder, and refusing what would run code from it.
+
+transformers and peft are only ever given a local folder that has passed `check_safe_to_load`. Left
+to themselves they fall back on a pickle, for an adapter and for the base that it names.
+"""
+
+import json
+import os
+import re
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from leakgauge.errors import InputError, first_line, quote
+
+CONFIG, ADAPTER = "config.json", "adapter_config.json"
+
+_INDEX = "model.safetensors.index.json"
+_SAFE = ("model*.safetensors", "adapter_model.safetensors")
+_PICKLED = ("pytorch_model*.bin", "adapter_model.bin")
+_SMALL = ("*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja")
+_TOKENIZERS = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json")
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
+_MAX_JSON_BYTES = 100_000_000
+
+
+def locate(
+    source: str | os.PathLike[str], flag: str, *, trust_pickle: bool, revision: str | None = None
+) -> Path:
+    """A local folder as it is. A hub name is downloaded, without any code that it holds."""
+    name, path = os.fspath(source), Path(source).expanduser()
+    if path.is_dir():
+        return path
+    if path.exists():
+        raise InputError(f"{flag} {name} is a file. Name the folder that save_pretrained wrote.")
+    # A mistyped path must not be sent to the hub, nor be answered by a stranger's model.
+    nested = len(path.parts) > 1 and path.parent.is_dir()
+    if nested or not isinstance(source, str) or not _HUB_NAME.fullmatch(name):
+        raise InputError(f"{flag} {name}: no such folder. Check the path.")
+
+    from huggingface_hub import constants, snapshot_download
+
+    constants.HF_HUB_DISABLE_TELEMETRY = True
+
+    def fetch(*patterns: str) -> Path:
+        wanted = [*_SMALL, *patterns]
+        return Path(
+            snapshot_download(name, revision=revision, allow_patterns=wanted, ignore_patterns="*/*")
+        )
+
+    try:
+        folder = fetch(*_SAFE)
+        return fetch(*_PICKLED) if trust_pickle and not _holds(folder, _SAFE) else folder
+    except Exception as error:
+        raise InputError(
+            f"{flag} {quote(name)} is not a folder, and could not be fetched from the Hugging Face "
+            f"hub ({first_line(error)}). Check the name, or download the model to a folder."
+        ) from error
+
+
+def is_available_offline(name: str, revision: str | None) -> bool:
+    """Whether it is a folder, or a hub model that is cached. The hub is not asked."""
+    from huggingface_hub import try_to_load_from_cache
+
+    if Path(name).expanduser().is_dir():
+        return True
+    # A path need not be a valid hub name.
+    with suppress(ValueError, TypeError):
+        return isinstance(try_to_load_from_cache(name, CONFIG, revision=revision), str)
+    return False
+
+
+def check_safe_to_load(folder: Path, name: str, *, trust_pickle: bool) -> None:
+    if not is_full_model(folder) and not (folder / ADAPTER).is_file():
+        raise InputError(
+            f"{name} holds neither {CONFIG} nor {ADAPTER}. Name the folder that save_pretrained "
+            "wrote."
+        )
+    weights = []
+    if (folder / ADAPTER).is_file():
+        adapter = read_config(folder / ADAPTER)
+        # Other kinds can name further adapters, which peft would fetch and unpickle.
+        if (kind := adapter.get("peft_type")) != "LORA":
+            raise InputError(
+                f"{name} is an adapter of type {quote(kind)}, and only LoRA is read. Merge it into "
+                "its base, and save that."
+            )
+        # With this, peft imports whichever module the adapter names.
+        if adapter.get("megatron_config"):
+            raise InputError(
+                f"{name} has a megatron_config, which can run code of its own. Merge it into its "
+                "base, and save that."
+            )
+        weights.append("adapter_model.safetensors")
+    if is_full_model(folder):
+        config = read_config(folder / CONFIG)
+        if config.get("quantization_config") and find_spec("kernels"):
+            raise InputError(
+                f"{name} is quantised, and transformers may fetch code for that from the hub. "
+                "Uninstall the package `kernels`, or use the model before quantising."
+            )
+        # Each of these can lead to a pickle although safetensors are asked for.
+        single = "model.safetensors" if not (folder / _INDEX).is_file() else _INDEX
+        weights.append(str(config.get("transformers_weights") or single))
+        if weights[-1].endswith(".index.json"):
+            shards = read_config(folder / weights.pop()).get("weight_map")
+            weights += map(str, shards.values()) if isinstance(shards, dict) else [""]
+    if trust_pickle or all(w.endswith(".safetensors") and (folder / w).is_file() for w in weights):
+        return
+    raise InputError(
+        f"{name} does not have all its weights in safetensors. If it has them in a pickle (.bin), "
+        "which can run any code, and you trust it, add --trust-pickle."
+    )
+
+
+def is_full_model(folder: Path) -> bool:
+    """Whether it is a model, and not only an adapter with a copy of its base's settings."""
+    own = _holds(folder, (_SAFE[0], _PICKLED[0])) or not (folder / ADAPTER).is_file()
+    return own and (folder / CONFIG).is_file()
+
+
+def has_tokenizer(folder: Path) -> bool:
+    return _holds(folder, _TOKENIZERS)
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            content = json.loads(file.read(_MAX_JSON_BYTES))
+    except (OSError, ValueError, RecursionError):
+        content = None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} cannot be read as a JSON object. Save the model again.")
+    return content
+
+
+def _holds(folder: Path, patterns: tuple[str, ...]) -> bool:
+    return any(any(folder.glob(pattern)) for pattern in patterns)

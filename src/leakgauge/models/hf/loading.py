@@ -1,0 +1,165 @@
+"""Loading a causal model or a LoRA adapter, with its tokenizer."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from huggingface_hub.utils import are_progress_bars_disabled  # type: ignore[attr-defined]
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers.utils import logging
+
+from leakgauge.errors import InputError, first_line, listing, require
+from leakgauge.models.hf import files
+from leakgauge.models.hf.model import LanguageModel
+from leakgauge.models.torch.runtime import check_device
+from leakgauge.runtime.files import sha256_of
+
+_LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
+
+
+@contextmanager
+def silence_transformers() -> Iterator[None]:
+    """Without the libraries' bars and advice. What matters of it is checked here."""
+    level, bars = logging.get_verbosity(), not are_progress_bars_disabled()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        logging.set_verbosity_error()
+        logging.disable_progress_bar()
+        try:
+            yield
+        finally:
+            logging.set_verbosity(level)
+            if bars:
+                logging.enable_progress_bar()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelFolder:
+    """A folder that has been vetted. An adapter has the model that it is laid over as `under`."""
+
+    name: str
+    folder: Path
+    trust_pickle: bool
+    adapter_base: "ModelFolder | None" = None
+
+    @classmethod
+    def find(
+        cls,
+        source: str | os.PathLike[str],
+        flag: str,
+        *,
+        trust_pickle: bool,
+        base: "ModelFolder | None" = None,
+    ) -> Self:
+        """`base` stands in if an adapter's own base is not where it was at training."""
+        name = os.fspath(source)
+        folder, adapter_base = files.locate(source, flag, trust_pickle=trust_pickle), None
+        files.check_safe_to_load(folder, name, trust_pickle=trust_pickle)
+        if not files.is_full_model(folder):
+            adapter_base = _find_adapter_base(
+                files.read_config(folder / files.ADAPTER), trust_pickle, base
+            )
+        return cls(name=name, folder=folder, trust_pickle=trust_pickle, adapter_base=adapter_base)
+
+    def hashes(self) -> dict[str, str]:
+        paths = sorted(self.folder.glob("*model*.safetensors")) or self.folder.glob("*model*.bin")
+        return {path.name: sha256_of(path) for path in paths}
+
+    def load(
+        self, device: str, *, base: "ModelFolder | None" = None, to_train: bool = False
+    ) -> LanguageModel:
+        """`base` lends its tokenizer to a model that was saved without one."""
+        check_device(device)
+        # Without files, transformers makes an empty tokenizer and says nothing.
+        lenders = (
+            s.folder for s in (self, self.adapter_base, base) if s and files.has_tokenizer(s.folder)
+        )
+        if (lender := next(lenders, None)) is None:
+            raise InputError(f"{self.name} has no tokenizer. Save it in the same folder.")
+        try:
+            tokenizer = AutoTokenizer.from_pretrained(lender, **_LOCAL)
+            network = self._network(torch.float32 if to_train or device == "cpu" else "auto")
+        except InputError:
+            raise
+        except Exception as error:
+            if "trust_remote_code" in str(error):
+                raise InputError(
+                    f"{self.name} needs code of its own, which leakgauge never runs. Convert it to "
+                    "an architecture and a tokenizer that transformers has."
+                ) from error
+            raise InputError(
+                f"{self.name} cannot be loaded as a causal language model ({first_line(error)})."
+            ) from error
+        return LanguageModel.of(self.name, network.to(device).eval(), tokenizer)
+
+    def _network(self, dtype: object) -> Any:
+        if self.adapter_base:
+            return self._adapted(self.adapter_base._network(dtype))
+        config = AutoConfig.from_pretrained(self.folder, **_LOCAL)
+        # These can name a kernel on the hub, which is code.
+        config._attn_implementation = config._experts_implementation = None
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
+            self.folder,
+            config=config,
+            dtype=dtype,
+            use_safetensors=None if self.trust_pickle else True,
+            output_loading_info=True,
+            **_LOCAL,
+        )
+        network, info = loaded
+        # They would be left random, and a random model leaks nothing.
+        if missing := sorted(info["missing_keys"]):
+            raise InputError(
+                f"{self.name} lacks the weights {listing(missing, most=2)}. Save the causal "
+                "language model in full."
+            )
+        return network
+
+    def _adapted(self, network: Any) -> Any:
+        require("text", "peft")
+        from peft import PeftModel, load_peft_weights
+
+        # An adapter that was trained with added tokens carries a longer embedding.
+        names = {module: name for name, module in network.named_modules()}
+        own = f".{names[network.get_input_embeddings()]}."
+        for key, weight in load_peft_weights(str(self.folder), device="cpu").items():
+            if own in key and key.endswith(".weight") and "lora_" not in key:
+                network.resize_token_embeddings(len(weight), mean_resizing=False)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            adapted = PeftModel.from_pretrained(network, str(self.folder), torch_device="cpu")
+        if any("adapter keys" in str(warning.message) for warning in caught):
+            raise InputError(
+                f"The weights of the adapter {self.name} do not match its base's layers, so it "
+                "would have no effect. Check the base that it names."
+            )
+        # Not merged, which would write an adapted embedding into an output layer tied to it.
+        return adapted.get_base_model()
+
+
+def _find_adapter_base(
+    adapter: dict[str, Any], trust_pickle: bool, base: ModelFolder | None
+) -> ModelFolder:
+    name, revision = str(adapter.get("base_model_name_or_path") or ""), adapter.get("revision")
+    # A stale path such as checkpoints/sft is also a hub name, which a stranger may own.
+    if base and not files.is_available_offline(name, revision):
+        name = ""
+    try:
+        if not name:
+            raise InputError("The adapter does not name its base. Give that with --base.")
+        folder = files.locate(
+            name, "The adapter's base", trust_pickle=trust_pickle, revision=revision
+        )
+    except InputError:
+        if base is None:
+            raise
+        name, folder = base.name, base.folder
+    files.check_safe_to_load(folder, name, trust_pickle=trust_pickle)
+    if not files.is_full_model(folder):
+        raise InputError(f"The adapter's base {name} is itself an adapter. Merge that one first.")
+    return ModelFolder(name=name, folder=folder, trust_pickle=trust_pickle)

@@ -1,1 +1,0 @@
-"""Causal language models from transformers. All but `files` need the `text` extra."""

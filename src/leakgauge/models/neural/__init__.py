@@ -1,1 +1,0 @@
-"""PyTorch models. Only this package imports torch, and only when one is audited."""

@@ -1,1 +1,0 @@
-"""Models that follow scikit-learn's interface, XGBoost's and LightGBM's among them."""

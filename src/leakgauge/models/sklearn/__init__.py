@@ -1,0 +1,1 @@
+"""Models with scikit-learn's interface, XGBoost's and LightGBM's among them."""

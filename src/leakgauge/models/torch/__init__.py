@@ -1,0 +1,1 @@
+"""PyTorch networks. Importing these modules, but for `hardening`, needs the `torch` extra."""

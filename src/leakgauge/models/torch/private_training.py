@@ -1,0 +1,101 @@
+"""DP-SGD for a model and its records."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from leakgauge.data.records import Records
+from leakgauge.dp.dpsgd.schedule import DpSgdSchedule, default_batch
+from leakgauge.dp.dpsgd.trainer import DpSgdTrainer, dpsgd_trainer
+from leakgauge.dp.entropy import Entropy
+from leakgauge.models.torch import networks
+from leakgauge.models.torch.factory import ModelFactory
+from leakgauge.models.torch.model import Encoder, TorchModel, to_network_input
+from leakgauge.models.torch.networks import NetworkConfig
+
+_EPOCHS = 20
+_ENCODED_AT_ONCE = 200_000
+
+
+def default_private_config(name: str, units: int) -> NetworkConfig:
+    """Small networks, since every weight gets its own noise."""
+    shapes = {
+        "mlp": (64, 1, "relu", 0.02),
+        "logistic": (1, 0, "relu", 0.05),
+        "cnn": (32, 0, "tanh", 0.02),
+        "lenet": (12, 3, "tanh", 0.005),
+    }
+    width, depth, activation, learning_rate = shapes.get(name, (1, 0, "relu", 0.005))
+    return NetworkConfig(
+        width=width,
+        depth=depth,
+        activation=activation,
+        wavelets=name == "cnn",
+        epochs=_EPOCHS,
+        batch_size=default_batch(units),
+        learning_rate=learning_rate,
+    )
+
+
+class PerRecordLoss(nn.Module):
+    """Each record's loss, from its inputs and its target."""
+
+    def __init__(self, network: nn.Module, losses: Callable[[Tensor, Tensor], Tensor]) -> None:
+        super().__init__()
+        self.network, self._losses = network, losses
+
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        return self._losses(self.network(x), y)
+
+
+def prepare_dpsgd(model: TorchModel, records: Records) -> tuple[PerRecordLoss, list[Tensor]]:
+    """The part of the network that learns, and its inputs and targets for each record."""
+    network, front = model.network, nn.Sequential()
+    if isinstance(model.encode, Encoder) and isinstance(network, nn.Sequential):
+        # Layers before the first weight give the same result at every step, so they run once.
+        layers = list(network)
+        first = next(at for at, layer in enumerate(layers) if list(layer.parameters()))
+        front, network = nn.Sequential(*layers[:first]), nn.Sequential(*layers[first:])
+    size = max(_ENCODED_AT_ONCE // math.prod(records.x.shape[1:]), 1)
+    with torch.no_grad():
+        x = torch.cat(
+            [front(to_network_input(model.encode(b.x), network)) for b in records.batches(size)]
+        )
+    return PerRecordLoss(network, model.losses), [x, model.targets(records).to(x.device)]
+
+
+@contextmanager
+def private_training(
+    model: TorchModel, records: Records, schedule: DpSgdSchedule, entropy: Entropy
+) -> Iterator[DpSgdTrainer]:
+    with dpsgd_trainer(*prepare_dpsgd(model, records), records.units, schedule, entropy) as trainer:
+        yield trainer
+    model.network.eval()
+
+
+@dataclass(frozen=True)
+class PrivateRecipe:
+    """An attacker's copies of a private model: its released encoding, and noise from a seed."""
+
+    factory: ModelFactory
+    device: str
+    libraries: tuple[str, ...] = ("torch", "opacus")
+
+    def describe(self) -> str:
+        metadata = self.factory.metadata
+        assert metadata.schedule is not None
+        name = networks.describe_network(metadata.network, metadata.design)
+        return f"{name}, by DP-SGD with noise {metadata.schedule.entry.noise:g}"
+
+    def fit(self, records: Records, seed: int) -> TorchModel:
+        schedule = self.factory.metadata.schedule
+        assert schedule is not None
+        model = self.factory.wrap(self.factory.build(seed).to(self.device), records)
+        with private_training(model, records, schedule, Entropy.seeded(seed)) as trainer:
+            while trainer.done < schedule.entry.steps:
+                trainer.step()
+        return model

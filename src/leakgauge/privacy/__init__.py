@@ -1,1 +1,0 @@
-"""Differential privacy, and the anonymity of tables."""

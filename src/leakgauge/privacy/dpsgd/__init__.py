@@ -1,1 +1,0 @@
-"""DP-SGD for any torch module. Importing it needs the `torch` extra."""

@@ -1,1 +1,0 @@
-"""One module or package per command: plan, run, controls, findings."""

@@ -1,1 +1,0 @@
-"""`leakgauge audit`: does a model reveal who was in its training data?"""

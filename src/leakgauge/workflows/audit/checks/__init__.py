@@ -1,1 +1,0 @@
-"""The checks besides membership. Each gives the finding of its name."""

@@ -1,1 +1,0 @@
-"""`federate`, `deploy` and the two ends of a deployment."""

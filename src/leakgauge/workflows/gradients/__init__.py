@@ -1,1 +1,0 @@
-"""What gradients and client updates give away."""

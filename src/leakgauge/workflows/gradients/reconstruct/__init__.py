@@ -1,1 +1,0 @@
-"""`gradients reconstruct`: how much of the records an update gives back."""

@@ -1,1 +1,0 @@
-"""`poisoning`: what bad training records can do, and where some may be."""

@@ -1,1 +1,0 @@
-"""`robustness`: how a network and its defences fare against crafted inputs."""

@@ -1,1 +1,0 @@
-"""`text plant`, `text audit` and `text train`."""

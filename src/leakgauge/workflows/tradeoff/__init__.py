@@ -1,1 +1,0 @@
-"""`tradeoff`: which fix for a leak costs the least usefulness."""

@@ -1,1 +1,0 @@
-"""`train`: a model for the user, with or without differential privacy."""

@@ -1,1 +1,0 @@
-"""`transfer`: five runs of the exchange, how well they predict, and what they give away."""

@@ -1,1 +1,0 @@
-"""`verify-dp`: testing the training code against its own claim."""

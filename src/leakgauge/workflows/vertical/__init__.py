@@ -1,1 +1,0 @@
-"""`vertical`: aligning, training, attacking what crossed, and predicting jointly."""
