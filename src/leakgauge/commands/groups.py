@@ -218,6 +218,18 @@ class PrivacyOptions(Options):
     )
 
 
+class BackdoorOptions(Options):
+    """The target of a simulated backdoor attack."""
+
+    backdoor_class: object = option(
+        None,
+        "The class that a backdoor calls for (the rarest).",
+        doc="The class that a backdoor calls for. The default is the rarest.",
+        panel="Poisoning",
+        metavar="CLASS",
+    )
+
+
 class OutputOptions(Options):
     """A folder that is locked while the command runs, and that its report is saved in."""
 
