@@ -14,10 +14,10 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import leakgauge
 from leakgauge.data.records import Records
+from leakgauge.models.presets import preset
 from leakgauge.models.references.jobs import ReferenceJob
 from leakgauge.models.references.runners import LocalRunner
 from leakgauge.models.references.trainer import ReferenceTrainer
-from leakgauge.models.torch.networks import DEFAULTS
 from leakgauge.models.torch.training import NetworkRecipe
 from leakgauge.runtime.parallel import one_thread, worker_count
 from leakgauge.runtime.progress import silent
@@ -53,7 +53,7 @@ def main():
 
     y = (train[1] == ">50K").to_numpy(np.int64)
     records = Records(x=train[0], y=y, classes=np.arange(2))
-    recipe = NetworkRecipe(name="mlp", design=DEFAULTS["mlp"], device="cpu")
+    recipe = NetworkRecipe(name="mlp", design=preset("mlp"), device="cpu")
     recipe.fit(records.take(np.arange(100)), 0)  # torch loads much on its first step
     with one_thread():
         loop = seconds(loader_loop, train[0], y)

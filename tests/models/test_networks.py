@@ -12,6 +12,7 @@ from torch import nn
 from leakgauge import InputError
 from leakgauge.data.images import read_folders
 from leakgauge.data.records import Records
+from leakgauge.models.presets import preset
 from leakgauge.models.signals import output_signals
 from leakgauge.models.torch import networks, user_module
 from leakgauge.models.torch.training import NetworkRecipe
@@ -190,7 +191,7 @@ class Recurrent(nn.Module):
     "build",
     [
         lambda: nn.Sequential(nn.Flatten(), nn.Linear(36, 5), nn.Tanh(), nn.Linear(5, 2, False)),
-        lambda: networks.build_network("cnn", networks.DEFAULTS["cnn"], (1, 6, 6), 2),
+        lambda: networks.build_network("cnn", preset("cnn"), (1, 6, 6), 2),
         lambda: nn.Sequential(
             nn.Conv2d(1, 3, 3), nn.BatchNorm2d(3), nn.Flatten(), nn.Linear(48, 2)
         ),
@@ -212,7 +213,7 @@ def test_gradient_norms_match_one_backward_pass_per_record(build):
 
 
 def test_a_stack_learns_what_a_plain_loop_learns():
-    design = replace(networks.DEFAULTS["mlp"], width=8, depth=2, epochs=3, batch_size=32)
+    design = replace(preset("mlp"), width=8, depth=2, epochs=3, batch_size=32)
     x, y = xy(people(200))
     x.loc[150, "ward"] = "rare"
     data = Records(x=x, y=(y == "ill").to_numpy(int), classes=np.arange(2))

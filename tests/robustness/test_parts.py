@@ -19,7 +19,8 @@ from leakgauge.attacks.evasion.toolbox import art
 from leakgauge.commands.robustness.evaluation import detector_threshold, draw_samples, within_radius
 from leakgauge.data.records import Records
 from leakgauge.data.schema import Schema
-from leakgauge.models.torch import networks, robust_training
+from leakgauge.models.presets import preset
+from leakgauge.models.torch import robust_training
 from leakgauge.models.torch.hardening import Hardening
 from leakgauge.models.torch.model import Encoder, to_tensor
 from leakgauge.models.torch.robust_training import HardenedRecipe
@@ -97,7 +98,7 @@ def test_squeezers_agree_with_the_toolbox_and_let_gradients_through(kind, channe
 
 def test_without_a_defence_the_hook_trains_the_same_network_as_the_plain_loop():
     records = Records(x=COLOUR, y=np.arange(12) % 3, classes=np.arange(3))
-    design = replace(networks.DEFAULTS["lenet"], epochs=2, batch_size=5)
+    design = replace(preset("lenet"), epochs=2, batch_size=5)
     how = Hardening(kind="none", radius=0.1, span=(0, 255))
     plain = NetworkRecipe(name="lenet", design=design, device="cpu").fit(records, 1)
     hooked = HardenedRecipe(name="lenet", design=design, defence=how, device="cpu").fit(records, 1)

@@ -31,7 +31,7 @@ from leakgauge.data.input_spec import ColumnSpec
 from leakgauge.data.plain import plain_table
 from leakgauge.data.records import Records
 from leakgauge.errors import InputError
-from leakgauge.models.files import load_saved
+from leakgauge.models.files import ModelFile
 from leakgauge.models.loader import load_model
 from leakgauge.models.output_filter import FULL, OutputFilter
 from leakgauge.models.target import LoadOptions, TargetModel
@@ -143,7 +143,7 @@ def test_saved_networks(served, name):
     recipe = load_model(name, LoadOptions(param={"epochs": 1})).recipe(records)
     network = TrainedNetwork.of(recipe.fit(records, 0), recipe, classes)
     ((file, content),) = network.artifact(records).files.items()
-    ask = served(load_saved(content, file, LoadOptions()))
+    ask = served(load_model(ModelFile(file, content), LoadOptions()))
     sent = as_json(x) if name == "mlp" else [{"x": image} for image in x.tolist()]
     assert chances(ask(sent)) == pytest.approx(network.predict_proba(x), abs=1e-6)
     assert refusal(ask, sent[0] | {"x": [[1, 2]]}) == (422, "x")

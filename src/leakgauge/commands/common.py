@@ -19,7 +19,7 @@ from leakgauge.commands.options import Options, option
 from leakgauge.commands.spelling import respelling_errors
 from leakgauge.errors import InputError, listing
 from leakgauge.models.files import MODEL_FILES, NETWORK_FILE, ModelArtifact
-from leakgauge.models.loader import BUILT_IN
+from leakgauge.models.presets import BUILT_IN
 from leakgauge.report.output_folder import OutputFolder, claim_folder
 from leakgauge.report.progress import progress_bars
 from leakgauge.report.reading import JSON_FILE

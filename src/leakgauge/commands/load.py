@@ -20,6 +20,6 @@ class SavedModelOptions(TrustOptions):
 @command("load", SavedModelOptions)
 def load(options: SavedModelOptions, run: RunContext) -> Any:
     """Open a saved model, as an object with `predict` and, for classes, `predict_proba`."""
-    from leakgauge.models.files import load_usable
+    from leakgauge.models.loader import load_predictor
 
-    return load_usable(Path(options.model), run.model_options)
+    return load_predictor(Path(options.model), run.model_options)

@@ -87,29 +87,29 @@ def seal(options: SealOptions, run: RunContext) -> Path:
         InputError: The model, the holder, the report or a setting is wrong.
     """
     from leakgauge.crypto import sealing
-    from leakgauge.models.files import find_model_file
+    from leakgauge.models.files import ModelFile, find_model_file
     from leakgauge.report.output_folder import claim_file
     from leakgauge.runtime.files import write_files
-    from leakgauge.service.model_file import SEALED, ModelFile
+    from leakgauge.service.model_file import SEALED, is_sealed, load_for_release
     from leakgauge.service.release_gate import ReleaseGate
     from leakgauge.service.state import ServiceState
 
-    def is_sealed(path: Path) -> bool:
+    def has_signature(path: Path) -> bool:
         with path.open("rb") as file:
             return file.read(len(sealing.SIGNATURE)) == sealing.SIGNATURE
 
     model, inputs = Path(options.model), options.input_files()
     file = ModelFile.read(model)
-    if file.is_sealed:
+    if is_sealed(file):
         raise InputError(f"{file.name} is already sealed. Give the model's own file.")
     path = find_model_file(model).with_suffix(SEALED) if options.out is None else Path(options.out)
     if evidence := ReleaseGate.required(options.require_report, options.policy):
         evidence.about(file.sha256, file.name).check_handed_over()
-    with claim_file(path, "seal", is_own=is_sealed, inputs=inputs, overwrite=options.overwrite):
+    with claim_file(path, "seal", is_own=has_signature, inputs=inputs, overwrite=options.overwrite):
         with ServiceState.open(Path(options.state)) as state:
             holder = state.named(options.holder)
             # A file that does not load should fail here, not after it has travelled.
-            ModelFile(file.name, file.content).load(run.model_options)
+            load_for_release(ModelFile(file.name, file.content), run.model_options)
             sealed, key = sealing.seal(file.name, file.content)
             # The key first, so that no file exists that nobody can open.
             state.add_seal(sealed.id, holder=holder, key=key, lease=options.lease)

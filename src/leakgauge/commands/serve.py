@@ -93,10 +93,11 @@ def serve(options: ServeOptions, run: RunContext) -> None:
         InputError: A setting, the model or the report is wrong, or a lease was refused or ended.
     """
     require("serve", "fastapi", "uvicorn")
+    from leakgauge.models.files import ModelFile
     from leakgauge.models.output_filter import OutputFilter
     from leakgauge.runtime.parallel import one_thread
     from leakgauge.service import server
-    from leakgauge.service.model_file import ModelFile, unseal
+    from leakgauge.service.model_file import is_sealed, load_for_release, unseal
     from leakgauge.service.predictor import Predictor
     from leakgauge.service.quota import Quota, QuotaMeter, RateLimit
     from leakgauge.service.release_gate import ReleaseGate
@@ -119,12 +120,12 @@ def serve(options: ServeOptions, run: RunContext) -> None:
     with ExitStack() as stack:
         stack.enter_context(server.logging_to_stderr())
         file, lease = ModelFile.read(Path(options.model)), None
-        if file.is_sealed or options.owner is not None:
+        if is_sealed(file) or options.owner is not None:
             key = os.environ.get("LEAKGAUGE_KEY", "")
             file, lease = stack.enter_context(unseal(file, options.owner, key))
         if evidence:
             evidence.about(file.sha256, file.name).check_served(shown)
-        target = file.load(run.model_options)
+        target = load_for_release(file, run.model_options)
         # A model's warnings, which this drops, may quote a caller's values.
         stack.enter_context(one_thread())
         opened = stack.enter_context(
@@ -134,7 +135,7 @@ def serve(options: ServeOptions, run: RunContext) -> None:
         server.log.info(
             "Serving %s with outputs %s. %s", printable(file.name), shown.name, allowance
         )
-        for caution in target.cautions:
+        for caution in target.warnings:
             server.log.warning("Warning: %s", caution.message)
         if all(each.revoked for each in opened.all_keys()):
             server.log.warning("Warning: no key is active. Make one with `leakgauge keys add`.")

@@ -1,29 +1,47 @@
 """Model files of any kind: finding, reading and making them."""
 
 import hashlib
-import os
-import pickle
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Self
 
-from leakgauge.errors import InputError, require
+from leakgauge.errors import InputError
 from leakgauge.models.base import Model
-from leakgauge.models.sklearn import adapter, files
-from leakgauge.models.sklearn.model import SklearnModel
-from leakgauge.models.target import LoadOptions, TargetModel
 
 ESTIMATOR_FILE, NETWORK_FILE = "model.skops", "model.safetensors"
-SUFFIXES = (*files.SKOPS, *files.PICKLES, ".safetensors")
-MODEL_FILES = (ESTIMATOR_FILE, NETWORK_FILE, *(f"model{suffix}" for suffix in files.PICKLES))
+PICKLE_SUFFIXES = (".joblib", ".pkl", ".pickle")
+MODEL_FILES = (ESTIMATOR_FILE, NETWORK_FILE, *(f"model{suffix}" for suffix in PICKLE_SUFFIXES))
+"""The names under which leakgauge saves a model, and looks for one in a folder."""
+MAX_BYTES = 8 * 2**30
 
 
-@runtime_checkable
-class Auditable(Protocol):
-    """A model that knows its own recipe."""
+@dataclass(frozen=True)
+class ModelFile:
+    """A model's file, read into memory. Nothing in it has been parsed or run.
 
-    def as_target(self, device: str) -> TargetModel: ...
+    Attributes:
+        folder: Where the file lies. None if it never touched the disk, as an unsealed one.
+    """
+
+    name: str
+    content: bytes = field(repr=False)
+    folder: Path | None = None
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """Read the file at `path`, or the model's file in that folder."""
+        path = find_model_file(path)
+        return cls(path.name, read_model_file(path), path.parent)
+
+    @property
+    def suffix(self) -> str:
+        return Path(self.name).suffix.lower()
+
+    @cached_property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.content).hexdigest()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,11 +56,6 @@ class ModelArtifact:
     model: Model
     predictor: Any
     files: Mapping[str, bytes]
-
-    @classmethod
-    def of_estimator(cls, model: SklearnModel) -> "ModelArtifact":
-        content = files.dump_estimator(model.estimator)
-        return cls(model=model, predictor=model.estimator, files={ESTIMATOR_FILE: content})
 
     @property
     def sha256(self) -> str:
@@ -63,69 +76,13 @@ def find_model_file(path: Path) -> Path:
     return path / found[0]
 
 
-def exported_name(model: object) -> str:
-    """The name of the file that an estimator is exported to, in the format that it came in."""
-    suffix = (
-        find_model_file(Path(model)).suffix.lower() if isinstance(model, str | os.PathLike) else ""
-    )
-    return f"model{suffix}" if suffix in files.PICKLES else ESTIMATOR_FILE
-
-
-def round_trip(estimator: Any, name: str) -> tuple[bytes, Any]:
-    """The content of the estimator's file of this name, and what its recipient loads from that."""
-    if name != ESTIMATOR_FILE:
-        # joblib reads a plain pickle too.
-        content = pickle.dumps(estimator)
-        return content, pickle.loads(content)
-    from skops import io
-
-    content = files.dump_estimator(estimator)
-    return content, io.loads(content, trusted=io.get_untrusted_types(data=content))
-
-
 def read_model_file(path: Path) -> bytes:
     if not path.is_file():
         raise InputError(f"{path} is not a file. Check the model's path.")
-    if path.stat().st_size > files.MAX_BYTES:
-        limit = files.MAX_BYTES // 2**30
+    if path.stat().st_size > MAX_BYTES:
+        limit = MAX_BYTES // 2**30
         raise InputError(f"{path.name} is over the limit of {limit} GB for a model.")
     try:
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"{path} cannot be read ({error.strerror}).") from error
-
-
-def load_saved(
-    content: bytes, name: str, options: LoadOptions, *, folder: Path | None = None
-) -> TargetModel:
-    """The model in a file called `name`. `folder` may hold the weights that it started from."""
-    if _is_network(name):
-        from leakgauge.models.torch.trained import TrainedNetwork
-
-        target = replace(
-            TrainedNetwork.read(content, name, folder).as_target(options.device), name=name
-        )
-    else:
-        target = adapter.saved(
-            content, name, trust_pickle=options.trust_pickle, trust_type=options.trust_type
-        )
-    return replace(target, sha256=hashlib.sha256(content).hexdigest())
-
-
-def load_usable(path: Path, options: LoadOptions) -> Any:
-    """The saved model, as an object with `predict`."""
-    path = find_model_file(path)
-    content = read_model_file(path)
-    if _is_network(path.name):
-        from leakgauge.models.torch.trained import TrainedNetwork
-
-        return TrainedNetwork.read(content, path.name, path.parent)
-    return files.load_estimator(
-        content, path.name, trust_pickle=options.trust_pickle, trust_type=options.trust_type
-    )
-
-
-def _is_network(name: str) -> bool:
-    if network := name.lower().endswith(".safetensors"):
-        require("torch", "torch", "safetensors")
-    return network

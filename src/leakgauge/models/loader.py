@@ -1,63 +1,95 @@
-"""From however the user named a model to a target."""
+"""Load a model, however the user named it, through the adapter for its kind.
+
+`load_model` gives what an audit or the service needs, `load_predictor` an object for the user, and
+`load_network` a PyTorch module for commands that train it or take its gradients.
+"""
 
 import os
-import sys
+import pkgutil
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from leakgauge.errors import InputError, quote, require, suggestion
-from leakgauge.models import files
-from leakgauge.models.sklearn import adapter, builtin
-from leakgauge.models.target import LoadOptions as LoadOptions
-from leakgauge.models.target import TargetModel
+from leakgauge.errors import InputError, quote, suggestion
+from leakgauge.messages import any_of
+from leakgauge.models.adapter import FileAdapter, ModelAdapter
+from leakgauge.models.files import ModelFile, find_model_file
+from leakgauge.models.presets import BUILT_IN
+from leakgauge.models.target import LoadOptions, TargetModel
+from leakgauge.models.torch.adapter import NetworkAdapter
 
-NETWORKS = ("mlp", "cnn", "lenet")
-BUILT_IN = (*builtin.NAMES, *NETWORKS)
+if TYPE_CHECKING:
+    from leakgauge.models.torch.loading import LoadedNetwork
+
+# The first that accepts a source loads it. The last two take any file and any object.
+ADAPTERS = [
+    "leakgauge.models.sklearn.adapter:BuiltInEstimatorAdapter",
+    "leakgauge.models.torch.adapter:BuiltInNetworkAdapter",
+    "leakgauge.models.torch.adapter:UserModuleAdapter",
+    "leakgauge.models.torch.adapter:TrainedNetworkAdapter",
+    "leakgauge.models.torch.adapter:SafetensorsAdapter",
+    "leakgauge.models.sklearn.adapter:EstimatorFileAdapter",
+    "leakgauge.models.sklearn.adapter:EstimatorAdapter",
+]
 
 
-def load_model(model: Any, options: LoadOptions) -> TargetModel:
-    built_in = isinstance(model, str) and model in BUILT_IN
-    own_network = not built_in and is_user_module(model)
-    if options.param and not built_in:
+def load_model(source: object, options: LoadOptions) -> TargetModel:
+    """Load a built-in model's name, an object, "file.py:name", a path or a `ModelFile`."""
+    adapter = _find_adapter(source)
+    if options.param and not (adapter and adapter.takes_param):
         raise InputError("--param is for built-in models. Your own brings its own settings.")
-    if (options.weights is not None or options.fit is not None) and not own_network:
+    has_weights = options.weights is not None or options.fit is not None
+    if has_weights and not (adapter and adapter.takes_weights):
         raise InputError("--weights and --fit go with your own network: --model file.py:name.")
-    if own_network or (built_in and model in NETWORKS):
-        require("torch", "torch", "safetensors")
-        from leakgauge.models.torch import adapter as neural
+    if adapter is None:
+        return load_model(_read_known_format(source), options)
+    target = adapter.load(source, options)
+    return replace(target, sha256=source.sha256) if isinstance(source, ModelFile) else target
 
-        if built_in:
-            return neural.built_in(model, options.param, options.device)
-        return neural.users_own(
-            model,
-            weights=options.weights,
-            fit=options.fit,
-            device=options.device,
-            trust_pickle=options.trust_pickle,
-        )
-    if built_in:
-        return adapter.built_in(model, options.param)
-    if isinstance(model, files.Auditable):
-        return model.as_target(options.device)
-    if not isinstance(model, str | os.PathLike):
-        return adapter.estimator_target(model, type(model).__name__)
-    if Path(model).suffix.lower() in files.SUFFIXES or Path(model).is_dir():
-        path = files.find_model_file(Path(model))
-        return files.load_saved(files.read_model_file(path), path.name, options, folder=path.parent)
+
+def load_predictor(path: Path, options: LoadOptions) -> Any:
+    """Load a saved model from its file or folder, as an object with `predict`."""
+    file = ModelFile.read(path)
+    adapter = _find_adapter(file)
+    assert isinstance(adapter, FileAdapter)
+    return adapter.load_predictor(file, options)
+
+
+def load_network(source: object, options: LoadOptions) -> "LoadedNetwork | None":
+    """Load a model as a PyTorch network, or return None for a kind that has no gradients.
+
+    A file of such a kind is not opened. `options.param` is left to the caller, which knows the
+    preset that it applies to.
+    """
+    adapters = [adapter for adapter in _adapters() if isinstance(adapter, NetworkAdapter)]
+    is_accepted = any(adapter.accepts(source) for adapter in adapters)
+    if not is_accepted and isinstance(source, str | os.PathLike):
+        path = find_model_file(Path(source))
+        if path.suffix.lower() in _suffixes(adapters):
+            source = ModelFile.read(path)
+    adapter = next((adapter for adapter in adapters if adapter.accepts(source)), None)
+    return adapter.load_network(source, options) if adapter else None
+
+
+def _adapters() -> list[ModelAdapter]:
+    return [pkgutil.resolve_name(name)() for name in ADAPTERS]
+
+
+def _find_adapter(source: object) -> ModelAdapter | None:
+    return next((adapter for adapter in _adapters() if adapter.accepts(source)), None)
+
+
+def _suffixes(adapters: Sequence[ModelAdapter]) -> list[str]:
+    return [s for each in adapters if isinstance(each, FileAdapter) for s in each.suffixes]
+
+
+def _read_known_format(source: Any) -> ModelFile:
+    """Read the file or folder at `source`, unless its name shows that no adapter could load it."""
+    path, suffixes = Path(source), _suffixes(_adapters())
+    if path.suffix.lower() in suffixes or path.is_dir():
+        return ModelFile.read(path)
     raise InputError(
-        f"--model {quote(model)} is not a built-in model, a .skops, .safetensors, .joblib or "
-        f".pkl file, or file.py:name. {suggestion(model, BUILT_IN)}"
-    )
-
-
-def is_user_module(model: Any) -> bool:
-    if isinstance(model, str):
-        return ".py:" in model or model.endswith(".py")
-    torch = sys.modules.get("torch")
-    if torch is None:
-        return False
-    return (
-        isinstance(model, torch.nn.Module)
-        or (callable(model) and not hasattr(model, "fit"))
-        or (isinstance(model, type) and issubclass(model, torch.nn.Module))
+        f"--model {quote(source)} is not a built-in model, a {any_of(suffixes)} file, or "
+        f"file.py:name. {suggestion(source, BUILT_IN)}"
     )

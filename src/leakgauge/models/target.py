@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from leakgauge.data.input_spec import InputSpec
 from leakgauge.data.records import Records
 from leakgauge.errors import InputError
+from leakgauge.messages import Message
 from leakgauge.models.base import Model, Recipe
-from leakgauge.report.schema import ReportWarning
 
 if TYPE_CHECKING:
     from leakgauge.dp.guarantee import Guarantee
@@ -17,7 +17,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class LoadOptions:
-    """See `leakgauge.audit` for each field."""
+    """What the user gave beside `--model`.
+
+    Attributes:
+        param: Settings of a built-in model.
+        weights: A state_dict or a file, for the user's own network.
+        fit: That network's training function, or its name.
+        trust_pickle: Allow formats that can run any code when they are loaded.
+        trust_type: Further types to allow in a .skops file.
+        seed: Draws the first weights of a network that is built from the user's class.
+        allow_checkpoint: Accept the checkpoint of a `train` run in place of its model.
+    """
 
     param: Mapping[str, object] = field(default_factory=dict)
     weights: Any = None
@@ -25,6 +35,15 @@ class LoadOptions:
     device: str = "cpu"
     trust_pickle: bool = False
     trust_type: Sequence[str] = ()
+    seed: int = 0
+    allow_checkpoint: bool = False
+
+
+class ModelWarning(NamedTuple):
+    """Something that the report must say about a model, with the warning's stable code."""
+
+    code: str
+    message: Message
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +69,7 @@ class TargetModel:
     is_network: bool = False
     inherited: Sequence[str] = ()
     sha256: str | None = None
-    cautions: Sequence[ReportWarning] = ()
+    warnings: Sequence[ModelWarning] = ()
     guarantee: "Guarantee | None" = None
     poisoned: str | None = None
     guard: Callable[[], AbstractContextManager[None]] = nullcontext

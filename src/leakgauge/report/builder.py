@@ -17,6 +17,7 @@ from leakgauge.report.schema import (
     Gallery,
     Limit,
     Plot,
+    ReportWarning,
     Row,
     Status,
     worst,
@@ -189,3 +190,8 @@ def labelled(name: str, finding: Finding) -> Finding:
 def raised_controls(controls: Iterable[Control]) -> list[Control]:
     """Those that rule out a pass."""
     return [control for control in controls if control.outcome == "raised"]
+
+
+def report_warnings(warnings: Iterable[tuple[str, str]]) -> list[ReportWarning]:
+    """Put warnings from the layers below, each a code and a message, in the report's form."""
+    return [ReportWarning(code=code, message=message) for code, message in warnings]

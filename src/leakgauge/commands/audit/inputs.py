@@ -16,8 +16,9 @@ from leakgauge.data.sources import Dataset
 from leakgauge.data.tables import ReadOptions
 from leakgauge.errors import InputError, first_line, quote, suggestion
 from leakgauge.models.base import Model, Recipe, compute_signals
-from leakgauge.models.loader import BUILT_IN, load_model
+from leakgauge.models.loader import load_model
 from leakgauge.models.output_filter import FULL, OutputFilter
+from leakgauge.models.presets import BUILT_IN
 from leakgauge.models.references.layout import MAX_REFERENCES
 from leakgauge.models.remote import RemoteModel, connect
 from leakgauge.models.signals import Signals

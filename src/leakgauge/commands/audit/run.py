@@ -29,6 +29,7 @@ from leakgauge.models.references import runners
 from leakgauge.models.references.cache import RecipeFingerprint, ReferenceCache, fingerprint
 from leakgauge.models.references.runners import LocalRunner
 from leakgauge.models.references.trainer import ReferenceTrainer, Runner
+from leakgauge.report.builder import report_warnings
 from leakgauge.report.schema import Finding, ReportData, ReportWarning
 from leakgauge.runtime.parallel import worker_count
 from leakgauge.runtime.versions import environment, versions
@@ -145,7 +146,7 @@ def _trainer(
 def _cautions(
     plan: AuditInputs, made_of: RecipeFingerprint, settings: AuditConfig
 ) -> Iterator[ReportWarning]:
-    yield from plan.target.cautions
+    yield from report_warnings(plan.target.warnings)
     if names := id_like_columns(plan.data.records.x, plan.data.person):
         yield ReportWarning(
             code="id_like_column",

@@ -13,7 +13,8 @@ from leakgauge.dp.guarantee import Guarantee, check_delta, check_epsilon, stored
 from leakgauge.dp.spending import SpendingAccount
 from leakgauge.errors import InputError
 from leakgauge.models import files
-from leakgauge.models.loader import BUILT_IN, load_model
+from leakgauge.models.loader import load_model
+from leakgauge.models.presets import BUILT_IN
 from leakgauge.models.target import LoadOptions
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import ReportData

@@ -8,7 +8,7 @@ from typing import Any
 
 from leakgauge.errors import InputError, quote
 from leakgauge.models.files import find_model_file
-from leakgauge.models.loader import BUILT_IN
+from leakgauge.models.presets import BUILT_IN
 
 DATA = ("train", "table", "data", "holdout", "shadow")
 _FILES = (

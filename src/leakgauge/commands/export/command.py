@@ -9,8 +9,8 @@ from leakgauge.commands.export.run import check_exportable, run_export
 from leakgauge.commands.options import Limits, Location, Names
 from leakgauge.commands.reading import reader
 from leakgauge.data.sources import Source
-from leakgauge.models.files import exported_name
 from leakgauge.models.loader import load_model
+from leakgauge.models.sklearn.files import exported_name
 from leakgauge.models.target import LoadOptions
 from leakgauge.report.policy import Policy
 from leakgauge.report.result import Report

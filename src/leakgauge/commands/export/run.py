@@ -18,6 +18,7 @@ from leakgauge.models.scrubbing.rounding import STRENGTHS
 from leakgauge.models.scrubbing.scrub import recorded_strength
 from leakgauge.models.sklearn.model import SklearnModel
 from leakgauge.models.target import TargetModel
+from leakgauge.report.builder import report_warnings
 from leakgauge.report.metrics import TPR_1
 from leakgauge.report.schema import ReportData
 from leakgauge.stats import intervals
@@ -81,7 +82,7 @@ def run_export(
     report = ReportData.of(
         f"Export of {target.name}",
         findings,
-        warnings=[*target.cautions, *warnings],
+        warnings=[*report_warnings(target.warnings), *warnings],
         provenance=origin,
     )
     return report, shown.product if passed else None

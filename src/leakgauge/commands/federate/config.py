@@ -12,14 +12,16 @@ from leakgauge.federated.horizontal.config import ConfigValue, RunConfig, RunPri
 from leakgauge.federated.secagg.encoding import SCHEMES, Protection
 from leakgauge.federated.secagg.graph import colluders_of
 from leakgauge.federated.secagg.protocol import MAX_COHORT, MIN_SURVIVORS
-from leakgauge.models.loader import NETWORKS, is_user_module
+from leakgauge.models.loader import load_network
+from leakgauge.models.presets import GRADIENT_MODELS
+from leakgauge.models.target import LoadOptions
+from leakgauge.models.torch.adapter import is_trainable_network
 from leakgauge.runtime import validation
 from leakgauge.stats.epsilon import DELTA
 
 if TYPE_CHECKING:
     from torch import nn
 
-MODELS = ("logistic", *NETWORKS)
 MAX_ROUNDS = 10_000
 # The stored figures of a user's network, such as a running variance, can be far above any weight.
 _MAX_VALUE, _MAX_OWN_VALUE = 64.0, 4096.0
@@ -53,12 +55,11 @@ class FederationRequest:
     def network(self) -> tuple[str, "nn.Module | None", list[str]]:
         """Its name, the user's own code, and that one's BatchNorm layers that DP has replaced."""
         require("federated", "torch", "safetensors")
-        if isinstance(self.model, str) and self.model in MODELS:
-            return self.model, None, []
-        if not is_user_module(self.model):
+        if not is_trainable_network(self.model):
             raise InputError(
                 f"Clients average weights, so --model must learn by gradients, which "
-                f"{quote(self.model)} does not. Use one of {listing(MODELS)}, or file.py:name."
+                f"{quote(self.model)} does not. Use one of {listing(GRADIENT_MODELS)}, or "
+                "file.py:name."
             )
         return load_user_network(self.model, self.seed, private=self.epsilon is not None)
 
@@ -71,7 +72,7 @@ class FederationRequest:
         validation.whole("The number of clients", len(clients), 2, MAX_COHORT)
         asked = "masked" if self.protect is None else self.protect
         protect: Any = validation.one_of("--protect", asked, get_args(Protection))
-        own, declared = name not in MODELS, PublicDomains.load(self.public)
+        own, declared = name not in GRADIENT_MODELS, PublicDomains.load(self.public)
         usual = 1 if protect == "none" else MIN_SURVIVORS
         fewest = usual if self.min_survivors is None else self.min_survivors
         limit = (
@@ -154,17 +155,11 @@ class FederationRequest:
 
 def load_user_network(
     model: Any, seed: int, *, private: bool
-) -> tuple[str, "nn.Module", list[str]]:
-    from leakgauge.dp.dpsgd.layers import replace_batch_norm
-    from leakgauge.models.torch.user_module import load_user_module
-
-    given = load_user_module(model, seed=seed)
-    if not any(weight.requires_grad for weight in given.network.parameters()):
-        given.network.requires_grad_(True)
-    replaced = replace_batch_norm(given.network) if private else []
-    # A class called mlp must not pass for the built-in one.
-    name = f"{given.name} (your own)" if given.name in MODELS else given.name
-    return name, given.network.cpu(), replaced
+) -> tuple[str, "nn.Module | None", list[str]]:
+    """Load the network to train. See `LoadedNetwork.prepare_training` for the result."""
+    network = load_network(model, LoadOptions(seed=seed))
+    assert network is not None
+    return network.prepare_training(private=private)
 
 
 def _check_config(terms: RunConfig) -> None:

@@ -13,15 +13,13 @@ from leakgauge.dp.preprocessing import class_noise
 from leakgauge.errors import InputError, quote
 from leakgauge.federated.horizontal.budget import BudgetPlan, BudgetUsage
 from leakgauge.federated.horizontal.config import RunConfig
-from leakgauge.models.torch import networks
-from leakgauge.models.torch.networks import NetworkConfig
+from leakgauge.models.presets import NetworkConfig, configure_network, preset
 from leakgauge.runtime import validation
 
 OVERRUN_SHARE = 0.1
 """Of δ, the share that covers the chance of a client being drawn for more than its turns."""
 
-_SHAPES = {"mlp": (128, 1, "relu"), "cnn": (16, 2, "relu"), "lenet": (6, 2, "tanh")}
-_BATCH, _PRIVATE_STEPS = 32, 8
+_PRIVATE_STEPS = 8
 # By default, the noise that a whole run leaves on each weight has at most this spread.
 _DRIFT = 0.1
 # The noise on a summed count aims at this share of the units, within these shares of the budget.
@@ -37,19 +35,15 @@ def network_config_for(terms: RunConfig, total: int) -> NetworkConfig:
             raise InputError(f"FedSGD takes one step on all records. Leave out --param {key}.")
     if by_record and terms.param.get("weight_decay"):
         raise InputError("With --epsilon for a record, leave out --param weight_decay.")
-    width, depth, activation = _SHAPES.get(terms.model, (1, 0, "relu"))
-    rate = 0.1 if terms.model in networks.DENSE else 0.05
-    mean = total / len(terms.clients)
-    defaults = NetworkConfig(
-        width=width,
-        depth=depth,
-        activation=activation,
-        epochs=1,
-        batch_size=max(math.ceil(mean / _PRIVATE_STEPS), _BATCH) if by_record else _BATCH,
+    usual, mean = preset(terms.model, "federated"), total / len(terms.clients)
+    rate, batch = usual.learning_rate, usual.batch_size
+    defaults = replace(
+        usual,
+        batch_size=max(math.ceil(mean / _PRIVATE_STEPS), batch) if by_record else batch,
         # Squared errors have steeper gradients, and a step on all records has steadier ones.
         learning_rate=rate * (0.1 if terms.regression else 1) * (3 if terms.fedsgd else 1),
     )
-    design = networks.configure_network(terms.model, terms.param, defaults)
+    design = configure_network(terms.model, terms.param, defaults)
     validation.positive("--param learning_rate", design.learning_rate, 1e6)
     return design
 

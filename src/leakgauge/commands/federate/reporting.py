@@ -23,7 +23,7 @@ from leakgauge.federated.horizontal.budget import BudgetUsage
 from leakgauge.federated.horizontal.checkpoint import ServerState
 from leakgauge.federated.horizontal.config import RunConfig
 from leakgauge.models.files import ModelArtifact
-from leakgauge.models.torch import networks
+from leakgauge.models.presets import describe_network
 from leakgauge.models.torch.metadata import ModelMetadata
 from leakgauge.report.builder import labelled
 from leakgauge.report.policy import Policy
@@ -108,7 +108,7 @@ def provenance_of(
         "clip": card.averaging.clip if card.averaging else None,
         **settings,
     }
-    recipe = networks.describe_network(card.network, card.design)
+    recipe = describe_network(card.network, card.design)
     model = (
         provenance.model_provenance(terms.model, recipe, product) if product else {"recipe": recipe}
     )

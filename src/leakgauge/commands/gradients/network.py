@@ -14,27 +14,25 @@ from leakgauge.data.records import Records
 from leakgauge.data.schema import Schema
 from leakgauge.errors import InputError, first_line, quote, suggestion
 from leakgauge.federated.horizontal import checkpoint
-from leakgauge.models import files
-from leakgauge.models.loader import is_user_module
-from leakgauge.models.torch import networks, user_module
+from leakgauge.models.loader import load_network
+from leakgauge.models.presets import (
+    ARCHITECTURE_PARAMS,
+    GRADIENT_MODELS,
+    TRAINING_PARAMS,
+    NetworkConfig,
+    applicable_params,
+    configure_network,
+    preset,
+)
+from leakgauge.models.target import LoadOptions
+from leakgauge.models.torch import user_module
+from leakgauge.models.torch.adapter import is_user_module
 from leakgauge.models.torch.factory import ModelFactory
-from leakgauge.models.torch.metadata import ModelMetadata, pack_safetensors, unpack_safetensors
+from leakgauge.models.torch.metadata import ModelMetadata
 from leakgauge.models.torch.model import TorchModel
 from leakgauge.models.torch.runtime import check_device
 from leakgauge.models.torch.trained import TrainedNetwork
-from leakgauge.models.torch.user_module import load_user_module
-from leakgauge.runtime.files import sha256_of
 from leakgauge.stats.seeds import subseed
-
-DESIGNS = {
-    "logistic": replace(networks.DEFAULTS["mlp"], depth=0),
-    "mlp": replace(networks.DEFAULTS["mlp"], width=100, depth=2),
-    "cnn": networks.DEFAULTS["cnn"],
-    "lenet": replace(networks.DEFAULTS["lenet"], activation="sigmoid", init_range=0.5),
-}
-"""mlp is TabLeak's network, and lenet that of Deep Leakage from Gradients."""
-
-_IN_CHECKPOINT = "weights/"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +47,7 @@ class AuditedNetwork:
     """
 
     name: str
-    design: networks.NetworkConfig | None = None
+    design: NetworkConfig | None = None
     stored: TrainedNetwork | None = None
     code: nn.Module | None = field(default=None, repr=False)
     fresh: bool = False
@@ -67,12 +65,11 @@ class AuditedNetwork:
         trust_pickle: bool = False,
         seed: int = 0,
         device: str = "cpu",
-        designs: Mapping[str, networks.NetworkConfig] = DESIGNS,
     ) -> Self:
-        """`designs` holds the command's defaults for the built-in networks."""
+        """Load the network, and refuse what has no gradients or no effect on them."""
         check_device(device)
         named = cls(name=str(model), seed=seed, device=device)
-        built_in = isinstance(model, str) and model in designs
+        built_in = isinstance(model, str) and model in GRADIENT_MODELS
         if param and not built_in:
             raise InputError("--param is for built-in networks. Yours brings its own settings.")
         if weights is not None and not is_user_module(model):
@@ -83,33 +80,36 @@ class AuditedNetwork:
         if isinstance(weights, str | os.PathLike) and not Path(weights).exists():
             raise InputError(f"--weights {quote(str(weights))} does not exist. Check the path.")
         if built_in:
-            if training := [key for key in param if key in networks.TRAINING_PARAMS]:
+            if training := [key for key in param if key in TRAINING_PARAMS]:
                 raise InputError(
                     f"--param {training[0]} has no effect on an update. Use --batch-size, "
                     "--local-steps and --learning-rate."
                 )
             return replace(
-                named, design=networks.configure_network(model, param, designs[model]), fresh=True
+                named,
+                design=configure_network(model, param, preset(model, "gradient_leakage")),
+                fresh=True,
             )
-        if isinstance(model, TrainedNetwork):
-            return replace(
-                named, name=model.metadata.network, stored=model.refuse_squeezing("--model")
-            )
-        if is_user_module(model):
-            given = load_user_module(model, seed=subseed(seed, "network"))
-            stored = _stored(weights, given.network) if _is_saved(weights) else None
-            if weights is not None and stored is None:
-                user_module.load_weights(given.network, weights, trust_pickle=trust_pickle)
-            fresh = weights is None and not isinstance(model, nn.Module)
-            named = replace(named, name=given.name, stored=stored, code=given.network, fresh=fresh)
-            return replace(named, sha256=_sha256(weights))
-        if not _is_saved(model):
+        _refuse_federated_checkpoint(model if weights is None else weights)
+        options = LoadOptions(
+            weights=weights,
+            trust_pickle=trust_pickle,
+            seed=subseed(seed, "network"),
+            allow_checkpoint=True,
+        )
+        if (loaded := load_network(model, options)) is None:
             raise InputError(
-                f"--model {quote(model)} sends no gradients. {suggestion(model, designs)} "
+                f"--model {quote(model)} sends no gradients. {suggestion(model, GRADIENT_MODELS)} "
                 "A network that leakgauge saved, or file.py:name, also works."
             )
+        is_path = isinstance(model, str | os.PathLike) and not loaded.user
         return replace(
-            named, name=Path(model).resolve().name, stored=_stored(model), sha256=_sha256(model)
+            named,
+            name=Path(model).resolve().name if is_path else loaded.name,
+            stored=loaded.trained.refuse_squeezing("--model") if loaded.trained else None,
+            code=loaded.user.network if loaded.user else None,
+            fresh=bool(loaded.user) and weights is None and not isinstance(model, nn.Module),
+            sha256=loaded.sha256,
         )
 
     @property
@@ -136,8 +136,8 @@ class AuditedNetwork:
         design = self.design or (self.stored.metadata.design if self.stored else None)
         if design and not (self.stored and self.stored.metadata.is_user_module):
             name = self.stored.metadata.network if self.stored else self.name
-            shape = networks.applicable_params(name, design).items()
-            sizes = (f"{k}={v!r}" for k, v in shape if k in networks.ARCHITECTURE_PARAMS)
+            shape = applicable_params(name, design).items()
+            sizes = (f"{k}={v!r}" for k, v in shape if k in ARCHITECTURE_PARAMS)
             recipe = f"{name}({', '.join(sizes)})"
         state = "at initialisation" if self.fresh else "with the given weights"
         return {"name": self.name, "recipe": f"{recipe}, {state}", "file_sha256": self.sha256}
@@ -156,7 +156,7 @@ class AuditedNetwork:
         return model
 
 
-def _card(name: str, design: networks.NetworkConfig, records: Records) -> ModelMetadata:
+def _card(name: str, design: NetworkConfig, records: Records) -> ModelMetadata:
     card = ModelMetadata(network=name, design=design, encoding=Schema.of(records.x), classes=None)
     if records.classes is not None:
         return card.model_copy(update={"classes": tuple(records.classes.tolist())})
@@ -164,31 +164,11 @@ def _card(name: str, design: networks.NetworkConfig, records: Records) -> ModelM
     return card.model_copy(update=scaling)
 
 
-def _is_saved(source: Any) -> bool:
-    if not isinstance(source, str | os.PathLike):
-        return False
-    if Path(source).name == checkpoint.FILE or Path(source, checkpoint.FILE).is_file():
+def _refuse_federated_checkpoint(source: object) -> None:
+    if isinstance(source, str | os.PathLike) and (
+        Path(source).name == checkpoint.FILE or Path(source, checkpoint.FILE).is_file()
+    ):
         raise InputError(
             "A checkpoint of federate is only for --resume. Give the model that the run saved, "
             "after as many --rounds as you want to audit."
         )
-    return files.find_model_file(Path(source)).suffix.lower() == ".safetensors"
-
-
-def _sha256(source: Any) -> str | None:
-    named = isinstance(source, str | os.PathLike)
-    return sha256_of(files.find_model_file(Path(source))) if named else None
-
-
-def _stored(source: Any, code: nn.Module | None = None) -> TrainedNetwork | None:
-    """The network in a model's file or a checkpoint. None if it holds bare weights for `code`."""
-    path = files.find_model_file(Path(source))
-    content = files.read_model_file(path)
-    tensors, card, _ = unpack_safetensors(content, path.name)
-    if code is not None and not (card and card.is_user_module):
-        return None
-    if kept := [key for key in tensors if key.startswith(_IN_CHECKPOINT)]:
-        content = pack_safetensors(
-            {key.removeprefix(_IN_CHECKPOINT): tensors[key] for key in kept}, card
-        )
-    return TrainedNetwork.read(content, path.name, None, code).refuse_squeezing("--model")

@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from leakgauge.commands.check.paths import relative_path
 from leakgauge.dp.guarantee import Guarantee
-from leakgauge.models.loader import BUILT_IN
+from leakgauge.models.presets import BUILT_IN
 
 _PATHS = ("train", "holdout", "model", "weights", "fit", "base", "canaries")
 

@@ -13,7 +13,8 @@ from leakgauge.data.features import ColumnRoles
 from leakgauge.data.sources import Source, is_image_folder, load_dataset
 from leakgauge.data.tables import ReadOptions
 from leakgauge.errors import InputError, quote
-from leakgauge.models.loader import BUILT_IN, NETWORKS, load_model
+from leakgauge.models.loader import load_model
+from leakgauge.models.presets import BUILT_IN, NETWORKS
 from leakgauge.models.target import LoadOptions
 from leakgauge.report.policy import Policy
 from leakgauge.report.result import Report

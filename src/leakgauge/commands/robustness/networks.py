@@ -15,12 +15,16 @@ from leakgauge.errors import InputError, first_line, listing
 from leakgauge.models.base import predict_outputs
 from leakgauge.models.files import ModelArtifact
 from leakgauge.models.loader import load_model
-from leakgauge.models.sklearn.builtin import NAMES
+from leakgauge.models.presets import (
+    BUILT_IN,
+    GRADIENT_MODELS,
+    configure_network,
+    preset,
+)
 from leakgauge.models.target import TargetModel
-from leakgauge.models.torch import networks
 from leakgauge.models.torch.hardening import FOR_IMAGES, NONE, Hardening
 from leakgauge.models.torch.model import TorchModel, to_network_input
-from leakgauge.models.torch.robust_training import HardenedRecipe, with_defence
+from leakgauge.models.torch.robust_training import HardenedRecipe
 from leakgauge.models.torch.runtime import check_device
 from leakgauge.models.torch.squeezing import SqueezingEncoder
 from leakgauge.models.torch.trained import TrainedNetwork
@@ -29,12 +33,6 @@ from leakgauge.models.torch.white_box import WhiteBoxModel
 from leakgauge.runtime.progress import Progress, ProgressStep
 from leakgauge.stats.seeds import subseed
 
-DESIGNS = {
-    **networks.DEFAULTS,
-    "logistic": networks.NetworkConfig(
-        width=1, depth=0, epochs=50, batch_size=256, learning_rate=0.01
-    ),
-}
 # By default, training stops at the end of the epoch in which it has seen this many records.
 _RECORDS_SEEN = 180_000
 _TICKS = 10
@@ -63,14 +61,14 @@ def given_target(request: RobustnessRequest) -> TargetModel | None:
     """The user's trained network, or None if a built-in one is to be trained."""
     model, options = request.model, request.options
     check_device(options.device)
-    if isinstance(model, str) and model in DESIGNS and options.weights is None:
-        networks.configure_network(model, options.param, DESIGNS[model])
+    if isinstance(model, str) and model in GRADIENT_MODELS and options.weights is None:
+        configure_network(model, options.param)
         return None
     no_gradients = InputError(
-        f"These attacks need a network's gradients. Give one of {listing(DESIGNS)}, a network "
-        "that leakgauge saved, or your own as file.py:name with --weights."
+        f"These attacks need a network's gradients. Give one of {listing(GRADIENT_MODELS)}, a "
+        "network that leakgauge saved, or your own as file.py:name with --weights."
     )
-    if isinstance(model, str) and model in NAMES and model not in DESIGNS:
+    if isinstance(model, str) and model in BUILT_IN and model not in GRADIENT_MODELS:
         raise no_gradients
     if options.param:
         raise InputError("--param is for built-in networks. Yours is tested as it is.")
@@ -83,8 +81,8 @@ def given_target(request: RobustnessRequest) -> TargetModel | None:
         raise InputError("Your own network is tested as it was trained. Give its --weights.")
     if training := [how.name for how in request.defences[1:] if not how.squeezes]:
         raise InputError(
-            f"--defence {training[0]} trains a new network, so it needs one of {listing(DESIGNS)}. "
-            "A trained one can take smoothing, bit-depth or jpeg."
+            f"--defence {training[0]} trains a new network, so it needs one of "
+            f"{listing(GRADIENT_MODELS)}. A trained one can take smoothing, bit-depth or jpeg."
         )
     return target
 
@@ -152,24 +150,22 @@ def train_defended(
     progress: Progress,
 ) -> Iterator[DefendedNetwork]:
     """All have the same design and first weights, so that only the defence differs."""
-    usual = DESIGNS[request.model]
+    usual = preset(request.model)
     epochs = min(math.ceil(_RECORDS_SEEN / len(training)), usual.epochs)
-    design = networks.configure_network(
-        request.model, request.options.param, replace(usual, epochs=epochs)
-    )
+    design = configure_network(request.model, request.options.param, replace(usual, epochs=epochs))
     plain: TrainedNetwork | None = None
     for how in (each.model_copy(update={"span": span}) for each in request.defences):
         recipe = HardenedRecipe(
             name=request.model, design=design, defence=how, device=request.options.device
         )
         if plain and how.squeezes:
-            network = with_defence(plain, how)
+            network = plain.with_defence(how)
         else:
             label = (
                 "Training without a defence" if how.kind == NONE else f"Training with {how.name}"
             )
-            network = recipe.network(
-                training, subseed(request.seed, "target"), _ticks(label, progress)
+            network = TrainedNetwork(
+                *recipe.train(training, subseed(request.seed, "target"), _ticks(label, progress))
             )
         if not all(weight.isfinite().all() for weight in network.module.parameters()):
             raise InputError("Training diverged. Try a lower --param learning_rate.")

@@ -34,6 +34,7 @@ from leakgauge.models.base import predict_outputs
 from leakgauge.models.files import ModelArtifact
 from leakgauge.models.torch.runtime import seed_torch
 from leakgauge.models.torch.unit_scaler import BYTES, UNIT, ValueRange, shared_value_range
+from leakgauge.report.builder import report_warnings
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Control, ReportData, ReportWarning
 from leakgauge.runtime.parallel import limit_threads
@@ -83,7 +84,7 @@ def run_robustness(
     report = ReportData.of(
         f"Robustness of {name}",
         {"robustness": robustness_finding(evidence, checks, policy), "utility": useful},
-        warnings=[*_odd_range(span), *(target.cautions if target else ())],
+        warnings=[*_odd_range(span), *(report_warnings(target.warnings) if target else ())],
         provenance={
             "seed": int(request.seed),
             "settings": provenance.task_provenance(data) | _settings(request, span),

@@ -15,11 +15,13 @@ from leakgauge.dp.guarantee import check_epsilon
 from leakgauge.errors import InputError, quote, suggestion
 from leakgauge.models import files
 from leakgauge.models.base import Model, Recipe
-from leakgauge.models.loader import is_user_module, load_model
+from leakgauge.models.loader import load_model
 from leakgauge.models.scrubbing.scrub import ScrubbingRecipe
 from leakgauge.models.sklearn import adapter, builtin
+from leakgauge.models.sklearn.files import estimator_artifact
 from leakgauge.models.sklearn.model import SklearnModel, SklearnRecipe, final_step
 from leakgauge.models.target import LoadOptions, TargetModel
+from leakgauge.models.torch.adapter import is_user_module
 from leakgauge.runtime import validation
 from leakgauge.runtime.parallel import limit_threads
 from leakgauge.runtime.progress import Progress
@@ -146,9 +148,9 @@ class TunableModel:
         """All that a fix can change, with the present values."""
         name, param = self.request.model, self.request.param
         if self.target.is_network:
-            from leakgauge.models.torch import networks
+            from leakgauge.models.presets import applicable_params, configure_network
 
-            return networks.applicable_params(name, networks.configure_network(name, param)) | {
+            return applicable_params(name, configure_network(name, param)) | {
                 EPSILON: None,
                 DATA: 1,
             }
@@ -193,12 +195,12 @@ class TunableModel:
             own = self.target.fitted(everything)
             assert isinstance(own, SklearnModel)
             assert self.target.recipe is not None
-            product, recipe = files.ModelArtifact.of_estimator(own), self.target.recipe(everything)
+            product, recipe = estimator_artifact(own), self.target.recipe(everything)
         else:
             with limit_threads(request.jobs):
                 product = fit_artifact(recipe, training, request.seed)
         # The model that would be saved is the one that is checked for stored rows.
-        if isinstance(product.predictor, files.Auditable):
+        if self.target.is_network:
             target = product.predictor.as_target(request.device)
         else:
             target = adapter.estimator_target(product.predictor, self.target.name)
@@ -235,6 +237,6 @@ class TunableModel:
         cautions = (*setup.cautions, *rare_classes(network.metadata, training))
         return Candidate(
             product=network.artifact(everything),
-            target=replace(network.as_target(request.device), cautions=cautions),
+            target=replace(network.as_target(request.device), warnings=cautions),
             recipe=PrivateRecipe(network.factory, request.device),
         )

@@ -10,11 +10,12 @@ from leakgauge.commands.audit.settings import AuditConfig
 from leakgauge.commands.tradeoff.mitigations import Candidate, Mitigation
 from leakgauge.commands.tradeoff.selection import AuditedCandidate, SelectionSplit, audit_candidate
 from leakgauge.errors import InputError, first_line
-from leakgauge.models.files import ESTIMATOR_FILE, ModelArtifact, round_trip
+from leakgauge.models.files import ESTIMATOR_FILE, ModelArtifact
 from leakgauge.models.references.jobs import isolate_randomness
 from leakgauge.models.scrubbing.rounding import STRENGTHS, ScrubStrength
 from leakgauge.models.scrubbing.scrub import scrub_estimator
 from leakgauge.models.sklearn import adapter
+from leakgauge.models.sklearn.files import round_trip
 from leakgauge.models.sklearn.model import SklearnModel
 from leakgauge.report.builder import raised_controls
 from leakgauge.report.policy import Bound

@@ -21,14 +21,15 @@ from leakgauge.dp.guarantee import Guarantee, is_plausible_count
 from leakgauge.dp.spending import UNNAMED, SpendingAccount
 from leakgauge.errors import InputError
 from leakgauge.models import files
-from leakgauge.models.torch import networks
+from leakgauge.models.presets import configure_network
 from leakgauge.models.torch.factory import ModelFactory, load_exact_weights
 from leakgauge.models.torch.metadata import ModelMetadata, pack_safetensors, unpack_safetensors
+from leakgauge.models.torch.trained import CHECKPOINT_WEIGHTS
 from leakgauge.report.reading import read_report
 from leakgauge.runtime.files import write_files
 
 FILE = "checkpoint.safetensors"
-_WEIGHTS, _MEMORY, _START = "weights/", "optimiser/", "start/"
+_MEMORY, _START = "optimiser/", "start/"
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def save(
     if account.folder is None:
         return
     groups = {
-        _WEIGHTS: network.state_dict(),
+        CHECKPOINT_WEIGHTS: network.state_dict(),
         _MEMORY: trainer.memory(),
         _START: setup.factory.start or {},
     }
@@ -143,7 +144,7 @@ class TrainingCheckpoint:
     ) -> DpSgdPlan:
         """The same run, which only more epochs and a larger budget can make longer."""
         metadata, schedule, spent = self.metadata, self.schedule, self.guarantee
-        design = networks.configure_network(metadata.network, request.param, metadata.design)
+        design = configure_network(metadata.network, request.param, metadata.design)
         unit = "record" if records.person is None else "person"
         same = {
             "--model": origin.name == metadata.network,
@@ -183,7 +184,7 @@ class TrainingCheckpoint:
         )
 
     def restore(self, network: nn.Module, trainer: DpSgdTrainer) -> None:
-        load_exact_weights(network, self._group(_WEIGHTS), FILE)
+        load_exact_weights(network, self._group(CHECKPOINT_WEIGHTS), FILE)
         trainer.restore(self._group(_MEMORY), done=self.done, clip=float(self.notes["clip"]))
 
     def _group(self, prefix: str) -> dict[str, Tensor]:

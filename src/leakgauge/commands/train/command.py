@@ -18,7 +18,7 @@ from leakgauge.commands.train.run import train_plainly, train_privately
 from leakgauge.data.sources import Source
 from leakgauge.errors import InputError
 from leakgauge.models.files import ESTIMATOR_FILE
-from leakgauge.models.loader import NETWORKS
+from leakgauge.models.presets import NETWORKS
 from leakgauge.report.policy import Policy
 from leakgauge.report.result import Report
 from leakgauge.runtime import validation

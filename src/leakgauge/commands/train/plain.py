@@ -9,8 +9,10 @@ from leakgauge.data.schema import MIN_HOLDERS, Schema
 from leakgauge.errors import InputError, first_line, listing
 from leakgauge.models.base import Recipe
 from leakgauge.models.files import ModelArtifact
-from leakgauge.models.loader import NETWORKS, load_model
+from leakgauge.models.loader import load_model
+from leakgauge.models.presets import NETWORKS
 from leakgauge.models.sklearn import builtin
+from leakgauge.models.sklearn.files import estimator_artifact
 from leakgauge.models.sklearn.model import SklearnModel, SklearnRecipe
 from leakgauge.models.target import LoadOptions
 from leakgauge.report.schema import ReportWarning
@@ -51,7 +53,7 @@ def fit_artifact(recipe: Any, records: Records, seed: int) -> ModelArtifact:
             f"The model cannot be trained ({first_line(error)}). Check --param and --label."
         ) from error
     if isinstance(model, SklearnModel):
-        return ModelArtifact.of_estimator(model)
+        return estimator_artifact(model)
     from leakgauge.models.torch.trained import TrainedNetwork
 
     return TrainedNetwork.of(model, recipe, records.classes).artifact(records)

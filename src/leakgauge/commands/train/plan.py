@@ -18,12 +18,13 @@ from leakgauge.dp.dpsgd.schedule import DpSgdSchedule
 from leakgauge.dp.guarantee import COUNT_SHARE, Guarantee, noisy_count
 from leakgauge.dp.preprocessing import PrivateEncoding, common_classes, preprocess
 from leakgauge.errors import InputError, listing
+from leakgauge.messages import Message
+from leakgauge.models.presets import NetworkConfig
+from leakgauge.models.target import ModelWarning
 from leakgauge.models.torch.factory import ModelFactory
 from leakgauge.models.torch.metadata import ModelMetadata
-from leakgauge.models.torch.networks import NetworkConfig
 from leakgauge.models.torch.private_training import default_private_config
 from leakgauge.models.torch.trained import weights_digest
-from leakgauge.report.schema import ReportWarning
 from leakgauge.runtime import validation
 
 # A batch of all units is at least this share of their noisy count.
@@ -41,7 +42,7 @@ class DpSgdPlan:
     factory: ModelFactory
     schedule: DpSgdSchedule
     before: Guarantee
-    cautions: tuple[ReportWarning, ...] = ()
+    cautions: tuple[ModelWarning, ...] = ()
 
     def ledger_after(self, steps: int) -> Ledger:
         return self.before.ledger.plus(self.schedule.entry.model_copy(update={"steps": steps}))
@@ -61,8 +62,8 @@ class DpSgdPlan:
                 f"{self.schedule.entry.noise:g}. Raise it or --noise."
             )
         entry = self.schedule.entry.model_copy(update={"steps": steps})
-        message = f"Training stops after {steps:,} of {wanted:,} steps, when ε reaches its budget."
-        stopped = [ReportWarning(code="budget_spent", message=message)] if steps < wanted else []
+        message = Message("train.warning.budget_spent", steps=steps, wanted=wanted)
+        stopped = [ModelWarning(code="budget_spent", message=message)] if steps < wanted else []
         return replace(
             self,
             schedule=self.schedule.model_copy(update={"entry": entry}),
@@ -170,31 +171,25 @@ def _public(
         yield f"what you declared about {listing(privacy.declared.lists, most=50)}"
 
 
-def rare_classes(metadata: ModelMetadata, records: Records) -> list[ReportWarning]:
+def rare_classes(metadata: ModelMetadata, records: Records) -> list[ModelWarning]:
     """The warning for classes that the model lacks. It is outside ε, so is never to be saved."""
     if metadata.classes is None or records.classes is None:
         return []
     present = records.classes[np.unique(records.y)].tolist()
     if not (omitted := set(map(label_key, present)) - set(map(label_key, metadata.classes))):
         return []
-    message = (
-        f"The model leaves out {len(omitted):,} classes that are not declared, or that too few "
-        "hold to stand out from the noise. Declare the classes with --public to keep them."
-    )
-    return [ReportWarning(code="rare_class", message=message)]
+    message = Message("train.warning.rare_class", classes=len(omitted))
+    return [ModelWarning(code="rare_class", message=message)]
 
 
-def _cautions(origin: StartingPoint, encoded: PrivateEncoding | None) -> Iterator[ReportWarning]:
+def _cautions(origin: StartingPoint, encoded: PrivateEncoding | None) -> Iterator[ModelWarning]:
     if encoded and encoded.unresolved:
-        yield ReportWarning(
+        yield ModelWarning(
             code="unresolved_column",
-            message=f"No value or range of {listing(encoded.unresolved)} was common enough to "
-            "stand out from the noise, so the model can make little use of them. Declare them "
-            "with --public, or --drop them.",
+            message=Message("train.warning.unresolved_column", columns=listing(encoded.unresolved)),
         )
     if origin.replaced:
-        yield ReportWarning(
+        yield ModelWarning(
             code="batch_norm_replaced",
-            message=f"BatchNorm mixes records, so GroupNorm took its place at "
-            f"{listing(origin.replaced)}.",
+            message=Message("train.warning.batch_norm_replaced", layers=listing(origin.replaced)),
         )

@@ -27,8 +27,11 @@ from leakgauge.dp.spending import SpendingAccount
 from leakgauge.errors import InputError, require
 from leakgauge.models.base import predict_outputs
 from leakgauge.models.files import ESTIMATOR_FILE, ModelArtifact
-from leakgauge.models.loader import BUILT_IN, NETWORKS, is_user_module, load_model
+from leakgauge.models.loader import load_model
+from leakgauge.models.presets import BUILT_IN, NETWORKS
 from leakgauge.models.target import LoadOptions
+from leakgauge.models.torch.adapter import is_user_module
+from leakgauge.report.builder import report_warnings
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Control, Finding, ReportData
 from leakgauge.runtime import validation
@@ -172,7 +175,7 @@ def train_privately(
         },
         warnings=[
             *([suspected_cause(setup)] if works.outcome == "raised" else []),
-            *setup.cautions,
+            *report_warnings(setup.cautions),
         ],
         provenance=_provenance(request, data, [*recipe.libraries, "dp-accounting"])
         | {
@@ -181,7 +184,7 @@ def train_privately(
             "outside_epsilon": _OUTSIDE if split.holdout else None,
         },
     )
-    unsaved = (*filter(None, [cause]), *rare_classes(network.metadata, training))
+    unsaved = (*filter(None, [cause]), *report_warnings(rare_classes(network.metadata, training)))
     return TrainingResult(
         report=add_unsaved_warnings(report, unsaved), product=product, saved=report
     )

@@ -1,6 +1,5 @@
 """What private training starts from: a built-in design, public weights or the user's network."""
 
-import copy
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -18,18 +17,24 @@ from leakgauge.data.records import Records
 from leakgauge.dp.dpsgd import layers
 from leakgauge.dp.preprocessing import PublicDomains
 from leakgauge.errors import InputError, first_line, listing, quote
-from leakgauge.models import files
-from leakgauge.models.loader import NETWORKS, is_user_module
-from leakgauge.models.torch import networks, user_module
+from leakgauge.models.files import ModelFile
+from leakgauge.models.loader import load_network
+from leakgauge.models.presets import (
+    ARCHITECTURE_PARAMS,
+    GRADIENT_MODELS,
+    TRAINING_PARAMS,
+    NetworkConfig,
+    configure_network,
+)
+from leakgauge.models.target import LoadOptions
+from leakgauge.models.torch.adapter import is_trainable_network
 from leakgauge.models.torch.factory import ModelFactory
 from leakgauge.models.torch.metadata import ModelMetadata
 from leakgauge.models.torch.model import as_matrix, output_columns, to_network_input, to_tensor
 from leakgauge.models.torch.runtime import check_device
-from leakgauge.models.torch.trained import TrainedNetwork, read_user_network
-from leakgauge.models.torch.user_module import load_user_module
+from leakgauge.models.torch.trained import TrainedNetwork
 from leakgauge.stats.arrays import Values
 
-PRIVATE_MODELS = ("logistic", *NETWORKS)
 Classes: TypeAlias = tuple[Any, ...]
 
 
@@ -52,24 +57,20 @@ class StartingPoint:
     def of(cls, request: TrainRequest) -> Self:
         check_device(request.device)
         model, weights = request.model, request.weights
-        if isinstance(model, str) and model in PRIVATE_MODELS:
-            return cls(name=model, public=None if weights is None else _public(weights, model))
-        if not is_user_module(model):
+        if not is_trainable_network(model):
             raise InputError(
                 f"--epsilon needs a model that learns by gradients, which {quote(model)} does not. "
-                f"Use one of {listing(PRIVATE_MODELS)}, or your own network."
+                f"Use one of {listing(GRADIENT_MODELS)}, or your own network."
             )
-        given = load_user_module(model, seed=request.seed)
-        if weights is not None:
-            _check_public(read_user_network(weights, copy.deepcopy(given.network)))
-            user_module.load_weights(given.network, weights, trust_pickle=request.trust_pickle)
-        if not any(weight.requires_grad for weight in given.network.parameters()):
-            given.network.requires_grad_(True)
-        layers.refuse_max_norm(given.network)
-        replaced = tuple(layers.replace_batch_norm(given.network))
-        # A class called mlp must not pass for the built-in one.
-        name = f"{given.name} (your own)" if given.name in PRIVATE_MODELS else given.name
-        return cls(name=name, code=given.network.cpu(), replaced=replaced)
+        options = LoadOptions(weights=weights, trust_pickle=request.trust_pickle, seed=request.seed)
+        loaded = load_network(model, options)
+        assert loaded is not None
+        if loaded.user is None:
+            return cls(name=model, public=None if weights is None else _public(weights, model))
+        _check_public(loaded.trained)
+        layers.refuse_max_norm(loaded.user.network)
+        name, code, replaced = loaded.prepare_training(private=True)
+        return cls(name=name, code=code, replaced=tuple(replaced))
 
     @property
     def expected(self) -> InputSpec:
@@ -120,25 +121,20 @@ class StartingPoint:
             weights |= dict(list(ModelFactory(metadata).build(seed).state_dict().items())[-2:])
         return weights
 
-    def design(
-        self, param: Mapping[str, object], defaults: networks.NetworkConfig
-    ) -> networks.NetworkConfig:
+    def design(self, param: Mapping[str, object], defaults: NetworkConfig) -> NetworkConfig:
         if self.public is None:
-            return networks.configure_network(self.name, param, defaults)
-        if fixed := [key for key in param if key in networks.ARCHITECTURE_PARAMS]:
+            return configure_network(self.name, param, defaults)
+        if fixed := [key for key in param if key in ARCHITECTURE_PARAMS]:
             raise InputError(f"--param {fixed[0]} is fixed by --weights. Leave it out.")
-        training = {key: getattr(defaults, key) for key in networks.TRAINING_PARAMS}
+        training = {key: getattr(defaults, key) for key in TRAINING_PARAMS}
         # Smaller steps, which keep what the network has learned.
         training["learning_rate"] /= 5
-        return networks.configure_network(
-            self.name, param, replace(self.public.metadata.design, **training)
-        )
+        return configure_network(self.name, param, replace(self.public.metadata.design, **training))
 
 
 def _public(weights: Any, name: str) -> TrainedNetwork:
     if isinstance(weights, str | os.PathLike):
-        path = files.find_model_file(Path(weights))
-        weights = TrainedNetwork.read(files.read_model_file(path), path.name, None)
+        weights = TrainedNetwork.read(ModelFile.read(Path(weights)))
     if not isinstance(weights, TrainedNetwork) or weights.metadata.network != name:
         raise InputError(f"--weights must be a model that train made with --model {name}.")
     _check_public(weights)

@@ -33,6 +33,7 @@ from leakgauge.dp.spending import SpendingAccount
 from leakgauge.errors import listing
 from leakgauge.evaluation.paired_auc import RepeatedAuc
 from leakgauge.models.files import ModelArtifact
+from leakgauge.models.sklearn.files import estimator_artifact
 from leakgauge.models.sklearn.model import SklearnModel
 from leakgauge.report.builder import judged
 from leakgauge.report.formatting import described, percent
@@ -81,7 +82,7 @@ def run_transfer(
     estimator = final.directions.estimator(
         final.learned.weights, final.learned.bias, tables.classes
     )
-    product = ModelArtifact.of_estimator(SklearnModel(estimator, tables.classes))
+    product = estimator_artifact(SklearnModel(estimator, tables.classes))
     described = partial(_table_provenance, hashed=account is None)
     recipe = "Logistic regression on the target's columns and on random waves of them"
     report = partial(

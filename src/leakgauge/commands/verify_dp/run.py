@@ -46,7 +46,7 @@ def run_verification(
     from leakgauge.commands.train.plan import plan_dpsgd
     from leakgauge.commands.train.starting_point import StartingPoint
     from leakgauge.commands.verify_dp.canaries import train_with_canaries
-    from leakgauge.models.torch import networks
+    from leakgauge.models.presets import describe_network
 
     origin = StartingPoint.of(request)
     data = load(origin.expected)
@@ -79,7 +79,7 @@ def run_verification(
             | {"delta": privacy.delta, "canaries": canaries, "device": request.device},
             "model": {
                 "name": origin.name,
-                "recipe": networks.describe_network(metadata.network, metadata.design),
+                "recipe": describe_network(metadata.network, metadata.design),
             },
             "data": provenance.data_provenance(data, np.ones(len(data.records), dtype=bool)),
             **environment(["torch", "opacus", "dp-accounting"]),

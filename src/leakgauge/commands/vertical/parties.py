@@ -27,7 +27,8 @@ from leakgauge.federated.vertical.psi import PsiPartner
 from leakgauge.federated.vertical.rpc import Handler, Responder
 from leakgauge.federated.vertical.tables import PartyData, PartyTable, Tabular
 from leakgauge.federated.vertical.training import Partner
-from leakgauge.models.files import find_model_file, load_usable
+from leakgauge.models.files import find_model_file
+from leakgauge.models.loader import load_predictor
 from leakgauge.models.target import LoadOptions
 from leakgauge.runtime.files import write_files
 from leakgauge.stats.arrays import Ints
@@ -86,14 +87,14 @@ def parse_pairs(
 def load_start_network(model: Any, name: str) -> "TrainedNetwork":
     """A party's own trained network, from `train` or `federate`."""
     require("vertical", "torch", "safetensors")
-    from leakgauge.models.torch.networks import DENSE
+    from leakgauge.models.presets import DENSE
     from leakgauge.models.torch.trained import TrainedNetwork
 
     if (
         isinstance(model, str | os.PathLike)
         and find_model_file(Path(model)).suffix == ".safetensors"
     ):
-        model = load_usable(Path(model), LoadOptions())
+        model = load_predictor(Path(model), LoadOptions())
     if isinstance(model, TrainedNetwork):
         card = model.metadata
         if card.network in DENSE and card.encoding is not None and card.encoding.shape is None:

@@ -126,12 +126,13 @@ def _fit_logistic(x: Floats, y: Ints, terms: VerticalConfig) -> Floats:
 def _fit_network(x: Floats, y: Ints, terms: VerticalConfig) -> Floats:
     import torch
 
+    from leakgauge.models.presets import configure_network
     from leakgauge.models.torch import networks, training
     from leakgauge.models.torch.runtime import seed_torch
 
     shape = {"width": terms.width, "depth": terms.depth + 1, "weight_decay": 1 / len(y)}
     steps = terms.model_dump(include={"epochs", "batch_size", "learning_rate"})
-    design, seed = networks.configure_network("mlp", shape | steps), subseed(terms.seed, "baseline")
+    design, seed = configure_network("mlp", shape | steps), subseed(terms.seed, "baseline")
     inputs = torch.from_numpy(x)
     with seed_torch(seed):
         network = networks.build_network("mlp", design, x.shape[1:], terms.classes)

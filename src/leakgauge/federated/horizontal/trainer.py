@@ -25,11 +25,10 @@ from leakgauge.federated.horizontal.local_sgd import (
 )
 from leakgauge.federated.messages import Refused
 from leakgauge.federated.secagg.encoding import FixedPoint
-from leakgauge.models.torch import networks
+from leakgauge.models.presets import NetworkConfig, configure_network
 from leakgauge.models.torch.factory import ModelFactory
 from leakgauge.models.torch.metadata import ModelMetadata
 from leakgauge.models.torch.model import TorchModel, to_network_input
-from leakgauge.models.torch.networks import NetworkConfig
 from leakgauge.stats.arrays import Floats, Ints
 from leakgauge.stats.seeds import stream, subseed
 
@@ -119,7 +118,7 @@ class ClientTrainer:
     def card(self) -> ModelMetadata:
         card = ModelMetadata.model_validate_json(self.agreed.card)
         terms = self.terms
-        asked = networks.configure_network(terms.model, terms.param, card.design)
+        asked = configure_network(terms.model, terms.param, card.design)
         if (card.network, card.is_user_module, card.design) != (terms.model, terms.own, asked):
             raise Refused("the model is not the one in its terms")
         return card

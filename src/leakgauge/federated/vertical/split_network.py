@@ -16,6 +16,7 @@ from torch import nn
 from leakgauge.data.labels import label_key
 from leakgauge.federated.vertical.config import VerticalConfig
 from leakgauge.federated.vertical.part import DenseLayer, DenseStack
+from leakgauge.models.presets import configure_network
 from leakgauge.models.torch import networks
 from leakgauge.models.torch.runtime import seed_torch
 from leakgauge.models.torch.trained import TrainedNetwork
@@ -91,7 +92,7 @@ def build_top_model(terms: VerticalConfig) -> SplitSegment:
 def _new_network(
     terms: VerticalConfig, inputs: int, outputs: int, depth: int, seed: int
 ) -> nn.Sequential:
-    design = networks.configure_network("mlp", {"width": terms.width, "depth": depth})
+    design = configure_network("mlp", {"width": terms.width, "depth": depth})
     with seed_torch(seed), warnings.catch_warnings():
         # A party that has only the label has no inputs.
         warnings.filterwarnings("ignore", "Initializing zero-element")

@@ -1,7 +1,7 @@
 """Targets that follow scikit-learn's interface."""
 
+import os
 import warnings
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,52 +11,88 @@ from sklearn.utils.validation import check_is_fitted
 
 from leakgauge.data.records import Records
 from leakgauge.errors import InputError, first_line
+from leakgauge.messages import Message
+from leakgauge.models.adapter import FileAdapter, ModelAdapter
+from leakgauge.models.files import PICKLE_SUFFIXES, ModelFile
+from leakgauge.models.presets import ESTIMATORS
 from leakgauge.models.scrubbing.scrub import ScrubbingRecipe, recorded_strength
-from leakgauge.models.sklearn import builtin, files
+from leakgauge.models.sklearn.builtin import build_estimator, build_pipeline
 from leakgauge.models.sklearn.expected_input import infer_expected_input
+from leakgauge.models.sklearn.files import load_estimator
 from leakgauge.models.sklearn.model import (
     SklearnModel,
     SklearnRecipe,
     clone_for_retraining,
     final_step,
 )
-from leakgauge.models.target import TargetModel
-from leakgauge.report.schema import ReportWarning
+from leakgauge.models.target import LoadOptions, ModelWarning, TargetModel
 
 
-def built_in(name: str, param: Mapping[str, object]) -> TargetModel:
-    return TargetModel(
-        name=name,
-        fitted=None,
-        recipe=lambda records: SklearnRecipe(builtin.build_pipeline(name, records, param)),
-        settings=list(builtin.build_estimator(name, {}, regression=False).get_params()),
-    )
+class BuiltInEstimatorAdapter(ModelAdapter):
+    """`logistic`, `forest` and `boosting`, yet to be fitted."""
+
+    takes_param = True
+
+    def accepts(self, source: object) -> bool:
+        return isinstance(source, str) and source in ESTIMATORS
+
+    def load(self, source: str, options: LoadOptions) -> TargetModel:
+        return TargetModel(
+            name=source,
+            fitted=None,
+            recipe=lambda records: SklearnRecipe(build_pipeline(source, records, options.param)),
+            settings=list(build_estimator(source, {}, regression=False).get_params()),
+        )
+
+
+class EstimatorFileAdapter(FileAdapter):
+    """A .skops file or a pickle. A file of no known format is read as .skops, never unpickled."""
+
+    suffixes = (".skops", *PICKLE_SUFFIXES)
+
+    def accepts(self, source: object) -> bool:
+        return isinstance(source, ModelFile)
+
+    def load_predictor(self, file: ModelFile, options: LoadOptions) -> Any:
+        return load_estimator(
+            file.content,
+            file.name,
+            trust_pickle=options.trust_pickle,
+            trust_type=options.trust_type,
+        )
+
+    def load(self, source: ModelFile, options: LoadOptions) -> TargetModel:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            estimator = self.load_predictor(source, options)
+        mismatches = {
+            Message(
+                "models.library_version",
+                name=source.name,
+                saved=each.message.original_sklearn_version,
+                current=each.message.current_sklearn_version,
+            )
+            for each in caught
+            if isinstance(each.message, InconsistentVersionWarning)
+        }
+        found = [ModelWarning("library_version", message) for message in sorted(mismatches)]
+        return replace(estimator_target(estimator, source.name), warnings=found)
+
+
+class EstimatorAdapter(ModelAdapter):
+    """A fitted estimator or Pipeline in memory. It takes any object, to say what is wrong."""
+
+    def accepts(self, source: object) -> bool:
+        return not isinstance(source, str | os.PathLike)
+
+    def load(self, source: Any, options: LoadOptions) -> TargetModel:
+        return estimator_target(source, type(source).__name__)
 
 
 def recipe_only_target(estimator: Any) -> TargetModel:
     """An estimator, fitted or not, that serves only as a recipe."""
     recipe = SklearnRecipe(clone_for_retraining(clone(estimator)))
     return TargetModel(name=type(estimator).__name__, fitted=None, recipe=lambda _: recipe)
-
-
-def saved(
-    content: bytes, name: str, *, trust_pickle: bool, trust_type: Sequence[str]
-) -> TargetModel:
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        estimator = files.load_estimator(
-            content, name, trust_pickle=trust_pickle, trust_type=trust_type
-        )
-    versions = {
-        f"{name} was saved with scikit-learn {w.message.original_sklearn_version} and is "
-        f"audited with {w.message.current_sklearn_version}, where it may answer differently."
-        for w in caught
-        if isinstance(w.message, InconsistentVersionWarning)
-    }
-    cautions = [
-        ReportWarning(code="library_version", message=message) for message in sorted(versions)
-    ]
-    return replace(estimator_target(estimator, name), cautions=cautions)
 
 
 def estimator_target(estimator: Any, name: str) -> TargetModel:
@@ -103,7 +139,7 @@ def estimator_target(estimator: Any, name: str) -> TargetModel:
         fresh = clone_for_retraining(estimator)
         recipe = ScrubbingRecipe(fresh, steps) if steps else SklearnRecipe(fresh)
     except (TypeError, RuntimeError, AttributeError) as error:
-        remedy = f"Make it work with sklearn.base.clone ({first_line(error)})"
+        remedy = Message("models.no_recipe.clone", error=first_line(error))
         return replace(target, why_no_recipe=remedy)
     settings = list(final_step(estimator).get_params(deep=False))
     return replace(target, recipe=lambda _: recipe, settings=settings)

@@ -18,8 +18,6 @@ from leakgauge.data.records import Features, Records, is_sparse, take
 from leakgauge.data.schema import MAX_CATEGORIES, CategoricalColumn, Schema
 from leakgauge.errors import InputError, quote, suggestion
 
-NAMES = ("logistic", "forest", "boosting")
-
 
 class _ColumnGroups(NamedTuple):
     """A table's columns by name or position, and the categories of those that hold text."""

@@ -1,6 +1,8 @@
 """Saving an estimator, and loading one without running its code unless the user says so."""
 
 import json
+import os
+import pickle
 import zipfile
 from collections.abc import Sequence
 from io import BytesIO
@@ -10,11 +12,15 @@ from typing import Any
 import joblib
 
 from leakgauge.errors import InputError, first_line, listing
+from leakgauge.models.files import (
+    ESTIMATOR_FILE,
+    MAX_BYTES,
+    PICKLE_SUFFIXES,
+    ModelArtifact,
+    find_model_file,
+)
+from leakgauge.models.sklearn.model import SklearnModel
 from leakgauge.models.sklearn.skops_trust import ForgedFileError, untrusted_names
-
-SKOPS = (".skops",)
-PICKLES = (".joblib", ".pkl", ".pickle")
-MAX_BYTES = 8 * 2**30
 
 
 def dump_estimator(estimator: Any) -> bytes:
@@ -24,10 +30,16 @@ def dump_estimator(estimator: Any) -> bytes:
     return bytes(io.dumps(estimator, compression=zipfile.ZIP_DEFLATED, compresslevel=1))
 
 
+def estimator_artifact(model: SklearnModel) -> ModelArtifact:
+    """Package a fitted estimator with its .skops file."""
+    content = dump_estimator(model.estimator)
+    return ModelArtifact(model=model, predictor=model.estimator, files={ESTIMATOR_FILE: content})
+
+
 def load_estimator(
     content: bytes, name: str, *, trust_pickle: bool, trust_type: Sequence[str]
 ) -> Any:
-    pickled = Path(name).suffix.lower() in PICKLES
+    pickled = Path(name).suffix.lower() in PICKLE_SUFFIXES
     if pickled and not trust_pickle:
         raise InputError(
             f"{name} is a pickle, and loading one runs any code that it holds. If you made "
@@ -65,3 +77,23 @@ def _skops(content: bytes, name: str, trust_type: Sequence[str]) -> Any:
             "--trust-type."
         )
     return io.loads(content, trusted=unusual)
+
+
+def exported_name(model: object) -> str:
+    """The name of the file that an estimator is exported to, in the format that it came in."""
+    suffix = (
+        find_model_file(Path(model)).suffix.lower() if isinstance(model, str | os.PathLike) else ""
+    )
+    return f"model{suffix}" if suffix in PICKLE_SUFFIXES else ESTIMATOR_FILE
+
+
+def round_trip(estimator: Any, name: str) -> tuple[bytes, Any]:
+    """The content of the estimator's file of this name, and what its recipient loads from that."""
+    if name != ESTIMATOR_FILE:
+        # joblib reads a plain pickle too.
+        content = pickle.dumps(estimator)
+        return content, pickle.loads(content)
+    from skops import io
+
+    content = dump_estimator(estimator)
+    return content, io.loads(content, trusted=io.get_untrusted_types(data=content))

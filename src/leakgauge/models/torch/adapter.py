@@ -1,68 +1,109 @@
-"""Targets that are networks."""
+"""The loader's adapters for PyTorch networks.
 
-import os
-from collections.abc import Mapping
-from contextlib import nullcontext
-from dataclasses import replace
-from functools import partial
-from pathlib import Path
-from typing import Any
+They recognise a source without importing torch, and leave the work to `models.torch.loading`.
+"""
 
-from torch import nn
+import sys
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Any
 
-from leakgauge.errors import InputError
-from leakgauge.models.files import find_model_file
-from leakgauge.models.target import TargetModel
-from leakgauge.models.torch import networks, trained, user_module
-from leakgauge.models.torch.runtime import check_device
-from leakgauge.models.torch.training import NetworkRecipe
-from leakgauge.models.torch.user_module import load_user_module
-from leakgauge.runtime.files import sha256_of
+from leakgauge.errors import require
+from leakgauge.models.adapter import FileAdapter, ModelAdapter
+from leakgauge.models.files import ModelFile
+from leakgauge.models.presets import GRADIENT_MODELS
+from leakgauge.models.target import LoadOptions, TargetModel
+
+if TYPE_CHECKING:
+    from leakgauge.models.torch.loading import LoadedNetwork
 
 
-def built_in(name: str, param: Mapping[str, object], device: str) -> TargetModel:
-    check_device(device)
-    recipe = NetworkRecipe(name=name, design=networks.configure_network(name, param), device=device)
-    return TargetModel(
-        name=name,
-        fitted=None,
-        recipe=lambda _: recipe,
-        settings=networks.NETWORK_PARAMS,
-        is_network=True,
+class NetworkAdapter(ModelAdapter):
+    """A kind of model that can also be had as a PyTorch module."""
+
+    @abstractmethod
+    def load_network(self, source: Any, options: LoadOptions) -> "LoadedNetwork": ...
+
+    def load(self, source: Any, options: LoadOptions) -> TargetModel:
+        return self.load_network(source, options).as_target(options)
+
+
+class BuiltInNetworkAdapter(NetworkAdapter):
+    """`mlp`, `cnn` and `lenet`, yet to be trained, and `logistic` where gradients are needed."""
+
+    takes_param = True
+
+    def accepts(self, source: object) -> bool:
+        return isinstance(source, str) and source in GRADIENT_MODELS
+
+    def load_network(self, source: str, options: LoadOptions) -> "LoadedNetwork":
+        _require_torch()
+        from leakgauge.models.torch.loading import LoadedNetwork
+
+        return LoadedNetwork(name=source)
+
+
+class UserModuleAdapter(NetworkAdapter):
+    """The user's own module, its class, or "file.py:name", whose code is run."""
+
+    takes_weights = True
+
+    def accepts(self, source: object) -> bool:
+        return is_user_module(source)
+
+    def load_network(self, source: Any, options: LoadOptions) -> "LoadedNetwork":
+        _require_torch()
+        from leakgauge.models.torch.loading import load_user_network
+
+        return load_user_network(source, options)
+
+
+class TrainedNetworkAdapter(NetworkAdapter):
+    """A network that leakgauge trained, in memory, such as `report.model`."""
+
+    def accepts(self, source: object) -> bool:
+        # None can exist before its module has been imported.
+        trained = sys.modules.get("leakgauge.models.torch.trained")
+        return trained is not None and isinstance(source, trained.TrainedNetwork)
+
+    def load_network(self, source: Any, options: LoadOptions) -> "LoadedNetwork":
+        from leakgauge.models.torch.loading import LoadedNetwork
+
+        return LoadedNetwork(name=source.metadata.network, trained=source)
+
+
+class SafetensorsAdapter(NetworkAdapter, FileAdapter):
+    """A built-in network that leakgauge saved. The format holds no code."""
+
+    suffixes = (".safetensors",)
+
+    def load_predictor(self, file: ModelFile, options: LoadOptions) -> Any:
+        return self.load_network(file, options).trained
+
+    def load_network(self, source: ModelFile, options: LoadOptions) -> "LoadedNetwork":
+        _require_torch()
+        from leakgauge.models.torch.loading import load_saved_network
+
+        return load_saved_network(source, options)
+
+
+def is_user_module(source: object) -> bool:
+    """Say whether `source` is a torch module, a callable that builds one, or "file.py:name"."""
+    if isinstance(source, str):
+        return ".py:" in source or source.endswith(".py")
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return False
+    return (
+        isinstance(source, torch.nn.Module)
+        or (callable(source) and not hasattr(source, "fit"))
+        or (isinstance(source, type) and issubclass(source, torch.nn.Module))
     )
 
 
-def users_own(
-    model: Any, *, weights: Any, fit: Any, device: str, trust_pickle: bool
-) -> TargetModel:
-    """`model` is a trained module, something that builds one, or "file.py:name" of that."""
-    check_device(device)
-    given = load_user_module(model, fit)
-    weights = find_model_file(Path(weights)) if isinstance(weights, str | os.PathLike) else weights
-    name, network, model, fit = given.name, given.network, given.source, given.fit
-    instance = isinstance(model, nn.Module)
-    if stored := trained.read_user_network(weights, network):
-        return replace(stored.as_target(device), name=name, sha256=sha256_of(Path(weights)))
-    if weights is not None:
-        user_module.load_weights(network, weights, trust_pickle=trust_pickle)
+def is_trainable_network(source: object) -> bool:
+    """Say whether `source` is a network that can be trained from the start, unlike a saved one."""
+    return BuiltInNetworkAdapter().accepts(source) or is_user_module(source)
 
-    def recipe(_: object) -> user_module.CustomTrainer:
-        build = user_module.Reinitialiser.like(network) if instance else model
-        return user_module.CustomTrainer(name=name, build=build, train=fit, device=device)
 
-    fitted = instance or weights is not None
-    if not fitted and fit is None:
-        raise InputError(
-            f"{name} is untrained. Give its --weights, or a training function as --fit."
-        )
-    return TargetModel(
-        name=name,
-        fitted=partial(user_module.wrap_module, network.to(device)) if fitted else None,
-        recipe=recipe if fit else None,
-        why_no_recipe="Name its training function with --fit",
-        settings=networks.NETWORK_PARAMS,
-        is_network=True,
-        inherited=user_module.frozen_weights(network) if instance else (),
-        sha256=sha256_of(Path(weights)) if isinstance(weights, str | os.PathLike) else None,
-        guard=partial(user_module.preserve_weights, model) if instance else nullcontext,
-    )
+def _require_torch() -> None:
+    require("torch", "torch", "safetensors")

@@ -10,10 +10,12 @@ from torch import Tensor, nn
 from leakgauge.data.labels import label_key
 from leakgauge.data.records import Records
 from leakgauge.errors import InputError, listing
+from leakgauge.models.presets import DENSE, applicable_params, configure_network
 from leakgauge.models.torch import networks, user_module
 from leakgauge.models.torch.metadata import ModelMetadata
 from leakgauge.models.torch.model import Encoder, TorchModel, to_tensor
 from leakgauge.models.torch.runtime import seed_torch
+from leakgauge.models.torch.squeezing import SqueezingEncoder
 
 _MADE_UP_ROWS = 64
 
@@ -35,9 +37,9 @@ class ModelFactory:
         metadata = self.metadata
         if self.code is not None:
             return copy.deepcopy(self.code)
-        design = networks.configure_network(
+        design = configure_network(
             metadata.network,
-            networks.applicable_params(metadata.network, metadata.design),
+            applicable_params(metadata.network, metadata.design),
             metadata.design,
         )
         with seed_torch(seed):
@@ -50,27 +52,33 @@ class ModelFactory:
         return network
 
     def wrap(self, network: nn.Module, records: Records) -> TorchModel:
-        """Of `records`, only the classes and the type and shape of the features are looked at."""
+        """Give `network` its encoding, any squeezing defence, and the classes of `records`.
+
+        Of `records`, only the classes and the type and shape of the features are looked at.
+        """
         metadata, columns = self.metadata, None
         if metadata.classes is not None and records.classes is not None:
             output = {label_key(label): at for at, label in enumerate(metadata.classes)}
             columns = np.array([output.get(label_key(c), -1) for c in records.classes.tolist()])
         if metadata.is_user_module:
-            return replace(
-                _wrap_on_random_inputs(network, records, metadata.expected.classes), columns=columns
+            model = _wrap_on_random_inputs(network, records, metadata.expected.classes)
+            model = replace(model, columns=columns)
+        else:
+            model = TorchModel(
+                network=network,
+                encode=self._encoder,
+                columns=columns,
+                centre=metadata.centre,
+                scale=metadata.scale,
             )
-        return TorchModel(
-            network=network,
-            encode=self._encoder,
-            columns=columns,
-            centre=metadata.centre,
-            scale=metadata.scale,
-        )
+        if (defence := metadata.hardening) and defence.squeezes:
+            return replace(model, encode=SqueezingEncoder(model.encode, defence))
+        return model
 
     @property
     def _encoder(self) -> Encoder:
         assert self.metadata.encoding is not None
-        return Encoder(self.metadata.encoding, dense=self.metadata.network in networks.DENSE)
+        return Encoder(self.metadata.encoding, dense=self.metadata.network in DENSE)
 
 
 def _wrap_on_random_inputs(network: nn.Module, records: Records, classes: object) -> TorchModel:

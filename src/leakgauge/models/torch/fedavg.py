@@ -13,7 +13,7 @@ from leakgauge.dp.dpsgd.schedule import DpSgdSchedule
 from leakgauge.dp.dpsgd.trainer import dpsgd_trainer
 from leakgauge.dp.entropy import Entropy
 from leakgauge.dp.guarantee import rough_count
-from leakgauge.models.torch import networks
+from leakgauge.models.presets import describe_network
 from leakgauge.models.torch.factory import ModelFactory
 from leakgauge.models.torch.metadata import FederatedSchedule
 from leakgauge.models.torch.model import TorchModel
@@ -70,7 +70,7 @@ class FedAvgRecipe:
 
     def describe(self) -> str:
         metadata, how = self.factory.metadata, self._how
-        name = networks.describe_network(metadata.network, metadata.design)
+        name = describe_network(metadata.network, metadata.design)
         noisy = ", with noise" if how.clip else ""
         return f"{name}, as in {how.rounds:,} rounds among {how.clients:,} clients{noisy}"
 

@@ -8,7 +8,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field, ValidationError
@@ -22,8 +22,8 @@ from leakgauge.dp.accounting import GaussianEvent
 from leakgauge.dp.dpsgd.schedule import DpSgdSchedule
 from leakgauge.dp.guarantee import MODEL_METADATA_KEY, Guarantee
 from leakgauge.errors import InputError, first_line
-from leakgauge.models.torch.hardening import Hardening
-from leakgauge.models.torch.networks import NetworkConfig
+from leakgauge.models.presets import NetworkConfig
+from leakgauge.models.torch.hardening import NONE, Hardening
 from leakgauge.stats.estimate import FrozenModel
 
 FORMAT: Literal[1] = 1
@@ -81,6 +81,9 @@ class ModelMetadata(FrozenModel):
             classes=None if self.classes is None else np.array(self.classes),
             rare_classes_omitted=self.guarantee is not None,
         )
+
+    def with_defence(self, defence: Hardening) -> Self:
+        return self if defence.kind == NONE else self.model_copy(update={"hardening": defence})
 
 
 def pack_safetensors(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -12,33 +12,16 @@ from leakgauge.data.records import Records
 from leakgauge.dp.dpsgd.schedule import DpSgdSchedule, default_batch
 from leakgauge.dp.dpsgd.trainer import DpSgdTrainer, dpsgd_trainer
 from leakgauge.dp.entropy import Entropy
-from leakgauge.models.torch import networks
+from leakgauge.models.presets import NetworkConfig, describe_network, preset
 from leakgauge.models.torch.factory import ModelFactory
 from leakgauge.models.torch.model import Encoder, TorchModel, to_network_input
-from leakgauge.models.torch.networks import NetworkConfig
 
-_EPOCHS = 20
 _ENCODED_AT_ONCE = 200_000
 
 
 def default_private_config(name: str, units: int) -> NetworkConfig:
-    """Small networks, since every weight gets its own noise."""
-    shapes = {
-        "mlp": (64, 1, "relu", 0.02),
-        "logistic": (1, 0, "relu", 0.05),
-        "cnn": (32, 0, "tanh", 0.02),
-        "lenet": (12, 3, "tanh", 0.005),
-    }
-    width, depth, activation, learning_rate = shapes.get(name, (1, 0, "relu", 0.005))
-    return NetworkConfig(
-        width=width,
-        depth=depth,
-        activation=activation,
-        wavelets=name == "cnn",
-        epochs=_EPOCHS,
-        batch_size=default_batch(units),
-        learning_rate=learning_rate,
-    )
+    """Return the DP-SGD preset, with the batch size for about that many records or people."""
+    return replace(preset(name, "dpsgd"), batch_size=default_batch(units))
 
 
 class PerRecordLoss(nn.Module):
@@ -88,7 +71,7 @@ class PrivateRecipe:
     def describe(self) -> str:
         metadata = self.factory.metadata
         assert metadata.schedule is not None
-        name = networks.describe_network(metadata.network, metadata.design)
+        name = describe_network(metadata.network, metadata.design)
         return f"{name}, by DP-SGD with noise {metadata.schedule.entry.noise:g}"
 
     def fit(self, records: Records, seed: int) -> TorchModel:

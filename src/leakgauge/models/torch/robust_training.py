@@ -1,7 +1,7 @@
 """Train a built-in network with a defence against adversarial examples."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
@@ -11,13 +11,13 @@ from torch.nn import functional
 
 from leakgauge.data.records import Records
 from leakgauge.data.schema import Schema
-from leakgauge.models.torch import networks, training
+from leakgauge.models.presets import NetworkConfig, describe_network
+from leakgauge.models.torch import training
 from leakgauge.models.torch.factory import ModelFactory
 from leakgauge.models.torch.hardening import ADVERSARIAL, DISTILLATION, NONE, Hardening
 from leakgauge.models.torch.metadata import ModelMetadata
 from leakgauge.models.torch.model import TorchModel
-from leakgauge.models.torch.runtime import seed_torch
-from leakgauge.models.torch.trained import TrainedNetwork
+from leakgauge.models.torch.runtime import seed_torch, to_channels_last
 from leakgauge.models.torch.unit_scaler import UnitScaler
 
 Logits: TypeAlias = Callable[[Tensor], Tensor]
@@ -64,30 +64,25 @@ def augment_images(images: Tensor) -> Tensor:
     return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 
-def with_defence(network: TrainedNetwork, defence: Hardening) -> TrainedNetwork:
-    if defence.kind == NONE:
-        return network
-    return replace(network, metadata=network.metadata.model_copy(update={"hardening": defence}))
-
-
 @dataclass(frozen=True, kw_only=True)
 class HardenedRecipe:
     name: str
-    design: networks.NetworkConfig
+    design: NetworkConfig
     defence: Hardening
     device: str
     libraries: tuple[str, ...] = ("torch",)
 
     def describe(self) -> str:
-        plain = networks.describe_network(self.name, self.design)
+        plain = describe_network(self.name, self.design)
         return plain if self.defence.kind == NONE else f"{plain}, with {self.defence.describe()}"
 
     def fit(self, records: Records, seed: int) -> TorchModel:
-        return self.network(records, seed).wrap(records)
+        module, metadata = self.train(records, seed)
+        return ModelFactory(metadata).wrap(module, records)
 
-    def network(
+    def train(
         self, records: Records, seed: int, tell: Callable[[float], None] = lambda _: None
-    ) -> TrainedNetwork:
+    ) -> tuple[nn.Module, ModelMetadata]:
         """`tell` hears what share of the training is done."""
         assert records.classes is not None
         metadata = ModelMetadata(
@@ -97,15 +92,15 @@ class HardenedRecipe:
             classes=tuple(records.classes.tolist()),
         )
         if self.defence.kind != DISTILLATION:
-            module = self._train(metadata, records, seed, tell)
+            module = self._train_module(metadata, records, seed, tell)
         else:
-            teacher = self._train(metadata, records, seed + 1, lambda done: tell(done / 2))
-            module = self._train(
+            teacher = self._train_module(metadata, records, seed + 1, lambda done: tell(done / 2))
+            module = self._train_module(
                 metadata, records, seed, lambda done: tell((1 + done) / 2), teacher
             )
-        return with_defence(TrainedNetwork(module, metadata), self.defence)
+        return module, metadata.with_defence(self.defence)
 
-    def _train(
+    def _train_module(
         self,
         metadata: ModelMetadata,
         records: Records,
@@ -146,8 +141,3 @@ class HardenedRecipe:
                 [to_channels_last(module)], [rows], [y], [seed], self.design, self.device, objective
             )
         return module.to(memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload, no-any-return]
-
-
-def to_channels_last(module: nn.Sequential) -> nn.Sequential:
-    """With channels last in memory, where pooling on a CPU is several times faster."""
-    return module.to(memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from torch import nn
 
 from leakgauge.errors import InputError, first_line, quote
 
@@ -24,3 +25,8 @@ def seed_torch(seed: int) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.manual_seed(seed)
         yield
+
+
+def to_channels_last(module: nn.Sequential) -> nn.Sequential:
+    """With channels last in memory, where pooling on a CPU is several times faster."""
+    return module.to(memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]

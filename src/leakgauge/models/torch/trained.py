@@ -2,7 +2,6 @@
 
 import copy
 import hashlib
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,19 +16,28 @@ from leakgauge.data.schema import Schema
 from leakgauge.data.sources import as_features
 from leakgauge.dp.dpsgd.layers import replace_batch_norm
 from leakgauge.errors import InputError
+from leakgauge.messages import Message
 from leakgauge.models.base import Recipe, predict_outputs
-from leakgauge.models.files import NETWORK_FILE, ModelArtifact, find_model_file, read_model_file
+from leakgauge.models.files import (
+    NETWORK_FILE,
+    ModelArtifact,
+    ModelFile,
+)
+from leakgauge.models.presets import NETWORK_PARAMS, describe_network
 from leakgauge.models.target import TargetModel
-from leakgauge.models.torch import networks
 from leakgauge.models.torch.factory import ModelFactory, load_exact_weights
+from leakgauge.models.torch.hardening import Hardening
 from leakgauge.models.torch.metadata import ModelMetadata, pack_safetensors, unpack_safetensors
 from leakgauge.models.torch.model import Encoder, TorchModel
+from leakgauge.models.torch.robust_training import HardenedRecipe
 from leakgauge.models.torch.runtime import check_device
-from leakgauge.models.torch.squeezing import SqueezingEncoder
 from leakgauge.models.torch.training import NetworkRecipe
 from leakgauge.stats.arrays import Floats, Values
 
 START_FILE = "start.safetensors"
+"""Beside a model: the public weights that it started from, which its references start from too."""
+CHECKPOINT_WEIGHTS = "weights/"
+"""In a checkpoint, the prefix of the model's own tensors."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,11 +67,10 @@ class TrainedNetwork:
         return cls(model.network, metadata)
 
     @classmethod
-    def read(
-        cls, content: bytes, name: str, folder: Path | None, code: nn.Module | None = None
-    ) -> Self:
-        """`code` is the user's own network, if the file holds the weights of one."""
-        tensors, metadata, _ = unpack_safetensors(content, name)
+    def read(cls, file: ModelFile, code: nn.Module | None = None) -> Self:
+        """Load a .safetensors file. `code` is the user's module, if it holds the weights of one."""
+        name = file.name
+        tensors, metadata, _ = unpack_safetensors(file.content, name)
         if metadata is None or (metadata.is_user_module and code is None):
             raise InputError(
                 f"{name} holds the weights of your own network, but not its code. Give "
@@ -77,7 +84,7 @@ class TrainedNetwork:
                 load_exact_weights(ModelFactory(metadata).build(0), tensors, name, check_only=True)
         module = ModelFactory(metadata, code).build(0)
         load_exact_weights(module, tensors, name)
-        return cls(module.eval(), metadata, _start(metadata, folder))
+        return cls(module.eval(), metadata, _read_start(metadata, file.folder))
 
     @property
     def classes_(self) -> Values:
@@ -114,7 +121,7 @@ class TrainedNetwork:
         return np.exp(self._outputs(x))
 
     def __repr__(self) -> str:
-        return f"<Network {networks.describe_network(self.metadata.network, self.metadata.design)}>"
+        return f"<Network {describe_network(self.metadata.network, self.metadata.design)}>"
 
     def refuse_squeezing(self, flag: str) -> Self:
         """For a command that takes the weights alone, and so would drop any preprocessing."""
@@ -138,9 +145,9 @@ class TrainedNetwork:
             name=self.metadata.network,
             fitted=placed.wrap,
             recipe=(lambda _: recipe) if recipe else None,
-            why_no_recipe=f"Keep {START_FILE} beside it",
+            why_no_recipe=Message("models.no_recipe.start", file=START_FILE),
             expected=self.metadata.expected,
-            settings=networks.NETWORK_PARAMS,
+            settings=NETWORK_PARAMS,
             is_network=True,
             guarantee=self.metadata.guarantee,
             poisoned=self.metadata.poisoned,
@@ -151,14 +158,13 @@ class TrainedNetwork:
         if metadata.start and not self.start:
             return None
         if metadata.hardening:
-            from leakgauge.models.torch.robust_training import HardenedRecipe
-
             return HardenedRecipe(
                 name=metadata.network,
                 design=metadata.design,
                 defence=metadata.hardening,
                 device=device,
             )
+        # The recipes that import Opacus are imported late: it is slow, and may be absent.
         if metadata.averaging:
             from leakgauge.models.torch.fedavg import FedAvgRecipe
 
@@ -173,15 +179,12 @@ class TrainedNetwork:
         return PrivateRecipe(self.factory, device)
 
     def wrap(self, records: Records) -> TorchModel:
-        model, defence = (
-            ModelFactory(self.metadata).wrap(self.module, records),
-            self.metadata.hardening,
-        )
-        return (
-            replace(model, encode=SqueezingEncoder(model.encode, defence))
-            if defence and defence.squeezes
-            else model
-        )
+        """Return the network as a model whose outputs follow the classes of `records`."""
+        return ModelFactory(self.metadata).wrap(self.module, records)
+
+    def with_defence(self, defence: Hardening) -> Self:
+        """Return the same weights, to predict and be saved with `defence`."""
+        return replace(self, metadata=self.metadata.with_defence(defence))
 
     def _outputs(self, x: Any) -> Floats:
         x = as_features(x)
@@ -189,31 +192,13 @@ class TrainedNetwork:
         return predict_outputs(self.wrap(records), records)
 
 
-def read_user_network(weights: Any, code: nn.Module) -> TrainedNetwork | None:
-    """The user's own network, if `weights` is a file that leakgauge saved for it."""
-    if not isinstance(weights, str | os.PathLike):
-        return None
-    if (path := find_model_file(Path(weights))).suffix.lower() != ".safetensors":
-        return None
-    content = read_model_file(path)
-    metadata = unpack_safetensors(content, path.name)[1]
-    return (
-        TrainedNetwork.read(content, path.name, path.parent, code)
-        if metadata and metadata.is_user_module
-        else None
-    )
-
-
 def weights_digest(start: Mapping[str, Tensor]) -> str:
     return hashlib.sha256(pack_safetensors(start)).hexdigest()
 
 
-def _start(metadata: ModelMetadata, folder: Path | None) -> dict[str, Tensor] | None:
+def _read_start(metadata: ModelMetadata, folder: Path | None) -> dict[str, Tensor] | None:
+    """Read the starting weights beside a model, if they are there and match its hash of them."""
     if not (metadata.start and folder and (folder / START_FILE).is_file()):
         return None
-    content = read_model_file(folder / START_FILE)
-    return (
-        unpack_safetensors(content, START_FILE)[0]
-        if hashlib.sha256(content).hexdigest() == metadata.start
-        else None
-    )
+    file = ModelFile.read(folder / START_FILE)
+    return unpack_safetensors(file.content, file.name)[0] if file.sha256 == metadata.start else None

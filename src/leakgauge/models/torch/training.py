@@ -12,9 +12,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from leakgauge.data.records import Records
 from leakgauge.data.schema import Schema
+from leakgauge.models.presets import DENSE, NetworkConfig, describe_network
 from leakgauge.models.torch import networks
 from leakgauge.models.torch.model import Encoder, TorchModel
-from leakgauge.models.torch.networks import NetworkConfig
 from leakgauge.models.torch.runtime import seed_torch
 
 _LARGE_BLOCK = 30 * 2**20
@@ -129,21 +129,21 @@ _STACK_VALUES = 10_000_000
 @dataclass(frozen=True, kw_only=True)
 class NetworkRecipe:
     name: str
-    design: networks.NetworkConfig
+    design: NetworkConfig
     device: str
     common_only: bool = False
     """Whether the encoding leaves out what few people hold."""
     libraries: tuple[str, ...] = ("torch",)
 
     def describe(self) -> str:
-        return networks.describe_network(self.name, self.design)
+        return describe_network(self.name, self.design)
 
     def fit(self, records: Records, seed: int) -> TorchModel:
         return self.fit_together([records], [seed])[0]
 
     def stacking(self, records: Records, rows: int) -> tuple[Hashable, int]:
         # A convolution already fills the processor.
-        dense = self.name in networks.DENSE
+        dense = self.name in DENSE
         most = _STACK["cpu" if self.device == "cpu" else "accelerator"] if dense else 1
         room = _STACK_VALUES // (rows * math.prod(records.x.shape[1:]))
         return math.ceil(rows / self.design.batch_size), max(min(most, room), 1)
@@ -152,7 +152,7 @@ class NetworkRecipe:
         models, built, xs, ys = [], [], [], []
         for records, seed in zip(sets, seeds, strict=True):
             schema = Schema.common(records) if self.common_only else Schema.of(records.x)
-            encode = Encoder(schema, dense=self.name in networks.DENSE)
+            encode = Encoder(schema, dense=self.name in DENSE)
             xs.append(encode(records.x))
             if records.classes is None:
                 columns, centre, scale = None, float(records.y.mean()), float(records.y.std()) or 1

@@ -14,7 +14,7 @@ from leakgauge.data.records import Features
 from leakgauge.errors import InputError
 from leakgauge.models.torch.hardening import Hardening
 from leakgauge.models.torch.model import TorchModel, as_matrix, to_network_input
-from leakgauge.models.torch.robust_training import to_channels_last
+from leakgauge.models.torch.runtime import to_channels_last
 from leakgauge.models.torch.squeezing import SqueezingEncoder, squeeze_images
 from leakgauge.models.torch.unit_scaler import UnitScaler, ValueRange
 

@@ -22,7 +22,7 @@ from leakgauge.federated.horizontal.defences import (
     torch_generator,
 )
 from leakgauge.federated.horizontal.local_sgd import mean_gradient, trainable, unflatten
-from leakgauge.models.torch.networks import ACTIVATIONS
+from leakgauge.models.torch.networks import ACTIVATION_LAYERS
 from leakgauge.stats.arrays import Floats, Ints
 
 # Many clients' updates at once, for a plain stack of dense layers.
@@ -35,7 +35,9 @@ def is_stackable(scene: RoundSimulator) -> bool:
     network = scene.model.network
     return (
         scene.schema is not None
-        and all(type(layer) in (nn.Linear, *ACTIVATIONS.values()) for layer in network.children())
+        and all(
+            type(layer) in (nn.Linear, *ACTIVATION_LAYERS.values()) for layer in network.children()
+        )
         and all(w.requires_grad and w.is_cpu for w in network.parameters())
     )
 
