@@ -1,4 +1,4 @@
-from leakgauge.cli.main import main
+from leakgauge.cli import main
 
 if __name__ == "__main__":
     main()

@@ -12,7 +12,7 @@ import typer
 from typer.testing import CliRunner
 
 from leakgauge import InputError
-from leakgauge.cli.derived import shell_function
+from leakgauge.cli import shell_function
 from leakgauge.commands.groups import TRAIN, DataOptions, ParamOptions, SeedOptions, TrustOptions
 from leakgauge.commands.kernel import command, command_of
 from leakgauge.commands.options import (
@@ -175,7 +175,7 @@ def test_a_field_must_be_declared_as_an_option():
 
 
 def test_declaring_every_command_imports_nothing_heavy():
-    code = "import sys, leakgauge.cli.main; print(*sys.modules)"
+    code = "import sys, leakgauge.cli; print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )

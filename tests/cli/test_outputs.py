@@ -17,8 +17,7 @@ from samples import people
 from sklearn.linear_model import LogisticRegression
 
 import leakgauge
-from leakgauge import InputError
-from leakgauge.cli import main
+from leakgauge import InputError, cli
 from leakgauge.errors import lack_of_memory
 from leakgauge.report import output_folder
 from leakgauge.report.reading import read_report
@@ -45,12 +44,12 @@ def contents(folder):
 def shell(monkeypatch, *arguments):
     monkeypatch.setattr(sys, "argv", ["leakgauge", *map(str, arguments)])
     with pytest.raises(SystemExit) as ended:
-        main.main()
+        cli.main()
     return ended.value.code
 
 
 def commands(group=None, path=()):
-    for name, command in (group or typer.main.get_command(main.app)).commands.items():
+    for name, command in (group or typer.main.get_command(cli.app)).commands.items():
         if hasattr(command, "commands"):
             yield from commands(command, (*path, name))
         else:
@@ -164,7 +163,7 @@ def test_a_mistyped_command_leaves_no_verdict(tmp_path, monkeypatch, mistake):
 
 def test_a_run_that_dies_in_its_imports_leaves_no_verdict(tmp_path):
     scan(tmp_path)
-    code = "import sys; sys.modules['pandas'] = None; from leakgauge.cli.main import main; main()"
+    code = "import sys; sys.modules['pandas'] = None; from leakgauge.cli import main; main()"
     command = [sys.executable, "-c", code, "scan", "d.csv", "--out", tmp_path]
     assert subprocess.run(command, capture_output=True, check=False).returncode == 4
     assert contents(tmp_path).keys() == set(output_folder.PREVIOUS.values())
@@ -240,7 +239,7 @@ def test_a_closed_pipe_does_not_change_the_exit_code(arguments, code):
 
 def test_every_flag_that_takes_one_value_refuses_two(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    built, tried = typer.main.get_command(main.app), 0
+    built, tried = typer.main.get_command(cli.app), 0
     monkeypatch.setattr(main, "app", built)
     for path, command in commands(built):
         for flag in command.params:
@@ -259,7 +258,7 @@ def test_every_function_that_returns_a_report_names_its_command_and_can_overwrit
     ]
     for function in functions:
         signature = inspect.signature(function)
-        if signature.return_annotation is leakgauge.Report:
+        if signature.return_annotation == "Report":
             assert signature.parameters["overwrite"].default is False
     scan(tmp_path)
     assert json.loads(contents(tmp_path)["report.json"])["provenance"]["command"] == "scan"

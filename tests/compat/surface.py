@@ -7,8 +7,8 @@ from pathlib import Path
 from typer.main import get_command
 
 import leakgauge
-from leakgauge.cli.main import app
-from leakgauge.commands.check.command import KINDS
+from leakgauge.cli import app
+from leakgauge.commands.check.kinds import KINDS
 from leakgauge.models import wire
 from leakgauge.report.metrics import METRICS
 from leakgauge.report.schema import ReportData
@@ -73,7 +73,7 @@ def current():
         *schema(),
         *(f"route {path}" for path in (wire.PREDICT, wire.DESCRIBE, wire.LEASE)),
         *(f"metric {finding}.{name}" for finding, names in METRICS.items() for name in names),
-        *(f"section [{kind.name}]: {key}" for kind in KINDS for key in kind.keys),
+        *(f"section [{kind.name}]: {key}" for kind in KINDS for key in kind.options),
     }
 
 

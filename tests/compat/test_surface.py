@@ -5,7 +5,7 @@ from compat import surface
 from typer.main import get_command
 
 import leakgauge
-from leakgauge.cli.main import app
+from leakgauge.cli import app
 
 RENAMED = {"keys add": "add_key", "keys list": "list_keys", "keys revoke": "revoke_key"}
 

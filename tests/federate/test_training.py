@@ -1,4 +1,3 @@
-import inspect
 import json
 
 import numpy as np
@@ -19,10 +18,7 @@ from samples import audit, blobs, codes
 from scipy.special import softmax
 from torch import nn
 
-import leakgauge
 from leakgauge import InputError
-from leakgauge.cli import deploy, keygen
-from leakgauge.cli import federate as command
 from leakgauge.crypto.keys import SharedKey
 from leakgauge.federated.horizontal.checkpoint import ServerCheckpoint
 from leakgauge.federated.horizontal.client import FederatedClient
@@ -320,11 +316,3 @@ def test_a_site_without_a_name_is_refused():
     frame.loc[3, "site"] = pd.NA
     with pytest.raises(InputError, match="1 rows name no site"):
         federate(frame, label="y", site="site")
-
-
-@pytest.mark.parametrize("shell", [command.federate, deploy.deploy, keygen.keygen])
-def test_commands_and_functions_take_the_same_arguments_and_defaults(shell):
-    flags = inspect.signature(shell).parameters
-    own = inspect.signature(getattr(leakgauge, shell.__name__)).parameters
-    assert flags.keys() == own.keys()
-    assert all(f.default in (None, own[n].default) for n, f in flags.items() if n != "out")

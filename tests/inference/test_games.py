@@ -8,13 +8,13 @@ import pytest
 import torch
 from scipy.special import log_softmax
 
+from leakgauge.commands.gradients.client import ClientConfig
 from leakgauge.commands.gradients.infer.attacker import Posteriors
 from leakgauge.commands.gradients.infer.experiment import InferenceExperiment
 from leakgauge.commands.gradients.infer.question import InferenceQuestion
 from leakgauge.commands.gradients.infer.records import SecretColumn, ShadowSplit
 from leakgauge.commands.gradients.infer.updates import is_stackable, stacked_updates
 from leakgauge.commands.gradients.network import AuditedNetwork
-from leakgauge.commands.gradients.options import ClientConfig
 from leakgauge.commands.gradients.simulator import RoundSimulator
 from leakgauge.data.features import ColumnRoles
 from leakgauge.data.input_spec import InputSpec

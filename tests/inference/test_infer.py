@@ -12,7 +12,7 @@ from torch import nn
 from typer.testing import CliRunner
 
 from leakgauge import InputError
-from leakgauge.cli.main import app
+from leakgauge.cli import app
 from leakgauge.commands.gradients.infer.controls import beyond_headline
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Row

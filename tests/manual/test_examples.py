@@ -17,7 +17,7 @@ from manual.pages import PAGES, blocks
 from typer.main import get_command
 
 import leakgauge
-from leakgauge.cli.main import app
+from leakgauge.cli import app
 from leakgauge.report.policy import Policy
 
 ROOT = get_command(app)

@@ -5,7 +5,7 @@ from manual.pages import PAGES, ROOT, prose
 from typer.main import get_command
 
 import leakgauge
-from leakgauge.cli.main import app
+from leakgauge.cli import app
 
 
 def anchors(page):

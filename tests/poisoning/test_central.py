@@ -9,7 +9,7 @@ from samples import blobs, codes, people
 from typer.testing import CliRunner
 
 import leakgauge
-from leakgauge.cli.main import app
+from leakgauge.cli import app
 from leakgauge.commands.poisoning.search import unexpected_labels
 from leakgauge.errors import InputError
 

@@ -1,4 +1,3 @@
-import inspect
 import json
 
 import numpy as np
@@ -12,7 +11,6 @@ from torch import nn
 import leakgauge
 from leakgauge.attacks.reconstruction.analytic import input_from_gradients
 from leakgauge.attacks.reconstruction.view import AttackNotApplicable, SearchBudget
-from leakgauge.cli.reconstruct import reconstruct as command
 from leakgauge.commands.gradients.network import AuditedNetwork
 from leakgauge.commands.gradients.reconstruct import schedule
 from leakgauge.data.records import Records
@@ -212,8 +210,3 @@ def test_a_search_that_cannot_fit_a_telling_update_never_passes(width, defence, 
 def test_bad_input_names_its_cause(options, message):
     with pytest.raises(leakgauge.InputError, match=message):
         run(**options)
-
-
-def test_the_command_and_the_function_take_the_same_arguments():
-    signatures = [inspect.signature(each).parameters for each in (command, leakgauge.reconstruct)]
-    assert set(signatures[0]) == set(signatures[1])

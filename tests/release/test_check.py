@@ -7,7 +7,6 @@ from samples import TPR, codes, people
 
 import leakgauge
 from leakgauge import InputError
-from leakgauge.commands.check.command import KINDS
 from leakgauge.commands.check.config import read_config
 from leakgauge.models.output_filter import OutputFilter
 from leakgauge.report.metrics import METRICS
@@ -177,7 +176,7 @@ def test_init_keeps_a_name_as_text_and_every_comment_can_be_turned_on(tmp_path, 
     path = leakgauge.init("train.csv", label=label)
     text = path.read_text(encoding="utf-8")
     path.write_text(re.sub(r"^# (?=\[|\S+ = )", "", text, flags=re.M), encoding="utf-8")
-    checks = read_config(path, KINDS, policy=Policy.load(None)).checks
+    checks = read_config(path, policy=Policy.load(None)).checks
     assert len(checks) == 6
     assert checks[1].arguments["label"] == label
 

@@ -1,7 +1,5 @@
 """`robustness` against a linear model's exact robust accuracy, and on planted weak features."""
 
-import inspect
-
 import numpy as np
 import pytest
 import torch
@@ -10,7 +8,6 @@ from samples import audit, blobs, codes, forest, people
 from torch import nn
 
 import leakgauge
-from leakgauge.cli.robustness import robustness as command
 from leakgauge.errors import InputError
 
 RADIUS = 0.025
@@ -307,10 +304,3 @@ def test_a_table_is_attacked_and_shared_records_are_left_out(tmp_path):
 def test_bad_input_is_named(model, options, message):
     with pytest.raises(InputError, match=message):
         run(model, blobs(40), **options)
-
-
-def test_command_and_function_agree_on_arguments_and_defaults():
-    flags, arguments = (inspect.signature(f).parameters for f in (command, leakgauge.robustness))
-    assert set(flags) == set(arguments)
-    for name in ("radius", "records", "iterations"):
-        assert flags[name].default == arguments[name].default

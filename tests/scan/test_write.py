@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 from leakgauge import InputError, scan
 from leakgauge.anonymity import generalisation
-from leakgauge.cli.main import app
+from leakgauge.cli import app
 from leakgauge.data.tables import read_table, to_frames
 
 

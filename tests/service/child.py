@@ -3,7 +3,7 @@
 import os
 import sys
 
-from leakgauge.cli.main import main
+from leakgauge.cli import main
 
 given = globals()
 os.environ.update(given["ENVIRONMENT"])

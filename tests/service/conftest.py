@@ -55,7 +55,7 @@ def start(tmp_path_factory):
         "skops.io",
         "leakgauge.commands.serve",
         "leakgauge.service.server",
-        "leakgauge.cli.main",
+        "leakgauge.cli",
     ]
     context.set_forkserver_preload([*heavy, "httpx"])
     servers = []

@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from leakgauge import InputError
-from leakgauge.cli.main import app
+from leakgauge.cli import app
 from leakgauge.commands.keys import add_key, list_keys, revoke_key
 from leakgauge.service import revocations
 from leakgauge.service.state import FILE, ServiceState

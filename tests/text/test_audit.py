@@ -1,6 +1,5 @@
 """The audit of a tiny GPT-2: with a planted leak, with none, and with something missing."""
 
-import inspect
 import json
 import math
 from dataclasses import replace
@@ -12,7 +11,6 @@ from text import tiny
 
 import leakgauge
 from leakgauge.attacks.text.exposure import SecretRank
-from leakgauge.cli import text as commands
 from leakgauge.commands.text.canaries import CanaryResult, canaries_finding
 from leakgauge.commands.text.membership import check_trained, training_report_matches
 from leakgauge.commands.text.plant import Canary, read_manifest
@@ -312,15 +310,6 @@ def test_the_manifest_is_held_against_the_corpus(planted, controls, status, code
     finding = canaries_finding(results, counts, 10**6, Policy.load(None))
     assert finding.status == status
     assert [control.code for control in finding.controls if control.outcome != "holds"] == [code]
-
-
-@pytest.mark.parametrize("name", ["plant", "train", "audit"])
-def test_each_command_takes_its_function_s_arguments_and_defaults(name):
-    def defaults(function):
-        given = inspect.signature(function).parameters
-        return {key: each.default or None for key, each in given.items() if key != "out"}
-
-    assert defaults(getattr(commands, name)) == defaults(getattr(leakgauge, f"text_{name}"))
 
 
 def test_the_report_is_strict_json_without_attachments_by_default(study, tmp_path):

@@ -1,4 +1,3 @@
-import inspect
 import json
 
 import numpy as np
@@ -9,8 +8,7 @@ from transfer.tables import split
 from typer.testing import CliRunner
 
 import leakgauge
-from leakgauge.cli.main import app
-from leakgauge.cli.transfer import transfer as command
+from leakgauge.cli import app
 from leakgauge.commands.transfer import experiment
 from leakgauge.commands.transfer import tables as reading
 from leakgauge.commands.transfer.experiment import TransferExperiment
@@ -219,12 +217,6 @@ SMALL = {"source": SOURCE[260:340], "target": TARGET[:60]}
 def test_bad_input_gets_its_cause(change, message):
     with pytest.raises(leakgauge.InputError, match=message):
         transfer(**SMALL | change)
-
-
-def test_command_and_function_take_the_same_arguments():
-    assert set(inspect.signature(command).parameters) == set(
-        inspect.signature(leakgauge.transfer).parameters
-    )
 
 
 def test_a_target_that_has_every_label_is_attacked_as_if_it_had_none(monkeypatch):

@@ -1,5 +1,4 @@
 import csv
-import inspect
 import json
 
 import numpy as np
@@ -10,9 +9,7 @@ from vertical.travellers import ROLES, codes, divided, everyone, values
 
 import leakgauge
 from leakgauge import InputError
-from leakgauge.cli import vertical, vertical_predict
-from leakgauge.cli import vertical_party as party_command
-from leakgauge.cli.main import app
+from leakgauge.cli import app
 from leakgauge.commands.vertical.training import TrainingPlan
 from leakgauge.dp import noisy_metrics
 from leakgauge.dp.entropy import Entropy
@@ -255,16 +252,3 @@ def test_bad_input_names_its_cause(change, settings, message):
         change(frames)
     with pytest.raises(InputError, match=message):
         leakgauge.vertical(frames, **QUICK | settings)
-
-
-@pytest.mark.parametrize(
-    ("command", "function"),
-    [
-        (vertical.vertical, leakgauge.vertical),
-        (vertical_predict.vertical_predict, leakgauge.vertical_predict),
-        (party_command.vertical_party, leakgauge.vertical_party),
-    ],
-)
-def test_command_and_function_take_the_same_arguments(command, function):
-    names = [set(inspect.signature(each).parameters) for each in (command, function)]
-    assert names[0] == names[1]

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ from leakgauge.errors import InputError
 from leakgauge.runtime.progress import Progress, silent
 
 if TYPE_CHECKING:
+    from leakgauge.data.features import ColumnRoles
     from leakgauge.data.input_spec import InputSpec
     from leakgauge.data.sources import Dataset, Source
     from leakgauge.data.tables import ReadOptions
@@ -73,6 +75,15 @@ class RunContext:
 
         return ReadOptions(**self._given("encoding", "decimal", "sheet", "text"), private=private)
 
+    def column_roles(self) -> ColumnRoles:
+        """Which columns are the label, the person and no feature."""
+        from leakgauge.data.features import ColumnRoles
+
+        given = self._given("label", "person", "drop")
+        return ColumnRoles(
+            label=given.get("label"), person=given.get("person"), drop=given.get("drop", ())
+        )
+
     def reader(
         self,
         train: Source,
@@ -86,21 +97,16 @@ class RunContext:
         """Return a function that reads the records, once it is known what the model expects.
 
         Args:
-            context: Columns to keep beside the features, as in `Roles`.
-            features_optional: As in `Roles`.
+            context: Columns to keep beside the features, as in `ColumnRoles`.
+            features_optional: As in `ColumnRoles`.
             called: The names of the two sets in messages.
             private: As in `ReadOptions`.
         """
-        from leakgauge.data.features import ColumnRoles
         from leakgauge.data.sources import load_dataset
 
-        given = self._given("label", "person", "drop", "task", "image_size")
-        roles = ColumnRoles(
-            label=given.get("label"),
-            person=given.get("person"),
-            drop=given.get("drop", ()),
-            context=unique_names(context),
-            features_optional=features_optional,
+        given = self._given("task", "image_size")
+        roles = replace(
+            self.column_roles(), context=unique_names(context), features_optional=features_optional
         )
         options = self.read_options(private=private)
         return lambda expected: load_dataset(

@@ -1,17 +1,35 @@
 """The options that mean the same in every command, in groups for a command to inherit."""
 
+from __future__ import annotations
+
 import ast
 from collections.abc import Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from leakgauge.commands.options import Limits, Location, Marks, Names, Options, option
+from leakgauge.commands.options import (
+    Limits,
+    Location,
+    Marks,
+    Names,
+    Options,
+    option,
+    positional,
+    required,
+    same_as,
+)
 from leakgauge.errors import InputError, quote
 from leakgauge.runtime import validation
 
-# Marks for `like=`. Python takes these options by position, so each command declares its own.
+if TYPE_CHECKING:
+    from leakgauge.data.sources import Source
+
+# Marks for `like=`, of options that each command describes in its own words.
 MODEL: Marks = {"panel": "Model", "metavar": "MODEL", "file": "model", "section": "model"}
 TRAIN: Marks = {"panel": "Data", "argument": True, "file": "data", "section": "data"}
 HOLDOUT: Marks = {"panel": "Data", "metavar": "FILE", "file": "data", "section": "data"}
+BASE_MODEL: Marks = MODEL | {"in_folder": "*"}
+CANARIES: Marks = {"panel": "Data", "metavar": "FILE.json", "file": "input"}
 
 # For `not_in_toml=`, of an option that writes more than the report.
 ONLY_THE_REPORT = "A release check writes only its report. Run the command by itself for that."
@@ -98,6 +116,35 @@ class DataOptions(TableOptions):
     )
 
 
+class TrainingSetOptions(DataOptions):
+    """A model, and the records to train and test it on."""
+
+    model: Any = positional("The model to train.", kw_only=False, like=MODEL)
+    train: Source = positional(
+        "The records to train on: a table, an .npz or a folder of images.",
+        doc="The records to train on, in any form that `audit` takes.",
+        kw_only=False,
+        like=TRAIN,
+    )
+    holdout: Source | None = positional(
+        "Records to test on. Without them, a fifth is held out.",
+        kw_only=False,
+        default=None,
+        like=HOLDOUT,
+    )
+
+
+class LinkedTableOptions(TableOptions):
+    """How to read several parties' tables about the same people."""
+
+    id: str = required(
+        "The column that names a person in every table. Case and spacing are ignored.",
+        panel="Data",
+        metavar="COLUMN",
+    )
+    drop: Names = same_as(DataOptions)
+
+
 class ParamOptions(Options):
     """The hyperparameters of a built-in model."""
 
@@ -170,7 +217,11 @@ class ReferenceOptions(Options):
     """The reference (shadow) models of a membership inference attack."""
 
     references: int = option(
-        8, "Copies of the model that the attacker trains.", panel="Attack", metavar="N"
+        8,
+        "Reference (shadow) models: copies that the attacker trains.",
+        panel="Attack",
+        metavar="N",
+        within=(0, None),
     )
     cache: Location | None = option(
         None,
@@ -249,6 +300,10 @@ class OutputOptions(Options):
         panel="Report",
         not_in_toml="Run `leakgauge check --overwrite`.",
     )
+
+    @property
+    def out_folder(self) -> Path | None:
+        return None if self.out is None else Path(self.out)
 
 
 class ReportOptions(OutputOptions):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, ParamSpec, TypeAlias, TypeVar, cast
 
+import leakgauge
 from leakgauge.commands.context import RunContext
 from leakgauge.commands.groups import OutputOptions
 from leakgauge.commands.options import Option, Options
@@ -39,7 +40,7 @@ class Command:
     examples: Sequence[str]
     writes: Callable[[Any], Collection[str]] | None
     show: Callable[[Any, Any], str | None] | None
-    public: bool
+    section: str | None
 
     def run(self, options: Options) -> Any:
         """Run the command. Its errors name options by their flags."""
@@ -69,7 +70,7 @@ def command(
     examples: Sequence[str] = (),
     writes: Callable[[OptionsT], Collection[str]] | None = None,
     show: Callable[[OptionsT, Any], str | None] | None = None,
-    public: bool = True,
+    section: str | None = None,
 ) -> Callable[[Callable[[OptionsT, RunContext], ResultT]], Callable[P, ResultT]]:
     """Turn `body(options, run)` into a function that takes the options as its arguments.
 
@@ -84,7 +85,7 @@ def command(
         examples: Whole shell commands, for its `--help`.
         writes: Gives glob patterns for the files that it may write in `out`, besides the report.
         show: From the options and the result, the text that a shell prints. A report needs none.
-        public: Whether the package offers it as a function.
+        section: Its name in leakgauge.toml, if `check` can run it.
     """
     options_class = cast(type[Options], options)
 
@@ -99,7 +100,7 @@ def command(
             examples=examples,
             writes=writes,
             show=show,
-            public=public,
+            section=section,
         )
         signature = _signature(options_class, body)
 
@@ -123,6 +124,11 @@ def command(
 def command_of(function: Callable[..., Any]) -> Command:
     """The command behind a function that `command` made."""
     return cast(Command, vars(function)["command"])
+
+
+def registered_commands() -> list[Command]:
+    """The commands that `registry` lists, in its order."""
+    return [command_of(getattr(leakgauge, name)) for name in leakgauge._homes() if name.islower()]
 
 
 def _signature(options: type[Options], body: Callable[..., Any]) -> inspect.Signature:

@@ -1,41 +1,84 @@
-"""`leakgauge.keygen`."""
+"""`leakgauge keygen`: a federation's encryption key, or one site's signing keys."""
 
-import os
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
-from leakgauge.crypto.keys import EncryptionScheme, generate_key
-from leakgauge.errors import InputError
-from leakgauge.federated import keyfiles
-from leakgauge.federated.identity import Identity
-from leakgauge.runtime import validation
+from leakgauge.commands.context import RunContext
+from leakgauge.commands.kernel import command
+from leakgauge.commands.options import Location, Options, option
+from leakgauge.errors import InputError, printable
 
 
-def keygen(
-    *,
-    scheme: str | None = None,
-    site: str | None = None,
-    out: str | os.PathLike[str] = "leakgauge-keys",
-) -> list[Path]:
+class KeygenOptions(Options):
+    """The options of `keygen`."""
+
+    scheme: str | None = option(
+        None,
+        "bfv (the default), or dghv for research.",
+        panel="Keys",
+        metavar="SCHEME",
+        choices=("bfv", "dghv"),
+    )
+    site: str | None = option(
+        None, "Make this site's own signing keys instead.", panel="Keys", metavar="NAME"
+    )
+    out: Location = option(
+        "leakgauge-keys",
+        "The folder for them. Keys that are already in it are never replaced.",
+        panel="Keys",
+        metavar="DIR",
+        file="output",
+    )
+
+    def validate(self) -> None:
+        super().validate()
+        if self.site is not None and self.scheme is not None:
+            raise InputError("--site makes signing keys, and --scheme an encryption key. Give one.")
+
+
+def _who_gets_what(options: KeygenOptions, files: list[Path]) -> str:
+    secret, public = (printable(str(path)) for path in files)
+    if options.site is not None:
+        return (
+            f"Secret, for this site's folder and no one else: {secret}\n"
+            f"Public, for whoever runs `leakgauge deploy --keys`: {public}"
+        )
+    weak = "\nWarning: DGHV is for research. Its keys give about 42 bits of security."
+    return (
+        f"Secret, for every client and never the server: {secret}\n"
+        f"For the server, which can only add with it: {public}\n"
+        "The clients share one key, so one client that colludes with the server exposes every "
+        f"update.{weak if options.scheme == 'dghv' else ''}"
+    )
+
+
+@command(
+    "keygen",
+    KeygenOptions,
+    panel="Train across organisations",
+    summary="Make the encryption key that a federation's clients share, or one site's signing "
+    "keys.",
+    examples=["leakgauge keygen --out keys/"],
+    show=_who_gets_what,
+)
+def keygen(options: KeygenOptions, run: RunContext) -> list[Path]:
     """Make keys for a federation, and return the secret file and then the public one.
 
     By default it is the encryption key that all clients share, so one client that colludes with
     the server exposes every update.
-
-    Args:
-        scheme: "bfv" (the default) for `protect="encrypted"`, or "dghv" for research.
-        site: Make this site's own signing keys instead, for `deploy`.
-        out: A folder. Keys that are already in it are never replaced.
     """
-    if site is None:
-        kind: Any = validation.one_of("--scheme", scheme or "bfv", get_args(EncryptionScheme))
-        key = generate_key(kind)
+    from leakgauge.crypto.keys import generate_key
+    from leakgauge.federated import keyfiles
+    from leakgauge.federated.identity import Identity
+
+    folder = Path(options.out)
+    if options.site is None:
+        scheme: Any = options.scheme or "bfv"
+        key = generate_key(scheme)
         return keyfiles.write_keys(
-            Path(out), {keyfiles.CLIENTS_KEY: key, keyfiles.SERVER_KEY: key.public}
+            folder, {keyfiles.CLIENTS_KEY: key, keyfiles.SERVER_KEY: key.public}
         )
-    if scheme is not None:
-        raise InputError("--site makes signing keys, and --scheme an encryption key. Give one.")
-    keyfiles.check_site_names([site])
-    own = Identity.generate(site)
-    public = site + keyfiles.MEMBER_SUFFIX
-    return keyfiles.write_keys(Path(out), {keyfiles.IDENTITY: own, public: own.enrolment})
+    keyfiles.check_site_names([options.site])
+    own = Identity.generate(options.site)
+    public = options.site + keyfiles.MEMBER_SUFFIX
+    return keyfiles.write_keys(folder, {keyfiles.IDENTITY: own, public: own.enrolment})

@@ -273,6 +273,15 @@ class Options:
         for name, each in self.declared().items():
             each.validate(getattr(self, name))
 
+    def check_needs(self, needed: str, dependents: Sequence[str]) -> None:
+        """Refuse any of `dependents` that is set while the option `needed` is not."""
+        declared = self.declared()
+        if getattr(self, needed) is not None:
+            return
+        if any(getattr(self, name) not in (declared[name].default, {}) for name in dependents):
+            *others, last = (declared[name].flag for name in dependents)
+            raise InputError(f"{', '.join(others)} and {last} need {declared[needed].flag}.")
+
     def provenance(self) -> dict[str, Any]:
         """The recorded options as JSON, in the order of declaration. A path gives only its name."""
         fields = vars(type(self))["__dataclass_fields__"].values()
@@ -382,6 +391,8 @@ def _toml_types(member: Any) -> tuple[type, ...]:
     """The TOML values that can stand for one member of a type. A path or an object is named."""
     if member is NoneType:
         return ()
+    if member is object:
+        return (str, bool, int, float)
     if member in (bool, int):
         return (member,)
     if member is float:
@@ -422,6 +433,6 @@ def _files_named(given: Any, in_folder: str | None) -> Iterator[Path]:
 
 
 def _is_built_in(model: object) -> bool:
-    from leakgauge.models.loader import BUILT_IN
+    from leakgauge.models.presets import BUILT_IN
 
     return model in BUILT_IN

@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from leakgauge.commands.deploy.command import deploy as deploy
     from leakgauge.commands.keygen import keygen as keygen
     from leakgauge.commands.vertical.command import vertical as vertical
-    from leakgauge.commands.vertical.command import vertical_party as vertical_party
-    from leakgauge.commands.vertical.command import vertical_predict as vertical_predict
+    from leakgauge.commands.vertical.party_command import vertical_party as vertical_party
+    from leakgauge.commands.vertical.predict_command import vertical_predict as vertical_predict
     from leakgauge.commands.transfer.command import transfer as transfer
     from leakgauge.commands.poisoning.command import poisoning as poisoning
     from leakgauge.commands.robustness.command import robustness as robustness

@@ -1,206 +1,253 @@
-"""`leakgauge.audit`."""
+"""`leakgauge audit`: membership inference and further attacks on a model."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from __future__ import annotations
 
-from leakgauge.commands.audit.inputs import (
-    ModelSpec,
-    connect_endpoint,
-    output_filter,
-    prepare_inputs,
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from leakgauge.commands.context import RunContext
+from leakgauge.commands.groups import (
+    HOLDOUT,
+    MODEL,
+    TRAIN,
+    DataOptions,
+    DeviceOptions,
+    NetworkOptions,
+    PriorOptions,
+    RecordsOptions,
+    ReferenceOptions,
+    TrustOptions,
 )
-from leakgauge.commands.audit.run import run_audit
-from leakgauge.commands.audit.settings import AuditConfig
-from leakgauge.commands.common import command, names, records_file, showing_progress
-from leakgauge.commands.options import Limits, Location, Names
-from leakgauge.commands.reading import reader
-from leakgauge.data.sources import Source
-from leakgauge.data.tables import ReadOptions
+from leakgauge.commands.kernel import command
+from leakgauge.commands.options import REQUIRED, Names, option, positional, same_as, unique_names
+from leakgauge.commands.outputs import records_file
 from leakgauge.errors import InputError
-from leakgauge.models.output_filter import FULL
-from leakgauge.models.target import LoadOptions
-from leakgauge.report.policy import Policy
-from leakgauge.report.result import Report
+
+if TYPE_CHECKING:
+    from leakgauge.data.sources import Source
+    from leakgauge.report.result import Report
+
+CHECKS = ("membership", "attribute", "inversion", "extraction")
+_NO_MODEL = "Without the model"
 
 
-@command("audit", writes=records_file)
-def audit(
-    model: Any = None,
-    train: Source | None = None,
-    holdout: Source | None = None,
-    *,
-    label: str | None = None,
-    drop: Names = (),
-    person: str | None = None,
-    task: str | None = None,
-    param: Mapping[str, object] | None = None,
-    weights: Any = None,
-    fit: Any = None,
-    predictions: Any = None,
-    holdout_predictions: Any = None,
-    reference_predictions: Sequence[Any] = (),
-    endpoint: str | None = None,
-    key: str | None = None,
-    stand_in: Any = None,
-    check: Names = (),
-    secret: Names | None = None,
-    outputs: str | None = None,
-    references: int = 8,
-    repeats: int = 1,
-    prior: float = 0.01,
-    sample: int = 250_000,
-    by: Names = (),
-    release: str | None = None,
-    policy: Limits = None,
-    include_records: bool = False,
-    trust_pickle: bool = False,
-    trust_type: Names = (),
-    encoding: str | None = None,
-    decimal: str | None = None,
-    sheet: str | None = None,
-    text: Names = (),
-    image_size: int | None = None,
-    seed: int = 0,
-    jobs: int | None = None,
-    device: str = "cpu",
-    cache: Location | None = None,
-    scheduler: str | None = None,
-    quiet: bool = False,
-    out: Location | None = None,
-    overwrite: bool = False,
-) -> Report:
-    """Measure what a model reveals of the records that it was trained on.
+class AuditOptions(
+    DataOptions,
+    NetworkOptions,
+    TrustOptions,
+    ReferenceOptions,
+    PriorOptions,
+    RecordsOptions,
+    DeviceOptions,
+):
+    """The options of `audit`."""
 
-    Neither the model nor the data is changed.
+    model: Any = positional(
+        "A .skops file, file.py:name, or a built-in one to fit: logistic, forest, boosting, mlp, "
+        "cnn, lenet.",
+        doc="A fitted scikit-learn estimator or Pipeline, or the path of a saved one; a trained "
+        'torch module, or its class (also as "file.py:name") with `weights`; or a built-in model '
+        'to fit: "logistic", "forest", "boosting", "mlp", "cnn" or "lenet".',
+        kw_only=False,
+        default=None,
+        like=MODEL,
+    )
+    train: Source | None = positional(
+        "The model's training records: a table, an .npz or a folder of images.",
+        doc="The records that the model was trained on: `(X, y)`, a data frame, a table or .npz "
+        "file, or a folder of images for each class.",
+        kw_only=False,
+        default=None,
+        shell_default=REQUIRED,
+        like=TRAIN,
+    )
+    holdout: Source | None = positional(
+        "Records it never saw. Without them, a built-in model is fitted on half of the others.",
+        kw_only=False,
+        default=None,
+        like=HOLDOUT,
+    )
+    fit: Any = option(
+        None,
+        "Its training function, if not fit or train in the same file.",
+        doc='Its training function, `fit(network, x, y)`, or "file.py:name".',
+        panel="Model",
+        metavar="NAME",
+        file="model",
+        section="model",
+    )
+    predictions: Any = option(
+        None,
+        "Its predictions for the training records.",
+        doc="In place of a model, its predictions for `train`: a file, frame or array.",
+        panel=_NO_MODEL,
+        metavar="FILE",
+        file="input",
+    )
+    holdout_predictions: Any = option(
+        None, "Its predictions for the holdout.", panel=_NO_MODEL, metavar="FILE", file="input"
+    )
+    reference_predictions: Sequence[Any] = option(
+        (),
+        "Those of a reference model of yours.",
+        doc="Those of your own reference models, one table each, for `train` and then `holdout`, "
+        "with a column `in_training`.",
+        panel=_NO_MODEL,
+        metavar="FILE",
+        file="input",
+    )
+    endpoint: str | None = option(
+        None, "The address of your own running `leakgauge serve`.", panel=_NO_MODEL, metavar="URL"
+    )
+    key: str | None = option(
+        None,
+        "Its key. Better set LEAKGAUGE_KEY.",
+        panel=_NO_MODEL,
+        metavar="KEY",
+        not_in_toml="Keep keys out of this file. A service's is read from the variable "
+        "LEAKGAUGE_KEY.",
+    )
+    stand_in: Any = option(
+        None,
+        "A built-in model for the references.",
+        doc="A built-in model or an estimator, for the references of a model that cannot be "
+        "trained again. Such an audit can fail but never pass.",
+        panel=_NO_MODEL,
+        metavar="MODEL",
+        file="model",
+    )
+    check: Names = option(
+        (),
+        "membership (the default), attribute, inversion or extraction.",
+        panel="Attack",
+        metavar="NAME",
+        choices=CHECKS,
+    )
+    secret: Names | None = option(
+        None, "A column that the attribute check infers.", panel="Attack", metavar="COLUMN"
+    )
+    outputs: str | None = option(
+        None,
+        "What callers get: full (the default), round:N, top:K or labels.",
+        panel="Attack",
+        metavar="FILTER",
+    )
+    repeats: int = option(
+        1,
+        "Seeds to run, to show the spread. A pass needs all of them.",
+        panel="Attack",
+        metavar="N",
+        within=(1, 100),
+        recorded=True,
+    )
+    prior: float = same_as(PriorOptions, recorded=True)
+    release: str | None = option(
+        None,
+        "What outsiders get: model (the file, by default) or predictions.",
+        doc='What outsiders will get: "model" (the file) or "predictions" only. The default is '
+        '"model", unless there is a filter or an endpoint.',
+        panel="Attack",
+        metavar="WHAT",
+        choices=("model", "predictions"),
+    )
+    sample: int = option(
+        250_000,
+        "The most records to score. References still train on all.",
+        panel="Attack",
+        metavar="N",
+        within=(1000, None),
+        recorded=True,
+    )
+    by: Names = option(
+        (), "Break the risk down by a column.", panel="Report", metavar="COLUMN", recorded=True
+    )
+    device: str = same_as(DeviceOptions, recorded=True)
+    scheduler: str | None = option(
+        None, "A Dask cluster to train the references.", panel="Running", metavar="ADDRESS"
+    )
 
-    Args:
-        model: A fitted scikit-learn estimator or Pipeline, or the path of a saved one; a trained
-            torch module, or its class (also as "file.py:name") with `weights`; or a built-in model
-            to fit: "logistic", "forest", "boosting", "mlp", "cnn" or "lenet".
-        train: The records that the model was trained on: `(X, y)`, a data frame, a table or .npz
-            file, or a folder of images for each class.
-        holdout: Records of the same kind that it never saw. Without them, a built-in model is
-            fitted on a random half of `train`.
-        label: The label's column, for a data frame or a table.
-        drop: Columns that are not features.
-        person: The column that says whose record it is. People are then the protected unit.
-        task: "classification" or "regression", where the labels would suggest the other.
-        param: Settings of a built-in model or stand-in.
-        weights: Of your own network: a .safetensors file or a state_dict.
-        fit: Its training function, `fit(network, x, y)`, or "file.py:name".
-        predictions: In place of a model, its predictions for `train`: a file, frame or array.
-        holdout_predictions: The same for `holdout`.
-        reference_predictions: Those of your own reference models, one table each, for `train` and
-            then `holdout`, with a column `in_training`.
-        endpoint: In place of a model, the address of your own running `leakgauge serve`.
-        key: A key for that service. The default is the variable LEAKGAUGE_KEY.
-        stand_in: A built-in model or an estimator, for the references of a model that cannot be
-            trained again. Such an audit can fail but never pass.
-        check: What to measure: "membership", which is the default, "attribute", "inversion" or
-            "extraction".
-        secret: The column or columns that the attribute check infers, each on its own.
-        outputs: What callers get: "full", which is the default, "round:N", "top:K" or "labels".
-        references: How many copies of the model the attacker trains. They are the audit's cost.
-        repeats: Run under this many seeds and show the spread. A pass then needs all of them.
-        prior: The share of the people checked who are in the training set, for `precision`.
-        sample: The most records to score. References still train on all.
-        by: Columns to break the risk down by.
-        release: What outsiders will get: "model" (the file) or "predictions" only. The default is
-            "model", unless there is a filter or an endpoint.
-        policy: Limits, as a TOML file or a mapping of the same shape.
-        include_records: Also give each record's risk and any rebuilt images, which are as
-            sensitive as the data.
-        trust_pickle: Allow .joblib and .pkl files, which can run any code when loaded.
-        trust_type: Further types to allow in a .skops file.
-        encoding: Of a text file, in place of the one inferred.
-        decimal: "." or ",", where a file leaves that open.
-        sheet: The sheet of a workbook that has several.
-        text: Columns to read as text although they look numeric.
-        image_size: Scale a folder's images to this square.
-        seed: Makes the audit repeat.
-        jobs: How many cores to use. The default is all.
-        device: Where networks run: "cpu", "cuda" or "mps".
-        cache: A folder that keeps the references' outputs, so that none is trained twice.
-        scheduler: The address of a Dask cluster that trains the references.
-        quiet: Show no progress.
-        out: A folder to save the report in.
-        overwrite: Also replace what another command or you put in `out`, or a private model.
+    @property
+    def checks(self) -> tuple[str, ...]:
+        return unique_names(self.check) or ("membership",)
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        return unique_names(self.secret)
+
+    def validate(self) -> None:
+        super().validate()
+        if self.train is None:
+            raise InputError("Give the records that the model was trained on, as train.")
+        if "attribute" in self.checks and not self.secrets:
+            raise InputError("--check attribute needs the column to infer. Name it with --secret.")
+        if "attribute" not in self.checks and self.secrets:
+            raise InputError("--secret is for the attribute check. Add --check attribute.")
+        if self.by and "membership" not in self.checks:
+            raise InputError("--by breaks down the membership risk. Add --check membership.")
+        if self.endpoint and self.release == "model":
+            raise InputError("--endpoint gives only predictions. Leave out --release model.")
+
+
+@command(
+    "audit",
+    AuditOptions,
+    panel="Measure leakage",
+    examples=[
+        "leakgauge audit train.csv --holdout test.csv --label income --model model.skops",
+        "leakgauge audit data.csv --label income --model forest --param min_samples_leaf=50",
+    ],
+    writes=records_file,
+    section="audit",
+)
+def audit(options: AuditOptions, run: RunContext) -> Report:
+    """Measure what a model reveals about the people in its training data.
+
+    The main attack is membership inference. Neither the model nor the data is changed.
 
     Raises:
         InputError: The data, the model or a setting is wrong or ambiguous.
     """
-    if train is None:
-        raise InputError("Give the records that the model was trained on, as train.")
-    with (
-        showing_progress(quiet=quiet) as progress,
-        connect_endpoint(endpoint, key, progress) as remote,
-    ):
-        shown = output_filter(outputs, remote)
-        if remote and release == "model":
-            raise InputError("--endpoint gives only predictions. Leave out --release model.")
-        if release is None:
-            release = "model" if shown == FULL and not remote else "predictions"
+    from leakgauge.commands.audit.inputs import (
+        ModelSpec,
+        connect_endpoint,
+        output_filter,
+        prepare_inputs,
+    )
+    from leakgauge.commands.audit.run import run_audit
+    from leakgauge.commands.audit.settings import AuditConfig
+    from leakgauge.report.result import Report
+
+    assert options.train is not None
+    with connect_endpoint(options.endpoint, options.key, run.progress) as remote:
         settings = AuditConfig(
-            references=references,
-            repeats=repeats,
-            prior=prior,
-            by=names(by),
-            release=release,
-            policy=Policy.load(policy),
-            include_records=include_records,
-            sample=sample,
-            cache=None if cache is None else Path(cache),
-            scheduler=scheduler,
-            device=device,
-            seed=seed,
-            jobs=jobs,
-            progress=progress,
-            outputs=shown,
-            checks=names(check) or ("membership",),
-            secrets=names(secret),
+            options=options,
+            policy=run.policy,
+            progress=run.progress,
+            outputs=output_filter(options.outputs, remote),
         )
-        options = ReadOptions(encoding=encoding, decimal=decimal, sheet=sheet, text=names(text))
-        offer = ModelSpec(
-            model=model,
-            stand_in=stand_in,
-            predictions=predictions,
-            holdout_predictions=holdout_predictions,
-            reference_predictions=list(reference_predictions),
+        spec = ModelSpec(
+            model=options.model,
+            stand_in=options.stand_in,
+            predictions=options.predictions,
+            holdout_predictions=options.holdout_predictions,
+            reference_predictions=list(options.reference_predictions),
             remote=remote,
         )
-        how = LoadOptions(
-            param=param or {},
-            weights=weights,
-            fit=fit,
-            device=device,
-            trust_pickle=trust_pickle,
-            trust_type=names(trust_type),
+        target, stand_in = spec.targets(run.model_options, holdout=options.holdout is not None)
+        read = run.reader(
+            options.train,
+            options.holdout,
+            context=(*options.by, *options.secrets),
+            features_optional=options.predictions is not None,
         )
-        target, substitute = offer.targets(how, holdout=holdout is not None)
-        load = reader(
-            train,
-            holdout,
-            label=label,
-            drop=drop,
-            person=person,
-            task=task,
-            encoding=encoding,
-            decimal=decimal,
-            sheet=sheet,
-            text=text,
-            image_size=image_size,
-            context=(*settings.by, *settings.secrets),
-            features_optional=predictions is not None,
-        )
-        plan = prepare_inputs(
-            offer,
+        inputs = prepare_inputs(
+            spec,
             target,
-            substitute,
-            load(target.expected),
-            references=references if settings.needs_references else 0,
-            options=options,
-            shown=shown,
+            stand_in,
+            read(target.expected),
+            references=options.references if settings.needs_references else 0,
+            options=run.read_options(),
+            shown=settings.outputs,
         )
-        result = run_audit(plan, settings)
+        result = run_audit(inputs, settings)
     return Report(result.report, result.attachments)

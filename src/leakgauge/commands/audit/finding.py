@@ -70,7 +70,9 @@ def membership_finding(
             people=people,
         )
         + membership.describe_groups(attacked.worst),
-        meaning="" if attacked.shifted else membership.in_people(told[TPR_1], settings.prior),
+        meaning=""
+        if attacked.shifted
+        else membership.in_people(told[TPR_1], settings.options.prior),
         next_steps=steps,
         protected_unit="record" if plan.data.records.person is None else "person",
         threat_model=scope.threat_model(plan, trial, settings),

@@ -81,21 +81,29 @@ def _attack(
     cohort, seed, file = subject.cohort, subject.seed, None
     if settings.file_released:
         settings.progress(ProgressStep("Reading the model's file"))
-        file = model_file.attack_target(subject.model, cohort, seed=seed, jobs=settings.jobs)
+        file = model_file.attack_target(
+            subject.model, cohort, seed=seed, jobs=settings.options.jobs
+        )
     if trainer:
         read_files = bool(file and file.signals) and plan.basis == "retrained"
         evidence = attacks.train_references(
-            cohort, trainer, references=settings.references, seed=seed, read_files=read_files
+            cohort,
+            trainer,
+            references=settings.options.references,
+            seed=seed,
+            read_files=read_files,
         )
     else:
         evidence = attacks.supplied_references(cohort, plan.supplied)
     settings.progress(ProgressStep("Attacking"))
-    run = attacks.run_attacks(subject.signals, evidence, cohort, seed=seed, jobs=settings.jobs)
+    run = attacks.run_attacks(
+        subject.signals, evidence, cohort, seed=seed, jobs=settings.options.jobs
+    )
     if file and file.signals:
         run = attacks.with_file_attacks(run, file.signals, cohort)
     records, member = cohort.records, cohort.record_truth
     blind = {outcome.name: outcome.control for outcome in run.outcomes if outcome.control}
-    alike = shift.check_shift(records, member, blind, seed=seed, jobs=settings.jobs)
+    alike = shift.check_shift(records, member, blind, seed=seed, jobs=settings.options.jobs)
     shifted = alike.outcome == "raised"
     if shifted and trainer and plan.basis == "retrained":
         run = attacks.with_members_only_control(run, cohort, trainer, seed=seed)
@@ -118,7 +126,10 @@ def _attack(
     unfit = shifted and plan.basis != "retrained"
     curves = {
         o.name: membership.AttackCurves(
-            name=o.name, target=o.roc, control=None if unfit else o.control, prior=settings.prior
+            name=o.name,
+            target=o.roc,
+            control=None if unfit else o.control,
+            prior=settings.options.prior,
         )
         for o in run.outcomes
     }
@@ -160,7 +171,8 @@ def _with_groups(
         rows = np.flatnonzero(group.inside[records.units.codes])
         own, member = records.take(rows), cohort.record_truth[rows]
         return (
-            shift.detect_shift(own, member, {}, seed=seed, jobs=settings.jobs).outcome == "raised"
+            shift.detect_shift(own, member, {}, seed=seed, jobs=settings.options.jobs).outcome
+            == "raised"
         )
 
     @cache
@@ -172,7 +184,7 @@ def _with_groups(
         fuller = attacks.with_members_only_control(run, cohort, trainer, seed=seed)
         return fuller.headline.controls
 
-    parts = groups.breakdowns(cohort, plan.data, settings.by)
+    parts = groups.breakdowns(cohort, plan.data, settings.options.by)
     worst = groups.worst_group(
         parts,
         run.headline.scores,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -50,12 +51,14 @@ def run_audit(plan: AuditInputs, settings: AuditConfig) -> AuditResult:
     allowed = query_allowance(plan, settings)
     with plan.target.guard(), _trainer(plan, made_of, settings) as trainer:
         start = partial(_start, plan, trainer, settings, allowed)
-        first = start(settings.seed)
+        first = start(settings.options.seed)
         seeds = [seed_row(first.trial)] if first.trial else []
         further = [run_further_checks(checks, first)]
         # Other seeds can only take a pass away, so a check without a limit runs once.
         gated = {name: check for name, check in checks.items() if further[0][name].limits}
-        for seed in range(settings.seed + 1, settings.seed + settings.repeats):
+        for seed in range(
+            settings.options.seed + 1, settings.options.seed + settings.options.repeats
+        ):
             other = start(seed)
             seeds += [seed_row(other.trial)] if other.trial else []
             further.append(run_further_checks(gated, other))
@@ -65,7 +68,7 @@ def run_audit(plan: AuditInputs, settings: AuditConfig) -> AuditResult:
     if first.trial:
         findings["membership"] = membership_finding(first.trial, seeds, plan, settings)
         cautions = exposed_groups(findings["membership"], settings)
-        if settings.include_records:
+        if settings.options.include_records:
             attachments[RECORDS_FILE] = record_table(first.trial, plan.data)
     findings |= {name: over_seeds([f[name] for f in further if name in f]) for name in checks}
     report = ReportData.of(
@@ -89,7 +92,7 @@ def _claim(plan: AuditInputs, settings: AuditConfig) -> dict[str, Finding]:
     # The accountant takes a while to import.
     from leakgauge.commands.shared.guarantee import model_guarantee_findings
 
-    return model_guarantee_findings(plan.target.guarantee, settings.policy, settings.prior)
+    return model_guarantee_findings(plan.target.guarantee, settings.policy, settings.options.prior)
 
 
 def _start(
@@ -99,13 +102,13 @@ def _start(
     allowed: int,
     seed: int,
 ) -> CheckContext:
-    references = settings.references if trainer else 0
+    references = settings.options.references if trainer else 0
     subject = query_target(plan, settings, seed, references=references, allowed=allowed)
     if trainer:
         trainer = replace(trainer.for_target(subject.outputs), copies=subject.copies)
     trial = (
         audit_membership(plan, subject, trainer, settings)
-        if "membership" in settings.checks
+        if "membership" in settings.options.checks
         else None
     )
     return CheckContext(plan=plan, settings=settings, subject=subject, trainer=trainer, trial=trial)
@@ -119,16 +122,22 @@ def _trainer(
         yield None
         return
     wanted, cache = versions(made_of.libraries), None
-    if settings.cache and made_of.digest:
-        cache = ReferenceCache.open(settings.cache, {"recipe": made_of.digest, "versions": wanted})
+    if settings.options.cache and made_of.digest:
+        cache = ReferenceCache.open(
+            Path(settings.options.cache), {"recipe": made_of.digest, "versions": wanted}
+        )
     with ExitStack() as stack:
         runner: Runner
-        if settings.scheduler:
-            runner = stack.enter_context(runners.connect_to_cluster(settings.scheduler, wanted))
+        if settings.options.scheduler:
+            runner = stack.enter_context(
+                runners.connect_to_cluster(settings.options.scheduler, wanted)
+            )
         else:
             # Processes would only fight over one accelerator.
-            runner = LocalRunner(worker_count(settings.jobs) if settings.device == "cpu" else 1)
-            if cache is None and settings.references > 1:
+            runner = LocalRunner(
+                worker_count(settings.options.jobs) if settings.options.device == "cpu" else 1
+            )
+            if cache is None and settings.options.references > 1:
                 modules = [plan.recipe.__module__, attack_reference.__module__]
                 stack.enter_context(runner.preloading(modules))
         yield ReferenceTrainer(
@@ -136,7 +145,7 @@ def _trainer(
             runner=runner,
             cache=cache,
             own_code=made_of.own_code,
-            weights=settings.file_released and "membership" in settings.checks,
+            weights=settings.file_released and "membership" in settings.options.checks,
             shown=settings.outputs,
             read_file=attack_reference,
             progress=settings.progress,
@@ -154,7 +163,7 @@ def _cautions(
             "memorise people and predicts nothing. Train without it (--drop), or name it with "
             "--person if it says whose record it is.",
         )
-    if settings.cache and not made_of.digest:
+    if settings.options.cache and not made_of.digest:
         message = "The recipe holds something whose content cannot be read, so nothing was cached."
         yield ReportWarning(code="not_cached", message=message)
 
@@ -166,27 +175,23 @@ def _provenance(context: CheckContext) -> dict[str, JsonValue]:
         context.trainer,
         context.subject,
     )
-    member, data, secrets = subject.cohort.member, plan.data, settings.secrets
+    member, data, secrets = subject.cohort.member, plan.data, settings.options.secrets
     outputs = np.ascontiguousarray(subject.outputs)
     used = context.trial.attacked.experiment if context.trial else None
-    copied = "extraction" in settings.checks and trainer and trainer.tally.total()
+    copied = "extraction" in settings.options.checks and trainer and trainer.tally.total()
     evidence = context.evidence if used or copied else None
 
     recipe = plan.recipe.describe() if plan.recipe else None
     return {
-        "seed": int(settings.seed),
+        "seed": int(settings.options.seed),
         "settings": {
             "references": len(evidence.signals) if evidence else 0,
-            "repeats": int(settings.repeats),
-            "prior": float(settings.prior),
             "release": settings.release,
             "outputs": settings.outputs.name,
-            "checks": list(settings.checks),
+            "checks": list(settings.options.checks),
             "secret": [*secrets] if len(secrets) > 1 else next(iter(secrets), None),
             **task_provenance(data),
-            "by": [str(name) for name in settings.by],
-            "sample": int(settings.sample),
-            "device": settings.device,
+            **settings.options.provenance(),
         },
         "model": {
             "name": plan.target.name,

@@ -75,7 +75,8 @@ def threat_model(
         f"included; {knows}.",
         "wants": f"Whether that {'person' if people else 'record'} was in the training set.",
         "unit": protected_unit(plan),
-        "prior": f"{setting(settings.prior)} of the people checked are in the training set.",
+        "prior": f"{setting(settings.options.prior)} of the people checked are in the training "
+        "set.",
     }
 
 
@@ -85,7 +86,9 @@ def not_tested(plan: AuditInputs, trial: MembershipAudit, settings: AuditConfig)
         "Attacks stronger than those listed. What is measured is a floor on the risk.",
         "The worst-placed individual. The rates are averages over the training set.",
     ]
-    if unasked := [about for name, about in _OTHER_CHECKS.items() if name not in settings.checks]:
+    if unasked := [
+        about for name, about in _OTHER_CHECKS.items() if name not in settings.options.checks
+    ]:
         items.append(f"What other values of --check measure: {', '.join(unasked)}.")
     if settings.outputs.coarse and plan.data.records.classes is not None:
         items.append(

@@ -153,7 +153,7 @@ def query_allowance(plan: AuditInputs, settings: AuditConfig) -> int:
     left = plan.remote.description.limits.budget_left if plan.remote else None
     if left is None:
         return sys.maxsize
-    shares = settings.repeats * len({"membership", *settings.checks})
+    shares = settings.options.repeats * len({"membership", *settings.options.checks})
     if left < shares * _LEAST_ALLOWANCE:
         raise InputError(
             f"The key's budget has {left:,} queries left, and this audit needs at least "
@@ -170,9 +170,9 @@ def query_target(
     regression = records.classes is None
     # Whole people are sampled, so each side can run over by one of them.
     room = allowed - (2 * int(records.units.sizes.max()) if len(records) > allowed else 0)
-    sample = max(min(settings.sample, room), 2)
+    sample = max(min(settings.options.sample, room), 2)
     cohort = draw_cohort(plan.data, references=references, sample=sample, seed=seed)
-    attacking = "membership" in settings.checks and cohort.fewest >= MIN_UNITS
+    attacking = "membership" in settings.options.checks and cohort.fewest >= MIN_UNITS
     # Within a budget, more records tell more than more queries about each.
     affordable = len(cohort.scored) * (1 + COPIES) <= allowed
     nudging = shown.coarse and not regression and plan.outputs is None and affordable

@@ -6,29 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from leakgauge.commands.check.kinds import SHARED, CheckKind
+from leakgauge.commands.check.command import CONFIG_FILE
+from leakgauge.commands.check.kinds import KINDS, SHARED, CheckKind
 from leakgauge.commands.check.paths import canonical_path, model_identity, resolve_path
+from leakgauge.commands.options import Option
 from leakgauge.errors import InputError, listing, quote, suggestion
 from leakgauge.report.combining import numbered_name
 from leakgauge.report.policy import Policy
 from leakgauge.runtime.files import read_toml
 
-CONFIG_FILE = "leakgauge.toml"
 FORMAT = 1
 MAX_CHECKS = 50
 
 _TOP = ("format", "title", "policy", *SHARED)
-_ONLY_ELSEWHERE = {
-    "trust_pickle": "A file cannot grant that. Run `leakgauge check --trust-pickle`.",
-    "key": "Keep keys out of this file. A service's is read from the variable LEAKGAUGE_KEY.",
-    "out": "Run `leakgauge check --out DIR`.",
-    "overwrite": "Run `leakgauge check --overwrite`.",
-    "quiet": "Run `leakgauge check --quiet`.",
-    **dict.fromkeys(
-        ("include_records", "write", "hash", "keep_duplicates"),
-        "A release check writes only its report. Run the command by itself for that.",
-    ),
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +37,11 @@ class CheckSection:
     own_policy: Policy
     on_release: bool
 
+    @property
+    def data_files(self) -> list[str]:
+        """The files of records that it reads."""
+        return [v for k, v in self.arguments.items() if v and self.kind.options[k].file == "data"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReleaseConfig:
@@ -56,8 +51,8 @@ class ReleaseConfig:
     names_model: bool
 
 
-def read_config(path: Path, kinds: Sequence[CheckKind], *, policy: Policy) -> ReleaseConfig:
-    """`policy` is laid over the file's own limits."""
+def read_config(path: Path, *, policy: Policy) -> ReleaseConfig:
+    """Read and check a leakgauge.toml, and lay `policy` over its own limits."""
     path = path / CONFIG_FILE if path.is_dir() else path
     if not path.exists():
         raise InputError(f"There is no {path}. Write one with `leakgauge init`.")
@@ -70,30 +65,28 @@ def read_config(path: Path, kinds: Sequence[CheckKind], *, policy: Policy) -> Re
             raise InputError(f"format {quote(stated)} {cause}.")
         if not isinstance(title := content.get("title", "Release check"), str):
             raise InputError("title must be text in quotes.")
-        checks = list(_checks(content, kinds, path.parent, policy))
+        checks = list(_checks(content, path.parent, policy))
     except InputError as error:
         raise InputError(f"{path.name}: {error}") from error
     named = bool(content.get("model", {}).get("model"))
     return ReleaseConfig(path=path, title=title, checks=checks, names_model=named)
 
 
-def _checks(
-    content: Mapping[str, Any], kinds: Sequence[CheckKind], folder: Path, over: Policy
-) -> Iterator[CheckSection]:
-    sections = list(_sections({k: v for k, v in content.items() if k not in _TOP}, kinds))
+def _checks(content: Mapping[str, Any], folder: Path, over: Policy) -> Iterator[CheckSection]:
+    sections = list(_sections({k: v for k, v in content.items() if k not in _TOP}))
     if not 0 < len(sections) <= MAX_CHECKS:
         raise InputError(f"list from 1 to {MAX_CHECKS} checks, such as [audit].")
     shared: dict[str, Any] = {}
     for name, keys in SHARED.items():
-        shared |= _known(name, content.get(name, {}), keys, kinds)
-    limits, seen, released = _policy(content, folder), Counter[str](), _ready(shared, folder)
+        shared |= _known(name, content.get(name, {}), keys)
+    limits, seen = _policy(content, folder), Counter[str]()
+    released = _ready(shared, SHARED["data"] | SHARED["model"], folder)
     for kind, section in sections:
         seen[kind.name] += 1
-        allowed = [key for key in kind.keys if key not in _ONLY_ELSEWHERE]
-        own = _known(kind.name, section, allowed, kinds)
+        own = _known(kind.name, section, kind.options)
         own_policy = _policy(own, folder)
         own.pop("policy", None)
-        arguments = _ready(kind.arguments(shared, own), folder)
+        arguments = _ready(kind.arguments(shared, own), kind.options, folder)
         train = arguments.get(kind.data)
         yield CheckSection(
             name=numbered_name(kind.name, seen[kind.name]),
@@ -109,60 +102,63 @@ def _checks(
         )
 
 
-def _ready(arguments: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    ready = {key: resolve_path(key, value, folder) for key, value in arguments.items()}
+def _ready(
+    arguments: Mapping[str, Any], options: Mapping[str, Option], folder: Path
+) -> dict[str, Any]:
+    """The arguments as their command takes them, with paths counted from `folder`."""
+    ready = {k: resolve_path(k, v, options[k].file, folder) for k, v in arguments.items()}
     if isinstance(param := ready.get("param"), dict):
         # TOML has no word for it.
         ready["param"] = {k: None if v in ("none", "None") else v for k, v in param.items()}
     return ready
 
 
-def _sections(
-    content: Mapping[str, Any], kinds: Sequence[CheckKind], prefix: str = ""
-) -> Iterator[tuple[CheckKind, object]]:
-    """In the file's order. [[audit]] may be repeated, and [gradients.infer] is nested."""
-    by_name = {kind.name: kind for kind in kinds}
+def _sections(content: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[CheckKind, object]]:
+    """The checks in the file's order. [[audit]] may repeat, and [gradients.infer] is nested."""
+    by_name = {kind.name: kind for kind in KINDS}
     for key, value in content.items():
         name = prefix + key.replace("-", "_")
         inner = [each for each in by_name if each.startswith(f"{name}.")]
         if name in by_name:
             yield from ((by_name[name], v) for v in (value if isinstance(value, list) else [value]))
         elif inner and value and isinstance(value, dict):
-            yield from _sections(value, kinds, f"{name}.")
+            yield from _sections(value, f"{name}.")
         elif inner or prefix:
             choices = inner or [each for each in by_name if each.startswith(prefix)]
             raise InputError(f"{quote(name)} is not a check. Use one of {listing(choices)}.")
         else:
-            advice = _elsewhere(name, kinds) or suggestion(name, [*by_name, *_TOP])
+            advice = _elsewhere(name) or suggestion(name, [*by_name, *_TOP])
             raise InputError(f"{quote(name)} is not known. {advice}")
 
 
-def _known(
-    name: str, section: object, keys: Sequence[str], kinds: Sequence[CheckKind]
-) -> dict[str, Any]:
-    """A key may be spelt with hyphens, as its flag is."""
+def _known(name: str, section: object, options: Mapping[str, Option]) -> dict[str, Any]:
+    """Refuse keys that the section may not have. One may be spelt with hyphens, as its flag is."""
     if not isinstance(section, dict):
         raise InputError(f"{name} must be a section. Write [{name}], with its keys below it.")
     found = {key.replace("-", "_"): value for key, value in section.items()}
     if len(found) < len(section):
         raise InputError(f"[{name}] has a key twice, once with - and once with _.")
+    keys = [key for key, option in options.items() if not option.not_in_toml]
     for key in found:
         if key not in keys:
-            advice = _elsewhere(key, kinds) or suggestion(key, keys)
+            advice = options[key].not_in_toml if key in options else _elsewhere(key)
+            advice = advice or suggestion(key, keys)
             raise InputError(f"[{name}] has no key {quote(key)}. {advice}")
     return found
 
 
-def _elsewhere(key: str, kinds: Sequence[CheckKind]) -> str | None:
+def _elsewhere(key: str) -> str | None:
     """What to do with a real key in the wrong place, as after uncommenting it alone."""
-    homes = [name for name, keys in SHARED.items() if key in keys]
-    homes = homes or [kind.name for kind in kinds if key in kind.keys]
+    owners = [kind for kind in KINDS if key in kind.options]
+    if owners and (instead := owners[0].options[key].not_in_toml):
+        return instead
+    homes = [name for name, keys in SHARED.items() if key in keys] or [k.name for k in owners]
     where = " or ".join(f"[{home}]" for home in homes[:4])
-    return _ONLY_ELSEWHERE.get(key) or (f"It belongs under {where}." if homes else None)
+    return f"It belongs under {where}." if homes else None
 
 
 def _policy(section: Mapping[str, Any], folder: Path) -> Policy:
     given = section.get("policy")
     if not isinstance(given, str | dict | None):
         raise InputError("policy must be a section of limits, or the name of a file in quotes.")
-    return Policy.load(resolve_path("policy", given, folder))
+    return Policy.load(resolve_path("policy", given, "input", folder))

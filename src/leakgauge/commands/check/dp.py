@@ -1,14 +1,17 @@
 """The check `[dp]`: is the ε that the release claims proven?"""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from pydantic import JsonValue
 
+from leakgauge.commands.context import RunContext
 from leakgauge.commands.epsilon.command import EpsilonOptions
 from leakgauge.commands.epsilon.run import run_epsilon
-from leakgauge.commands.shared.guarantee import PRIOR, model_guarantee_findings
+from leakgauge.commands.groups import MODEL, DataOptions, NetworkOptions, PrivacyOptions
+from leakgauge.commands.kernel import command
+from leakgauge.commands.options import Limits, Options, option, required, same_as
+from leakgauge.commands.shared.guarantee import model_guarantee_findings
 from leakgauge.dp.guarantee import Guarantee, check_delta, check_epsilon, stored_guarantee
 from leakgauge.dp.spending import SpendingAccount
 from leakgauge.errors import InputError
@@ -16,11 +19,11 @@ from leakgauge.models import files
 from leakgauge.models.loader import load_model
 from leakgauge.models.presets import BUILT_IN
 from leakgauge.models.target import LoadOptions
-from leakgauge.report.policy import Policy
 from leakgauge.report.schema import ReportData
 from leakgauge.runtime.files import sha256_of
 from leakgauge.runtime.versions import environment
 
+_RUN_KEYS = ("noise", "batch_size", "records", "steps", "epochs", "rounds", "per_person")
 _ON_TRUST = "This is for the run as it is described, which nothing ties to the model."
 _UNPROVEN = {
     "summary": "The release claims differential privacy, but the model's file holds no proof.",
@@ -40,36 +43,38 @@ class _StoredGuarantee(NamedTuple):
     sha256: str | None
 
 
-def dp_claim(
-    *,
-    epsilon: float,
-    delta: float = 1e-5,
-    model: str | None = None,
-    weights: str | None = None,
-    person: str | None = None,
-    noise: float | None = None,
-    batch_size: int | None = None,
-    records: int | None = None,
-    steps: int | None = None,
-    epochs: float | None = None,
-    rounds: int | None = None,
-    per_person: int | None = None,
-    policy: Mapping[str, object] | None = None,
-) -> ReportData:
-    """Hold a saved model's ledger to the claim or, for one trained elsewhere, the run described.
+class DpClaimOptions(Options):
+    """The keys of [dp]: the claim, and the model or the run that it is about."""
 
-    `person` is for `confronted`.
-    """
+    epsilon: float = required("The ε that the release claims.", like=PrivacyOptions)
+    delta: float = same_as(PrivacyOptions)
+    model: str | None = option(None, "The saved model that the claim is about.", **MODEL)
+    weights: str | None = same_as(NetworkOptions)
+    person: str | None = same_as(DataOptions)
+    noise: float | None = same_as(EpsilonOptions)
+    batch_size: int | None = same_as(EpsilonOptions, default=None)
+    records: int | None = same_as(EpsilonOptions, default=None)
+    steps: int | None = same_as(EpsilonOptions)
+    epochs: float | None = same_as(EpsilonOptions)
+    rounds: int | None = same_as(EpsilonOptions)
+    per_person: int | None = same_as(EpsilonOptions)
+    policy: Limits = same_as(EpsilonOptions)
+
+
+@command("dp", DpClaimOptions, section="dp")
+def dp_claim(options: DpClaimOptions, run: RunContext) -> ReportData:
+    """Hold a saved model's ledger to the claim or, for one trained elsewhere, the run described."""
+    described = {name: getattr(options, name) for name in _RUN_KEYS}
     claim = {
-        "epsilon" if per_person is None else "epsilon_person": check_epsilon(epsilon),
-        "delta": check_delta(delta),
+        "epsilon" if options.per_person is None else "epsilon_person": check_epsilon(
+            options.epsilon
+        ),
+        "delta": check_delta(options.delta),
     }
-    limits, own = (
-        Policy.load(policy).tightened("guarantee", claim),
-        _stored_guarantee(model, weights),
-    )
+    limits = run.policy.tightened("guarantee", claim)
+    own = _stored_guarantee(options.model, options.weights)
     provenance: dict[str, JsonValue] = environment(["dp-accounting"])
-    if all(v is None for v in (noise, batch_size, records, steps, epochs, rounds, per_person)):
+    if all(value is None for value in described.values()):
         if own is None:
             finding = model_guarantee_findings(None, limits)["guarantee"].model_copy(
                 update=_UNPROVEN
@@ -80,23 +85,14 @@ def dp_claim(
             provenance["model"] = {"name": own.name, "file_sha256": own.sha256}
     elif own is not None:
         raise InputError("This model's file records its training. Give only epsilon and delta.")
-    elif model in BUILT_IN:
-        raise InputError(f"The built-in {model} has no privacy. Name your trained model's file.")
-    elif noise is None or batch_size is None or records is None:
+    elif options.model in BUILT_IN:
+        raise InputError(
+            f"The built-in {options.model} has no privacy. Name your trained model's file."
+        )
+    elif None in (options.noise, options.batch_size, options.records):
         raise InputError("Describe the run with noise, batch_size, records, and steps or epochs.")
     else:
-        question = EpsilonOptions(
-            noise=noise,
-            epsilon=None,
-            batch_size=batch_size,
-            records=records,
-            steps=steps,
-            epochs=epochs,
-            rounds=rounds,
-            delta=delta,
-            per_person=per_person,
-            prior=PRIOR,
-        )
+        question = EpsilonOptions(**described, delta=options.delta)
         question.validate()
         report = run_epsilon(question, limits)
         finding, provenance = report.findings["guarantee"], dict(report.provenance)

@@ -6,25 +6,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from leakgauge.commands.options import FileRole
 from leakgauge.errors import InputError, quote
 from leakgauge.models.files import find_model_file
 from leakgauge.models.presets import BUILT_IN
 
-DATA = ("train", "table", "data", "holdout", "shadow")
-_FILES = (
-    *DATA,
-    *("predictions", "holdout_predictions", "reference_predictions"),
-    *("weights", "public", "policy", "canaries"),
-)
-_MODELS = ("model", "base", "stand_in", "fit")
 
+def resolve_path(key: str, value: Any, role: FileRole | None, folder: Path) -> Any:
+    """Count a key's path from `folder`, and refuse one that leads nowhere.
 
-def resolve_path(key: str, value: Any, folder: Path) -> Any:
-    if key in _FILES and isinstance(value, list):
-        return [resolve_path(key, each, folder) for each in value]
-    if key not in (*_FILES, *_MODELS, "cache") or not isinstance(value, str):
-        return value
-    if key in _MODELS and value in BUILT_IN:
+    Args:
+        role: The kind of file that the key's option names, if it names one.
+    """
+    if role in ("data", "input") and isinstance(value, list):
+        return [resolve_path(key, each, role, folder) for each in value]
+    if role is None or not isinstance(value, str) or (role == "model" and value in BUILT_IN):
         return value
     if not value.isprintable():
         raise InputError(
@@ -33,9 +29,9 @@ def resolve_path(key: str, value: Any, folder: Path) -> Any:
         )
     file, code, name = value.partition(".py:")
     path = folder / Path(f"{file}.py" if code else file).expanduser()
-    if (value and path.exists()) or key == "cache":
+    if (value and path.exists()) or role == "cache":
         return f"{path}:{name}" if code else str(path)
-    if key in _MODELS and _is_name(value):
+    if role == "model" and _is_name(value):
         return value
     raise InputError(f"{key} = {quote(value)}: there is no {path}. Paths count from this file.")
 

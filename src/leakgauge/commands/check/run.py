@@ -1,19 +1,22 @@
 """Running a release's checks in order, and joining their findings and gaps into one report."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import JsonValue
 
 from leakgauge.commands.check import paths
+from leakgauge.commands.check.command import CheckOptions
 from leakgauge.commands.check.config import CheckSection, ReleaseConfig
 from leakgauge.commands.check.statement import INTEGRITY, LEAKAGE, release_statement
 from leakgauge.commands.shared.dp_claim import check_dp_claim
 from leakgauge.errors import InputError, listing, require
 from leakgauge.models.target import refuse_poisoned
 from leakgauge.report.combining import combine
+from leakgauge.report.progress import announce
+from leakgauge.report.result import data_of
 from leakgauge.report.schema import Finding, ReportData, ReportWarning
 from leakgauge.runtime.files import sha256_of
 
@@ -26,17 +29,20 @@ class CheckRun:
     error: Exception | None
 
 
-def run_checks(config: ReleaseConfig, run: Callable[[CheckSection], ReportData]) -> CheckRun:
+def run_checks(config: ReleaseConfig, options: CheckOptions) -> CheckRun:
+    """Run each section until one raises an error, and join their reports."""
     provenance: dict[str, JsonValue] = {
         "config": {"file": config.path.name, "sha256": sha256_of(config.path)},
         "files": {**_hashes(config)},
     }
     done: dict[str, ReportData] = {}
     stopped: Exception | None = None
-    for check in config.checks:
+    for number, check in enumerate(config.checks, 1):
+        if not options.quiet:
+            announce(f"Check {number} of {len(config.checks)}: {check.name}")
         try:
             _refuse_poisoned(check)
-            done[check.name] = run(check)
+            done[check.name] = _run_section(check, options)
         except InputError as error:
             stopped = InputError(f"{config.path.name}: [{check.name}] {error}")
         except SystemExit:
@@ -64,6 +70,15 @@ def run_checks(config: ReleaseConfig, run: Callable[[CheckSection], ReportData])
         "warnings": [*report.warnings, *_no_limit_warnings(done)],
     }
     return CheckRun(report.model_copy(update=additions), stopped)
+
+
+def _run_section(check: CheckSection, options: CheckOptions) -> ReportData:
+    """Call a section's command with its keys, over the options of `check` that it shares."""
+    kind, shared = check.kind, ("trust_pickle", "seed", "jobs", "device", "quiet")
+    arguments = {name: getattr(options, name) for name in shared if name in kind.options}
+    arguments |= {**check.arguments, **kind.fixed, "policy": check.policy.as_mapping()}
+    result = kind.command.call(arguments, spelling="toml")
+    return result if isinstance(result, ReportData) else data_of(result)
 
 
 def _refuse_poisoned(check: CheckSection) -> None:
@@ -97,17 +112,17 @@ def _checks_by_file(config: ReleaseConfig) -> dict[str, list[str]]:
     """The checks that read each data file."""
     users = defaultdict[str, list[str]](list)
     for check in config.checks:
-        for file in filter(None, map(check.arguments.get, paths.DATA)):
+        for file in check.data_files:
             users[paths.relative_path(file, config.path.parent)].append(check.name)
     return users
 
 
 def _hashes(config: ReleaseConfig) -> dict[str, str]:
-    named = (check.arguments.get(key) for check in config.checks for key in paths.DATA)
+    named = (file for check in config.checks for file in check.data_files)
     try:
         return {
             paths.relative_path(file, config.path.parent): sha256_of(Path(file))
-            for file in dict.fromkeys(filter(None, named))
+            for file in dict.fromkeys(named)
         }
     except OSError as error:
         raise InputError(f"{error.filename} cannot be read ({error.strerror}).") from error

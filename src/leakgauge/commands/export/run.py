@@ -1,6 +1,6 @@
 """`export` from start to finish."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 import numpy as np
 
@@ -50,11 +50,11 @@ def run_export(
         raise InputError(
             f"{target.name} is already exported. Check it with audit, or export the original."
         )
-    ground = SelectionSplit(data, training_rows(data, settings.seed), settings.seed)
+    ground = SelectionSplit(data, training_rows(data, settings.options.seed), settings.options.seed)
     product = ModelArtifact(model=model, predictor=model.estimator, files={})
     given = Candidate(product=product, target=target, recipe=target.recipe(data.records))
     original = audit_candidate(
-        given, target.name, Mitigation(), ground, replace(settings, references=0)
+        given, target.name, Mitigation(), ground, settings.with_options(references=0)
     )
     policy = settings.policy
     search = ScrubbingSearch(

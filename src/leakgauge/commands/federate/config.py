@@ -1,15 +1,17 @@
 """From the user's options to a checked run config."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self, get_args
 
+from leakgauge.commands.federate.command import FederateOptions
+from leakgauge.commands.federate.options import FederationOptions
 from leakgauge.dp.guarantee import check_delta, check_epsilon
 from leakgauge.dp.preprocessing import PublicDomains
 from leakgauge.errors import InputError, listing, quote, require, suggestion
 from leakgauge.federated.horizontal import robust
 from leakgauge.federated.horizontal.config import ConfigValue, RunConfig, RunPrivacy
-from leakgauge.federated.secagg.encoding import SCHEMES, Protection
+from leakgauge.federated.secagg.encoding import SCHEMES
 from leakgauge.federated.secagg.graph import colluders_of
 from leakgauge.federated.secagg.protocol import MAX_COHORT, MIN_SURVIVORS
 from leakgauge.models.loader import load_network
@@ -17,140 +19,98 @@ from leakgauge.models.presets import GRADIENT_MODELS
 from leakgauge.models.target import LoadOptions
 from leakgauge.models.torch.adapter import is_trainable_network
 from leakgauge.runtime import validation
-from leakgauge.stats.epsilon import DELTA
 
 if TYPE_CHECKING:
     from torch import nn
 
-MAX_ROUNDS = 10_000
 # The stored figures of a user's network, such as a running variance, can be far above any weight.
 _MAX_VALUE, _MAX_OWN_VALUE = 64.0, 4096.0
 
 
-@dataclass(frozen=True, kw_only=True)
-class FederationRequest:
-    """See `leakgauge.federate` for each field."""
-
-    model: Any
-    param: Mapping[str, object] | None
-    algorithm: str
-    rounds: int
-    participation: float
-    keep: float
-    defence: str | None
-    protect: str | None
-    min_survivors: int | None
-    max_value: float | None
-    epsilon: float | None
-    delta: float
-    unit: str
-    clip: float | None
-    share_noise: bool
-    colluders: int | None
-    weight_cap: int | None
-    budget: Mapping[str, float] | None
-    public: Any
-    seed: int
-
-    def network(self) -> tuple[str, "nn.Module | None", list[str]]:
-        """Its name, the user's own code, and that one's BatchNorm layers that DP has replaced."""
-        require("federated", "torch", "safetensors")
-        if not is_trainable_network(self.model):
-            raise InputError(
-                f"Clients average weights, so --model must learn by gradients, which "
-                f"{quote(self.model)} does not. Use one of {listing(GRADIENT_MODELS)}, or "
-                "file.py:name."
-            )
-        return load_user_network(self.model, self.seed, private=self.epsilon is not None)
-
-    def terms(
-        self, clients: Sequence[str], name: str, label: str, *, regression: bool
-    ) -> RunConfig:
-        from leakgauge.commands.federate.hyperparameters import network_config_for
-
-        validation.running(self.seed)
-        validation.whole("The number of clients", len(clients), 2, MAX_COHORT)
-        asked = "masked" if self.protect is None else self.protect
-        protect: Any = validation.one_of("--protect", asked, get_args(Protection))
-        own, declared = name not in GRADIENT_MODELS, PublicDomains.load(self.public)
-        usual = 1 if protect == "none" else MIN_SURVIVORS
-        fewest = usual if self.min_survivors is None else self.min_survivors
-        limit = (
-            (_MAX_OWN_VALUE if own else _MAX_VALUE) if self.max_value is None else self.max_value
+def load_global_network(options: FederationOptions) -> tuple[str, "nn.Module | None", list[str]]:
+    """Return the network's name, the user's module, and its BatchNorm layers that DP replaced."""
+    require("federated", "torch", "safetensors")
+    if not is_trainable_network(options.model):
+        raise InputError(
+            f"Clients average weights, so --model must learn by gradients, which "
+            f"{quote(options.model)} does not. Use one of {listing(GRADIENT_MODELS)}, or "
+            "file.py:name."
         )
-        param: Any = dict(self.param or {})
-        for key, value in param.items():
-            if not isinstance(value, bool | int | float | str) or value != value:
-                raise InputError(
-                    f"--param {key} cannot be {quote(value)}. Give a number or a word."
-                )
-        terms = RunConfig(
-            clients=tuple(sorted(clients)),
-            model=name,
-            own=own,
-            param=param,
-            label=label,
-            regression=regression,
-            public={column: tuple(values) for column, values in declared.lists.items()},
-            fedsgd=validation.one_of("--algorithm", self.algorithm, ("fedavg", "fedsgd"))
-            == "fedsgd",
-            rounds=validation.whole("--rounds", self.rounds, 1, MAX_ROUNDS),
-            protect=protect,
-            sample=validation.positive("--participation", self.participation, 1),
-            min_survivors=validation.whole("--min-survivors", fewest, min(usual, 2)),
-            keep=validation.positive("--keep", self.keep, 1),
-            max_value=validation.positive("--max-value", limit, 1e12),
-            defence=self._defence(),
-            privacy=self._privacy(clients),
-            seed=int(self.seed),
-        )
-        _check_config(terms)
-        network_config_for(terms, 1)
-        return terms
+    return load_user_network(options.model, options.seed, private=options.epsilon is not None)
 
-    def _defence(self) -> str | None:
-        if self.defence is None:
-            return None
-        if self.epsilon is not None:
-            raise InputError("--epsilon is a defence of its own. Leave out --defence.")
-        from leakgauge.federated.horizontal.defences import parse_defence
 
-        return parse_defence(self.defence).name
+def run_config(
+    options: FederationOptions, clients: Sequence[str], name: str, label: str, *, regression: bool
+) -> RunConfig:
+    """Turn the user's options into the checked config that every party signs."""
+    from leakgauge.commands.federate.hyperparameters import network_config_for
 
-    def _privacy(self, clients: Sequence[str]) -> RunPrivacy | None:
-        unit: Any = validation.one_of("--unit", self.unit, ("record", "client"))
-        if self.epsilon is None:
-            given = (self.clip, self.colluders, self.weight_cap, self.budget or None)
-            if self.share_noise or (unit, self.delta) != ("record", DELTA) or given != (None,) * 4:
-                raise InputError(
-                    "--unit, --delta, --clip, --share-noise, --colluders, --weight-cap and "
-                    "--budget need --epsilon."
-                )
-            return None
-        if self.colluders is not None and not self.share_noise:
-            raise InputError("--colluders sizes shared noise. Add --share-noise.")
-        if self.weight_cap is not None and unit != "client":
-            raise InputError("--weight-cap bounds a whole client. Add --unit client.")
-        epsilon, budgets = check_epsilon(self.epsilon), {}
-        for name, budget in (self.budget or {}).items():
-            if name not in clients:
-                raise InputError(
-                    f"--budget: no client is {quote(name)}. {suggestion(name, clients)}"
-                )
-            budgets[name] = validation.positive(f"--budget of {quote(name)}", budget, epsilon)
-        cap = 1 if self.weight_cap is None else self.weight_cap
-        return RunPrivacy(
-            epsilon=epsilon,
-            delta=check_delta(self.delta),
-            unit=unit,
-            clip=None if self.clip is None else validation.positive("--clip", self.clip, 1e6),
-            share_noise=bool(self.share_noise),
-            colluders=validation.whole(
-                "--colluders", 1 if self.colluders is None else self.colluders, 0
-            ),
-            weight_cap=validation.whole("--weight-cap", cap, 1),
-            budgets=budgets,
-        )
+    validation.whole("The number of clients", len(clients), 2, MAX_COHORT)
+    protect: Any = options.protect or "masked"
+    own, declared = name not in GRADIENT_MODELS, PublicDomains.load(options.public)
+    usual = 1 if protect == "none" else MIN_SURVIVORS
+    fewest = usual if options.min_survivors is None else options.min_survivors
+    limit = (
+        (_MAX_OWN_VALUE if own else _MAX_VALUE) if options.max_value is None else options.max_value
+    )
+    param: Any = dict(options.param or {})
+    for key, value in param.items():
+        if not isinstance(value, bool | int | float | str) or value != value:
+            raise InputError(f"--param {key} cannot be {quote(value)}. Give a number or a word.")
+    terms = RunConfig(
+        clients=tuple(sorted(clients)),
+        model=name,
+        own=own,
+        param=param,
+        label=label,
+        regression=regression,
+        public={column: tuple(values) for column, values in declared.lists.items()},
+        fedsgd=options.algorithm == "fedsgd",
+        rounds=int(options.rounds),
+        protect=protect,
+        sample=validation.positive("--participation", options.participation, 1),
+        min_survivors=validation.whole("--min-survivors", fewest, min(usual, 2)),
+        keep=validation.positive("--keep", options.keep, 1),
+        max_value=validation.positive("--max-value", limit, 1e12),
+        defence=_defence(options),
+        privacy=_privacy(options, clients),
+        seed=int(options.seed),
+    )
+    _check_config(terms)
+    network_config_for(terms, 1)
+    return terms
+
+
+def _defence(options: FederationOptions) -> str | None:
+    if options.defence is None:
+        return None
+    from leakgauge.federated.horizontal.defences import parse_defence
+
+    return parse_defence(options.defence).name
+
+
+def _privacy(options: FederationOptions, clients: Sequence[str]) -> RunPrivacy | None:
+    if options.epsilon is None:
+        return None
+    unit: Any = options.unit
+    epsilon, budgets = check_epsilon(options.epsilon), {}
+    for name, budget in (options.budget or {}).items():
+        if name not in clients:
+            raise InputError(f"--budget: no client is {quote(name)}. {suggestion(name, clients)}")
+        budgets[name] = validation.positive(f"--budget of {quote(name)}", budget, epsilon)
+    cap = 1 if options.weight_cap is None else options.weight_cap
+    return RunPrivacy(
+        epsilon=epsilon,
+        delta=check_delta(options.delta),
+        unit=unit,
+        clip=None if options.clip is None else validation.positive("--clip", options.clip, 1e6),
+        share_noise=bool(options.share_noise),
+        colluders=validation.whole(
+            "--colluders", 1 if options.colluders is None else options.colluders, 0
+        ),
+        weight_cap=validation.whole("--weight-cap", cap, 1),
+        budgets=budgets,
+    )
 
 
 def load_user_network(
@@ -209,7 +169,9 @@ _ASSUMING, _TOLERATE = ("trimmed", "krum"), 0.25
 
 @dataclass(frozen=True, kw_only=True)
 class ByzantineConfig:
-    """See `leakgauge.federate` for each field. `attack` is None if no client is bad.
+    """The Byzantine clients of a simulation, and the server's rule against them.
+
+    `attack` is None if no client is bad.
 
     `target` is `backdoor_class`, under the name that a report's settings give it.
     """
@@ -221,17 +183,11 @@ class ByzantineConfig:
     tolerate: float | None
 
     @classmethod
-    def of(
-        cls,
-        attackers: int | None,
-        attack: str | None,
-        *,
-        target: object,
-        aggregate: str,
-        tolerate: float | None,
-    ) -> Self | None:
-        """None if the user asked nothing about poisoning."""
-        rule: Any = validation.one_of("--aggregate", aggregate, get_args(robust.Rule))
+    def of(cls, options: FederateOptions) -> Self | None:
+        """Check the options about poisoning. The result is None if none was given."""
+        attackers, attack, tolerate = options.attackers, options.attack, options.tolerate
+        target = options.backdoor_class
+        rule: Any = validation.one_of("--aggregate", options.aggregate, get_args(robust.Rule))
         count = validation.whole("--attackers", 0 if attackers is None else attackers, 0)
         if attack is not None:
             validation.one_of("--attack", attack, ATTACKS)
@@ -261,29 +217,27 @@ class ByzantineConfig:
         given = vars(self) | {"target": None if self.target is None else str(self.target)}
         return {name: value for name, value in given.items() if value is not None}
 
-    def fitted(self, request: FederationRequest) -> FederationRequest:
+    def fitted(self, options: FederateOptions) -> FederateOptions:
         """With the protection that the rule allows, unless that undoes what the user asked for."""
-        if self.attack and request.epsilon is not None:
+        if self.attack and options.epsilon is not None:
             raise InputError(
                 "Bad clients add no noise, and are picked by their exact sizes, so no ε would hold "
                 "for the run. Leave out --epsilon or --attack."
             )
         if not self.robust:
-            return request
+            return options
         rule = f"--aggregate {self.aggregate}"
-        if request.protect is not None:
-            validation.one_of("--protect", request.protect, get_args(Protection))
-        if request.protect not in (None, "none") or request.share_noise:
-            hiding = "--share-noise" if request.share_noise else f"--protect {request.protect}"
+        if options.protect not in (None, "none") or options.share_noise:
+            hiding = "--share-noise" if options.share_noise else f"--protect {options.protect}"
             raise InputError(
                 f"{rule} compares single updates, and under {hiding} the server sees only their "
                 "sum. Leave that out to let it see each update, or use --aggregate mean."
             )
-        if self.aggregate == "validate" and request.epsilon is not None:
+        if self.aggregate == "validate" and options.epsilon is not None:
             raise InputError(
                 f"{rule} lets held-out records steer the model without noise, so ε would not hold "
                 "for them. Use another rule, or leave out --epsilon."
             )
-        fewest = robust.FEWEST if request.min_survivors is None else request.min_survivors
+        fewest = robust.FEWEST if options.min_survivors is None else options.min_survivors
         validation.whole(f"With {rule}, --min-survivors", fewest, robust.FEWEST)
-        return replace(request, protect="none", min_survivors=fewest)
+        return replace(options, protect="none", min_survivors=fewest)

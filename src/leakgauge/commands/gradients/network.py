@@ -9,6 +9,7 @@ from typing import Any, Self
 from pydantic import JsonValue
 from torch import nn
 
+from leakgauge.commands.gradients.options import UpdateOptions
 from leakgauge.data.input_spec import InputSpec
 from leakgauge.data.records import Records
 from leakgauge.data.schema import Schema
@@ -54,6 +55,18 @@ class AuditedNetwork:
     sha256: str | None = None
     seed: int = 0
     device: str = "cpu"
+
+    @classmethod
+    def from_options(cls, options: UpdateOptions) -> Self:
+        """Load the network that the user's options name."""
+        return cls.of(
+            options.model,
+            param=options.param or {},
+            weights=options.weights,
+            trust_pickle=options.trust_pickle,
+            seed=options.seed,
+            device=options.device,
+        )
 
     @classmethod
     def of(

@@ -1,91 +1,97 @@
-"""How clients make their updates, and who looks at them."""
+"""The options that `gradients reconstruct` and `gradients infer` share."""
 
-from dataclasses import asdict, dataclass
-from typing import Self
+from __future__ import annotations
 
-from pydantic import JsonValue
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
+from leakgauge.commands.groups import (
+    MODEL,
+    TRAIN,
+    DataOptions,
+    DeviceOptions,
+    NetworkOptions,
+    ReportOptions,
+    TableOptions,
+    TrustOptions,
+)
+from leakgauge.commands.options import Names, option, positional, same_as
 from leakgauge.errors import InputError
 from leakgauge.runtime import validation
 
-OBSERVERS = ("server", "client")
+if TYPE_CHECKING:
+    from leakgauge.data.sources import Source
+
 LEARNING_RATE = 0.1
+_MAX_DEFENCES = 32
 
 
-@dataclass(frozen=True, kw_only=True)
-class ClientConfig:
-    """One round of federated training.
+class UpdateOptions(TableOptions, NetworkOptions, ReportOptions, DeviceOptions):
+    """The clients' data, the global model, how clients make their updates, and who sees them."""
 
-    Attributes:
-        cohort: The clients in the round, whose updates are seen only as a sum. An observing
-            client is one of them.
-    """
+    data: Source = positional(
+        "The clients' records: a table, an .npz or a folder of images.",
+        doc="The clients' records, in any form that `audit` takes.",
+        kw_only=False,
+        like=TRAIN,
+    )
+    label: str | None = same_as(DataOptions)
+    drop: Names = same_as(DataOptions)
+    task: str | None = same_as(DataOptions)
+    image_size: int | None = same_as(DataOptions)
+    model: Any = option(
+        "mlp",
+        "logistic, mlp, cnn or lenet at initialisation; what train or federate saved; or "
+        "file.py:name.",
+        **MODEL
+        | {
+            "doc": '"logistic", "mlp", "cnn" or "lenet" at initialisation; a network that `train` '
+            "or `federate` saved, or a checkpoint of `train`; or your own torch module, its class, "
+            'or "file.py:name".'
+        },
+    )
+    trust_pickle: bool = same_as(TrustOptions)
+    batch_size: int = option(
+        1, "Records in each of a client's steps.", panel="Update", metavar="N", within=(1, 100_000)
+    )
+    local_steps: int = option(
+        1,
+        "Steps that a client takes before it sends, each on new records. 1 sends a gradient.",
+        panel="Update",
+        metavar="N",
+        within=(1, 1_000),
+    )
+    learning_rate: float = option(
+        LEARNING_RATE,
+        "The size of a client's steps.",
+        panel="Update",
+        metavar="RATE",
+        check=partial(validation.positive, high=1_000),
+    )
+    cohort: int | None = option(
+        None,
+        "Clients whose updates are seen only as a sum (secure aggregation).",
+        panel="Update",
+        metavar="N",
+        within=(1, 10_000),
+    )
+    observer: str = option(
+        "server",
+        "server, or client: one who sees only the successive global models.",
+        panel="Update",
+        metavar="WHO",
+        choices=("server", "client"),
+    )
+    defence: Names = option(
+        (),
+        "A defence to compare, such as sign or dp:noise=4. The first gives the headline.",
+        panel="Update",
+        metavar="DEFENCE",
+    )
 
-    batch_size: int
-    local_steps: int = 1
-    learning_rate: float = LEARNING_RATE
-    cohort: int = 1
-    observer: str = "server"
-
-    @classmethod
-    def of(
-        cls,
-        *,
-        batch_size: object,
-        local_steps: object,
-        learning_rate: object,
-        cohort: object,
-        observer: object,
-    ) -> Self:
-        """From the user's flags. Without `cohort`, one client's update is exposed."""
-        who = validation.one_of("--observer", observer, OBSERVERS)
-        least = 1 + (who == "client")
-        size = validation.whole("--cohort", least if cohort is None else cohort, 1, 10_000)
-        if size < least:
+    def validate(self) -> None:
+        super().validate()
+        if self.observer == "client" and self.cohort == 1:
             raise InputError("--observer client is one of the cohort. Give --cohort 2 or more.")
-        return cls(
-            batch_size=validation.whole("--batch-size", batch_size, 1, 100_000),
-            local_steps=validation.whole("--local-steps", local_steps, 1, 1_000),
-            learning_rate=validation.positive("--learning-rate", learning_rate, 1_000),
-            cohort=size,
-            observer=who,
-        )
-
-    @property
-    def clients(self) -> int:
-        """The clients in the sum that is left once the observer has taken out its own update."""
-        return self.cohort - (self.observer == "client")
-
-    @property
-    def per_client(self) -> int:
-        """A client's records. Each is used in one step."""
-        return self.batch_size * self.local_steps
-
-    @property
-    def records(self) -> int:
-        """The records behind that sum."""
-        return self.clients * self.per_client
-
-    @property
-    def attacker(self) -> str:
-        if self.observer == "client":
-            return "Another client in the round, who follows the protocol"
-        return "The server, which follows the protocol"
-
-    @property
-    def sees(self) -> str:
-        batch = f"{self.batch_size:,} record{'s' * (self.batch_size > 1)}"
-        update = f"one gradient over {batch}"
-        if self.local_steps > 1:
-            update = f"{self.local_steps:,} steps of size {self.learning_rate:g}, each on {batch}"
-        if self.observer == "client":
-            return (
-                f"The global model before and after a round of {self.cohort:,} clients, and its "
-                f"own update. Each client's update is {update}"
-            )
-        if self.cohort > 1:
-            return f"The model, and the sum of {self.cohort:,} clients' updates. Each is {update}"
-        return f"The model, and one client's update: {update}"
-
-    def settings(self) -> dict[str, JsonValue]:
-        return asdict(self)
+        if len(self.defence) > _MAX_DEFENCES:
+            raise InputError(f"Give --defence at most {_MAX_DEFENCES} times in one run.")

@@ -8,8 +8,8 @@ from typing import Self, TypeAlias
 import torch
 from torch import Tensor
 
+from leakgauge.commands.gradients.client import ClientConfig
 from leakgauge.commands.gradients.network import AuditedNetwork
-from leakgauge.commands.gradients.options import ClientConfig
 from leakgauge.data.records import Records
 from leakgauge.data.schema import Schema
 from leakgauge.dp.entropy import Entropy

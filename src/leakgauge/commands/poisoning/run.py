@@ -1,14 +1,19 @@
 """`poisoning` from the records to its two findings, `sources` and `poisoning`."""
 
+import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from leakgauge.attacks.poisoning import Backdoor, flip_labels, optimise_poison
+from leakgauge.commands.context import RunContext
+from leakgauge.commands.options import unique_names
+from leakgauge.commands.poisoning.command import PoisoningOptions
 from leakgauge.commands.poisoning.search import (
     EXPECTED,
     FEWEST_PER_SOURCE,
@@ -29,17 +34,18 @@ from leakgauge.commands.shared.poisoning import (
     replace_rows,
     skipped_poisoning,
 )
+from leakgauge.data.input_spec import InputSpec
 from leakgauge.data.records import Records, is_sparse
-from leakgauge.data.sources import FILE_COLUMN, Dataset
+from leakgauge.data.sources import FILE_COLUMN, Dataset, is_image_folder, load_dataset
 from leakgauge.data.splits import default_training_mask
 from leakgauge.errors import InputError, listing
 from leakgauge.evaluation.utility import finite_outputs, main_score_name, score_gain
-from leakgauge.models.target import TargetModel
+from leakgauge.models.loader import load_model
 from leakgauge.report.builder import judged
 from leakgauge.report.formatting import described, percent, setting
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Control, Finding, ReportData, Row
-from leakgauge.runtime.progress import Progress, ProgressStep
+from leakgauge.runtime.progress import ProgressStep
 from leakgauge.runtime.versions import environment
 from leakgauge.stats.arrays import Mask
 from leakgauge.stats.estimate import Estimate
@@ -48,75 +54,92 @@ from leakgauge.stats.seeds import stream
 RECORDS_FILE = "records.csv"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Inquiry:
-    """See `leakgauge.poisoning` for each field. `attacks` is None for all that suit the data."""
-
-    model: TargetModel
-    attacks: Sequence[str] | None
-    share: float
-    backdoor_class: object
-    include_records: bool
-    policy: Policy
-    seed: int
-
-    def run(
-        self, data: Dataset, supplier: "pd.Series[Any] | None", progress: Progress
-    ) -> tuple[ReportData, dict[str, pd.DataFrame]]:
-        """`supplier` has a value for each row of the training file."""
-        records, member = data.records, np.arange(len(data.records)) < data.sizes[0]
-        if member.all():
-            member = default_training_mask(
-                records.strata, records.units, stream(self.seed, "split")
-            )
-        training, holdout = (records.take(np.flatnonzero(rows)) for rows in (member, ~member))
-        if min(len(training.units), len(holdout.units)) < 2 * FEWEST_PER_SOURCE:
-            raise InputError(
-                f"This needs {2 * FEWEST_PER_SOURCE} records or people each to train and to test "
-                "on, and has "
-                f"{len(training.units):,} and {len(holdout.units):,}. Give more."
-            )
-        attacks = _suitable_attacks(training) if self.attacks is None else self.attacks
-        if self.backdoor_class is not None and "backdoor" not in attacks:
-            raise InputError("--backdoor-class goes with --attack backdoor.")
-        backdoor = choose_backdoor(training, self.backdoor_class) if "backdoor" in attacks else None
-        if supplier is None:
-            sources = DataSources.random(training, self.seed)
-        else:
-            sources = DataSources.named(str(supplier.name), supplier[member[: len(supplier)]])
-        assert self.model.recipe is not None
-        recipe = self.model.recipe(training)
-        study = PoisoningExperiment(
-            recipe=recipe, training=training, holdout=holdout, seed=self.seed, progress=progress
+def run_poisoning(
+    options: PoisoningOptions, run: RunContext
+) -> tuple[ReportData, dict[str, pd.DataFrame]]:
+    """Search the sources for bad data, then poison a copy of the records and measure the harm."""
+    policy, progress = run.policy, run.progress
+    model = load_model(options.model, run.model_options)
+    data, supplier = _read(options, run, model.expected)
+    records, member = data.records, np.arange(len(data.records)) < data.sizes[0]
+    if member.all():
+        member = default_training_mask(records.strata, records.units, stream(options.seed, "split"))
+    training, holdout = (records.take(np.flatnonzero(rows)) for rows in (member, ~member))
+    if min(len(training.units), len(holdout.units)) < 2 * FEWEST_PER_SOURCE:
+        raise InputError(
+            f"This needs {2 * FEWEST_PER_SOURCE} records or people each to train and to test "
+            "on, and has "
+            f"{len(training.units):,} and {len(holdout.units):,}. Give more."
         )
-        # The search passes over a subset that fails to train, so bad settings must show first.
-        assert study.clean is not None
-        search = SourceSearch.run(study, sources.codes)
-        findings = {"sources": sources_finding(study, sources, search, self.policy)}
-        if attacks:
-            damage = Damage(study=study, attacks=attacks, share=self.share, backdoor=backdoor)
-            findings["poisoning"] = damage.finding(self.policy)
-        else:
-            findings["poisoning"] = skipped_poisoning("With --attack none", self.policy)
-        tables = (
-            {RECORDS_FILE: _records_table(data, member, sources, search)}
-            if self.include_records
-            else {}
-        )
-        report = ReportData.of(
-            f"Integrity of {self.model.name} against bad training data",
-            findings,
-            provenance={
-                "seed": int(self.seed),
-                "settings": provenance.task_provenance(data)
-                | {"source": sources.column, "attack": [*attacks], "share": self.share},
-                "data": provenance.data_provenance(data, member),
-                "model": {"name": self.model.name, "recipe": recipe.describe()},
-                **environment(getattr(recipe, "libraries", ())),
+    attacks = [name for name in options.attack or _suitable_attacks(training) if name != "none"]
+    if options.backdoor_class is not None and "backdoor" not in attacks:
+        raise InputError("--backdoor-class goes with --attack backdoor.")
+    backdoor = choose_backdoor(training, options.backdoor_class) if "backdoor" in attacks else None
+    if supplier is None:
+        sources = DataSources.random(training, options.seed)
+    else:
+        sources = DataSources.named(str(supplier.name), supplier[member[: len(supplier)]])
+    assert model.recipe is not None
+    recipe = model.recipe(training)
+    study = PoisoningExperiment(
+        recipe=recipe, training=training, holdout=holdout, seed=options.seed, progress=progress
+    )
+    # The search passes over a subset that fails to train, so bad settings must show first.
+    assert study.clean is not None
+    search = SourceSearch.run(study, sources.codes)
+    findings = {"sources": sources_finding(study, sources, search, policy)}
+    if attacks:
+        damage = Damage(study=study, attacks=attacks, share=options.share, backdoor=backdoor)
+        findings["poisoning"] = damage.finding(policy)
+    else:
+        findings["poisoning"] = skipped_poisoning("With --attack none", policy)
+    tables = (
+        {RECORDS_FILE: _records_table(data, member, sources, search)}
+        if options.include_records
+        else {}
+    )
+    report = ReportData.of(
+        f"Integrity of {model.name} against bad training data",
+        findings,
+        provenance={
+            "seed": int(options.seed),
+            "settings": {
+                **provenance.task_provenance(data),
+                "source": sources.column,
+                "attack": [*attacks],
+                **options.provenance(),
             },
-            attachments=tables,
-        )
-        return report, tables
+            "data": provenance.data_provenance(data, member),
+            "model": {"name": model.name, "recipe": recipe.describe()},
+            **environment(getattr(recipe, "libraries", ())),
+        },
+        attachments=tables,
+    )
+    return report, tables
+
+
+def _read(
+    options: PoisoningOptions, run: RunContext, expected: InputSpec
+) -> tuple[Dataset, "pd.Series[Any] | None"]:
+    """The records and, if `source` names a column, its value for each row of the training file."""
+    read = partial(
+        load_dataset,
+        expected=expected.for_task(options.task),
+        options=run.read_options(),
+        image_size=options.image_size,
+    )
+    roles, sets, supplier = run.column_roles(), {"train": options.train}, None
+    if (source := options.source) is not None:
+        path = Path(options.train) if isinstance(options.train, str | os.PathLike) else None
+        if path and is_image_folder(path):
+            raise InputError("A folder of images has no column for --source. Use an .npz.")
+        if not (path and path.suffix.lower() == ".npz"):
+            roles = replace(roles, drop=unique_names([*roles.drop, source]))
+        # Read apart, since a holdout need not have the column.
+        supplier = read(sets, roles=replace(roles, context=(source,))).context[source]
+    if options.holdout is not None:
+        sets["holdout"] = options.holdout
+    return read(sets, roles=roles), supplier
 
 
 def _suitable_attacks(records: Records) -> list[str]:

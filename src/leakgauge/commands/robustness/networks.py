@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from leakgauge.commands.robustness.request import RobustnessRequest
+from leakgauge.commands.robustness.command import RobustnessOptions
 from leakgauge.data.records import Records, is_sparse
 from leakgauge.data.sources import Dataset
 from leakgauge.errors import InputError, first_line, listing
@@ -21,7 +21,7 @@ from leakgauge.models.presets import (
     configure_network,
     preset,
 )
-from leakgauge.models.target import TargetModel
+from leakgauge.models.target import LoadOptions, TargetModel
 from leakgauge.models.torch.hardening import FOR_IMAGES, NONE, Hardening
 from leakgauge.models.torch.model import TorchModel, to_network_input
 from leakgauge.models.torch.robust_training import HardenedRecipe
@@ -57,12 +57,12 @@ class DefendedNetwork:
         return "" if self.how.kind == self.how.describe() else self.how.describe()
 
 
-def given_target(request: RobustnessRequest) -> TargetModel | None:
+def given_target(options: RobustnessOptions, loading: LoadOptions) -> TargetModel | None:
     """The user's trained network, or None if a built-in one is to be trained."""
-    model, options = request.model, request.options
-    check_device(options.device)
-    if isinstance(model, str) and model in GRADIENT_MODELS and options.weights is None:
-        configure_network(model, options.param)
+    model = options.model
+    check_device(loading.device)
+    if isinstance(model, str) and model in GRADIENT_MODELS and loading.weights is None:
+        configure_network(model, loading.param)
         return None
     no_gradients = InputError(
         f"These attacks need a network's gradients. Give one of {listing(GRADIENT_MODELS)}, a "
@@ -70,16 +70,16 @@ def given_target(request: RobustnessRequest) -> TargetModel | None:
     )
     if isinstance(model, str) and model in BUILT_IN and model not in GRADIENT_MODELS:
         raise no_gradients
-    if options.param:
+    if loading.param:
         raise InputError("--param is for built-in networks. Yours is tested as it is.")
-    if isinstance(model, str) and ".py:" in model and options.weights is None:
+    if isinstance(model, str) and ".py:" in model and loading.weights is None:
         raise InputError("Your own network is tested as it was trained. Give its --weights.")
-    target = load_model(model, options)
+    target = load_model(model, loading)
     if not target.is_network:
         raise no_gradients
     if target.fitted is None:
         raise InputError("Your own network is tested as it was trained. Give its --weights.")
-    if training := [how.name for how in request.defences[1:] if not how.squeezes]:
+    if training := [how.name for how in options.defences[1:] if not how.squeezes]:
         raise InputError(
             f"--defence {training[0]} trains a new network, so it needs one of "
             f"{listing(GRADIENT_MODELS)}. A trained one can take smoothing, bit-depth or jpeg."
@@ -87,7 +87,7 @@ def given_target(request: RobustnessRequest) -> TargetModel | None:
     return target
 
 
-def check_data(data: Dataset, request: RobustnessRequest) -> None:
+def check_data(data: Dataset, options: RobustnessOptions) -> None:
     x, name = data.records.x, data.names[0]
     if data.records.classes is None or len(data.records.classes) < 2:
         raise InputError(
@@ -98,7 +98,7 @@ def check_data(data: Dataset, request: RobustnessRequest) -> None:
         raise InputError(f"{name}: give images or a table, not texts or a sparse matrix.")
     if x.ndim > 2 and not (x.dtype.kind in "biuf" and np.isfinite([x.min(), x.max()]).all()):
         raise InputError(f"{name}: some pixels are missing, infinite or no numbers. Fill them in.")
-    for how in request.defences:
+    for how in options.defences:
         if how.kind in FOR_IMAGES and x.ndim <= 2:
             raise InputError(
                 f"--defence {how.kind} is for images, and {name} holds rows. Use "
@@ -107,7 +107,7 @@ def check_data(data: Dataset, request: RobustnessRequest) -> None:
 
 
 def defend_given(
-    target: TargetModel, records: Records, request: RobustnessRequest
+    target: TargetModel, records: Records, options: RobustnessOptions
 ) -> tuple[ValueRange | None, list[DefendedNetwork]]:
     assert target.fitted is not None
     try:
@@ -127,9 +127,9 @@ def defend_given(
     span = own.span if own else shared_value_range(records.x)
     exposed = _exposed(model, records, span)
     contenders = [
-        DefendedNetwork(how=request.defences[0], exposed=exposed, model=model, recipe="as given")
+        DefendedNetwork(how=options.defences[0], exposed=exposed, model=model, recipe="as given")
     ]
-    for how in request.defences[1:]:
+    for how in options.defences[1:]:
         if own:
             raise InputError(f"{target.name} already has {own.name}. Leave out --defence.")
         if not exposed.scaler.images:
@@ -146,17 +146,17 @@ def train_defended(
     records: Records,
     training: Records,
     span: ValueRange | None,
-    request: RobustnessRequest,
+    options: RobustnessOptions,
     progress: Progress,
 ) -> Iterator[DefendedNetwork]:
     """All have the same design and first weights, so that only the defence differs."""
-    usual = preset(request.model)
+    usual = preset(options.model)
     epochs = min(math.ceil(_RECORDS_SEEN / len(training)), usual.epochs)
-    design = configure_network(request.model, request.options.param, replace(usual, epochs=epochs))
+    design = configure_network(options.model, options.param or {}, replace(usual, epochs=epochs))
     plain: TrainedNetwork | None = None
-    for how in (each.model_copy(update={"span": span}) for each in request.defences):
+    for how in (each.model_copy(update={"span": span}) for each in options.defences):
         recipe = HardenedRecipe(
-            name=request.model, design=design, defence=how, device=request.options.device
+            name=options.model, design=design, defence=how, device=options.device
         )
         if plain and how.squeezes:
             network = plain.with_defence(how)
@@ -165,7 +165,7 @@ def train_defended(
                 "Training without a defence" if how.kind == NONE else f"Training with {how.name}"
             )
             network = TrainedNetwork(
-                *recipe.train(training, subseed(request.seed, "target"), _ticks(label, progress))
+                *recipe.train(training, subseed(options.seed, "target"), _ticks(label, progress))
             )
         if not all(weight.isfinite().all() for weight in network.module.parameters()):
             raise InputError("Training diverged. Try a lower --param learning_rate.")

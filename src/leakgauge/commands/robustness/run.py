@@ -8,7 +8,9 @@ from pydantic import JsonValue
 from torch import Tensor
 
 from leakgauge.attacks.evasion.suite import EvasionProblem
+from leakgauge.commands.context import RunContext
 from leakgauge.commands.robustness import evaluation, networks
+from leakgauge.commands.robustness.command import RobustnessOptions
 from leakgauge.commands.robustness.evaluation import (
     EvasionResult,
     RecordSample,
@@ -22,10 +24,9 @@ from leakgauge.commands.robustness.finding import (
     weak_classes,
 )
 from leakgauge.commands.robustness.networks import DefendedNetwork
-from leakgauge.commands.robustness.request import RobustnessRequest
 from leakgauge.commands.shared import provenance
 from leakgauge.commands.shared.utility import utility_finding
-from leakgauge.commands.train.run import DataLoader, training_rows
+from leakgauge.commands.train.run import training_rows
 from leakgauge.data.input_spec import InputSpec
 from leakgauge.data.overlap import find_overlap
 from leakgauge.data.records import Records
@@ -35,7 +36,6 @@ from leakgauge.models.files import ModelArtifact
 from leakgauge.models.torch.runtime import seed_torch
 from leakgauge.models.torch.unit_scaler import BYTES, UNIT, ValueRange, shared_value_range
 from leakgauge.report.builder import report_warnings
-from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Control, ReportData, ReportWarning
 from leakgauge.runtime.parallel import limit_threads
 from leakgauge.runtime.progress import Progress, ProgressStep
@@ -47,25 +47,26 @@ _LIBRARIES = ("torch", "adversarial-robustness-toolbox")
 
 
 def run_robustness(
-    request: RobustnessRequest, load: DataLoader, policy: Policy, progress: Progress
+    options: RobustnessOptions, run: RunContext
 ) -> tuple[ReportData, ModelArtifact | None]:
     """The report and, if it was trained here, the network that the headline is about."""
-    target = networks.given_target(request)
-    data = load(target.expected if target else InputSpec())
-    networks.check_data(data, request)
+    policy, progress = run.policy, run.progress
+    target = networks.given_target(options, run.model_options)
+    data = run.reader(options.train, options.holdout)(target.expected if target else InputSpec())
+    networks.check_data(data, options)
     records = data.records
     # A trained network brings no training set: a single file is all for testing.
     alone = target is not None and len(data.sizes) == 1
-    member = np.zeros(len(records), bool) if alone else training_rows(data, request.seed)
-    holdout, overlap = _holdout(records, member, request.seed)
+    member = np.zeros(len(records), bool) if alone else training_rows(data, options.seed)
+    holdout, overlap = _holdout(records, member, options.seed)
 
-    with limit_threads(request.jobs), seed_torch(request.seed):
+    with limit_threads(options.jobs), seed_torch(options.seed):
         if target:
-            span, field = networks.defend_given(target, records, request)
+            span, field = networks.defend_given(target, records, options)
         else:
             span, training = shared_value_range(records.x), records.take(np.flatnonzero(member))
-            field = list(networks.train_defended(records, training, span, request, progress))
-        evidence = _measure(field, records, holdout, span, request, progress)
+            field = list(networks.train_defended(records, training, span, options, progress))
+        evidence = _measure(field, records, holdout, span, options, progress)
         best = evidence.best.contender
         outputs = predict_outputs(best.model, records)
     useful = utility_finding(outputs, records, holdout if alone else member, holdout, policy)[0]
@@ -74,7 +75,7 @@ def run_robustness(
         useful = useful.model_copy(update={"rows": rows})
     checks = [learned(useful), overlap, weak_classes(evidence.best, evidence.attacked, records)]
 
-    name = target.name if target else request.model
+    name = target.name if target else options.model
     model: JsonValue = (
         provenance.model_provenance(name, best.recipe, best.product)
         if best.product
@@ -86,8 +87,8 @@ def run_robustness(
         {"robustness": robustness_finding(evidence, checks, policy), "utility": useful},
         warnings=[*_odd_range(span), *(report_warnings(target.warnings) if target else ())],
         provenance={
-            "seed": int(request.seed),
-            "settings": provenance.task_provenance(data) | _settings(request, span),
+            "seed": int(options.seed),
+            "settings": provenance.task_provenance(data) | _settings(options, span),
             "data": sets | {"train": None, "holdout": sets["train"]} if alone else sets,
             "model": model,
             **environment(_LIBRARIES),
@@ -101,12 +102,12 @@ def _measure(
     records: Records,
     holdout: Mask,
     span: ValueRange | None,
-    request: RobustnessRequest,
+    options: RobustnessOptions,
     progress: Progress,
 ) -> RobustnessResult:
     detecting = any(each.how.kind in evaluation.DETECTOR_KINDS for each in field)
     attacked, others = draw_samples(
-        records, holdout, request.records, request.seed, detectors=detecting
+        records, holdout, options.records, options.seed, detectors=detecting
     )
     plain = field[0]
 
@@ -119,20 +120,20 @@ def _measure(
         points=values,
         y=plain.model.targets(records.take(attacked.rows)),
         free=free,
-        radius=request.radius,
-        steps=request.iterations,
+        radius=options.radius,
+        steps=options.iterations,
         batch_size=plain.exposed.batch_size,
     )
     trials: list[EvasionResult] = []
     for each in field:
         trials.append(
-            attack_network(each, view, trials[0] if trials else None, request.seed, progress)
+            attack_network(each, view, trials[0] if trials else None, options.seed, progress)
         )
     found = []
     for trial in (each for each in trials if each.contender.how.kind in evaluation.DETECTOR_KINDS):
         progress(ProgressStep(f"Attacking {trial.contender.how.name} as a detector"))
         clean = points(others.rows)[0] if len(others.rows) else values[:0]
-        found.append(evaluation.detector_row(trials[0], trial, view, attacked, clean, request.seed))
+        found.append(evaluation.detector_row(trials[0], trial, view, attacked, clean, options.seed))
     rows = np.flatnonzero(holdout)
     whole, y = points(rows)[0], plain.model.targets(records.take(rows))
     return RobustnessResult(
@@ -141,7 +142,7 @@ def _measure(
         holdout=RecordSample.of(records, rows),
         attacked=attacked,
         detectors=found,
-        radius=request.radius,
+        radius=options.radius,
         scale=_scale(span),
     )
 
@@ -182,12 +183,9 @@ def _odd_range(span: ValueRange | None) -> Iterator[ReportWarning]:
         )
 
 
-def _settings(request: RobustnessRequest, span: ValueRange | None) -> dict[str, JsonValue]:
+def _settings(options: RobustnessOptions, span: ValueRange | None) -> dict[str, JsonValue]:
     return {
-        "radius": request.radius,
+        **options.provenance(),
         "range": list(span) if span else "by column",
-        "defence": [how.describe() for how in request.defences],
-        "records": request.records,
-        "iterations": request.iterations,
-        "device": request.options.device,
+        "defence": [how.describe() for how in options.defences],
     }

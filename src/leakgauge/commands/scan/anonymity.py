@@ -139,7 +139,7 @@ def anonymity_finding(survey: GradedTable, settings: ScanSettings) -> Finding:
     unit = "people" if survey.person else "records"
     chosen = "" if survey.quasi_named else " (graded as quasi-identifiers; choose with --quasi)"
     steps = []
-    if below and settings.write is None:
+    if below and settings.options.copy is None:
         steps.append(f"`leakgauge scan --write clean.csv` gives a copy with k = {k:,}.")
     if any(lim.status != "pass" and lim.metric in ("l_diversity", "t_closeness") for lim in limits):
         steps.append("For l-diversity and t-closeness, name --sensitive and try a larger --k.")

@@ -17,9 +17,10 @@ from leakgauge.anonymity.generalisation import GeneralisedColumn, generalise
 from leakgauge.anonymity.measures import EquivalenceClasses, joint_codes
 from leakgauge.anonymity.pseudonyms import load_or_create_key, pseudonymise
 from leakgauge.commands.scan.anonymity import disclosure_rows, worst_disclosure
+from leakgauge.commands.scan.destination import unwritable
 from leakgauge.commands.scan.fields import counted, describe_grade
 from leakgauge.commands.scan.graded_table import ROW_NUMBERS, GradedTable
-from leakgauge.commands.scan.settings import ScanSettings, unwritable
+from leakgauge.commands.scan.settings import ScanSettings
 from leakgauge.data.tables import RawTable
 from leakgauge.data.tables.writing import inert, to_csv
 from leakgauge.errors import InputError, listing, quote
@@ -65,11 +66,11 @@ def clean_table(survey: GradedTable, settings: ScanSettings) -> CleanedTable:
     kept = [name for name in survey.table.columns if name not in gone]
     if not kept:
         raise InputError("Every column would be dropped. Keep one with --allow or --hash.")
-    if settings.key and not hashed:
+    if settings.options.key and not hashed:
         raise InputError("--key has nothing to hash. Name the identifiers to keep with --hash.")
 
     everything = np.arange(len(survey.table))
-    rows = everything if settings.keep_duplicates else everything[survey.original]
+    rows = everything if settings.options.keep_duplicates else everything[survey.original]
     duplicates = len(everything) - len(rows)
     recoded: dict[str, GeneralisedColumn] = {}
     if quasi := [name for name in survey.quasi if name in kept]:
@@ -82,7 +83,7 @@ def clean_table(survey: GradedTable, settings: ScanSettings) -> CleanedTable:
         keep, results = generalise(scales, person, settings.k)
         rows, recoded = rows[keep], dict(zip(quasi, results, strict=True))
 
-    key = load_or_create_key(settings.key)
+    key = load_or_create_key(None if settings.options.key is None else Path(settings.options.key))
     cells = {}
     for name in kept:
         column = survey.columns[name]

@@ -1,117 +1,116 @@
-"""`leakgauge.scan`."""
+"""`leakgauge scan`: find identifiers in a table, and measure its k-anonymity."""
 
-from contextlib import ExitStack
-from functools import partial
+from __future__ import annotations
+
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import pandas as pd
+from leakgauge.commands.context import RunContext
+from leakgauge.commands.groups import (
+    ONLY_THE_REPORT,
+    TRAIN,
+    DataOptions,
+    ReportOptions,
+    SeedOptions,
+    TableOptions,
+)
+from leakgauge.commands.kernel import command
+from leakgauge.commands.options import Location, Marks, Names, option, positional, same_as
+from leakgauge.errors import InputError
 
-from leakgauge.commands.common import command, input_files, names, showing_progress
-from leakgauge.commands.options import Limits, Location, Names
-from leakgauge.commands.scan.run import run_scan
-from leakgauge.commands.scan.settings import ScanSettings, check_apart, with_k
-from leakgauge.data.tables import ReadOptions
-from leakgauge.report.output_folder import claim_file, is_stamped, recorded_report, stamp
-from leakgauge.report.policy import Policy
-from leakgauge.report.reading import HTML_FILE, JSON_FILE
-from leakgauge.report.result import Report
-from leakgauge.runtime.files import sha256_of
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from leakgauge.report.result import Report
+
+_COLUMNS: Marks = {"panel": "Columns", "metavar": "A,B"}
+_CLEANING: Marks = {"panel": "Cleaning", "not_in_toml": ONLY_THE_REPORT}
 
 
-@command("scan")
-def scan(
-    table: Location | pd.DataFrame,
-    *,
-    quasi: Names = (),
-    sensitive: Names = (),
-    allow: Names = (),
-    drop: Names = (),
-    person: str | None = None,
-    k: int | None = None,
-    write: Location | None = None,
-    hash: Names = (),
-    key: Location | None = None,
-    keep_duplicates: bool = False,
-    policy: Limits = None,
-    encoding: str | None = None,
-    decimal: str | None = None,
-    sheet: str | None = None,
-    text: Names = (),
-    quiet: bool = False,
-    out: Location | None = None,
-    overwrite: bool = False,
-) -> Report:
+class ScanOptions(TableOptions, ReportOptions):
+    """The options of `scan`."""
+
+    table: Location | DataFrame = positional(
+        "The table: CSV, Parquet or a workbook.",
+        doc="A file or a data frame.",
+        kw_only=False,
+        like=TRAIN,
+    )
+    quasi: Names = option(
+        (),
+        "Quasi-identifiers: what outsiders may know. The default is those graded so.",
+        **_COLUMNS,
+    )
+    sensitive: Names = option(
+        (), "What they must not learn. The default is red-line columns.", **_COLUMNS
+    )
+    allow: Names = option((), "Identifiers or red-line columns that may stay.", **_COLUMNS)
+    drop: Names = same_as(DataOptions, help="Columns to neither scan nor write.", **_COLUMNS)
+    person: str | None = same_as(
+        DataOptions, help="Whose record it is. k then counts people.", panel="Columns"
+    )
+    write: Location | None = option(
+        None,
+        "Write a copy that reaches k, without identifiers.",
+        doc="A .csv or .tsv file for a copy that reaches k, without identifiers or red-line "
+        "columns. The verdict still describes `table`; the finding `written` describes the copy.",
+        panel="Cleaning",
+        metavar="FILE.csv",
+        file="output",
+        not_in_toml=ONLY_THE_REPORT,
+    )
+    hash: Names = option(
+        (), "Identifiers to write as keyed hashes.", **_CLEANING | {"metavar": "A,B"}
+    )
+    key: Location | None = option(
+        None,
+        "Keeps the hashes' key, to join tables. Made if new.",
+        **_CLEANING | {"metavar": "FILE", "file": "input"},
+    )
+    keep_duplicates: bool = option(False, "Identical rows are different people.", **_CLEANING)
+    k: int | None = option(
+        None, "The smallest group that passes. The default is 5.", panel="Report", metavar="N"
+    )
+    quiet: bool = same_as(SeedOptions)
+
+    @property
+    def copy(self) -> Path | None:
+        """Where to write the cleaned copy, if anywhere."""
+        return None if self.write is None else Path(self.write)
+
+    def validate(self) -> None:
+        super().validate()
+        if self.write is None and (self.hash or self.key or self.keep_duplicates):
+            raise InputError(
+                "--hash, --key and --keep-duplicates apply to a copy. Name it with --write."
+            )
+
+
+@command(
+    "scan",
+    ScanOptions,
+    panel="Measure leakage",
+    summary="Find what in a table should not enter training, and who can be singled out.",
+    examples=[
+        "leakgauge scan patients.csv --quasi age,sex,zip --sensitive diagnosis",
+        "leakgauge scan patients.csv --quasi age,sex,zip --write clean.csv",
+    ],
+    section="scan",
+)
+def scan(options: ScanOptions, run: RunContext) -> Report:
     """Grade a table's columns, and measure who can be singled out in it.
 
     The table is not changed, and the report shows none of its cells. Columns are named in a list,
     or in one string with commas between.
 
-    Args:
-        table: A file or a data frame.
-        quasi: What outsiders may know about a person. The default is the columns graded so.
-        sensitive: What they must not learn. The default is the red-line columns.
-        allow: Identifiers and red-line columns that may stay.
-        drop: Columns to neither scan nor write.
-        person: The column that says whose record it is. k then counts people.
-        k: The smallest group that passes. The default is the policy's, or 5.
-        write: A .csv or .tsv file for a copy that reaches k, without identifiers or red-line
-            columns. The verdict still describes `table`; the finding `written` describes the copy.
-        hash: Identifiers to write as keyed hashes, where they would be dropped.
-        key: A file that keeps the hashes' key, so that tables can be joined. It is made if new.
-        keep_duplicates: Write identical rows too, because they are different people.
-        policy: Limits, as a TOML file or a mapping of the same shape.
-        encoding: Of a text file, in place of the one inferred.
-        decimal: "." or ",", where a file leaves that open.
-        sheet: The sheet of a workbook that has several.
-        text: Columns that look numeric but are categories without an order.
-        quiet: Show no progress.
-        out: A folder to save the report in.
-        overwrite: Also replace files, in `out` or at `write`, that `scan` did not write.
-
     Raises:
         InputError: The table or a setting is wrong or ambiguous.
     """
-    inputs = input_files(locals())
-    with showing_progress(quiet=quiet) as progress, ExitStack() as held:
-        settings = ScanSettings(
-            quasi=names(quasi),
-            sensitive=names(sensitive),
-            allow=names(allow),
-            drop=names(drop),
-            person=person,
-            policy=with_k(Policy.load(policy), k),
-            write=None if write is None else Path(write),
-            hash=names(hash),
-            key=None if key is None else Path(key),
-            keep_duplicates=keep_duplicates,
-            progress=progress,
-        )
-        pages = () if out is None else (Path(out) / name for name in (JSON_FILE, HTML_FILE))
-        check_apart(
-            [("the table", table), ("--policy", policy), ("--key", key), ("--write", write)]
-            + [("the report", page) for page in pages]
-        )
-        if settings.write:
-            is_own = partial(_is_earlier_copy, out=out)
-            held.enter_context(
-                claim_file(
-                    settings.write,
-                    "scan",
-                    is_own=is_own,
-                    inputs=inputs,
-                    overwrite=overwrite,
-                    flag="--write",
-                )
-            )
-        options = ReadOptions(encoding=encoding, decimal=decimal, sheet=sheet, text=names(text))
-        report = run_scan(table, options, settings)
-        if settings.write:
-            stamp(settings.write, "scan")
-    return Report(report)
+    from leakgauge.commands.scan.destination import claim_destination
+    from leakgauge.commands.scan.run import run_scan
+    from leakgauge.commands.scan.settings import ScanSettings
+    from leakgauge.report.result import Report
 
-
-def _is_earlier_copy(path: Path, out: Location | None) -> bool:
-    earlier = None if out is None else recorded_report(Path(out))
-    written = earlier.provenance.get("written") if earlier else None
-    reported = isinstance(written, dict) and written.get("sha256") == sha256_of(path)
-    return reported or is_stamped(path, "scan")
+    settings = ScanSettings.of(options, run)
+    with claim_destination(options):
+        return Report(run_scan(options.table, run.read_options(), settings))

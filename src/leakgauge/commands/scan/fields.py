@@ -119,7 +119,7 @@ def fields_finding(survey: GradedTable, settings: ScanSettings, *, sheet_named: 
         title="Columns",
         summary=" ".join(summary),
         meaning="The grading is heuristic: it can miss a column or misjudge one, so check it.",
-        next_steps=[remedy] if barred and settings.write is None else [],
+        next_steps=[remedy] if barred and settings.options.copy is None else [],
         metrics=metrics,
         controls=list(_check_outside_table(survey.table, sheet_named=sheet_named)),
         rows=rows,

@@ -158,14 +158,18 @@ class GradedTable:
 
 
 def grade_table(table: RawTable, options: ReadOptions, settings: ScanSettings) -> GradedTable:
-    person = None if settings.person is None else table.columns[table.position(settings.person)]
+    person = (
+        None
+        if settings.options.person is None
+        else table.columns[table.position(settings.options.person)]
+    )
     roles = {
-        "--quasi": _resolve_columns(table, settings.quasi),
-        "--sensitive": _resolve_columns(table, settings.sensitive),
+        "--quasi": _resolve_columns(table, settings.options.quasi),
+        "--sensitive": _resolve_columns(table, settings.options.sensitive),
         "--person": [] if person is None else [person],
-        "--allow": _resolve_columns(table, settings.allow),
-        "--hash": _resolve_columns(table, settings.hash),
-        "--drop": _resolve_columns(table, settings.drop),
+        "--allow": _resolve_columns(table, settings.options.allow),
+        "--hash": _resolve_columns(table, settings.options.hash),
+        "--drop": _resolve_columns(table, settings.options.drop),
     }
     for first, second in combinations(roles, 2):
         both = [name for name in roles[first] if name in roles[second]]

@@ -44,7 +44,7 @@ def run_scan(source: object, options: ReadOptions, settings: ScanSettings) -> Re
             "sha256": sha256_of(Path(source)) if isinstance(source, str | os.PathLike) else None,
         },
     }
-    if (path := settings.write) is not None:
+    if (path := settings.options.copy) is not None:
         settings.progress(ProgressStep("Generalising"))
         copy = cleaning.clean_table(found, settings)
         findings["written"] = cleaning.written_finding(found, copy, path, settings.k)
@@ -52,7 +52,7 @@ def run_scan(source: object, options: ReadOptions, settings: ScanSettings) -> Re
         provenance["written"] = {
             "file": path.name,
             "sha256": cleaning.save_cleaned(copy, table, path),
-            "key_kept": settings.key is not None if copy.hashed else None,
+            "key_kept": settings.options.key is not None if copy.hashed else None,
         }
     return ReportData.of(
         f"Scan of {table.name}", findings, warnings=warnings, provenance=provenance

@@ -92,13 +92,13 @@ def run_text_audit(
     settings: TextAuditSettings,
 ) -> tuple[ReportData, dict[str, pd.DataFrame]]:
     """The report, and the tables that are saved beside it."""
-    policy, progress, seed = settings.policy, settings.progress, settings.seed
+    policy, progress, seed = settings.policy, settings.progress, settings.options.seed
     listed = manifest.canaries if manifest else []
-    cohort = TextCohort.of(train, holdout, listed, most=settings.records, seed=seed)
+    cohort = TextCohort.of(train, holdout, listed, most=settings.options.records, seed=seed)
     progress(ProgressStep("Loading"))
-    model = scoring.with_best_start_token(tuned.load(settings.device, base=start), cohort)
+    model = scoring.with_best_start_token(tuned.load(settings.options.device, base=start), cohort)
     base = (
-        scoring.with_same_start_token(start.load(settings.device, base=tuned), model)
+        scoring.with_same_start_token(start.load(settings.options.device, base=tuned), model)
         if start
         else None
     )
@@ -138,11 +138,11 @@ def run_text_audit(
         "utility": perplexity_finding(
             [s.own for s in scores.outsiders], scoring.base_readings(scores.outsiders), policy
         ),
-        **model_guarantee_findings(guarantee, policy, settings.prior),
+        **model_guarantee_findings(guarantee, policy, settings.options.prior),
     }
 
     tables = {}
-    if settings.include_records:
+    if settings.options.include_records:
         tables["records.csv"] = _records_table(scores, evidence, tried)
         tables["samples.csv"] = _samples_table(samples)
         tables |= {"canaries.csv": _canaries_table(probed)} if probed else {}
@@ -152,12 +152,8 @@ def run_text_audit(
         "data": {"train": corpus_provenance(train), "holdout": corpus_provenance(holdout)},
         "seed": seed,
         "settings": {
-            "records": settings.records,
-            "samples": settings.samples,
-            "exact": settings.exact,
-            "prior": settings.prior,
+            **settings.options.provenance(),
             "start_token": model.decode(model.prefix_tokens) or "none",
-            "device": settings.device,
         },
     }
     report = ReportData.of(

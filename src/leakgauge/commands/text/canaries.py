@@ -66,7 +66,10 @@ def attack_canaries(
     settings: TextAuditSettings,
     tell: Callable[[int, int], None],
 ) -> list[CanaryResult]:
-    ranker, probed = SecretRanker(model, pattern, exact=settings.exact, seed=settings.seed), []
+    ranker, probed = (
+        SecretRanker(model, pattern, exact=settings.options.exact, seed=settings.options.seed),
+        [],
+    )
     for canary, tokens in zip(canaries, model.encode([c.text for c in canaries]), strict=True):
         lead = leads[canary]
         led = len(lead) <= _LONGEST_LEAD and _fits(model, lead + canary.context, canary.secret)

@@ -1,61 +1,126 @@
-"""`leakgauge text plant`, `text train` and `text audit`: their options and entries."""
+"""`leakgauge text plant`, `text train` and `text audit`: memorisation in language models."""
 
-import os
+from __future__ import annotations
+
 import re
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from leakgauge.commands.common import Arguments, command, showing_progress
-from leakgauge.commands.options import Limits, Location
-from leakgauge.commands.text.plant import (
-    LANGUAGES,
-    MAX_CANARIES,
-    MAX_REPEATS,
-    Planted,
-    draw_canaries,
-    plant_canaries,
-    read_manifest,
+from leakgauge.commands.context import RunContext
+from leakgauge.commands.groups import (
+    BASE_MODEL,
+    CANARIES,
+    HOLDOUT,
+    MODEL,
+    TRAIN,
+    DeviceOptions,
+    PriorOptions,
+    PrivacyOptions,
+    RecordsOptions,
+    ReportOptions,
+    SeedOptions,
+    TableOptions,
+    TrustOptions,
 )
-from leakgauge.data.texts import TextSource, read_corpus
-from leakgauge.dp.guarantee import check_delta, check_epsilon
-from leakgauge.errors import InputError, quote, require
-from leakgauge.report.policy import Policy
-from leakgauge.report.result import Report
+from leakgauge.commands.kernel import command
+from leakgauge.commands.options import (
+    Location,
+    Names,
+    Options,
+    option,
+    positional,
+    required,
+    same_as,
+)
+from leakgauge.errors import InputError, printable, quote, require
 from leakgauge.runtime import validation
-from leakgauge.runtime.parallel import limit_threads
-from leakgauge.stats.epsilon import DELTA
+
+if TYPE_CHECKING:
+    from leakgauge.commands.text.plant import Planted
+    from leakgauge.data.texts import Corpus, TextSource
+    from leakgauge.report.result import Report
 
 _MOST_COUNTS = 20
+_CORPUS = "Plain text with a record a line, or .jsonl."
+_CORPUS_DOC = "A text file with a record a line, a .jsonl file, or the records as strings."
 
 
-def text_plant(
-    corpus: TextSource,
-    *,
-    out: str | os.PathLike[str],
-    repeats: str | Sequence[int] = "1,4,16,64",
-    per_count: int = 4,
-    controls: int = 20,
-    format: str = "######",
-    context: str | Sequence[str] = (),
-    language: str = "en",
-    field: str = "text",
-    encoding: str | None = None,
-    seed: int = 0,
-) -> Planted:
+class CorpusOptions(Options):
+    """How to read a file of texts."""
+
+    field: str = option(
+        "text",
+        "The key that holds the text, in JSON Lines.",
+        panel="Files",
+        metavar="KEY",
+        section="data",
+    )
+    encoding: str | None = same_as(TableOptions)
+
+    def read(self, source: TextSource, role: str) -> Corpus:
+        """Read a corpus, which errors call `role`."""
+        from leakgauge.data.texts import read_corpus
+
+        return read_corpus(source, role, field=self.field, encoding=self.encoding)
+
+
+class PlantOptions(CorpusOptions):
+    """The options of `text plant`."""
+
+    corpus: TextSource = positional(_CORPUS, doc=_CORPUS_DOC, kw_only=False, like=TRAIN)
+    repeats: str | Sequence[int] = option(
+        "1,4,16,64", "How often they repeat.", panel="Canaries", metavar="N,N,…", repeatable=False
+    )
+    per_count: int = option(4, "How many for each repeat count.", panel="Canaries", metavar="N")
+    controls: int = option(
+        20, "How many more are drawn and left out.", panel="Canaries", metavar="N"
+    )
+    format: str = option(
+        "######",
+        "The secret's: `#` is a digit, `?` a capital letter.",
+        panel="Canaries",
+        metavar="PATTERN",
+    )
+    context: Names = option(
+        (),
+        "A sentence of your own, with {name} and a final {secret}.",
+        panel="Canaries",
+        metavar="SENTENCE",
+    )
+    language: str = option(
+        "en", "Of the built-in sentences and names: en or zh.", panel="Canaries", metavar="CODE"
+    )
+    out: Location = required(
+        "The folder for the new corpus and canaries.json.",
+        panel="Files",
+        metavar="DIR",
+        file="output",
+        shell_default="planted",
+    )
+    seed: int = same_as(SeedOptions, help="Places the lines. Never draws a secret.")
+
+
+def _what_was_planted(_: PlantOptions, made: Planted) -> str:
+    return (
+        f"Planted {made.canaries:,} canaries on {made.lines_added:,} lines among {made.records:,} "
+        f"records, and left out {made.controls:,} controls.\n"
+        f"Train on: {printable(str(made.train))}\n"
+        f"Keep for the audit, and out of training: {printable(str(made.manifest))}"
+    )
+
+
+@command(
+    "text plant",
+    PlantOptions,
+    panel="Measure leakage",
+    summary="Copy a corpus with made-up secrets (canaries) in it, to look for after training.",
+    examples=["leakgauge text plant notes.txt --repeats 1,4,16,64 --out planted/"],
+    show=_what_was_planted,
+)
+def text_plant(options: PlantOptions, run: RunContext) -> Planted:
     """Write a copy of a corpus with made-up secrets in it, and a manifest that lists them.
-
-    Args:
-        corpus: A text file with a record a line, a .jsonl file, or the records as strings.
-        out: A folder for train.txt (or train.jsonl) and canaries.json.
-        repeats: How often canaries are repeated.
-        per_count: How many canaries are planted for each of `repeats`.
-        controls: How many more are drawn in the same way and left out.
-        format: The secret's: # is a digit, ? a capital letter, and anything else itself.
-        context: Your own sentences, each with {name} in it and {secret} at its end.
-        language: Of the built-in sentences and of the names: "en" or "zh".
-        field: The key that holds the text, in JSON Lines.
-        encoding: The corpus's, in place of the one inferred. The copy has the same.
-        seed: Chooses where the lines go, and never the secrets.
 
     Returns:
         The paths of the two files, as `train` and `manifest`, and counts of what is in them.
@@ -63,216 +128,244 @@ def text_plant(
     Raises:
         InputError: The corpus or a setting is wrong, or `out` already holds these files.
     """
-    validation.running(seed)
-    planted = _counts(repeats) * validation.whole("--per-count", per_count, 2, MAX_CANARIES)
-    left_out = [0] * validation.whole("--controls", controls, 2, MAX_CANARIES)
-    manifest = draw_canaries(
-        planted + left_out,
-        format,
-        validation.one_of("--language", language, LANGUAGES),
-        [context] if isinstance(context, str) else context,
-    )
-    records = read_corpus(corpus, "corpus", field=field, encoding=encoding)
-    return plant_canaries(
-        records, manifest, Path(out), encoding=records.encoding or "utf-8", seed=seed
+    from leakgauge.commands.text import plant
+
+    counts = _repeat_counts(options.repeats, plant.MAX_REPEATS)
+    planted = counts * validation.whole("--per-count", options.per_count, 2, plant.MAX_CANARIES)
+    left_out = [0] * validation.whole("--controls", options.controls, 2, plant.MAX_CANARIES)
+    language = validation.one_of("--language", options.language, plant.LANGUAGES)
+    manifest = plant.draw_canaries(planted + left_out, options.format, language, options.context)
+    corpus = options.read(options.corpus, "corpus")
+    return plant.plant_canaries(
+        corpus, manifest, Path(options.out), encoding=corpus.encoding or "utf-8", seed=options.seed
     )
 
 
-def _counts(repeats: str | Sequence[int]) -> list[int]:
+def _repeat_counts(repeats: str | Sequence[int], most: int) -> list[int]:
     if isinstance(repeats, str):
         parts = re.findall(r"[^\s,，;]+", repeats)
         if not all(part.isdecimal() and len(part) < 10 for part in parts):
             raise InputError(f"--repeats {quote(repeats)} must be whole numbers, as in 1,4,16,64.")
         repeats = [*map(int, parts)]
-    counts = {validation.whole("Each of --repeats", count, 1, MAX_REPEATS) for count in repeats}
+    counts = {validation.whole("Each of --repeats", count, 1, most) for count in repeats}
     if not 0 < len(counts) <= _MOST_COUNTS:
         raise InputError(f"--repeats takes 1 to {_MOST_COUNTS} counts, as in 1,4,16,64.")
     return sorted(counts)
 
 
+class FineTuneOptions(CorpusOptions, ReportOptions, DeviceOptions):
+    """The options of `text train`."""
+
+    train: TextSource = positional(_CORPUS, doc=_CORPUS_DOC, kw_only=False, like=TRAIN)
+    holdout: TextSource | None = positional(
+        "Records to measure perplexity on. None are held out for you.",
+        kw_only=False,
+        default=None,
+        like=HOLDOUT,
+    )
+    base: Location = required(
+        "The folder or hub name to start from. It is taken as public.",
+        like=BASE_MODEL,
+        flags=("--base", "--model"),
+    )
+    trust_pickle: bool = same_as(TrustOptions, help="Load .bin weights, which can run any code.")
+    epochs: int = option(
+        2,
+        "Passes over the records.",
+        within=(1, 10_000),
+        recorded=True,
+        panel="Training",
+        metavar="N",
+    )
+    batch_size: int | None = option(
+        None,
+        "8, or with --epsilon a sixteenth of the records.",
+        within=(1, 100_000),
+        recorded=True,
+        panel="Training",
+        metavar="N",
+    )
+    learning_rate: float | None = option(
+        None,
+        "0.0001, or 0.001 with --lora.",
+        panel="Training",
+        metavar="RATE",
+        check=partial(validation.positive, high=1),
+        recorded=True,
+    )
+    max_tokens: int = option(
+        128,
+        "Cut longer records into windows.",
+        within=(8, 512),
+        recorded=True,
+        panel="Training",
+        metavar="N",
+    )
+    lora: int | None = option(
+        None,
+        "Train only LoRA adapters, and merge them into the saved model.",
+        panel="Training",
+        metavar="RANK",
+        within=(1, 1024),
+        recorded=True,
+    )
+    dedupe: bool | None = option(
+        None, "Remove duplicate records, as --epsilon does.", panel="Privacy", recorded=True
+    )
+    epsilon: float | None = same_as(PrivacyOptions, recorded=True)
+    delta: float = same_as(PrivacyOptions, recorded=True)
+    clip: float | None = same_as(
+        PrivacyOptions,
+        help="The norm that gradients are clipped to (1).",
+        check=validation.positive,
+        recorded=True,
+    )
+    out: Location = required(
+        "The folder for the model and the report.", like=ReportOptions, shell_default="tuned"
+    )
+    seed: int = same_as(
+        SeedOptions, help="Orders plain training. Never DP's noise or sampling.", recorded=True
+    )
+    device: str = same_as(DeviceOptions, recorded=True)
+
+    def validate(self) -> None:
+        from leakgauge.dp.guarantee import check_delta, check_epsilon
+
+        super().validate()
+        self.check_needs("epsilon", ["delta", "clip"])
+        if self.epsilon is not None:
+            check_epsilon(self.epsilon)
+            check_delta(self.delta)
+
+
 # The weights, and what transformers may save with a model and its tokenizer.
-_FILES = (
+_MODEL_FILES = (
     *("model.safetensors", "config.json", "generation_config.json", "chat_template.*"),
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
     *("vocab.json", "vocab.txt", "merges.txt", "tokenizer.model", "spiece.model"),
 )
 
 
-@command("text train", writes=lambda _: _FILES)
-def text_train(
-    train: TextSource,
-    holdout: TextSource | None = None,
-    *,
-    base: Location,
-    out: Location,
-    overwrite: bool = False,
-    trust_pickle: bool = False,
-    epochs: int = 2,
-    batch_size: int | None = None,
-    learning_rate: float | None = None,
-    max_tokens: int = 128,
-    lora: int | None = None,
-    dedupe: bool | None = None,
-    epsilon: float | None = None,
-    delta: float = 1e-5,
-    clip: float | None = None,
-    policy: Limits = None,
-    field: str = "text",
-    encoding: str | None = None,
-    seed: int = 0,
-    jobs: int | None = None,
-    device: str = "cpu",
-    quiet: bool = False,
-) -> Report:
+@command(
+    "text train",
+    FineTuneOptions,
+    panel="Measure leakage",
+    summary="Fine-tune a causal language model: plainly, without duplicates, or with DP.",
+    examples=["leakgauge text train planted/train.txt --base distilbert/distilgpt2 --out tuned/"],
+    writes=lambda _: _MODEL_FILES,
+)
+def text_train(options: FineTuneOptions, run: RunContext) -> Report:
     """Fine-tune a causal language model, and save it in `out` with its tokenizer and a report.
-
-    Args:
-        train: A text file with a record a line, a .jsonl file, or the records as strings.
-        holdout: Records to measure perplexity on. None are held out for you.
-        base: The model to start from, as a folder or a hub name. It is taken as public.
-        batch_size: 8 windows by default; with `epsilon`, about a sixteenth of the records.
-        learning_rate: 1e-4 by default, or 1e-3 with `lora`.
-        max_tokens: A longer record is cut into windows of this size.
-        lora: Train adapters of this rank only. They are merged into the saved model.
-        dedupe: Train on each record once, however often it is repeated. By default, only with
-            `epsilon`.
-        epsilon: Train by DP-SGD within this budget, with a record as the unit.
-        delta: The chance that the bound does not hold.
-        clip: The norm that a record's gradient is clipped to, 1 by default.
-        seed: Orders the batches of plain training, and never feeds DP's noise or sampling.
-
-    The other arguments are those of `text_audit`.
 
     Raises:
         InputError: The data, the model or a setting is wrong or ambiguous.
     """
-    validation.running(seed, jobs)
-    limits = Policy.load(policy)
-    validation.whole("--epochs", epochs, 1, 10_000)
-    validation.whole("--max-tokens", max_tokens, 8, 512)
-    for flag, number, most in (("--batch-size", batch_size, 100_000), ("--lora", lora, 1024)):
-        if number is not None:
-            validation.whole(flag, number, 1, most)
-    if learning_rate is not None:
-        validation.positive("--learning-rate", learning_rate, 1)
-    if epsilon is not None:
-        epsilon, delta = check_epsilon(epsilon), check_delta(delta)
-        clip = validation.positive("--clip", 1.0 if clip is None else clip)
-    elif delta != DELTA or clip is not None:
-        raise InputError("--delta and --clip need --epsilon.")
-    records = read_corpus(train, "train", field=field, encoding=encoding)
-    held = None
-    if holdout is not None:
-        held = read_corpus(holdout, "holdout", field=field, encoding=encoding)
-
+    policy, train = run.policy, options.read(options.train, "train")
+    holdout = None if options.holdout is None else options.read(options.holdout, "holdout")
     require("text", "torch", "transformers", "opacus")
-    from leakgauge.commands.text.train import FineTuningConfig, fine_tune
+    from leakgauge.commands.text.train import fine_tune
     from leakgauge.models.hf.loading import ModelFolder, silence_transformers
+    from leakgauge.report.result import Report
+    from leakgauge.runtime.parallel import limit_threads
 
-    recipe = FineTuningConfig(
-        epochs=epochs,
-        batch_size=batch_size,
-        learning_rate=learning_rate,
-        max_tokens=max_tokens,
-        lora=lora,
-        dedupe=epsilon is not None if dedupe is None else dedupe,
-        epsilon=epsilon,
-        delta=None if epsilon is None else delta,
-        clip=clip,
-        seed=seed,
-        device=device,
+    with limit_threads(options.jobs), silence_transformers():
+        base = ModelFolder.find(options.base, "--base", trust_pickle=options.trust_pickle)
+        return Report(fine_tune(base, train, holdout, options, policy, run.progress))
+
+
+class TextAuditOptions(CorpusOptions, RecordsOptions, DeviceOptions):
+    """The options of `text audit`."""
+
+    model: Location = positional(
+        "A folder or hub name; may be a LoRA adapter. No code of its is run.",
+        kw_only=False,
+        like=MODEL,
     )
-    with showing_progress(quiet=quiet) as progress, limit_threads(jobs), silence_transformers():
-        start = ModelFolder.find(base, "--base", trust_pickle=trust_pickle)
-        report = fine_tune(start, records, held, recipe, Path(out), limits, progress)
-    return Report(report)
+    train: TextSource = positional(
+        "The records that it was trained on.", doc=_CORPUS_DOC, kw_only=False, like=HOLDOUT
+    )
+    holdout: TextSource | None = positional(
+        "Records of the same kind that were not trained on.",
+        kw_only=False,
+        default=None,
+        like=HOLDOUT,
+    )
+    base: Location | None = option(
+        None, "The model before fine-tuning. An adapter names its own.", **BASE_MODEL
+    )
+    trust_pickle: bool = same_as(FineTuneOptions)
+    canaries: Location | None = option(None, "The manifest from `text plant`.", **CANARIES)
+    records: int = option(
+        1000,
+        "The most to score from each set.",
+        panel="Attack",
+        metavar="N",
+        within=(1, 1_000_000),
+        recorded=True,
+    )
+    samples: int = option(
+        100,
+        "Texts to draw without a prompt.",
+        panel="Attack",
+        metavar="N",
+        within=(1, 100_000),
+        recorded=True,
+    )
+    exact: bool = option(
+        False,
+        "Also rank unexposed canaries exactly, for formats of up to a million. Slow.",
+        panel="Attack",
+        recorded=True,
+    )
+    prior: float = same_as(PriorOptions, recorded=True)
+    include_records: bool = same_as(
+        RecordsOptions, help="Also write secrets, texts and scores, as CSV."
+    )
+    device: str = same_as(DeviceOptions, recorded=True)
 
 
-def _tables(arguments: Arguments) -> list[str]:
-    tables = ["records.csv", "samples.csv", *(["canaries.csv"] if arguments["canaries"] else [])]
-    return tables if arguments["include_records"] else []
+def _record_tables(options: TextAuditOptions) -> list[str]:
+    tables = ["records.csv", "samples.csv", *(["canaries.csv"] if options.canaries else [])]
+    return tables if options.include_records else []
 
 
-@command("text audit", writes=_tables)
-def text_audit(
-    model: Location,
-    train: TextSource,
-    holdout: TextSource | None = None,
-    *,
-    base: Location | None = None,
-    canaries: Location | None = None,
-    trust_pickle: bool = False,
-    records: int = 1000,
-    samples: int = 100,
-    exact: bool = False,
-    prior: float = 0.01,
-    policy: Limits = None,
-    include_records: bool = False,
-    field: str = "text",
-    encoding: str | None = None,
-    seed: int = 0,
-    jobs: int | None = None,
-    device: str = "cpu",
-    quiet: bool = False,
-    out: Location | None = None,
-    overwrite: bool = False,
-) -> Report:
+@command(
+    "text audit",
+    TextAuditOptions,
+    panel="Measure leakage",
+    summary="Look for canaries, verbatim text and membership in a fine-tuned model.",
+    examples=[
+        "leakgauge text audit --model ./tuned --base distilbert/distilgpt2 --train "
+        "planted/train.txt --holdout held.txt --canaries planted/canaries.json --out r/"
+    ],
+    writes=_record_tables,
+    section="text",
+)
+def text_audit(options: TextAuditOptions, run: RunContext) -> Report:
     """Find out whether a fine-tuned causal language model gives its training text back.
 
     Without `holdout`, `base` or `canaries` the audit can fail a model, and cannot pass one.
 
-    Args:
-        model: A folder or a hub name, of a whole model or a LoRA adapter. No code of its is run.
-        train: What it was trained on: a text file with a record a line, a .jsonl file, or strings.
-        holdout: Records of the same kind that it was not trained on.
-        base: The model before fine-tuning. For an adapter, the one that it names is the default.
-        canaries: The manifest that `text_plant` wrote.
-        trust_pickle: Load weights that are not in safetensors.
-        records: The most that are scored from each set.
-        samples: How many texts are drawn without a prompt.
-        exact: Rank every secret exactly, for formats of up to a million, however long it takes.
-        prior: The share of those checked who are members.
-        include_records: Also write the secrets, the texts and their scores.
-        field: The key that holds the text, in JSON Lines.
-
-    The other arguments are those of `audit`.
-
     Raises:
         InputError: The data, the model or a setting is wrong or ambiguous.
     """
-    validation.running(seed, jobs)
-    validation.whole("--records", records, 1, 1_000_000)
-    validation.whole("--samples", samples, 1, 100_000)
-    validation.fraction("--prior", prior)
-    limits = Policy.load(policy)
-    manifest = None if canaries is None else read_manifest(Path(canaries))
-    members = read_corpus(train, "train", field=field, encoding=encoding)
-    held = None
-    if holdout is not None:
-        held = read_corpus(holdout, "holdout", field=field, encoding=encoding)
+    from leakgauge.commands.text.plant import read_manifest
 
+    policy = run.policy
+    manifest = None if options.canaries is None else read_manifest(Path(options.canaries))
+    train = options.read(options.train, "train")
+    holdout = None if options.holdout is None else options.read(options.holdout, "holdout")
     require("text", "torch", "transformers")
     from leakgauge.commands.text.audit import run_text_audit
     from leakgauge.commands.text.shared import TextAuditSettings
     from leakgauge.models.hf.loading import ModelFolder, silence_transformers
+    from leakgauge.report.result import Report
+    from leakgauge.runtime.parallel import limit_threads
 
-    with showing_progress(quiet=quiet) as progress, limit_threads(jobs), silence_transformers():
-        start = (
-            None if base is None else ModelFolder.find(base, "--base", trust_pickle=trust_pickle)
-        )
-        tuned = ModelFolder.find(model, "--model", trust_pickle=trust_pickle, base=start)
-        settings = TextAuditSettings(
-            records=records,
-            samples=samples,
-            exact=exact,
-            prior=prior,
-            policy=limits,
-            include_records=include_records,
-            seed=seed,
-            device=device,
-            progress=progress,
-        )
-        report, tables = run_text_audit(
-            tuned, start or tuned.adapter_base, members, held, manifest, settings
-        )
-    return Report(report, tables)
+    find = partial(ModelFolder.find, trust_pickle=options.trust_pickle)
+    settings = TextAuditSettings(options=options, policy=policy, progress=run.progress)
+    with limit_threads(options.jobs), silence_transformers():
+        base = None if options.base is None else find(options.base, "--base")
+        tuned = find(options.model, "--model", base=base)
+        base = base or tuned.adapter_base
+        return Report(*run_text_audit(tuned, base, train, holdout, manifest, settings))

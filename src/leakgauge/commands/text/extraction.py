@@ -63,7 +63,7 @@ class GeneratedTexts:
         settings: TextAuditSettings,
     ) -> Self:
         settings.progress(ProgressStep("Sampling"))
-        count, seed = settings.samples, subseed(settings.seed, "text samples")
+        count, seed = settings.options.samples, subseed(settings.options.seed, "text samples")
         texts = verbatim.sample_texts(model, count, seed)
         if base:
             scores = loss_ratio(

@@ -218,12 +218,12 @@ def membership_finding(
             name=name,
             target=Roc.by_truth(scores, evidence.member),
             control=None if shifted else evidence.control(name),
-            prior=settings.prior,
+            prior=settings.options.prior,
         )
         for name, scores in evidence.scores.items()
     }
     trusted = evidence.alike.outcome == "holds" and overlap.outcome != "raised"
-    metrics = _metrics(evidence, scored, curves.get(headline), trusted, settings.seed)
+    metrics = _metrics(evidence, scored, curves.get(headline), trusted, settings.options.seed)
     rulings = membership.rule_on_limits(
         bounds, metrics, [*curves.values()], headline=headline, shifted=shifted
     )
@@ -257,7 +257,7 @@ def membership_finding(
         status=status,
         title="Membership",
         summary=summary,
-        meaning="" if shifted else wording.in_people(told, settings.prior),
+        meaning="" if shifted else wording.in_people(told, settings.options.prior),
         next_steps=[
             "Do not release this model as it is. Make it remember less, with fewer epochs or with "
             "`leakgauge text train --epsilon`, and audit it again."

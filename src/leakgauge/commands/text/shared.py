@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 from pydantic import JsonValue
 
+from leakgauge.commands.text.command import TextAuditOptions
 from leakgauge.data.texts import Corpus
 from leakgauge.models.hf.model import TokenScores
 from leakgauge.report.builder import labelled
@@ -28,16 +29,10 @@ _STAGES = 10
 
 @dataclass(frozen=True, kw_only=True)
 class TextAuditSettings:
-    """Those of an audit."""
+    """The options, limits and progress display of one `text audit`."""
 
-    records: int
-    samples: int
-    exact: bool
-    prior: float
+    options: TextAuditOptions
     policy: Policy
-    include_records: bool
-    seed: int
-    device: str
     progress: Progress
 
 

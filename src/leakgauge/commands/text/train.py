@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import JsonValue
 
 from leakgauge.commands.shared.guarantee import guarantee_finding
+from leakgauge.commands.text.command import FineTuneOptions
 from leakgauge.commands.text.shared import (
     LIBRARIES,
     MAX_SCORED,
@@ -38,62 +39,51 @@ _RATE, _LORA_RATE = 1e-4, 1e-3
 _MOST_TESTED = 200
 
 
-@dataclass(frozen=True, kw_only=True)
-class FineTuningConfig:
-    """The settings of a run. `batch_size` and `learning_rate` have defaults that depend on it."""
-
-    epochs: int
-    batch_size: int | None
-    learning_rate: float | None
-    max_tokens: int
-    lora: int | None
-    dedupe: bool
-    epsilon: float | None
-    delta: float | None
-    clip: float | None
-    seed: int
-    device: str
-
-
 def fine_tune(
     base: ModelFolder,
     train: Corpus,
     holdout: Corpus | None,
-    recipe: FineTuningConfig,
-    out: Path,
+    options: FineTuneOptions,
     policy: Policy,
     progress: Progress,
 ) -> ReportData:
+    """Fine-tune `base` on `train`, save it in the output folder, and report on it."""
+    out, private = Path(options.out), options.epsilon is not None
+    options = replace(
+        options,
+        dedupe=private if options.dedupe is None else options.dedupe,
+        clip=(options.clip or 1.0) if private else None,
+    )
     if any((folder / files.ADAPTER).exists() for folder in (base.folder, out)):
         raise InputError(
             "--base or --out holds an adapter. Start from a whole model, and save to a folder "
             "without one."
         )
     finetuning.refuse_other_weights(out)
-    records = deduplicate(train.records) if recipe.dedupe else train.records
+    records = deduplicate(train.records) if options.dedupe else train.records
     count, batch, account = len(records), _BATCH, None
-    if recipe.epsilon and recipe.delta:
+    if options.epsilon:
         account = SpendingAccount.open(
-            out, "text train", epsilon=recipe.epsilon, delta=recipe.delta
+            out, "text train", epsilon=options.epsilon, delta=options.delta
         )
         account.include(base.folder)
-        count = noisy_count(count, COUNT_SHARE * recipe.epsilon, Entropy())
+        count = noisy_count(count, COUNT_SHARE * options.epsilon, Entropy())
         batch = default_batch(count)
-    recipe = replace(
-        recipe,
-        batch_size=recipe.batch_size or batch,
-        learning_rate=recipe.learning_rate or (_LORA_RATE if recipe.lora else _RATE),
+    options = replace(
+        options,
+        batch_size=options.batch_size or batch,
+        learning_rate=options.learning_rate or (_LORA_RATE if options.lora else _RATE),
     )
     progress(ProgressStep("Loading"))
-    model = base.load(recipe.device, to_train=True)
+    model = base.load(options.device, to_train=True)
     held = holdout.records if holdout else []
-    chosen = stream(recipe.seed, "text holdout").permutation(len(held))[:_MOST_TESTED]
+    chosen = stream(options.seed, "text holdout").permutation(len(held))[:_MOST_TESTED]
     tested = [held[at][:MAX_SCORED] for at in chosen]
     before = score_tokens(model, tested, progress_counter(progress, "Scoring the base"))
 
-    with seed_torch(recipe.seed):
-        adapted = finetuning.with_lora(model.network, recipe.lora) if recipe.lora else None
-        steps, guarantee = _training_steps(model, records, count, recipe)
+    with seed_torch(options.seed):
+        adapted = finetuning.with_lora(model.network, options.lora) if options.lora else None
+        steps, guarantee = _training_steps(model, records, count, options)
         tell = progress_counter(progress, "Steps")
         for done, total in enumerate(steps, 1):
             tell(done, total)
@@ -107,7 +97,7 @@ def fine_tune(
 
     after = score_tokens(model, tested, progress_counter(progress, "Scoring the model"))
     findings = (
-        {"guarantee": _guarantee_finding(guarantee, recipe, account, policy)} if guarantee else {}
+        {"guarantee": _guarantee_finding(guarantee, options, account, policy)} if guarantee else {}
     )
     provenance: dict[str, JsonValue] = {
         "model": {
@@ -116,7 +106,7 @@ def fine_tune(
             "file_sha256": sha256_of(out / finetuning.WEIGHTS_FILE),
         },
         "data": _data_provenance(train, holdout, count, private=bool(guarantee)),
-        "settings": asdict(recipe),
+        "settings": options.provenance() | ({} if private else {"delta": None}),
     }
     unproven = ReportWarning(
         code="no_guarantee",
@@ -155,24 +145,29 @@ def deduplicate(records: Sequence[str]) -> list[str]:
 
 
 def _training_steps(
-    model: LanguageModel, records: Sequence[str], units: int, recipe: FineTuningConfig
+    model: LanguageModel, records: Sequence[str], units: int, options: FineTuneOptions
 ) -> tuple[Iterator[int], Guarantee | None]:
     """The steps to take, and what they prove. Under DP, `units` is the records' noisy count."""
-    examples = finetuning.TrainingWindows.of(model, records, recipe.max_tokens)
-    batch, learning_rate = recipe.batch_size, recipe.learning_rate
+    examples = finetuning.TrainingWindows.of(model, records, options.max_tokens)
+    batch, learning_rate = options.batch_size, options.learning_rate
     assert batch is not None
     assert learning_rate is not None
-    if not (recipe.epsilon and recipe.delta and recipe.clip):
+    if not (options.epsilon and options.clip):
         return finetuning.plain_steps(
-            model, examples, epochs=recipe.epochs, batch=batch, rate=learning_rate, seed=recipe.seed
+            model,
+            examples,
+            epochs=options.epochs,
+            batch=batch,
+            rate=learning_rate,
+            seed=options.seed,
         ), None
-    counted = Ledger(delta=recipe.delta, pure=COUNT_SHARE * recipe.epsilon)
+    counted = Ledger(delta=options.delta, pure=COUNT_SHARE * options.epsilon)
     rate = min(batch / units, 1.0)
-    steps = math.ceil(recipe.epochs / rate)
-    noise = calibrate_noise(recipe.epsilon, counted, rate=rate, steps=steps)
+    steps = math.ceil(options.epochs / rate)
+    noise = calibrate_noise(options.epsilon, counted, rate=rate, steps=steps)
     ledger = counted.plus(entry := GaussianEvent(noise=noise, rate=rate, steps=steps))
     schedule = DpSgdSchedule(
-        entry=entry, clip=recipe.clip, learning_rate=learning_rate, units=units
+        entry=entry, clip=options.clip, learning_rate=learning_rate, units=units
     )
     guarantee = Guarantee(
         epsilon=ledger.epsilon(),
@@ -184,11 +179,11 @@ def _training_steps(
 
 
 def _guarantee_finding(
-    guarantee: Guarantee, recipe: FineTuningConfig, account: SpendingAccount | None, policy: Policy
+    guarantee: Guarantee, options: FineTuneOptions, account: SpendingAccount | None, policy: Policy
 ) -> Finding:
     repeated = (
         "Exact copies were removed, but a secret that is in several different records is "
-        if recipe.dedupe
+        if options.dedupe
         else "With --no-dedupe a repeated text, such as a canary, is several records, and so is "
     )
     caveats = [

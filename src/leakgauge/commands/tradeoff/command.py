@@ -1,115 +1,115 @@
-"""`leakgauge.tradeoff`."""
+"""`leakgauge tradeoff`: find the most useful setting of a model that passes the audit."""
 
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+from __future__ import annotations
 
-from leakgauge.commands.audit.settings import AuditConfig
-from leakgauge.commands.common import command, names, showing_progress, with_model
-from leakgauge.commands.options import Limits, Location, Names
-from leakgauge.commands.reading import reader
-from leakgauge.commands.tradeoff.mitigations import TunableModel
-from leakgauge.commands.tradeoff.run import run_tradeoff
-from leakgauge.commands.train.request import TrainRequest
-from leakgauge.data.sources import Source
-from leakgauge.dp.guarantee import check_delta
-from leakgauge.models.files import ESTIMATOR_FILE, NETWORK_FILE
-from leakgauge.models.target import LoadOptions
-from leakgauge.report.policy import Policy
-from leakgauge.report.result import Report
-from leakgauge.runtime import validation
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from leakgauge.commands.audit.command import AuditOptions
+from leakgauge.commands.context import RunContext
+from leakgauge.commands.groups import (
+    MODEL,
+    DeviceOptions,
+    FullReportOptions,
+    ParamOptions,
+    PrivacyOptions,
+    ReferenceOptions,
+    TrainingSetOptions,
+    TrustOptions,
+    parse_literal,
+)
+from leakgauge.commands.kernel import command
+from leakgauge.commands.options import Location, option, positional, same_as
+from leakgauge.commands.outputs import report_with_model
+from leakgauge.errors import InputError, quote
+
+if TYPE_CHECKING:
+    from leakgauge.report.result import Report
 
 
-@command("tradeoff", writes=lambda _: [ESTIMATOR_FILE, NETWORK_FILE])
-def tradeoff(
-    model: Any,
-    train: Source,
-    holdout: Source | None = None,
-    *,
-    label: str | None = None,
-    drop: Names = (),
-    person: str | None = None,
-    task: str | None = None,
-    param: Mapping[str, object] | None = None,
-    sweep: Mapping[str, Any] | None = None,
-    delta: float = 1e-5,
-    references: int = 8,
-    release: str = "model",
-    policy: Limits = None,
-    trust_pickle: bool = False,
-    trust_type: Names = (),
-    encoding: str | None = None,
-    decimal: str | None = None,
-    sheet: str | None = None,
-    text: Names = (),
-    image_size: int | None = None,
-    seed: int = 0,
-    jobs: int | None = None,
-    device: str = "cpu",
-    cache: Location | None = None,
-    quiet: bool = False,
-    out: Location | None = None,
-    full_report: Location | None = None,
-    overwrite: bool = False,
-) -> Report:
+def _parse_sweep(items: Sequence[str]) -> dict[str, list[object]]:
+    lists: dict[str, list[object]] = {}
+    for item in items:
+        name, _, text = item.partition("=")
+        values = [value.strip() for value in text.split(",")]
+        if not (name.strip() and all(values)):
+            raise InputError(f"--sweep {quote(item)} must read NAME=V1,V2, as in max_depth=4,8.")
+        lists.setdefault(name.strip(), []).extend(map(parse_literal, values))
+    return lists
+
+
+class TradeoffOptions(
+    TrainingSetOptions,
+    ParamOptions,
+    TrustOptions,
+    ReferenceOptions,
+    FullReportOptions,
+    DeviceOptions,
+):
+    """The options of `tradeoff`."""
+
+    model: Any = positional(
+        "logistic, forest, boosting, mlp, cnn, lenet, or a file.",
+        doc="A built-in model's name, or a fitted scikit-learn model or its file.",
+        kw_only=False,
+        like=MODEL,
+    )
+    sweep: Mapping[str, Any] | None = option(
+        None,
+        "Values to try in place of the usual fixes.",
+        doc="In place of the usual fixes, lists of values by setting, tried in every combination. "
+        'Besides the model\'s own there are "epsilon", and "data" for the share trained on.',
+        panel="Model",
+        metavar="NAME=V1,V2",
+        parse=_parse_sweep,
+    )
+    delta: float = same_as(PrivacyOptions)
+    references: int = same_as(
+        ReferenceOptions, help="Copies that the attacker trains for each setting.", within=(4, None)
+    )
+    release: str = same_as(
+        AuditOptions, default="model", help="What outsiders get: model (the file) or predictions."
+    )
+    out: Location | None = same_as(
+        FullReportOptions,
+        help="The folder for the report and, if a setting is confirmed, its model.",
+        shell_default="leakgauge-model",
+    )
+
+
+def _model_files(_: TradeoffOptions) -> list[str]:
+    from leakgauge.models.files import ESTIMATOR_FILE, NETWORK_FILE
+
+    return [ESTIMATOR_FILE, NETWORK_FILE]
+
+
+@command(
+    "tradeoff",
+    TradeoffOptions,
+    panel="Reduce it",
+    summary="Find the most useful setting of a model that passes the audit.",
+    examples=[
+        "leakgauge tradeoff train.csv --holdout test.csv --label y --model forest --out mended/",
+        "leakgauge tradeoff data.csv --label y --model mlp --sweep epsilon=1,3,8",
+    ],
+    writes=_model_files,
+)
+def tradeoff(options: TradeoffOptions, run: RunContext) -> Report:
     """Find the most useful setting of a model that passes the audit. It is `report.model`.
-
-    Args:
-        model: A built-in model's name, or a fitted scikit-learn model or its file.
-        holdout: Records that it never saw. Without them, a fifth of `train` is held out.
-        sweep: In place of the usual fixes, lists of values by setting, tried in every combination.
-            Besides the model's own there are "epsilon", and "data" for the share trained on.
-        delta: Of the settings with differential privacy.
-        out: A folder for the report and, if a setting is confirmed, its model.
-        full_report: A second folder for the whole report. Beside a private model, the one in `out`
-            has only the guarantee.
-
-    The other arguments are those of `audit`.
 
     Raises:
         InputError: The data, the model or a setting is wrong or ambiguous.
     """
-    with showing_progress(quiet=quiet) as progress:
-        settings = AuditConfig(
-            references=validation.whole("--references", references, 4),
-            repeats=1,
-            prior=0.01,
-            by=(),
-            release=release,
-            policy=Policy.load(policy),
-            include_records=False,
-            sample=250_000,
-            cache=None if cache is None else Path(cache),
-            scheduler=None,
-            device=device,
-            seed=seed,
-            jobs=jobs,
-            progress=progress,
-        )
-        request = TrainRequest(model=model, param=param or {}, device=device, seed=seed, jobs=jobs)
-        options = LoadOptions(
-            param=request.param,
-            device=device,
-            trust_pickle=trust_pickle,
-            trust_type=names(trust_type),
-        )
-        subject = TunableModel.of(request, options, check_delta(delta))
-        load = reader(
-            train,
-            holdout,
-            label=label,
-            drop=drop,
-            person=person,
-            task=task,
-            encoding=encoding,
-            decimal=decimal,
-            sheet=sheet,
-            text=text,
-            image_size=image_size,
-            private=subject.tries_epsilon(sweep or {}),
-        )
-        folder = None if out is None else Path(out)
-        report, saved, product = run_tradeoff(
-            subject, load(subject.target.expected), sweep or {}, settings, folder
-        )
-    return with_model(report, product, out, saved)
+    from leakgauge.commands.audit.settings import AuditConfig
+    from leakgauge.commands.tradeoff.mitigations import TunableModel
+    from leakgauge.commands.tradeoff.run import run_tradeoff
+    from leakgauge.commands.train.request import TrainRequest
+    from leakgauge.dp.guarantee import check_delta
+
+    settings, sweep = AuditConfig.for_command(options, run), options.sweep or {}
+    model = TunableModel.of(TrainRequest.of(options), run.model_options, check_delta(options.delta))
+    read = run.reader(options.train, options.holdout, private=model.tries_epsilon(sweep))
+    report, saved, chosen = run_tradeoff(
+        model, read(model.target.expected), sweep, settings, options.out_folder
+    )
+    return report_with_model(report, chosen, options.out, saved)

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from sklearn.base import clone
 
+from leakgauge.commands.groups import PrivacyOptions
 from leakgauge.commands.train.plain import fit_artifact, portable_recipe
 from leakgauge.commands.train.request import PrivacyBudget, TrainRequest
 from leakgauge.data.records import Records
@@ -229,7 +230,7 @@ class TunableModel:
         if not self.target.is_network:
             # scikit-learn's settings mean nothing to the network that stands in for it.
             request = replace(request, param={})
-        privacy = PrivacyBudget.of(fix.epsilon, self.delta, noise=None, clip=None, public=None)
+        privacy = PrivacyBudget.of(PrivacyOptions(epsilon=fix.epsilon, delta=self.delta))
         setup = plan_dpsgd(StartingPoint.of(request), training, label, request, privacy)
         public = (*setup.before.public, "the choice among settings, which was made on this data")
         setup = replace(setup, before=setup.before.model_copy(update={"public": public}))

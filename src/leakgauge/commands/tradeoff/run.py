@@ -81,7 +81,7 @@ def run_tradeoff(
     """The report, a shorter one to save if the recommended model is private, and that model."""
     if subject.target.fitted and len(data.sizes) == 1:
         raise InputError(f"{subject.target.name} is already fitted, so give --holdout as well.")
-    ground = SelectionSplit(data, training_rows(data, settings.seed), settings.seed)
+    ground = SelectionSplit(data, training_rows(data, settings.options.seed), settings.options.seed)
     present, attempts = subject.settings(data.records), list[AuditedCandidate]()
     spending = SweepBudget(folder)
     exportable = settings.file_released and not subject.target.is_network

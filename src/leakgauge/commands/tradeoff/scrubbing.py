@@ -78,7 +78,7 @@ class ScrubbingSearch:
     def audit(self, steps: ScrubStrength) -> AuditedCandidate:
         """The whole audit, of the file as it would be written."""
         if steps not in self.audits:
-            self.audits[steps] = self._audit(steps, references=self.settings.references)
+            self.audits[steps] = self._audit(steps, references=self.settings.options.references)
         return self.audits[steps]
 
     def passes(self, attempt: AuditedCandidate, level: float = LEVEL) -> bool:
@@ -119,7 +119,7 @@ class ScrubbingSearch:
             self.settings.progress(replace(step, name=f"{steps.name}: {step.name.lower()}"))
 
         progress(ProgressStep("Scrubbing"))
-        records, seed = self.ground.data.records, subseed(self.settings.seed, "scrubbing")
+        records, seed = self.ground.data.records, subseed(self.settings.options.seed, "scrubbing")
         training = records.take(np.flatnonzero(self.ground.trained_on(self.fix.share)))
         try:
             with isolate_randomness(seed):
@@ -140,6 +140,6 @@ class ScrubbingSearch:
             raise InputError(f"{self.name} cannot be trained again. {target.why_no_recipe}.")
         product = ModelArtifact(model=model, predictor=estimator, files=written)
         mended = Candidate(product=product, target=target, recipe=target.recipe(records))
-        settings = replace(self.settings, references=references, progress=progress)
+        settings = replace(self.settings.with_options(references=references), progress=progress)
         attempt = audit_candidate(mended, self.name, self.fix, self.ground, settings)
         return replace(attempt, steps=steps, vocabulary=result.vocabulary, coarsens=result.coarsens)

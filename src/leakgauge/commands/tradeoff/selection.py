@@ -118,11 +118,11 @@ def audit_candidate(
     )
     sha256 = mended.product.sha256 if mended.product.files else None
     target = replace(mended.target, name=name, sha256=sha256)
-    basis: ReferenceSource = "retrained" if settings.references else "none"
+    basis: ReferenceSource = "retrained" if settings.options.references else "none"
     plan = AuditInputs(
         target=target, data=own, basis=basis, model=mended.model, recipe=mended.recipe
     )
-    result = run_audit(plan, replace(settings, include_records=True))
+    result = run_audit(plan, settings.with_options(include_records=True))
     table = result.attachments[RECORDS_FILE]
     scores, tested = np.full(len(member), np.nan), ~ground.member
     scores[rows] = table["score"]

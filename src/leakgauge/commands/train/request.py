@@ -1,9 +1,11 @@
 """What the user asked to have trained."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
+from leakgauge.commands.groups import PrivacyOptions
+from leakgauge.commands.options import Options
 from leakgauge.dp.entropy import Entropy
 from leakgauge.dp.guarantee import check_delta, check_epsilon, check_noise
 from leakgauge.dp.preprocessing import PublicDomains
@@ -27,23 +29,22 @@ class PrivacyBudget:
     entropy: Entropy = field(default_factory=Entropy)
 
     @classmethod
-    def of(
-        cls, epsilon: object, delta: object, *, noise: object, clip: object, public: Any
-    ) -> Self:
-        adaptive = clip == "auto"
+    def of(cls, options: PrivacyOptions, *, noise: float | None = None) -> Self:
+        """Check the user's options, of which `epsilon` must be set."""
+        clip, adaptive = options.clip, options.clip == "auto"
         return cls(
-            epsilon=check_epsilon(epsilon),
-            delta=check_delta(delta),
+            epsilon=check_epsilon(options.epsilon),
+            delta=check_delta(options.delta),
             noise=None if noise is None else check_noise(noise),
             clip=None if clip is None or adaptive else _norm(clip),
             adaptive=adaptive,
-            declared=PublicDomains.load(public),
+            declared=PublicDomains.load(options.public),
         )
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainRequest:
-    """See `leakgauge.train` for each field."""
+    """The model to train and how, as `train`, `tradeoff` and `verify-dp` ask for it."""
 
     model: Any
     param: Mapping[str, object] = field(default_factory=dict)
@@ -52,6 +53,14 @@ class TrainRequest:
     device: str = "cpu"
     seed: int = 0
     jobs: int | None = None
+
+    @classmethod
+    def of(cls, options: Options) -> Self:
+        """Take each field from the option of its name, where the command has one and it is set."""
+        values: dict[str, Any] = {
+            each.name: getattr(options, each.name, None) for each in fields(cls)
+        }
+        return cls(**{k: v for k, v in values.items() if v is not None or k == "model"})
 
 
 def _norm(clip: Any) -> float:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias
 import numpy as np
 
 from leakgauge.commands.federate.partition import client_names
+from leakgauge.commands.options import Location
 from leakgauge.data import labels
 from leakgauge.data.input_spec import InputSpec
 from leakgauge.data.tables import ReadOptions
@@ -324,3 +325,11 @@ class PartnerServer:
             f"{leader} has {side.aligner.asked:,} people, and all parties have "
             f"{len(side.aligner.shared or ()):,} in common."
         )
+
+
+def local_and_remote(
+    party: PartySources, remote: Mapping[str, str] | Sequence[str] | None, keys: Location | None
+) -> tuple[dict[str, Tabular], RemotePartners | None]:
+    """The tables on this machine, by party, and the partners elsewhere, if there are any."""
+    sources, addresses = name_parties(party), parse_pairs("--remote", remote, "NAME=HOST:PORT")
+    return sources, RemotePartners.of(addresses, keys, len(sources))

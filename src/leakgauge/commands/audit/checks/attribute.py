@@ -159,7 +159,7 @@ def _sample_rows(context: CheckContext, secret: SensitiveAttribute) -> Ints:
     """Scored rows, in the cohort's shuffled order, as many as time and the budget allow."""
     cohort, tries = context.subject.cohort, max(sum(map(len, secret.donors)), 1)
     units, rng = cohort.records.units, stream(context.subject.seed, "attribute sample")
-    allowed = context.subject.allowance // len(context.settings.secrets)
+    allowed = context.subject.allowance // len(context.settings.options.secrets)
     most = min(allowed // tries // 2 - int(units.sizes.max(initial=0)), _MOST_PER_SIDE)
     sides = (cohort.record_truth, ~cohort.record_truth)
     inside, outside = (sample_units(side, units, max(most, 0), rng) for side in sides)
@@ -181,7 +181,9 @@ def _cross_fit_guesses(
         for known, asked in zip(halves[::-1], halves, strict=True)
     ]
     beliefs = np.empty((2, *people.clues.shape[:2]))
-    for asked, both in zip(halves, run_in_threads(tasks, context.settings.jobs), strict=True):
+    for asked, both in zip(
+        halves, run_in_threads(tasks, context.settings.options.jobs), strict=True
+    ):
         beliefs[:, asked] = both
 
     def scored(weights: Floats) -> AttributeGuesses:

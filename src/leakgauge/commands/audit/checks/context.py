@@ -71,7 +71,7 @@ class CheckContext:
         """Whether members and outsiders can fairly be compared."""
         if self.trial:
             return [control for control in self.trial.controls if control.code in _OF_THE_SETS]
-        cohort, seed, jobs = self.subject.cohort, self.subject.seed, self.settings.jobs
+        cohort, seed, jobs = self.subject.cohort, self.subject.seed, self.settings.options.jobs
         if cohort.fewest < MIN_UNITS:
             return [controls.check_overlap(self.plan, cohort, 0)]
         with one_thread():
@@ -91,7 +91,11 @@ class CheckContext:
         """The references: those that the membership check had, or else new ones."""
         if self.trial and self.trial.attacked.experiment:
             return self.trial.attacked.experiment.evidence
-        cohort, count, seed = self.subject.cohort, self.settings.references, self.subject.seed
+        cohort, count, seed = (
+            self.subject.cohort,
+            self.settings.options.references,
+            self.subject.seed,
+        )
         if self.trainer:
             return attacks.train_references(cohort, self.trainer, references=count, seed=seed)
         return attacks.supplied_references(cohort, self.plan.supplied)

@@ -129,7 +129,7 @@ def inversion_finding(context: CheckContext) -> Finding:
         rows=[*rows, *controls],
         rows_title="Attacks and controls",
         rows_note=CRITERION,
-        galleries=_galleries(lineup, shown) if settings.include_records else [],
+        galleries=_galleries(lineup, shown) if settings.options.include_records else [],
         not_tested=[
             "An attacker who has a generative model of such records, which gives sharper results.",
             "Solving for several records of a class from the weights.",

@@ -23,7 +23,7 @@ Checks = Mapping[str, Callable[[CheckContext], Finding]]
 def prepare_checks(plan: AuditInputs, settings: AuditConfig) -> Checks:
     """The checks besides membership. What is wrong with them is refused before any work."""
     known = {"inversion": inversion_finding, "extraction": extraction_finding}
-    wanted = [name for name in settings.checks if name != "membership"]
+    wanted = [name for name in settings.options.checks if name != "membership"]
     if wanted and plan.outputs is not None:
         raise InputError(
             f"--check {wanted[0]} must query the model, and there are only its predictions. Give "
@@ -32,7 +32,7 @@ def prepare_checks(plan: AuditInputs, settings: AuditConfig) -> Checks:
     ignored = plan.target.expected.ignored
     secrets = [
         find_sensitive_attribute(name, plan.data, ignored, plan.categories)
-        for name in settings.secrets
+        for name in settings.options.secrets
     ]
     known["attribute"] = partial(attribute_finding, secrets=secrets)
     return {name: known[name] for name in wanted}

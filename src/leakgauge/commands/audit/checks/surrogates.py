@@ -221,7 +221,7 @@ def surrogate_membership(context: CheckContext, copy: Surrogate, owned: Mask) ->
         copies=subject.copies,
     )
     run = run_attacks(
-        signals, context.evidence, cohort, seed=subject.seed, jobs=context.settings.jobs
+        signals, context.evidence, cohort, seed=subject.seed, jobs=context.settings.options.jobs
     )
     fair = ~records.units.any(owned)
 

@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from leakgauge.commands.gradients.client import ClientConfig
 from leakgauge.commands.gradients.infer.evaluation import DefenceEvaluation, DefenceResult
 from leakgauge.commands.gradients.infer.experiment import InferenceExperiment
 from leakgauge.commands.gradients.infer.records import ShadowSplit
-from leakgauge.commands.gradients.options import ClientConfig
 from leakgauge.errors import quote
 from leakgauge.evaluation.shift import detect_shift
 from leakgauge.federated.horizontal.defences import UpdateDefence

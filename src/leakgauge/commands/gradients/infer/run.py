@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from pydantic import JsonValue
 
+from leakgauge.commands.gradients.client import ClientConfig
 from leakgauge.commands.gradients.infer import controls, findings
 from leakgauge.commands.gradients.infer.attacker import (
     ShadowAttacker,
@@ -21,7 +22,6 @@ from leakgauge.commands.gradients.infer.question import InferenceQuestion
 from leakgauge.commands.gradients.infer.records import ShadowSplit, drop_one_hot_siblings
 from leakgauge.commands.gradients.infer.updates import is_stackable
 from leakgauge.commands.gradients.network import AuditedNetwork
-from leakgauge.commands.gradients.options import ClientConfig
 from leakgauge.commands.gradients.simulator import RoundSimulator
 from leakgauge.commands.shared import provenance
 from leakgauge.data.sources import Dataset

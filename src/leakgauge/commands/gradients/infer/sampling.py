@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
+from leakgauge.commands.gradients.client import ClientConfig
 from leakgauge.commands.gradients.infer.records import ShadowSplit
-from leakgauge.commands.gradients.options import ClientConfig
 from leakgauge.data.splits import stratified_unit_folds
 from leakgauge.errors import InputError
 from leakgauge.stats.arrays import Floats, Ints

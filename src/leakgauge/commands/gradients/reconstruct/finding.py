@@ -234,7 +234,7 @@ def threat_model(plan: TrialSchedule, defence: UpdateDefence) -> dict[str, str]:
         "The labels are given" if plan.known_labels else "The labels are not given",
     ]
     if any(isinstance(layer, _BatchNorm) for layer in plan.scene.model.network.modules()):
-        given = plan.request.batch_statistics
+        given = plan.options.batch_statistics
         knows.append(
             f"BatchNorm's statistics are {'sent with the update' if given else 'withheld'}"
         )
@@ -297,7 +297,7 @@ def reconstruction_finding(
         *weak_search(plan, figures, limits, defended=type(defence) is not UpdateDefence),
         *on_trials(plan, figures),
     ]
-    space, shown = plan.space, plan.request.include_records
+    space, shown = plan.space, plan.options.include_records
     tables = [table(figures, space)] if shown and not isinstance(space, ImageDomain) else []
     finding = Finding(
         status="measured",

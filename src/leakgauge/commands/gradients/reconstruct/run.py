@@ -1,7 +1,7 @@
 """`gradients reconstruct` from start to finish."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import BrokenExecutor
 from dataclasses import replace
 from pickle import PicklingError
@@ -10,58 +10,51 @@ import numpy as np
 from joblib import Parallel, delayed
 from pydantic import JsonValue
 
+from leakgauge.commands.context import RunContext
+from leakgauge.commands.gradients.client import ClientConfig
 from leakgauge.commands.gradients.network import AuditedNetwork
-from leakgauge.commands.gradients.options import ClientConfig
+from leakgauge.commands.gradients.reconstruct.command import ReconstructOptions
 from leakgauge.commands.gradients.reconstruct.finding import ID, reconstruction_finding
 from leakgauge.commands.gradients.reconstruct.results import ReconstructionResult
-from leakgauge.commands.gradients.reconstruct.schedule import ReconstructionRequest, TrialSchedule
+from leakgauge.commands.gradients.reconstruct.schedule import TrialSchedule
 from leakgauge.commands.gradients.reconstruct.trial import TrialResult, run_trial
 from leakgauge.commands.gradients.simulator import RoundSimulator
 from leakgauge.commands.shared import provenance
-from leakgauge.data.input_spec import InputSpec
-from leakgauge.data.sources import Dataset
 from leakgauge.errors import InputError, first_line
 from leakgauge.federated.horizontal.defences import parse_defence
-from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Control, ReportData
 from leakgauge.runtime.parallel import worker_count
 from leakgauge.runtime.progress import Progress, ProgressStep
 from leakgauge.runtime.versions import environment
 
 
-def run_reconstruction(
-    subject: AuditedNetwork,
-    load: Callable[[InputSpec], Dataset],
-    sharing: ClientConfig,
-    request: ReconstructionRequest,
-    defences: Sequence[str],
-    policy: Policy,
-    progress: Progress,
-) -> ReportData:
-    names = [parse_defence(text).name for text in defences] or ["none"]
-    data = load(subject.expected)
+def run_reconstruction(options: ReconstructOptions, run: RunContext) -> ReportData:
+    """Attack each trial's update under each defence, and report what was rebuilt."""
+    policy, sharing, progress = run.policy, ClientConfig.of(options), run.progress
+    subject = AuditedNetwork.from_options(options)
+    names = [parse_defence(text).name for text in options.defence] or ["none"]
+    data = run.reader(options.data)(subject.expected)
     plan = TrialSchedule.of(
-        RoundSimulator.of(subject, data.records, sharing), data.records, request
+        RoundSimulator.of(subject, data.records, sharing), data.records, options
     )
-    results, count = _trials(plan, names, progress), request.trials
+    results, count = _trials(plan, names, progress), options.trials
     figures = {
         name: ReconstructionResult(results[at * count :][:count]) for at, name in enumerate(names)
     }
     works = _attacks_work(plan, list(figures.values()), progress)
     settings: dict[str, JsonValue] = {
-        "trials": int(count),
+        **options.provenance(),
         "iterations": int(plan.effort.iterations),
         "restarts": int(plan.effort.restarts),
         "known_labels": bool(plan.known_labels),
-        "batch_statistics": bool(request.batch_statistics),
         "defence": [*names],
         "device": subject.device,
     }
     return ReportData.of(
         f"Reconstruction from updates of {subject.name}",
-        {ID: reconstruction_finding(plan, figures, works, policy, named=bool(defences))},
+        {ID: reconstruction_finding(plan, figures, works, policy, named=bool(options.defence))},
         provenance={
-            "seed": int(request.seed),
+            "seed": int(options.seed),
             "settings": {**provenance.task_provenance(data), **sharing.settings(), **settings},
             "data": provenance.data_provenance(data, np.ones(len(data.records), dtype=bool)),
             "model": subject.provenance(),
@@ -73,7 +66,7 @@ def run_reconstruction(
 def _trials(plan: TrialSchedule, defences: Sequence[str], progress: Progress) -> list[TrialResult]:
     """By defence, then by trial. Each runs on one core, whose small sums gain nothing from more."""
     tasks = [(defence, at) for defence in defences for at in range(len(plan.rounds))]
-    workers = min(worker_count(plan.request.jobs), len(tasks)) if plan.x.is_cpu else 1
+    workers = min(worker_count(plan.options.jobs), len(tasks)) if plan.x.is_cpu else 1
     # No memory maps: they would put the user's rows in a temporary file.
     parallel = Parallel(workers, return_as="generator", batch_size=1, max_nbytes=None)
     name, started, results = "Attacking updates", time.monotonic(), []

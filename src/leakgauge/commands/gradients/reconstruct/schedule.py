@@ -10,10 +10,10 @@ from torch import Tensor
 
 from leakgauge.attacks.reconstruction.domain import ImageDomain, TableDomain
 from leakgauge.attacks.reconstruction.view import SearchBudget
+from leakgauge.commands.gradients.reconstruct.command import ReconstructOptions
 from leakgauge.commands.gradients.simulator import RoundSimulator
 from leakgauge.data.records import Records
 from leakgauge.errors import InputError
-from leakgauge.runtime import validation
 from leakgauge.stats.arrays import Ints
 from leakgauge.stats.seeds import stream, subseed
 
@@ -25,27 +25,6 @@ _USUAL = {
     True: SearchBudget(iterations=600, restarts=1),
     False: SearchBudget(iterations=300, restarts=3),
 }
-
-
-@dataclass(frozen=True, kw_only=True)
-class ReconstructionRequest:
-    """See `leakgauge.reconstruct` for each field."""
-
-    trials: int = 10
-    iterations: int | None = None
-    restarts: int | None = None
-    known_labels: bool | None = None
-    batch_statistics: bool = True
-    include_records: bool = False
-    seed: int = 0
-    jobs: int | None = None
-
-    def __post_init__(self) -> None:
-        validation.whole("--trials", self.trials, 1, 10_000)
-        if self.iterations is not None:
-            validation.whole("--iterations", self.iterations, 1, 1_000_000)
-        if self.restarts is not None:
-            validation.whole("--restarts", self.restarts, 1, 100)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +47,7 @@ class TrialSchedule:
     """`x` and `y` are a sample of the data, encoded, and each of `rounds` lists rows of it."""
 
     scene: RoundSimulator
-    request: ReconstructionRequest
+    options: ReconstructOptions
     space: ImageDomain | TableDomain
     x: Tensor
     y: Tensor
@@ -77,12 +56,12 @@ class TrialSchedule:
     known_labels: bool
 
     @classmethod
-    def of(cls, scene: RoundSimulator, records: Records, request: ReconstructionRequest) -> Self:
-        sharing, rng = scene.sharing, stream(request.seed, "trials")
+    def of(cls, scene: RoundSimulator, records: Records, options: ReconstructOptions) -> Self:
+        sharing, rng = scene.sharing, stream(options.seed, "trials")
         each = sharing.cohort * sharing.per_client
         values = scene.model.encode(records.take(np.arange(1)).x).numel()
-        _check_size(scene, len(records), each, each * request.trials * values)
-        wanted = max(each * request.trials + _public_rows(values), _POOL_VALUES // values)
+        _check_size(scene, len(records), each, each * options.trials * values)
+        wanted = max(each * options.trials + _public_rows(values), _POOL_VALUES // values)
         sample = records.take(rng.permutation(len(records))[:wanted])
         x, y = scene.encode(sample)
         if not x.is_floating_point():
@@ -98,23 +77,23 @@ class TrialSchedule:
             space = TableDomain.of(x, scene.schema, names)
         # No record is in two trials until the data runs out.
         fitting, rounds, order = len(x) // each, list[Ints](), np.arange(len(x))
-        while len(rounds) < request.trials:
+        while len(rounds) < options.trials:
             rounds += list(order[: fitting * each].reshape(fitting, each))
             order = rng.permutation(len(x))
         usual = _USUAL[images]
         effort = SearchBudget(
-            iterations=request.iterations or usual.iterations,
-            restarts=request.restarts or usual.restarts,
+            iterations=options.iterations or usual.iterations,
+            restarts=options.restarts or usual.restarts,
         )
         return cls(
             scene=scene,
-            request=request,
+            options=options,
             space=space,
             x=x,
             y=y,
-            rounds=rounds[: request.trials],
+            rounds=rounds[: options.trials],
             effort=effort,
-            known_labels=not images if request.known_labels is None else request.known_labels,
+            known_labels=not images if options.known_labels is None else options.known_labels,
         )
 
     @property
@@ -147,9 +126,9 @@ class TrialSchedule:
             y=self.y[rows],
             public=self.x[public],
             public_labels=self.y[public],
-            effort=replace(self.effort, seed=subseed(self.request.seed, "trial", index)),
+            effort=replace(self.effort, seed=subseed(self.options.seed, "trial", index)),
             known_labels=self.known_labels,
-            batch_statistics=self.request.batch_statistics,
+            batch_statistics=self.options.batch_statistics,
         )
 
 

@@ -11,7 +11,7 @@ from leakgauge.attacks.reconstruction import malicious, suite
 from leakgauge.attacks.reconstruction.analytic import apportion, recover_labels
 from leakgauge.attacks.reconstruction.suite import Reconstruction, invert_update
 from leakgauge.attacks.reconstruction.view import AttackNotApplicable, DefenceModel, ObservedUpdate
-from leakgauge.commands.gradients.options import ClientConfig
+from leakgauge.commands.gradients.client import ClientConfig
 from leakgauge.commands.gradients.reconstruct.schedule import ReconstructionTrial
 from leakgauge.commands.gradients.reconstruct.scoring import MatchedScores, label_accuracy, score
 from leakgauge.commands.gradients.simulator import client_seed

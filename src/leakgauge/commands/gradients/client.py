@@ -1,0 +1,74 @@
+"""How clients make their updates, and who looks at them."""
+
+from dataclasses import asdict, dataclass
+from typing import Self
+
+from pydantic import JsonValue
+
+from leakgauge.commands.gradients.options import LEARNING_RATE, UpdateOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClientConfig:
+    """One round of federated training.
+
+    Attributes:
+        cohort: The clients in the round, whose updates are seen only as a sum. An observing
+            client is one of them.
+    """
+
+    batch_size: int
+    local_steps: int = 1
+    learning_rate: float = LEARNING_RATE
+    cohort: int = 1
+    observer: str = "server"
+
+    @classmethod
+    def of(cls, options: UpdateOptions) -> Self:
+        """Take the user's options. Without `cohort`, one client's update is exposed."""
+        return cls(
+            batch_size=int(options.batch_size),
+            local_steps=int(options.local_steps),
+            learning_rate=float(options.learning_rate),
+            cohort=int(options.cohort or 1 + (options.observer == "client")),
+            observer=options.observer,
+        )
+
+    @property
+    def clients(self) -> int:
+        """The clients in the sum that is left once the observer has taken out its own update."""
+        return self.cohort - (self.observer == "client")
+
+    @property
+    def per_client(self) -> int:
+        """A client's records. Each is used in one step."""
+        return self.batch_size * self.local_steps
+
+    @property
+    def records(self) -> int:
+        """The records behind that sum."""
+        return self.clients * self.per_client
+
+    @property
+    def attacker(self) -> str:
+        if self.observer == "client":
+            return "Another client in the round, who follows the protocol"
+        return "The server, which follows the protocol"
+
+    @property
+    def sees(self) -> str:
+        batch = f"{self.batch_size:,} record{'s' * (self.batch_size > 1)}"
+        update = f"one gradient over {batch}"
+        if self.local_steps > 1:
+            update = f"{self.local_steps:,} steps of size {self.learning_rate:g}, each on {batch}"
+        if self.observer == "client":
+            return (
+                f"The global model before and after a round of {self.cohort:,} clients, and its "
+                f"own update. Each client's update is {update}"
+            )
+        if self.cohort > 1:
+            return f"The model, and the sum of {self.cohort:,} clients' updates. Each is {update}"
+        return f"The model, and one client's update: {update}"
+
+    def settings(self) -> dict[str, JsonValue]:
+        return asdict(self)

@@ -1,0 +1,72 @@
+"""What a command writes beside its report, and prints in a shell. `--help` loads this module."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from leakgauge.commands.groups import RecordsOptions
+from leakgauge.commands.options import Location
+from leakgauge.errors import listing, printable
+
+if TYPE_CHECKING:
+    from leakgauge.models.files import ModelArtifact
+    from leakgauge.report.result import Report
+    from leakgauge.report.schema import ReportData
+
+
+def records_file(options: RecordsOptions) -> list[str]:
+    """The name of the table with a row for each record, if it was asked for."""
+    return ["records.csv"] if options.include_records else []
+
+
+def network_files(model: object, weights: object = None) -> list[str]:
+    """A network's file and, unless it is a built-in one from scratch, its starting weights."""
+    from leakgauge.models.files import NETWORK_FILE
+    from leakgauge.models.presets import BUILT_IN
+
+    fresh = isinstance(model, str) and model in BUILT_IN and weights is None
+    return [NETWORK_FILE] if fresh else [NETWORK_FILE, "start.safetensors"]
+
+
+def report_with_model(
+    data: ReportData,
+    model: ModelArtifact | None,
+    out: Location | None,
+    saved: ReportData | None = None,
+) -> Report:
+    """Join a report and the model that it is about, and warn of any older model in `out`.
+
+    Args:
+        saved: The version to save beside a private model, without figures that ε does not cover.
+    """
+    from leakgauge.models.files import MODEL_FILES
+    from leakgauge.report.result import Report
+    from leakgauge.report.schema import ReportWarning
+
+    older = [
+        name
+        for name in MODEL_FILES
+        if out is not None and (Path(out) / name).exists()
+        if name not in (model.files if model else ())
+    ]
+    if older:
+        text = f"The folder still holds {listing(older)}, which this report is not about."
+        warning = ReportWarning(code="stale_model", message=text)
+        data, saved = (
+            each.model_copy(update={"warnings": [warning, *each.warnings]})
+            for each in (data, saved or data)
+        )
+    return Report(data, product=model, saved=saved)
+
+
+def print_report(report: Report, out: Location | None) -> None:
+    """Print a report's summary, and where it and its model were saved."""
+    from rich.console import Console
+
+    console = Console()
+    console.print(report, width=min(console.width, 100))
+    if out is not None:
+        console.out(f"\nReport: {printable(str(Path(out, 'report.html')))}", highlight=False)
+        if file := report.to_dict()["provenance"].get("model", {}).get("saved_as"):
+            console.out(f"Model: {printable(str(Path(out, file)))}", highlight=False)
