@@ -1,3 +1,4 @@
+import re
 import runpy
 from pathlib import Path
 
@@ -6,7 +7,26 @@ import pytest
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
-ONE_RECORD = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "one_record.py"))
+import leakgauge
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+ONE_RECORD = runpy.run_path(str(EXAMPLES / "one_record.py"))
+
+
+def test_the_examples_use_only_public_names():
+    texts = [path.read_text(encoding="utf-8") for path in EXAMPLES.rglob("*.py")]
+    used = {name for text in texts for name in re.findall(r"\bleakgauge\.(\w+)", text)}
+    assert {"audit", "evaluate_scores"} <= used <= set(leakgauge.__all__)
+
+
+def test_the_own_attack_is_a_row_that_finds_members_and_not_a_controls():
+    rows = runpy.run_path(str(EXAMPLES / "own_attack.py"))["main"]().to_dict()["findings"]
+    (own,) = (r["metrics"] for r in rows["membership"]["rows"] if r["name"] == "above_the_median")
+    assert own["tpr_at_fpr_0.01"]["low"] > 0.05 > own["control_tpr_at_fpr_0.01"]["high"]
+
+
+def test_the_own_scores_of_nearest_neighbours_fail():
+    assert runpy.run_path(str(EXAMPLES / "own_scores.py"))["main"]().verdict == "fail"
 
 
 def test_one_record_fits_the_softmax_regression_that_it_describes():

@@ -3,11 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-
-from leakgauge.evaluation.paired_auc import RepeatedAuc
-from leakgauge.report.builder import labelled
-from leakgauge.report.formatting import described
-from leakgauge.report.schema import Finding, Row
+import pandas as pd
+from scipy.stats import bootstrap
+from sklearn.metrics import roc_auc_score
 
 
 @dataclass(frozen=True)
@@ -20,30 +18,25 @@ class Comparison:
     rival: str
 
 
-def gains(comparisons, truth, app):
-    """`app` is the transfer's own finding, which also tries the app's few labels alone."""
-    rows = []
+def gains(comparisons, truth, seed):
+    """Tabulate each stage's AUC and its gain, with a 95% interval from a paired bootstrap."""
+
+    def gain(truth, after, before):
+        return roc_auc_score(truth, after) - roc_auc_score(truth, before)
+
+    rows = {}
     for each in comparisons:
-        after, before = (
-            RepeatedAuc.of([(np.arange(len(truth)), scores)], truth)
-            for scores in (each.after, each.before)
-        )
-        figures = {"auc": after.auc(), "alone_auc": before.auc(), "auc_gain": after.minus(before)}
-        note, joint = f"Against {each.rival}.", each.name == "vertical"
-        rows.append(Row(name=each.name, metrics=figures, note=note, headline=joint))
-    note = "Against the app's best model on its own few labels."
-    rows.append(Row(name="transfer over five seeds", metrics=app.metrics, note=note))
-    changes = (f"{row.name}, {described(row.metrics['auc_gain'], 'number')}" for row in rows)
-    clear = [row.name for row in rows if row.metrics["auc_gain"].above(0)]
-    finding = Finding(
-        status="measured",
-        title="Gains",
-        summary=f"Gains in AUC on the same {len(truth):,} held-out travellers: "
-        f"{'; '.join(changes)}.",
-        meaning=(f"Clearly above 0: {', '.join(clear)}." if clear else "None is clearly above 0.")
-        + " The app predicts from its own few columns, so its AUC does not follow the airline's.",
-        metrics=next(row.metrics for row in rows if row.headline),
-        rows=rows,
-        rows_title="Stages",
-    )
-    return labelled("utility", finding)
+        samples = truth, each.after, each.before
+        low, high = bootstrap(
+            samples, gain, paired=True, n_resamples=400, method="percentile", random_state=seed
+        ).confidence_interval
+        rows[each.name] = {
+            "against": each.rival,
+            "auc_before": roc_auc_score(truth, each.before),
+            "auc": roc_auc_score(truth, each.after),
+            "gain": gain(*samples),
+            "gain_low": low,
+            "gain_high": high,
+            "travellers": len(truth),
+        }
+    return pd.DataFrame(rows.values(), index=pd.Index(rows, name="stage"))

@@ -5,18 +5,16 @@ python examples/travel/run.py [MODECANADA_FILE] --out DIR
 
 import argparse
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import travellers
-from forgery import forged_messages
 from gains import Comparison, gains
 from scipy.special import logit
 from travellers import AIRLINE, APP, RAILWAY
 
 import leakgauge
-from leakgauge.report.combining import combine
-from leakgauge.report.schema import ReportData, ReportWarning
 
 NETWORK = {"width": 32}
 COMMON, BOOKINGS = 200, 40
@@ -119,7 +117,7 @@ def transfer(groups, joint, seed):
     comparison = Comparison(
         "transfer", chances(report.model, new), new.spending.to_numpy(), "its spending model"
     )
-    return report, [comparison], forged_messages(app.traveller, airline.traveller)
+    return report, [comparison]
 
 
 def chances(model, people):
@@ -130,7 +128,8 @@ def odds(chance):
     return logit(chance.astype(float).clip(1e-6, 1 - 1e-6))
 
 
-def journey(table, origin, seed):
+def journey(table, seed):
+    """Run the four stages. Return their reports by name, and the table of gains."""
     groups = travellers.divided(table, seed)
     say("1/4 The airlines train one model under encryption")
     airlines, first = horizontal(groups, seed)
@@ -138,21 +137,11 @@ def journey(table, origin, seed):
     rail = railway(groups, seed)
     say("3/4 The two models are joined vertically, under encryption")
     joined, second, joint = vertical(groups, airlines.model, rail.model, seed)
-    say("4/4 The app joins by transfer, with an intruder on the line")
-    app, third, messages = transfer(groups, joint, seed)
+    say("4/4 The app joins by transfer")
+    app, third = transfer(groups, joint, seed)
 
-    stages = {"airlines": airlines, "railway": rail, "airline and railway": joined, "app": app}
-    sections = {name: ReportData.model_validate(each.to_dict()) for name, each in stages.items()}
-    truth = np.asarray(groups["held out"].flew)
-    findings = {
-        "utility": gains([*first, *second, *third], truth, sections["app"].findings["utility"]),
-        "messages": messages,
-    }
-    overview = ReportData.of("", findings, warnings=[origin], provenance={})
-    sizes = {name: len(group) for name, group in groups.items()}
-    provenance = {"seed": seed, "data": origin.message, "travellers": sizes}
-    title = "Who will fly? Horizontal, vertical and transfer federation"
-    return leakgauge.Report(combine(title, {"all stages": overview} | sections, provenance))
+    reports = {"airlines": airlines, "railway": rail, "airline-and-railway": joined, "app": app}
+    return reports, gains([*first, *second, *third], np.asarray(groups["held out"].flew), seed)
 
 
 def say(text):
@@ -164,7 +153,7 @@ def main(arguments=None):
     parser.add_argument(
         "file", nargs="?", help="ModeCanada, as CSV. Without it, data is generated."
     )
-    parser.add_argument("--out", default="leakgauge-travel", help="The folder for the report.")
+    parser.add_argument("--out", default="leakgauge-travel", help="The folder for the reports.")
     parser.add_argument("--travellers", type=int, default=4000, help="How many to generate.")
     parser.add_argument("--seed", type=int, default=0, help="Makes the run repeat.")
     flags = parser.parse_args(arguments)
@@ -181,17 +170,17 @@ def main(arguments=None):
                 f"No ModeCanada file was given, so these {len(table):,} travellers are generated "
                 "data, and the parties are simulated by splitting them."
             )
-    except (ValueError, KeyError) as error:
+    except (OSError, ValueError, KeyError) as error:
         parser.error(f"Cannot use {flags.file or 'these settings'}: {error}")
     say(message)
-    origin = ReportWarning(
-        code="simulated_parties" if flags.file else "generated_data", message=message
-    )
     try:
-        report = journey(table, origin, flags.seed)
-        print(f"{report}\n\nReport: {report.save(flags.out)}")
+        reports, table = journey(table, flags.seed)
+        for name, report in reports.items():
+            print(f"{name}: {report.verdict or 'measured'}, {report.save(Path(flags.out, name))}")
     except leakgauge.InputError as error:
         parser.error(str(error))
+    table.to_csv(Path(flags.out, "gains.csv"))
+    print(table.round(3).to_string())
 
 
 if __name__ == "__main__":

@@ -1,11 +1,7 @@
 """A row for each traveller, from the ModeCanada file or generated, and who knows what of them."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
-
-from leakgauge.data.tables import ReadOptions, read_table, to_frames
 
 AIRLINE = ["air_cost", "air_ivt", "air_ovt", "air_freq"]
 RAILWAY = ["train_cost", "train_ivt", "train_ovt", "train_freq", "dist", "urban"]
@@ -16,8 +12,7 @@ FEWEST = 800
 
 def modecanada(path):
     """The file has a row for each traveller, or for each traveller and mode on offer."""
-    cells = read_table(Path(path), ReadOptions())
-    (table,) = to_frames([cells], cells.columns)
+    table = pd.read_csv(path)
     if {"case", "alt", "choice", "dist", "income", "urban"} <= set(table.columns):
         table = _widened(table)
     if missing := [name for name in ("case", "choice", *FEATURES) if name not in table]:

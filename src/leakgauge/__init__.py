@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from leakgauge.attacks.membership.custom import AttackView as AttackView
     from leakgauge.commands.registry import *  # noqa: F403
     from leakgauge.errors import InputError as InputError
     from leakgauge.report.result import Report as Report

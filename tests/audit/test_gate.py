@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import norm
 
 from leakgauge.evaluation.membership import AttackCurves, rule_on_limit
-from leakgauge.report.policy import Bound
+from leakgauge.stats.limits import Bound
 from leakgauge.stats.roc import Roc
 
 LIMIT = Bound(max=0.05)

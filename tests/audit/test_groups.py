@@ -12,7 +12,8 @@ from sklearn.neighbors import KNeighborsClassifier
 from leakgauge.commands.shared import membership as wording
 from leakgauge.evaluation import groups
 from leakgauge.evaluation import membership as gate
-from leakgauge.report.policy import Bound, Policy
+from leakgauge.report.policy import Policy
+from leakgauge.stats.limits import Bound
 from leakgauge.stats.roc import Roc
 from leakgauge.stats.units import Units
 

@@ -240,7 +240,7 @@ def test_a_closed_pipe_does_not_change_the_exit_code(arguments, code):
 def test_every_flag_that_takes_one_value_refuses_two(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     built, tried = typer.main.get_command(cli.app), 0
-    monkeypatch.setattr(main, "app", built)
+    monkeypatch.setattr(cli, "app", built)
     for path, command in commands(built):
         for flag in command.params:
             if flag.param_type_name == "option" and not (flag.multiple or flag.is_flag):

@@ -1,8 +1,9 @@
 import pytest
 
 from leakgauge.errors import InputError
-from leakgauge.report.policy import Bound, Policy
+from leakgauge.report.policy import Policy
 from leakgauge.stats.estimate import Estimate
+from leakgauge.stats.limits import Bound
 
 
 def load(tmp_path, text):

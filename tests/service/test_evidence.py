@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from leakgauge import InputError
+from leakgauge.commands.audit.figures import group_table
 from leakgauge.evaluation.groups import Breakdown, Subgroup, worst_group
-from leakgauge.report.metrics import TPR_1, WORST_GROUP
+from leakgauge.evaluation.metric_names import TPR_1, WORST_GROUP
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Row
 from leakgauge.service.release_gate import ReleaseGate
@@ -32,7 +33,7 @@ def audited(policy, size, leak):
     return SimpleNamespace(
         limits=[policy.of("membership")[TPR_1].record(TPR_1, "pass"), worst.limit],
         metrics=LOW | {WORST_GROUP: worst.figure},
-        tables=[part.table(scores, truth)],
+        tables=[group_table(part, scores, truth)],
         rows=[],
     )
 

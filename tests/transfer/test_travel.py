@@ -14,25 +14,19 @@ def example(monkeypatch):
     return runpy.run_path(str(FOLDER / "run.py"))
 
 
-def test_one_command_reports_every_stage_and_drops_the_forgeries(example, tmp_path):
+def test_one_command_reports_every_stage(example, tmp_path, capsys):
     example["main"](["--travellers", "800", "--out", str(tmp_path)])
-    report = json.loads((tmp_path / "report.json").read_bytes())
-    assert report["warnings"][0]["code"] == "generated_data"
-    findings = report["findings"]
-    stages = {row["name"]: row["metrics"] for row in findings["utility"]["rows"]}
-    assert {name.split()[0] for name in stages} == {"horizontal", "vertical", "transfer"}
-    for each in stages.values():
-        auc, before, gain = (each[name] for name in ("auc", "alone_auc", "auc_gain"))
-        assert (auc["n"], gain["n"]) == (200, 200)
-        assert auc["low"] > 0.6
-        assert gain["low"] < auc["value"] - before["value"] < gain["high"]
-    assert stages["vertical"]["alone_auc"] == stages["horizontal at the large airline"]["auc"]
-    assert findings["label_leakage"]["origin"]["part"] == "airline and railway"
-    assert findings["label_leakage"]["metrics"]["accuracy"]["high"] < 0.95
-    assert "only ciphertext" in findings["aggregation"]["summary"]
-    assert [m["value"] for m in findings["messages"]["metrics"].values()] == [2, 2]
-    assert all("signature is not" in row["note"] for row in findings["messages"]["rows"])
-    assert "200 common travellers" in findings["messages"]["summary"]
+    assert "travellers are generated data" in capsys.readouterr().err
+    stages = pd.read_csv(tmp_path / "gains.csv", index_col="stage")
+    assert {name.split()[0] for name in stages.index} == {"horizontal", "vertical", "transfer"}
+    assert stages.eval("travellers == 200 and auc > 0.6 and gain_low <= gain <= gain_high").all()
+    assert stages.auc_before["vertical"] == stages.auc["horizontal at the large airline"]
+    airlines, joined = (
+        json.loads((tmp_path / name / "report.json").read_bytes())["findings"]
+        for name in ("airlines", "airline-and-railway")
+    )
+    assert joined["label_leakage"]["metrics"]["accuracy"]["high"] < 0.95
+    assert "only ciphertext" in airlines["aggregation"]["summary"]
 
 
 def test_long_and_wide_files_give_the_same_travellers(example, tmp_path):

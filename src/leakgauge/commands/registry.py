@@ -37,3 +37,4 @@ if TYPE_CHECKING:
     from leakgauge.commands.keys import list_keys as list_keys
     from leakgauge.commands.keys import revoke_key as revoke_key
     from leakgauge.commands.load import load as load
+    from leakgauge.commands.evaluate_scores import evaluate_scores as evaluate_scores

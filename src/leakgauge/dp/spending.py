@@ -20,7 +20,6 @@ from scipy.special import ndtri
 from leakgauge.dp.accounting import Ledger, gaussian_mu
 from leakgauge.dp.guarantee import Guarantee, stored_guarantee
 from leakgauge.errors import InputError, first_line
-from leakgauge.report.reading import read_report
 from leakgauge.runtime.files import write_files
 from leakgauge.stats.estimate import FrozenModel
 
@@ -166,9 +165,10 @@ def _runs_in_older_files(folder: Path) -> Iterator[SpendingEntry]:
             most = guarantee.epsilon
             yield SpendingEntry(id=run, command="", epsilon=most, delta=guarantee.ledger.delta)
     for path in () if most else sorted(folder.glob("*report*.json")):
-        with suppress(InputError, KeyError):
-            findings = read_report(path).findings
-            epsilon, delta = (findings["guarantee"].metrics[n].value for n in ("epsilon", "delta"))
+        with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+            findings = json.loads(path.read_bytes())["findings"]
+            metrics = findings["guarantee"]["metrics"]
+            epsilon, delta = metrics["epsilon"]["value"], metrics["delta"]["value"]
             # An audit, or a plan from `epsilon`, quotes a guarantee and spends nothing.
             if epsilon and "utility" in findings and "membership" not in findings:
                 yield SpendingEntry(id=UNNAMED, command="", epsilon=epsilon, delta=delta or 0.0)

@@ -1,24 +1,19 @@
-"""The risk broken down by class or by a column, and the gate on the worst of those groups."""
+"""Membership risk by subgroup, such as a class or a column's value, and the most exposed one."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
-from leakgauge.commands.audit.target import Cohort
-from leakgauge.data.sources import Dataset
-from leakgauge.errors import quote
+from leakgauge.evaluation.metric_names import FPR_OF, TPR_1, WORST_GROUP
 from leakgauge.evaluation.shift import MATERIAL_TPR
-from leakgauge.report.metrics import FPR_OF, TPR_1, WORST_GROUP
-from leakgauge.report.policy import Bound
-from leakgauge.report.schema import FindingTable, Limit, Row, Verdict
 from leakgauge.stats import intervals
 from leakgauge.stats.arrays import Floats, Mask
 from leakgauge.stats.estimate import Estimate
+from leakgauge.stats.limits import Bound, Limit, Verdict
 from leakgauge.stats.roc import Roc, negatives_needed
 from leakgauge.stats.units import Units
 
@@ -27,24 +22,22 @@ FEWEST_PER_SIDE = 20
 MOST_GROUPS = 40
 _MOST_NUMBERS = 12
 _BANDS = 5
-_POOLED = "(smaller groups together)"
 _FPR = FPR_OF[TPR_1]
 _Measure = Callable[[Floats, Mask, "Subgroup", float], Estimate]
 
 
 @dataclass(frozen=True)
 class Subgroup:
-    """The units that have a record with one value of the label or of a column."""
+    """The units that have a record with one value of the label or of a column.
+
+    Attributes:
+        pooled: Whether it stands for all the values that are too rare to show.
+    """
 
     column: str
     name: str
     inside: Mask
-
-    @property
-    def title(self) -> str:
-        if self.name == _POOLED:
-            return f"the smaller groups by {self.column} together"
-        return f"{self.column} {quote(self.name)}"
+    pooled: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,37 +48,6 @@ class Breakdown:
     column: str
     groups: Sequence[Subgroup]
     complete: bool
-
-    def table(self, scores: Floats, truth: Mask) -> FindingTable:
-        rows = [
-            _row(
-                each.name, scores[each.inside & truth], scores[each.inside & ~truth], scores[~truth]
-            )
-            for each in self.groups
-        ]
-        note = f"Groups with under {FEWEST_PER_SIDE} members or non-members are not shown."
-        return FindingTable(
-            id=self.id,
-            title=f"Risk by {self.column}",
-            note="" if self.complete else note,
-            rows=rows,
-        )
-
-
-def breakdowns(cohort: Cohort, data: Dataset, by: Sequence[str]) -> list[Breakdown]:
-    """Group the scored units by class, or by fifths of a numeric label, and by each of `by`."""
-    records, context = cohort.records, data.context.iloc[cohort.scored_rows]
-    labels = pd.Series(records.labels)
-    columns = [
-        ("label", "label", cut_into_bands(labels))
-        if records.classes is None
-        else ("class", "class", labels),
-        *((f"by:{name}", name, cut_into_bands(context[name])) for name in by),
-    ]
-    return [
-        break_down(id_, column, values, records.units, cohort.truth)
-        for id_, column, values in columns
-    ]
 
 
 def break_down(
@@ -101,14 +63,11 @@ def break_down(
     sizes = np.minimum(*counts)
     largest = np.argsort(-sizes, kind="stable")[:MOST_GROUPS]
     shown = np.sort(largest[sizes[largest] >= FEWEST_PER_SIDE])
-    groups = [
-        Subgroup(column, "(missing)" if pd.isna(names[c]) else str(names[c]), units.any(codes == c))
-        for c in shown
-    ]
+    groups = [Subgroup(column, _group_name(names[c]), units.any(codes == c)) for c in shown]
     rest = units.any(~np.isin(codes, shown))
     pooled = bool(min((rest & truth).sum(), (rest & ~truth).sum()) >= FEWEST_PER_SIDE)
     if pooled:
-        groups.append(Subgroup(column, _POOLED, rest))
+        groups.append(Subgroup(column, "(smaller groups together)", rest, pooled=True))
     return Breakdown(id_, column, groups, complete=pooled or not rest.any())
 
 
@@ -284,21 +243,28 @@ def cut_into_bands(column: "pd.Series[Any]") -> "pd.Series[Any]":
     numbers = column.astype(float)
     # Open-ended bands with rounded edges, so that no one's own value is printed.
     inner = sorted({float(f"{q:.4g}") for q in numbers.quantile(np.arange(1, _BANDS) / _BANDS)})
-    names = [f"over {low:g}, up to {high:g}" for low, high in pairwise(inner)]
-    names = [f"up to {inner[0]:g}", *names, f"over {inner[-1]:g}"]
-    return pd.cut(numbers, [-np.inf, *inner, np.inf], labels=names)
+    edges = [-np.inf, *inner, np.inf]
+    return pd.cut(numbers, edges, labels=list(pd.IntervalIndex.from_breaks(edges)))
 
 
-def _row(name: str, members: Floats, others: Floats, outsiders: Floats) -> Row:
-    """`others` are the group's own non-members, and `outsiders` those of all groups."""
-    own = Roc.of(members, others)
-    return Row(
-        name=name,
-        metrics={
-            "members": Estimate.exact(len(members)),
-            "identified": Roc.of(members, outsiders).tpr_at(_FPR),
-            "false_alarms": Roc.of(others, outsiders).tpr_at(_FPR),
-            TPR_1: own.tpr_at(_FPR),
-            "auc": own.auc(),
-        },
-    )
+def group_metrics(scores: Floats, truth: Mask, group: Subgroup) -> dict[str, Estimate]:
+    """Measure an attack within a group: at everyone's threshold, and at the group's own."""
+    members, others = scores[group.inside & truth], scores[group.inside & ~truth]
+    own, outsiders = Roc.of(members, others), scores[~truth]
+    return {
+        "members": Estimate.exact(len(members)),
+        "identified": Roc.of(members, outsiders).tpr_at(_FPR),
+        "false_alarms": Roc.of(others, outsiders).tpr_at(_FPR),
+        TPR_1: own.tpr_at(_FPR),
+        "auc": own.auc(),
+    }
+
+
+def _group_name(value: Any) -> str:
+    """A column's value, or its band of numbers, as a report shows it."""
+    if not isinstance(value, pd.Interval):
+        return "(missing)" if pd.isna(value) else str(value)
+    low, high = value.left, value.right
+    if low == -np.inf:
+        return f"up to {high:g}"
+    return f"over {low:g}" if high == np.inf else f"over {low:g}, up to {high:g}"

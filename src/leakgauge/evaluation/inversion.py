@@ -7,7 +7,6 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from leakgauge.commands.audit.target import TargetOutputs
 from leakgauge.data.domain import FeatureDomain
 from leakgauge.data.records import Features, Records
 from leakgauge.data.splits import sample_rows
@@ -45,11 +44,11 @@ class RecordMatcher:
     paired: Mask
 
     @classmethod
-    def of(cls, subject: TargetOutputs, space: FeatureDomain) -> Self:
-        cohort, rng = subject.cohort, stream(subject.seed, "lineup")
-        member = cohort.member[cohort.rows]
+    def of(cls, pool: Records, member: Mask, space: FeatureDomain, seed: int) -> Self:
+        """Draw the records to match against from a shuffled pool, whose `member` rows trained."""
+        rng = stream(seed, "lineup")
         rows = sample_rows(np.arange(len(member)), _MOST_VALUES // max(space.width, 1), rng)
-        records, member = cohort.pool.take(rows), member[rows]
+        records, member = pool.take(rows), member[rows]
         vectors = _vectors(space, records.x)
         centre = vectors.mean(axis=0)
         # The pool is shuffled, so the first of a class are a random few.

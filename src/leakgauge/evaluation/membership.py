@@ -1,14 +1,13 @@
-"""From the attacks' curves to pass, fail or inconclusive."""
+"""Evaluating membership inference: from the attacks' ROC curves to figures and limits."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
-from leakgauge.report.metrics import EXCESS, FPR_OF, TPR_01, TPR_1
-from leakgauge.report.policy import Bound
-from leakgauge.report.schema import Limit, Verdict
+from leakgauge.evaluation.metric_names import EXCESS, FPR_OF, TPR_01, TPR_1
 from leakgauge.stats import intervals
 from leakgauge.stats.estimate import Estimate
+from leakgauge.stats.limits import Bound, Limit, Verdict
 from leakgauge.stats.roc import Roc
 
 PER_ATTACK = (TPR_1, TPR_01, "auc", "precision", EXCESS)
@@ -46,6 +45,51 @@ class Ruling:
 
     limit: Limit
     attack: str | None
+
+
+@dataclass(frozen=True)
+class MembershipEvaluation:
+    """The headline attack's figures, and how all attacks fared against each limit."""
+
+    metrics: dict[str, Estimate]
+    rulings: Sequence[Ruling]
+    curves: Mapping[str, AttackCurves] = field(default_factory=dict)
+
+    @property
+    def limits(self) -> list[Limit]:
+        return [ruling.limit for ruling in self.rulings]
+
+    @property
+    def undecided(self) -> tuple[Estimate, float] | None:
+        """A TPR whose interval spans its limit, with that limit."""
+        for ruling in self.rulings:
+            limit = ruling.limit
+            open_ = limit.status == "inconclusive" and limit.metric in FPR_OF
+            if open_ and ruling.attack and limit.max is not None:
+                return self.curves[ruling.attack].measure(limit.metric), limit.max
+        return None
+
+
+def evaluate_membership(
+    attacks: Sequence[AttackCurves],
+    bounds: Mapping[str, Bound],
+    *,
+    headline: str,
+    further: Mapping[str, Estimate] | None = None,
+    shifted: bool = False,
+) -> MembershipEvaluation:
+    """Measure the headline attack, and hold every attack to each bound.
+
+    Args:
+        attacks: Empty if none could be run. No bound then passes.
+        further: Figures that do not come from a curve, such as a lower bound on ε.
+        shifted: Whether members and non-members differ without the model.
+    """
+    curves = {attack.name: attack for attack in attacks}
+    metrics = {name: curves[headline].measure(name) for name in PER_ATTACK if curves}
+    metrics |= further or {}
+    rulings = rule_on_limits(bounds, metrics, attacks, headline=headline, shifted=shifted)
+    return MembershipEvaluation(metrics, rulings, curves)
 
 
 def rule_on_limit(

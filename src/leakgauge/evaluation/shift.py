@@ -1,7 +1,7 @@
-"""The `shifted_holdout` control: can the two sets be told apart without the model?"""
+"""Distribution shift: can the training set and the holdout be told apart without the model?"""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
@@ -13,9 +13,6 @@ from leakgauge.data.neighbours import embed
 from leakgauge.data.plain import plain_table, text_columns
 from leakgauge.data.records import Features, Records, is_sparse
 from leakgauge.data.splits import sample_units, stratified_unit_folds
-from leakgauge.errors import listing
-from leakgauge.report.formatting import percent
-from leakgauge.report.schema import Control
 from leakgauge.runtime.parallel import run_in_threads
 from leakgauge.stats.arrays import Floats, Mask
 from leakgauge.stats.roc import Roc
@@ -30,42 +27,43 @@ _LEVEL = 0.99
 _MOST_PER_SIDE = 10_000
 _MOST_COLUMNS = 500
 _MOST_CATEGORIES = 60
-_LABEL, _COUNT = "(the label)", "(records per person)"
-_REMEDY = "Audit with a holdout drawn at random from the same records as the training set."
-
-_control = partial(Control, code="shifted_holdout", title="Is the holdout like the training set?")
+# The classifier's columns besides the features.
+LABEL, COUNT = "(the label)", "(records per person)"
 
 
 @dataclass(frozen=True)
+class Separation:
+    """How far a test tells two sets apart: by its AUC, or else by its TPR at 1% FPR."""
+
+    metric: Literal["auc", "tpr"]
+    value: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class ShiftResult:
-    """What the tests found, in a sentence or two that fit any pair of sets."""
+    """What the tests for distribution shift found.
 
-    outcome: Literal["holds", "raised", "not_tested"]
-    evidence: str
+    Attributes:
+        separation: None unless a test tells the sets apart by enough to matter.
+        attack: That test, if it is an attack on a control model and not the classifier.
+        columns: Those that differ most, if the sets differ.
+        auc: The classifier's.
+        saw_features: Whether the classifier had more than the labels.
+        tried_attacks: Whether any attack was run on a control model.
+    """
 
+    separation: Separation | None
+    attack: str | None = None
+    columns: Sequence[str] = ()
+    auc: float
+    saw_features: bool = True
+    tried_attacks: bool
 
-def check_shift(
-    records: Records, member: Mask, blind: Mapping[str, Roc], *, seed: int, jobs: int | None
-) -> Control:
-    found = detect_shift(records, member, blind, seed=seed, jobs=jobs)
-    if found.outcome != "raised":
-        return _control(outcome=found.outcome, message=found.evidence)
-    return _control(
-        outcome="raised",
-        message=f"The training set and the holdout differ: {found.evidence} That can both mimic a "
-        "leak and hide one.",
-        remedy=_REMEDY,
-    )
-
-
-def shift_within_group(group: str) -> Control:
-    """The control, where the sets are alike as a whole but not within one group."""
-    return _control(
-        outcome="raised",
-        message=f"Within {group}, the training set and the holdout can be told apart without the "
-        "model. That can both mimic a leak and hide one.",
-        remedy=_REMEDY,
-    )
+    @property
+    def outcome(self) -> Literal["holds", "raised", "not_tested"]:
+        if self.separation:
+            return "raised"
+        return "holds" if self.saw_features or self.tried_attacks else "not_tested"
 
 
 def detect_shift(
@@ -85,40 +83,31 @@ def detect_shift(
     table, named = _encode(records, seed)
     scores = records.units.mean(_cross_fitted(table, member[rows], records.units, seed, jobs))
     truth = member[rows][records.units.first]
-    own = Roc.by_truth(scores, truth)
-
-    tests = {
-        "a classifier on the records alone": (own, Roc.by_truth(-scores, ~truth)),
-        **{
-            f"the {name} attack on a model that never saw them": (roc, roc.swapped())
-            for name, roc in blind.items()
-        },
-    }
-    for test, curves in tests.items():
-        if evidence := next(filter(None, map(material_separation, curves)), None):
-            differing = [name for name in _most_different(table, member[rows]) if name in named]
-            where = f" They differ most in {listing(differing, most=3)}." if differing else ""
-            return ShiftResult("raised", f"{test} tells them apart ({evidence}).{where}")
-    if not records.has_features and not blind:
-        reason = "Without features or references, shift was not tested beyond the labels."
-        return ShiftResult("not_tested", reason)
-    tried = f"A classifier on the {'records' if records.has_features else 'labels'}"
-    also = ", nor does any attack on a control model" if blind else ""
-    message = f"{tried} does not tell the sets apart (AUC {own.auc().value:.2f}){also}."
-    return ShiftResult("holds", message)
+    found = replace(shift_from_scores(scores, truth, blind), saw_features=records.has_features)
+    if found.separation is None:
+        return found
+    differing = _most_different(table, member[rows])
+    return replace(found, columns=[name for name in differing if name in named])
 
 
-def shift_not_tested(reason: str) -> Control:
-    return _control(outcome="not_tested", message=reason)
+def shift_from_scores(scores: Floats, member: Mask, blind: Mapping[str, Roc]) -> ShiftResult:
+    """Find the first test that tells the sets apart: a classifier's scores, or one of `blind`."""
+    own = Roc.by_truth(scores, member)
+    tests: dict[str | None, tuple[Roc, Roc]] = {None: (own, Roc.by_truth(-scores, ~member))}
+    tests |= {name: (roc, roc.swapped()) for name, roc in blind.items()}
+    result = partial(ShiftResult, auc=own.auc().value or 0.0, tried_attacks=bool(blind))
+    for attack, curves in tests.items():
+        if separation := next(filter(None, map(_material_separation, curves)), None):
+            return result(separation=separation, attack=attack)
+    return result(separation=None)
 
 
-def material_separation(roc: Roc) -> str | None:
-    """The evidence in words, if a test tells the sets apart by enough to matter."""
+def _material_separation(roc: Roc) -> Separation | None:
     auc, tpr = roc.auc(level=_LEVEL), roc.tpr_at(0.01, level=_LEVEL)
-    if auc.above(MATERIAL_AUC):
-        return f"AUC {auc.value:.2f}"
+    if auc.value is not None and auc.above(MATERIAL_AUC):
+        return Separation("auc", auc.value)
     if tpr.value is not None and tpr.above(MATERIAL_TPR):
-        return f"it picks out {percent(tpr.value)} of one set at 1% false alarms"
+        return Separation("tpr", tpr.value)
     return None
 
 
@@ -129,10 +118,10 @@ def _encode(records: Records, seed: int) -> tuple[pd.DataFrame, set[str]]:
     for name in text_columns(table):
         common = table[name].value_counts().index[:_MOST_CATEGORIES]
         table[name] = pd.Categorical(common.get_indexer(pd.Index(table[name])))
-    label = pd.Series(records.y, name=_LABEL, dtype=float)
+    label = pd.Series(records.y, name=LABEL, dtype=float)
     if records.units.grouped:
-        table[_COUNT] = records.units.sizes[records.units.codes].astype(float)
-    return pd.concat([table, label], axis=1), {*named, _LABEL, _COUNT}
+        table[COUNT] = records.units.sizes[records.units.codes].astype(float)
+    return pd.concat([table, label], axis=1), {*named, LABEL, COUNT}
 
 
 def _table(x: Features, seed: int) -> pd.DataFrame:

@@ -15,14 +15,16 @@ from leakgauge.report.schema import (
     Finding,
     FindingTable,
     Gallery,
-    Limit,
+    Legend,
     Plot,
+    ProtectedUnit,
     ReportWarning,
     Row,
     Status,
     worst,
 )
 from leakgauge.stats.estimate import Estimate
+from leakgauge.stats.limits import Limit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +50,7 @@ class FindingContent(TypedDict, total=False):
     summary: str
     meaning: str
     next_steps: list[str]
+    protected_unit: ProtectedUnit | None
     threat_model: dict[str, str]
     rows: list[Row]
     rows_title: str
@@ -56,6 +59,7 @@ class FindingContent(TypedDict, total=False):
     plots: list[Plot]
     galleries: list[Gallery]
     not_tested: list[str]
+    legend: dict[str, Legend]
 
 
 def judge(
@@ -69,6 +73,7 @@ def judge(
     unsettled: bool = False,
     skipped: bool = False,
     one_sided: bool = False,
+    limits_decide: bool = True,
 ) -> Judgement:
     """Decide a finding's status.
 
@@ -83,11 +88,12 @@ def judge(
         unsettled: A verdict is owed and the evidence cannot give a pass: at best inconclusive.
         skipped: The check did not run. A limit that it should have met is left inconclusive.
         one_sided: The test can only find faults, so short of a fail it is "measured".
+        limits_decide: False where the limits are only shown, as for a candidate that was rejected.
     """
     judged = limits.judge(finding_id, metrics) if isinstance(limits, Policy) else list(limits)
     own = list(controls)
     blockers = raised_controls([*own, *shared_controls])
-    outcomes: list[str] = [limit.status for limit in judged]
+    outcomes: list[str] = [limit.status for limit in judged if limits_decide]
     outcomes += ["fail"] * violated + ["inconclusive"] * unsettled
     status: Status = worst(outcomes) or ("skipped" if skipped else "measured")
     if status == "pass" and (blockers or skipped):
@@ -114,7 +120,7 @@ def build_finding(
 
     Args:
         steps: By status, what to do before the content's own `next_steps`.
-        content: It needs at least a title and a summary.
+        content: It needs at least a title and a summary. A `legend` replaces the usual labels.
     """
     first = (steps or {}).get(judgement.status, ())
     content["next_steps"] = [*first, *content.get("next_steps", ())]
@@ -125,12 +131,15 @@ def build_finding(
         controls=judgement.controls,
         **content,
     )
-    return labelled(judgement.finding_id, finding)
+    if "legend" in content:
+        return finding
+    return finding.model_copy(update={"legend": _legend(judgement.finding_id, finding)})
 
 
 def revise_finding(
     finding: Finding,
     *,
+    finding_id: str | None = None,
     controls: Iterable[Control] = (),
     violated: bool = False,
     unsettled: bool = False,
@@ -139,6 +148,7 @@ def revise_finding(
     """Add later evidence to a finding, which can only make its status worse.
 
     Args:
+        finding_id: Needed for a new table, whose metrics must be labelled.
         controls: Further controls. One that is raised takes a pass away.
         violated: As for `judge`, like `unsettled`.
         content: Fields to replace.
@@ -148,47 +158,21 @@ def revise_finding(
     outcomes = [finding.status, *["fail"] * violated, *["inconclusive"] * unsettled]
     status = worst(outcomes) or finding.status
     update = {**content, "status": status, "controls": [*finding.controls, *added]}
-    return finding.model_copy(update=update)
+    revised = finding.model_copy(update=update)
+    if finding_id is None:
+        return revised
+    return revised.model_copy(update={"legend": _legend(finding_id, revised)})
 
 
-def judged(
-    name: str,
-    finding: Finding,
-    limits: Policy | Sequence[Limit],
-    *,
-    controls: Iterable[Control] = (),
-    steps: Mapping[Status, Sequence[str]] | None = None,
-) -> Finding:
-    """Complete a finding, which cannot pass while one of its controls is raised.
-
-    Args:
-        name: Its id.
-        finding: Its status stands unless a limit gives a worse one. Most say "measured".
-        limits: The policy, or the limits if they were judged by more than the finding's metrics.
-        controls: Those that another finding shows, but that this one rests on too.
-        steps: By status, what to do before the finding's own next steps.
-    """
-    limits = limits.judge(name, finding.metrics) if isinstance(limits, Policy) else limits
-    status = worst([finding.status, *(limit.status for limit in limits)]) or finding.status
-    if status == "pass" and raised_controls([*finding.controls, *controls]):
-        status = "inconclusive"
-    next_steps = [*(steps or {}).get(status, ()), *finding.next_steps]
-    update = {"status": status, "limits": list(limits), "next_steps": next_steps}
-    return labelled(name, finding.model_copy(update=update))
-
-
-def labelled(name: str, finding: Finding) -> Finding:
-    """With a label and a unit for each metric that it shows or is held to.
-
-    `judged` ends with this. Call it directly only where the status follows rules of its own.
-    """
+def _legend(finding_id: str, finding: Finding) -> dict[str, Legend]:
+    """A label and a unit for each metric that the finding shows or is held to."""
     rows = [*finding.rows, *(row for table in finding.tables for row in table.rows)]
-    bounded = {limit.metric: Estimate.missing("Not measured.") for limit in finding.limits}
-    return finding.model_copy(update={"legend": legend(name, bounded | finding.metrics, rows)})
+    bounded = {limit.metric: Estimate.missing("") for limit in finding.limits}
+    return legend(finding_id, bounded | finding.metrics, rows)
 
 
 def raised_controls(controls: Iterable[Control]) -> list[Control]:
-    """Those that rule out a pass."""
+    """The controls that rule out a pass."""
     return [control for control in controls if control.outcome == "raised"]
 
 

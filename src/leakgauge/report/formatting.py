@@ -1,11 +1,24 @@
 """Figures as they are written for people."""
 
 from leakgauge.messages import Message, commas
-from leakgauge.report.schema import Limit, MetricUnit
+from leakgauge.report.schema import MetricUnit
 from leakgauge.stats.estimate import Estimate
+from leakgauge.stats.limits import Limit
 
 DEFAULTS_NOTE = Message("figure.defaults_note")
 UNJUDGED_NOTE = Message("figure.unjudged_note")
+_STATUS_WORDS = {
+    "pass": "status.pass",
+    "fail": "status.fail",
+    "inconclusive": "status.inconclusive",
+    "measured": "status.measured",
+    "skipped": "status.skipped",
+}
+
+
+def status_word(status: str) -> Message:
+    """A finding's status as a word in a sentence."""
+    return Message(_STATUS_WORDS[status])
 
 
 def percent(fraction: float) -> str:

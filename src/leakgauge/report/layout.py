@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pydantic import JsonValue
 
 from leakgauge.report.formatting import bounds, figure, interval
-from leakgauge.report.schema import Finding, Legend, Limit, ReportData, Row
+from leakgauge.report.schema import Finding, Legend, ReportData, Row
 from leakgauge.stats.estimate import Estimate
+from leakgauge.stats.limits import Limit
 
 
 @dataclass(frozen=True)

@@ -4,17 +4,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from leakgauge.evaluation.metric_names import EXCESS, TPR_01, TPR_1, WORST_GROUP
 from leakgauge.messages import Message
 from leakgauge.report.schema import Legend, MetricUnit, Row
 from leakgauge.stats.estimate import Estimate
 
-TPR_1 = "tpr_at_fpr_0.01"
-TPR_01 = "tpr_at_fpr_0.001"
-EXCESS = "excess_tpr_at_fpr_0.01"
 CONTROL = "control_tpr_at_fpr_0.01"
 REHEARSAL = "rehearsal_tpr_at_fpr_0.01"
-WORST_GROUP = "worst_group_tpr"
-FPR_OF = {TPR_1: 0.01, TPR_01: 0.001}
 
 DEFAULT_K = 5
 PSNR_CAP = 100.0

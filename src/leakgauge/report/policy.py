@@ -4,34 +4,17 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 from leakgauge.errors import InputError, quote, suggestion
-from leakgauge.report.metrics import METRICS, TPR_1, WORST_GROUP
-from leakgauge.report.schema import Limit, Verdict
+from leakgauge.evaluation.metric_names import TPR_1, WORST_GROUP
+from leakgauge.report.metrics import METRICS
 from leakgauge.runtime.files import read_toml
 from leakgauge.stats.estimate import Estimate
+from leakgauge.stats.limits import Bound, Limit
 
 _EXAMPLE = f"A limit reads: membership.{TPR_1}.max = 0.05"
 _MAX_DEPTH = 6
-
-
-@dataclass(frozen=True, kw_only=True)
-class Bound:
-    min: float | None = None
-    max: float | None = None
-    source: Literal["default", "policy"] = "policy"
-
-    def judge(self, estimate: Estimate) -> Verdict:
-        """Fail when the interval lies beyond the bound, pass when it lies inside."""
-        if self.max is not None and estimate.above(self.max):
-            return "fail"
-        if self.min is not None and estimate.below(self.min):
-            return "fail"
-        return "pass" if estimate.within(self.min, self.max) else "inconclusive"
-
-    def record(self, metric: str, status: Verdict) -> Limit:
-        return Limit(metric=metric, min=self.min, max=self.max, source=self.source, status=status)
 
 
 def _default_bounds() -> dict[tuple[str, str], Bound]:

@@ -12,7 +12,8 @@ from rich.console import Console, RenderableType
 
 from leakgauge.report import output_folder, page, terminal
 from leakgauge.report.reading import HTML_FILE
-from leakgauge.report.schema import ReportData, Verdict
+from leakgauge.report.schema import ReportData
+from leakgauge.stats.limits import Verdict
 
 
 class SavableModel(Protocol):

@@ -17,8 +17,8 @@ from pydantic import (
 from leakgauge.messages import sentences
 from leakgauge.report.translation import StoredMessage, collect_messages, restore_messages
 from leakgauge.stats.estimate import Estimate, FrozenModel, Text, is_none
+from leakgauge.stats.limits import Limit, Verdict
 
-Verdict = Literal["pass", "fail", "inconclusive"]
 Status = Literal["pass", "fail", "inconclusive", "measured", "skipped"]
 ProtectedUnit = Literal[
     "record",
@@ -120,16 +120,6 @@ class Gallery(FrozenModel):
     title: Text
     note: Text = ""
     rows: list[list[Picture]]
-
-
-class Limit(FrozenModel):
-    """A bound on a metric, and how the metric fared against it."""
-
-    metric: str
-    min: float | None
-    max: float | None
-    source: Literal["default", "policy"]
-    status: Verdict
 
 
 class Control(FrozenModel):

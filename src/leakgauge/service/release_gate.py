@@ -9,15 +9,16 @@ from typing import Self
 from pydantic import JsonValue
 
 from leakgauge.errors import InputError, listing, quote
+from leakgauge.evaluation.metric_names import TPR_1, WORST_GROUP
 from leakgauge.models.output_filter import OutputFilter
 from leakgauge.report.combining import split_parts
-from leakgauge.report.metrics import TPR_1, WORST_GROUP
-from leakgauge.report.policy import Bound, Policy
+from leakgauge.report.policy import Policy
 from leakgauge.report.reading import read_report, report_file
 from leakgauge.report.schema import Finding, ReportData
 from leakgauge.runtime.versions import flatten_provenance
 from leakgauge.stats import intervals
 from leakgauge.stats.estimate import Estimate
+from leakgauge.stats.limits import Bound
 
 _AGAIN = "Audit the model file itself, as it will be released."
 # Rows that an audit reports for information, and holds to no limit.

@@ -1,23 +1,26 @@
 """Running the attacks on the target and on control models."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, count
+from typing import Any
 
 import numpy as np
 
 from leakgauge.attacks.membership import suite
+from leakgauge.attacks.membership.custom import AttackView, custom_attack
 from leakgauge.attacks.membership.joined import FILE_SIGNALS, JOINED, fit_file_attacks
 from leakgauge.attacks.membership.view import MembershipView, ReferenceModels
 from leakgauge.commands.audit.inputs import SuppliedReferences
 from leakgauge.commands.audit.target import Cohort
 from leakgauge.data.neighbours import Neighbours, embed, nearest_neighbours
 from leakgauge.data.splits import stratified_unit_folds
+from leakgauge.evaluation.metric_names import FPR_OF, TPR_1
 from leakgauge.models.references.jobs import ReferenceJob
 from leakgauge.models.references.layout import ReferenceLayout, draw_layout, infer_layout
 from leakgauge.models.references.trainer import ReferenceTrainer
 from leakgauge.models.signals import Signals, make_comparable, stack_signals
-from leakgauge.report.metrics import FPR_OF, TPR_1
 from leakgauge.runtime.parallel import one_thread
 from leakgauge.stats.arrays import Floats, Mask
 from leakgauge.stats.estimate import Estimate
@@ -147,8 +150,15 @@ class AttackRun:
 
 
 def run_attacks(
-    target: Signals, evidence: ReferenceSignals, cohort: Cohort, *, seed: int, jobs: int | None
+    target: Signals,
+    evidence: ReferenceSignals,
+    cohort: Cohort,
+    *,
+    seed: int,
+    jobs: int | None,
+    custom: Sequence[Callable[[AttackView], Any]] = (),
 ) -> AttackRun:
+    """Run every attack on the target's outputs that the attacker's access allows, then `custom`."""
     raw = stack_signals([target, *evidence.signals])
     signals = make_comparable(raw, like=raw)
     del raw
@@ -167,10 +177,22 @@ def run_attacks(
         neighbours=neighbours,
     )
     attacks = [each for each in suite.ATTACKS if each.possible(view)]
+    attacks += [custom_attack(name, each, records, seed) for name, each in _by_name(custom).items()]
     outcomes = [
         _outcome(suite.fit_attack(a, view, seed=seed, jobs=jobs), view, cohort) for a in attacks
     ]
     return AttackRun(view=view, evidence=evidence, outcomes=outcomes)
+
+
+def _by_name(functions: Sequence[Callable[[AttackView], Any]]) -> dict[str, Any]:
+    """Name each attack after its function, with a number where that name is taken."""
+    taken = {JOINED, "half_list", *FILE_SIGNALS, *(each.name for each in suite.ATTACKS)}
+    named: dict[str, Any] = {}
+    for function in functions:
+        own = getattr(function, "__name__", type(function).__name__)
+        names = chain([own], (f"{own}_{number}" for number in count(2)))
+        named[next(name for name in names if name not in {*taken, *named})] = function
+    return named
 
 
 def with_file_attacks(experiment: AttackRun, read: Signals, cohort: Cohort) -> AttackRun:

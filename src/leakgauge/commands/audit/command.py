@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from leakgauge.commands.context import RunContext
@@ -24,6 +24,7 @@ from leakgauge.commands.outputs import records_file
 from leakgauge.errors import InputError
 
 if TYPE_CHECKING:
+    from leakgauge.attacks.membership.custom import AttackView
     from leakgauge.data.sources import Source
     from leakgauge.report.result import Report
 
@@ -132,6 +133,13 @@ class AuditOptions(
         panel="Attack",
         metavar="FILTER",
     )
+    attacks: Sequence[Callable[[AttackView], Any]] = option(
+        (),
+        "Membership attacks of your own. Each is a function from an `AttackView` to a score for "
+        "each record, and is held to the limit like a built-in one.",
+        panel="Attack",
+        python_only=True,
+    )
     repeats: int = option(
         1,
         "Seeds to run, to show the spread. A pass needs all of them.",
@@ -184,6 +192,10 @@ class AuditOptions(
             raise InputError("--secret is for the attribute check. Add --check attribute.")
         if self.by and "membership" not in self.checks:
             raise InputError("--by breaks down the membership risk. Add --check membership.")
+        if not (isinstance(self.attacks, Sequence) and all(map(callable, self.attacks))):
+            raise InputError("--attacks must be a list of functions.")
+        if self.attacks and "membership" not in self.checks:
+            raise InputError("--attacks infer membership. Add --check membership.")
         if self.endpoint and self.release == "model":
             raise InputError("--endpoint gives only predictions. Leave out --release model.")
 

@@ -11,6 +11,7 @@ from leakgauge.commands.audit.model_file import FileAttackResult
 from leakgauge.commands.audit.settings import AuditConfig
 from leakgauge.commands.audit.target import Cohort, TargetOutputs
 from leakgauge.errors import listing
+from leakgauge.evaluation.metric_names import FPR_OF, TPR_1
 from leakgauge.evaluation.stored_values.search import StoredLeak, find_stored_values
 from leakgauge.models.inspection.stored_arrays import (
     MAX_DEPTH,
@@ -19,11 +20,10 @@ from leakgauge.models.inspection.stored_arrays import (
     StoredArray,
 )
 from leakgauge.report.formatting import described, percent, setting
-from leakgauge.report.metrics import FPR_OF, TPR_1
-from leakgauge.report.policy import Bound
 from leakgauge.report.schema import Control
 from leakgauge.stats.arrays import Mask
 from leakgauge.stats.estimate import Estimate
+from leakgauge.stats.limits import Bound
 from leakgauge.stats.roc import negatives_needed
 
 OVERLAP_LIMIT = 0.01

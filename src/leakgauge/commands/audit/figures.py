@@ -1,17 +1,28 @@
 """The membership finding's metrics, rows and plot."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 
 from leakgauge.commands.audit.attacks import AttackRun, AttackScores
 from leakgauge.commands.audit.model_file import FileAttackResult
 from leakgauge.commands.audit.target import Cohort
+from leakgauge.data.sources import Dataset
+from leakgauge.evaluation.groups import (
+    FEWEST_PER_SIDE,
+    Breakdown,
+    break_down,
+    cut_into_bands,
+    group_metrics,
+)
 from leakgauge.evaluation.membership import PER_ATTACK, AttackCurves
-from leakgauge.report.metrics import CONTROL, FPR_OF, REHEARSAL, TPR_01, TPR_1
-from leakgauge.report.schema import Curve, Plot, Row
+from leakgauge.evaluation.metric_names import FPR_OF, TPR_01, TPR_1
+from leakgauge.report.metrics import CONTROL, REHEARSAL
+from leakgauge.report.schema import Curve, FindingTable, Plot, Row
 from leakgauge.stats import intervals
+from leakgauge.stats.arrays import Floats, Mask
 from leakgauge.stats.epsilon import epsilon_lower
 from leakgauge.stats.estimate import Estimate
 from leakgauge.stats.roc import Roc, negatives_needed
@@ -24,12 +35,10 @@ _FPRS = np.geomspace(1e-4, 1, 41)[:-1]
 _CONTROL_EPSILON = 0.2
 
 
-def headline_metrics(
-    experiment: AttackRun, curves: AttackCurves, *, trusted: bool, seed: int
-) -> dict[str, Estimate]:
-    """`trusted` says that the controls on which a bound on ε rests have held."""
+def further_metrics(experiment: AttackRun, *, trusted: bool, seed: int) -> dict[str, Estimate]:
+    """Measure the confidence gap and, if its controls held (`trusted`), a lower bound on ε."""
     view, truth = experiment.view, experiment.headline.truth
-    metrics = {metric: curves.measure(metric) for metric in PER_ATTACK}
+    metrics = {}
     if not view.regression:
         confidence = view.units.mean(view.targets["confidence"][0])
         inside, outside = intervals.mean(confidence[truth]), intervals.mean(confidence[~truth])
@@ -74,30 +83,42 @@ def half_list_row(file: FileAttackResult, cohort: Cohort) -> Row:
     return Row(name="half_list", note=note, metrics=metrics)
 
 
-def roc_plots(experiment: AttackRun, limit: float | None) -> list[Plot]:
+def attack_plots(experiment: AttackRun, limit: float | None) -> list[Plot]:
+    """Plot the headline attack beside the published ones and its control."""
     headline = experiment.headline
+    others = {
+        o.name: o.roc for o in experiment.outcomes if o.name in _COMPARED and o is not headline
+    }
+    control = (
+        (f"{headline.name} on a control model", headline.control) if headline.control else None
+    )
+    return roc_plots(headline.name, headline.roc, others, control, limit=limit)
+
+
+def roc_plots(
+    name: str,
+    headline: Roc,
+    others: Mapping[str, Roc] | None = None,
+    control: tuple[str, Roc] | None = None,
+    *,
+    limit: float | None,
+) -> list[Plot]:
+    """Plot ROC curves at the false-positive rates that the non-members can resolve, if any."""
     rounded = (float(f"{fpr:.3g}") for fpr in _FPRS)
-    fprs = [fpr for fpr in rounded if negatives_needed(fpr) <= headline.roc.negatives]
+    fprs = [fpr for fpr in rounded if negatives_needed(fpr) <= headline.negatives]
     if not fprs:
         return []
 
     def line(name: str, role: Literal["headline", "comparison", "control"], roc: Roc) -> Curve:
         return Curve(name=name, role=role, x=[*fprs, 1], y=[*map(roc.tpr, fprs), 1])
 
-    band = [headline.roc.tpr_at(fpr) for fpr in fprs]
+    band = [headline.tpr_at(fpr) for fpr in fprs]
     ends = {"low": [*(e.low for e in band), 1.0], "high": [*(e.high for e in band), 1.0]}
     curves = [
-        line(f"{headline.name}, with its 95% band", "headline", headline.roc).model_copy(
-            update=ends
-        ),
-        *(
-            line(outcome.name, "comparison", outcome.roc)
-            for outcome in experiment.outcomes
-            if outcome.name in _COMPARED and outcome is not headline
-        ),
+        line(f"{name}, with its 95% band", "headline", headline).model_copy(update=ends),
+        *(line(other, "comparison", roc) for other, roc in (others or {}).items()),
+        *([line(control[0], "control", control[1])] if control else []),
     ]
-    if headline.control:
-        curves.append(line(f"{headline.name} on a control model", "control", headline.control))
     return [
         Plot(
             title="Members identified against false alarms",
@@ -108,3 +129,30 @@ def roc_plots(experiment: AttackRun, limit: float | None) -> list[Plot]:
             limit=None if limit is None else (FPR_OF[TPR_1], limit),
         )
     ]
+
+
+def breakdowns(cohort: Cohort, data: Dataset, by: Iterable[str]) -> list[Breakdown]:
+    """Group the scored units by class, or by fifths of a numeric label, and by each of `by`."""
+    records, context = cohort.records, data.context.iloc[cohort.scored_rows]
+    labels = pd.Series(records.labels)
+    columns = [
+        ("label", "label", cut_into_bands(labels))
+        if records.classes is None
+        else ("class", "class", labels),
+        *((f"by:{name}", name, cut_into_bands(context[name])) for name in by),
+    ]
+    return [
+        break_down(id_, column, values, records.units, cohort.truth)
+        for id_, column, values in columns
+    ]
+
+
+def group_table(breakdown: Breakdown, scores: Floats, truth: Mask) -> FindingTable:
+    """Tabulate an attack's success in each group of one column."""
+    note = f"Groups with under {FEWEST_PER_SIDE} members or non-members are not shown."
+    return FindingTable(
+        id=breakdown.id,
+        title=f"Risk by {breakdown.column}",
+        note="" if breakdown.complete else note,
+        rows=[Row(name=g.name, metrics=group_metrics(scores, truth, g)) for g in breakdown.groups],
+    )

@@ -1,7 +1,9 @@
-"""Assembling the finding `membership_finding` from one trial or several."""
+"""The finding `membership`, from the audit under one seed or several."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
+from typing import Self
 
 from leakgauge.attacks.membership.joined import FILE_SIGNALS, JOINED
 from leakgauge.commands.audit import figures, scope
@@ -9,32 +11,52 @@ from leakgauge.commands.audit.inputs import AuditInputs
 from leakgauge.commands.audit.membership import MembershipAudit
 from leakgauge.commands.audit.settings import AuditConfig
 from leakgauge.commands.shared import membership
+from leakgauge.evaluation.metric_names import EXCESS, FPR_OF, TPR_01, TPR_1
+from leakgauge.messages import commas
 from leakgauge.models.scrubbing.scrub import ScrubbingRecipe
-from leakgauge.report.builder import labelled
-from leakgauge.report.formatting import percent
-from leakgauge.report.metrics import EXCESS, FPR_OF, TPR_01, TPR_1
-from leakgauge.report.schema import Control, Finding, FindingTable, ReportWarning, Row
+from leakgauge.report.builder import build_finding
+from leakgauge.report.formatting import percent, status_word
+from leakgauge.report.schema import Control, Finding, FindingTable, ReportWarning, Row, Status
 from leakgauge.stats import intervals
 from leakgauge.stats.estimate import Estimate
 
 
+@dataclass(frozen=True)
+class SeedResult:
+    """What is kept of the audit under one seed, for the table of repeats."""
+
+    seed: int
+    status: Status
+    metrics: dict[str, Estimate]
+
+    @classmethod
+    def of(cls, trial: MembershipAudit) -> Self:
+        metrics = {metric: trial.attacked.metrics[metric] for metric in (TPR_1, TPR_01, "auc")}
+        return cls(trial.subject.seed, trial.judged().status, metrics)
+
+
 def membership_finding(
-    trial: MembershipAudit, seeds: Sequence[Row], plan: AuditInputs, settings: AuditConfig
+    trial: MembershipAudit, seeds: Sequence[SeedResult], plan: AuditInputs, settings: AuditConfig
 ) -> Finding:
-    """`trial` gives the figures. The rows in `seeds` can only take a pass away."""
+    """Report the figures of `trial`. The other `seeds` can only take a pass away."""
     attacked, experiment = trial.attacked, trial.attacked.experiment
-    status, controls, blockers = trial.status, list(trial.controls), list(trial.blockers)
+    judgement = trial.judged()
+    blockers = judgement.blockers
     tables = (
-        [part.table(experiment.headline.scores, trial.cohort.truth) for part in attacked.breakdowns]
+        [
+            figures.group_table(part, experiment.headline.scores, trial.cohort.truth)
+            for part in attacked.breakdowns
+        ]
         if experiment
         else []
     )
     if len(seeds) > 1:
         stable, table = _spread(seeds)
         tables.append(table)
-        controls.append(stable)
-        if status == "pass" and stable.outcome == "raised":
-            status, blockers = "inconclusive", [stable]
+        alone, judgement = judgement, trial.judged(stable)
+        if judgement.status != alone.status:
+            blockers = [stable]
+    status = judgement.status
 
     # The words follow the attack that decided, which is not always the headline.
     decider = next((r.attack for r in attacked.rulings if r.limit.status == status), None)
@@ -47,17 +69,14 @@ def membership_finding(
     rows = figures.attack_rows(experiment, attacked.curves) if experiment else []
     if attacked.file and attacked.file.signals:
         rows.append(figures.half_list_row(attacked.file, trial.cohort))
-    queries = len(trial.cohort.scored) * (1 + trial.subject.copies)
-    metrics = attacked.metrics | {"queries": Estimate.exact(queries)}
-    metrics["candidates"] = Estimate.exact(len(trial.cohort.pool.units))
     limit = settings.policy.of("membership")[TPR_1].max
     people = plan.data.records.person is not None
     steps = membership.next_steps(status, attacked.rulings, blockers, plan.target.settings)
     if _only_the_file_leaks(trial, plan, limit):
         # After the warning not to release it, if there is one.
         steps.insert(int(status == "fail"), membership.offer_export(fitted_here=plan.fitted_here))
-    finding = Finding(
-        status=status,
+    return build_finding(
+        judgement,
         title="Membership",
         summary=membership.summary(
             status,
@@ -76,7 +95,6 @@ def membership_finding(
         next_steps=steps,
         protected_unit="record" if plan.data.records.person is None else "person",
         threat_model=scope.threat_model(plan, trial, settings),
-        metrics=metrics,
         rows=rows,
         rows_title="Attacks compared",
         rows_note="The headline attack was chosen on the reference models, where the attacker "
@@ -85,12 +103,9 @@ def membership_finding(
         if plan.basis in ("retrained", "supplied", "stand_in")
         else "The headline attack was fixed in advance.",
         tables=tables,
-        plots=figures.roc_plots(experiment, limit) if experiment else [],
-        limits=[ruling.limit for ruling in attacked.rulings],
-        controls=controls,
+        plots=figures.attack_plots(experiment, limit) if experiment else [],
         not_tested=scope.not_tested(plan, trial, settings),
     )
-    return labelled("membership", finding)
 
 
 def _only_the_file_leaks(trial: MembershipAudit, plan: AuditInputs, limit: float | None) -> bool:
@@ -106,12 +121,6 @@ def _only_the_file_leaks(trial: MembershipAudit, plan: AuditInputs, limit: float
         for name, curves in attacked.curves.items()
         if name not in (JOINED, *FILE_SIGNALS)
     )
-
-
-def seed_row(trial: MembershipAudit) -> Row:
-    """What is kept of a trial for the table of repeats. Its note is the trial's status."""
-    metrics = {metric: trial.attacked.metrics[metric] for metric in (TPR_1, TPR_01, "auc")}
-    return Row(name=f"seed {trial.subject.seed}", note=trial.status, metrics=metrics)
 
 
 def exposed_groups(finding: Finding, settings: AuditConfig) -> list[ReportWarning]:
@@ -132,21 +141,25 @@ def exposed_groups(finding: Finding, settings: AuditConfig) -> list[ReportWarnin
     ]
 
 
-def _spread(seeds: Sequence[Row]) -> tuple[Control, FindingTable]:
+def _spread(seeds: Sequence[SeedResult]) -> tuple[Control, FindingTable]:
     rates = [rate for row in seeds if (rate := row.metrics[TPR_1].value) is not None]
-    note = f"Over {len(seeds)} seeds" + (
-        f", {percent(min(rates))} to {percent(max(rates))} of members are identified, "
-        f"{percent(sum(rates) / len(rates))} on average."
-        if rates
-        else " nothing could be measured."
-    )
+    note = f"Over {len(seeds)} seeds nothing could be measured."
+    if rates:
+        low, high, mean = map(percent, (min(rates), max(rates), sum(rates) / len(rates)))
+        note = (
+            f"Over {len(seeds)} seeds, {low} to {high} of members are identified, "
+            f"{mean} on average."
+        )
     control = partial(Control, code="unstable", title="Do other seeds agree?")
-    if len(statuses := sorted({row.note for row in seeds})) == 1:
+    if len(statuses := sorted({each.status for each in seeds})) == 1:
         stable = control(outcome="holds", message=note)
     else:
         stable = control(
             outcome="raised",
-            message=f"{note} Their outcomes differ: {', '.join(statuses)}.",
+            message=f"{note} Their outcomes differ: {commas(map(status_word, statuses))}.",
             remedy="Reduce the leak, or audit with more records or more --references.",
         )
-    return stable, FindingTable(id="repeats", title="Repeats", note=note, rows=list(seeds))
+    rows = [
+        Row(name=f"seed {s.seed}", note=status_word(s.status), metrics=s.metrics) for s in seeds
+    ]
+    return stable, FindingTable(id="repeats", title="Repeats", note=note, rows=rows)

@@ -1,7 +1,7 @@
 """The membership inference check under one seed: attacks, controls and their evaluation."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -13,13 +13,15 @@ from leakgauge.commands.audit.inputs import AuditInputs
 from leakgauge.commands.audit.reference_match import unseen_category_shares
 from leakgauge.commands.audit.settings import AuditConfig
 from leakgauge.commands.audit.target import MIN_UNITS, Cohort, TargetOutputs
+from leakgauge.commands.shared.membership import group_title
+from leakgauge.commands.shared.shift import shift_control, shift_not_tested, shift_within_group
 from leakgauge.data.overlap import near_copies
 from leakgauge.data.records import take
 from leakgauge.evaluation import groups, membership, shift
+from leakgauge.evaluation.metric_names import FPR_OF, TPR_1, WORST_GROUP
 from leakgauge.models.references.trainer import ReferenceTrainer
-from leakgauge.report.builder import raised_controls
-from leakgauge.report.metrics import FPR_OF, TPR_1, WORST_GROUP
-from leakgauge.report.schema import Control, Verdict, worst
+from leakgauge.report.builder import Judgement, judge, raised_controls
+from leakgauge.report.schema import Control
 from leakgauge.runtime.progress import ProgressStep
 from leakgauge.stats.arrays import Floats
 from leakgauge.stats.estimate import Estimate
@@ -27,28 +29,15 @@ from leakgauge.stats.roc import negatives_needed
 
 
 @dataclass(frozen=True, kw_only=True)
-class MembershipResult:
-    """The attacks' results. With too few records there is no experiment."""
+class MembershipResult(membership.MembershipEvaluation):
+    """The evaluation, with the attacks behind it. With too few records there is no experiment."""
 
-    metrics: dict[str, Estimate]
-    rulings: Sequence[membership.Ruling]
     controls: Sequence[Control]
     experiment: AttackRun | None = None
-    curves: dict[str, membership.AttackCurves] = field(default_factory=dict)
     shifted: bool = False
     file: model_file.FileAttackResult | None = None
     breakdowns: Sequence[groups.Breakdown] = ()
     worst: groups.WorstGroup | None = None
-
-    @property
-    def undecided(self) -> tuple[Estimate, float] | None:
-        """A TPR whose interval spans its limit, with that limit."""
-        for ruling in self.rulings:
-            limit = ruling.limit
-            open_ = limit.status == "inconclusive" and limit.metric in FPR_OF
-            if open_ and ruling.attack and limit.max is not None:
-                return self.curves[ruling.attack].measure(limit.metric), limit.max
-        return None
 
 
 def _too_few(plan: AuditInputs, cohort: Cohort, settings: AuditConfig) -> MembershipResult | None:
@@ -65,7 +54,7 @@ def _too_few(plan: AuditInputs, cohort: Cohort, settings: AuditConfig) -> Member
         metrics=metrics,
         rulings=membership.rule_on_limits(bounds, metrics, [], headline="", shifted=False),
         controls=[
-            shift.shift_not_tested(reason),
+            shift_not_tested(reason),
             reference_match.mismatch_not_tested(reason),
             overlap,
         ],
@@ -97,13 +86,20 @@ def _attack(
         evidence = attacks.supplied_references(cohort, plan.supplied)
     settings.progress(ProgressStep("Attacking"))
     run = attacks.run_attacks(
-        subject.signals, evidence, cohort, seed=seed, jobs=settings.options.jobs
+        subject.signals,
+        evidence,
+        cohort,
+        seed=seed,
+        jobs=settings.options.jobs,
+        custom=settings.options.attacks,
     )
     if file and file.signals:
         run = attacks.with_file_attacks(run, file.signals, cohort)
     records, member = cohort.records, cohort.record_truth
     blind = {outcome.name: outcome.control for outcome in run.outcomes if outcome.control}
-    alike = shift.check_shift(records, member, blind, seed=seed, jobs=settings.options.jobs)
+    alike = shift_control(
+        shift.detect_shift(records, member, blind, seed=seed, jobs=settings.options.jobs)
+    )
     shifted = alike.outcome == "raised"
     if shifted and trainer and plan.basis == "retrained":
         run = attacks.with_members_only_control(run, cohort, trainer, seed=seed)
@@ -135,14 +131,16 @@ def _attack(
     }
     headline = run.headline.name
     trusted = alike.outcome == "holds" and not raised_controls(checks)
-    metrics = figures.headline_metrics(run, curves[headline], trusted=trusted, seed=seed)
-    overall = {metric: bound for metric, bound in bounds.items() if metric != WORST_GROUP}
-    rulings = membership.rule_on_limits(
-        overall, metrics, [*curves.values()], headline=headline, shifted=shifted
+    evaluated = membership.evaluate_membership(
+        [*curves.values()],
+        {metric: bound for metric, bound in bounds.items() if metric != WORST_GROUP},
+        headline=headline,
+        further=figures.further_metrics(run, trusted=trusted, seed=seed),
+        shifted=shifted,
     )
     attacked = MembershipResult(
-        metrics=metrics,
-        rulings=rulings,
+        metrics=evaluated.metrics,
+        rulings=evaluated.rulings,
         controls=checks,
         experiment=run,
         curves=curves,
@@ -184,7 +182,7 @@ def _with_groups(
         fuller = attacks.with_members_only_control(run, cohort, trainer, seed=seed)
         return fuller.headline.controls
 
-    parts = groups.breakdowns(cohort, plan.data, settings.options.by)
+    parts = figures.breakdowns(cohort, plan.data, settings.options.by)
     worst = groups.worst_group(
         parts,
         run.headline.scores,
@@ -196,7 +194,7 @@ def _with_groups(
     )
     checks, metrics = list(attacked.controls), attacked.metrics | {WORST_GROUP: worst.figure}
     if worst.shifted and not attacked.shifted:
-        found = shift.shift_within_group(worst.shifted.title)
+        found = shift_within_group(group_title(worst.shifted))
         checks = [found if check.code == found.code else check for check in checks]
         metrics["epsilon_lower"] = Estimate.missing("Needs a holdout like the training set.")
     rulings = list(attacked.rulings)
@@ -221,17 +219,20 @@ class MembershipAudit:
     def cohort(self) -> Cohort:
         return self.subject.cohort
 
-    @property
-    def blockers(self) -> list[Control]:
-        """The controls that rule out a pass."""
-        return raised_controls(self.controls)
-
-    @property
-    def status(self) -> Verdict:
-        statuses: list[str] = [ruling.limit.status for ruling in self.attacked.rulings]
-        for control in self.blockers:
-            statuses.append("fail" if control.code == "stores_training_rows" else "inconclusive")
-        return worst(statuses) or "inconclusive"
+    def judged(self, *further: Control) -> Judgement:
+        """Decide the status from this seed's limits and controls, and any `further` controls."""
+        controls, cohort = [*self.controls, *further], self.cohort
+        counts = {
+            "queries": Estimate.exact(len(cohort.scored) * (1 + self.subject.copies)),
+            "candidates": Estimate.exact(len(cohort.pool.units)),
+        }
+        return judge(
+            "membership",
+            self.attacked.metrics | counts,
+            self.attacked.limits,
+            controls=controls,
+            violated=any(c.code == "stores_training_rows" for c in raised_controls(controls)),
+        )
 
 
 def audit_membership(
@@ -240,6 +241,7 @@ def audit_membership(
     trainer: ReferenceTrainer | None,
     settings: AuditConfig,
 ) -> MembershipAudit:
+    """Attack the target under one seed, and run every control that a pass rests on."""
     cohort = subject.cohort
     attacked = _too_few(plan, cohort, settings) or _attack(subject, plan, trainer, settings)
     return MembershipAudit(

@@ -12,8 +12,8 @@ from leakgauge.commands.audit.attacks import AttackRun, AttackScores
 from leakgauge.data.input_spec import InputSpec
 from leakgauge.data.records import Features
 from leakgauge.errors import quote
+from leakgauge.evaluation.metric_names import FPR_OF, TPR_1
 from leakgauge.report.formatting import described, percent
-from leakgauge.report.metrics import FPR_OF, TPR_1
 from leakgauge.report.schema import Control
 from leakgauge.stats.arrays import Floats, Mask
 

@@ -14,7 +14,7 @@ from pydantic import JsonValue
 from leakgauge.commands.audit.attacks import AttackRun
 from leakgauge.commands.audit.checks.context import CheckContext
 from leakgauge.commands.audit.checks.run import over_seeds, prepare_checks, run_further_checks
-from leakgauge.commands.audit.finding import exposed_groups, membership_finding, seed_row
+from leakgauge.commands.audit.finding import SeedResult, exposed_groups, membership_finding
 from leakgauge.commands.audit.inputs import AuditInputs
 from leakgauge.commands.audit.membership import MembershipAudit, audit_membership
 from leakgauge.commands.audit.model_file import attack_reference
@@ -34,7 +34,7 @@ from leakgauge.report.builder import report_warnings
 from leakgauge.report.schema import Finding, ReportData, ReportWarning
 from leakgauge.runtime.parallel import worker_count
 from leakgauge.runtime.versions import environment, versions
-from leakgauge.stats.arrays import Floats
+from leakgauge.stats.arrays import Floats, Mask
 from leakgauge.stats.roc import share_below
 
 RECORDS_FILE = "records.csv"
@@ -42,17 +42,27 @@ RECORDS_FILE = "records.csv"
 
 @dataclass(frozen=True)
 class AuditResult:
+    """An audit's report, and what other commands build on.
+
+    Attributes:
+        scores: The headline attack's, for each row of the data. NaN where a row was not scored.
+        overlap: The rows that were left out because they are in both sets.
+    """
+
     report: ReportData
     attachments: dict[str, pd.DataFrame]
+    scores: Floats
+    overlap: Mask
 
 
 def run_audit(plan: AuditInputs, settings: AuditConfig) -> AuditResult:
+    """Run each check under each seed, and put the findings in a report."""
     made_of, checks = fingerprint(plan.recipe), prepare_checks(plan, settings)
     allowed = query_allowance(plan, settings)
     with plan.target.guard(), _trainer(plan, made_of, settings) as trainer:
         start = partial(_start, plan, trainer, settings, allowed)
         first = start(settings.options.seed)
-        seeds = [seed_row(first.trial)] if first.trial else []
+        seeds = [SeedResult.of(first.trial)] if first.trial else []
         further = [run_further_checks(checks, first)]
         # Other seeds can only take a pass away, so a check without a limit runs once.
         gated = {name: check for name, check in checks.items() if further[0][name].limits}
@@ -60,7 +70,7 @@ def run_audit(plan: AuditInputs, settings: AuditConfig) -> AuditResult:
             settings.options.seed + 1, settings.options.seed + settings.options.repeats
         ):
             other = start(seed)
-            seeds += [seed_row(other.trial)] if other.trial else []
+            seeds += [SeedResult.of(other.trial)] if other.trial else []
             further.append(run_further_checks(gated, other))
             del other
 
@@ -70,7 +80,7 @@ def run_audit(plan: AuditInputs, settings: AuditConfig) -> AuditResult:
         cautions = exposed_groups(findings["membership"], settings)
         if settings.options.include_records:
             attachments[RECORDS_FILE] = record_table(first.trial, plan.data)
-    findings |= {name: over_seeds([f[name] for f in further if name in f]) for name in checks}
+    findings |= {name: over_seeds(name, [f[name] for f in further if name in f]) for name in checks}
     report = ReportData.of(
         f"{'Privacy' if checks else 'Membership'} audit of {plan.target.name}",
         findings | _claim(plan, settings) | {"utility": first.subject.utility},
@@ -83,7 +93,11 @@ def run_audit(plan: AuditInputs, settings: AuditConfig) -> AuditResult:
         report = check_dp_claim(report, audits, people=plan.data.person is not None)
     # Checks share some of their controls.
     warnings = list(dict.fromkeys(report.warnings))
-    return AuditResult(report.model_copy(update={"warnings": warnings}), attachments)
+    cohort, scores = first.subject.cohort, np.full(len(plan.data.records), np.nan)
+    if first.trial and (attacks := first.trial.attacked.experiment):
+        scores[cohort.scored_rows] = attacks.headline.scores[attacks.view.units.codes]
+    report = report.model_copy(update={"warnings": warnings})
+    return AuditResult(report, attachments, scores, cohort.overlap.left_out)
 
 
 def _claim(plan: AuditInputs, settings: AuditConfig) -> dict[str, Finding]:

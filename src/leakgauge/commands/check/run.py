@@ -14,10 +14,11 @@ from leakgauge.commands.check.statement import INTEGRITY, LEAKAGE, release_state
 from leakgauge.commands.shared.dp_claim import check_dp_claim
 from leakgauge.errors import InputError, listing, require
 from leakgauge.models.target import refuse_poisoned
+from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.combining import combine
 from leakgauge.report.progress import announce
 from leakgauge.report.result import data_of
-from leakgauge.report.schema import Finding, ReportData, ReportWarning
+from leakgauge.report.schema import ReportData, ReportWarning
 from leakgauge.runtime.files import sha256_of
 
 
@@ -184,12 +185,12 @@ def _unapplied_limits(config: ReleaseConfig, done: Done) -> list[str]:
 
 
 def _not_run_report(gaps: Sequence[Gap]) -> ReportData:
-    finding = Finding(
-        status="inconclusive",
+    finding = build_finding(
+        judge("not_run", {}, (), unsettled=True),
         title="Not run",
         summary=" ".join(summary for summary, _ in gaps),
         next_steps=[remedy for _, remedy in gaps],
-        metrics={},
+        legend={},
     )
     return ReportData.of("", {"not_run": finding}, provenance={})
 

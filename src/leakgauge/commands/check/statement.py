@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pydantic import JsonValue
 
 from leakgauge.errors import listing
+from leakgauge.evaluation.metric_names import TPR_1
 from leakgauge.report.builder import raised_controls
 from leakgauge.report.combining import split_parts
 from leakgauge.report.formatting import DEFAULTS_NOTE, bounds, described
-from leakgauge.report.metrics import TPR_1
 from leakgauge.report.schema import Finding, Legend, ReportData, StatementSection
 from leakgauge.runtime.versions import flatten_provenance
 

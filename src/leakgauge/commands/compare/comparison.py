@@ -10,6 +10,7 @@ from pydantic import JsonValue
 from scipy.special import ndtri
 
 from leakgauge.errors import InputError, listing
+from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.combining import split_parts
 from leakgauge.report.formatting import figure
 from leakgauge.report.metrics import METRICS
@@ -153,7 +154,9 @@ def _finding(pair: _FindingPair, among: int) -> Finding:
         assert only
         told = "It is no longer checked. It was" if old else "It is new. It is"
         summary = f"{told}: {only.status}. {only.summary}"
-        return Finding(status="skipped", title=only.title, summary=summary, metrics={})
+        return build_finding(
+            judge(pair.kind, {}, (), skipped=True), title=only.title, summary=summary, legend={}
+        )
     legend, rows, real, unsettled = old.legend | new.legend, [], [], []
     for name in {**new.metrics, **old.metrics}:
         about = legend.setdefault(name, Legend(label=name, unit="number"))
@@ -182,11 +185,10 @@ def _finding(pair: _FindingPair, among: int) -> Finding:
     clear = " ".join(real[:2]) or "No change is clearly beyond noise."
     more = f" {len(real) - 2} more changed beyond noise." if len(real) > 2 else ""
     more += f" These changed, perhaps by noise: {listing(unsettled)}." if unsettled else ""
-    return Finding(
-        status="measured",
+    return build_finding(
+        judge(pair.kind, {}, ()),
         title=new.title,
         summary=f"{status} {clear}{more}".strip(),
-        metrics={},
         rows=rows,
         rows_title="Figures",
         rows_note=_NOISE if any(_has_interval(row.metrics["change"]) for row in rows) else "",

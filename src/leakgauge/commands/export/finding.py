@@ -9,14 +9,16 @@ from leakgauge.commands.tradeoff.scrubbing import unfixable_controls
 from leakgauge.commands.tradeoff.selection import AuditedCandidate
 from leakgauge.errors import listing
 from leakgauge.evaluation import utility
-from leakgauge.report.builder import labelled, raised_controls
+from leakgauge.evaluation.metric_names import TPR_1
+from leakgauge.report.builder import build_finding, judge, raised_controls
 from leakgauge.report.formatting import described
-from leakgauge.report.metrics import METRICS, TPR_1
-from leakgauge.report.policy import Bound, Policy
-from leakgauge.report.schema import Finding, Limit, Row, Status, worst
+from leakgauge.report.metrics import METRICS
+from leakgauge.report.policy import Policy
+from leakgauge.report.schema import Finding, Row, Status
 from leakgauge.stats import intervals
 from leakgauge.stats.arrays import Floats, Ints, Mask
 from leakgauge.stats.estimate import Estimate
+from leakgauge.stats.limits import Bound, Limit
 from leakgauge.stats.units import Units
 
 _QUALITIES = {"auc_change": "Task AUC", "r2_change": "R²"}
@@ -48,20 +50,25 @@ def export_finding(
     metrics = {TPR_1: shown.leak(counted), **_utility_changes(shown, original)}
     others = [each for each in policy.judge("export", metrics) if each.metric != TPR_1]
     limits = [limit.record(TPR_1, limit.judge(metrics[TPR_1])), *others]
-    judged = worst(each.status for each in limits) or "inconclusive"
-    status: Status = judged
-    if not decision.passed:
-        failed = "fail" in (judged, shown.audit.verdict)
-        status = "fail" if failed and not _too_small(decision, confirming) else "inconclusive"
-    finding = Finding(
-        status=status,
+    failed = "fail" in (*(each.status for each in limits), shown.audit.verdict)
+    judgement = judge(
+        "export",
+        metrics,
+        limits,
+        controls=[] if decision.passed else unfixable_controls(shown),
+        violated=not decision.passed and failed and not _too_small(decision, confirming),
+        unsettled=not decision.passed,
+        limits_decide=decision.passed,
+    )
+    status = judgement.status
+    return build_finding(
+        judgement,
         title="Export",
         summary=_summary(decision, status, metrics, original.leak(counted), confirming),
         meaning=_removed(shown) if status == "pass" else "",
         next_steps=_next_steps(decision, status, others, confirming),
         protected_unit=shown.membership.protected_unit,
         threat_model=shown.membership.threat_model,
-        metrics=metrics,
         rows=rows,
         rows_title="Steps tried",
         rows_note=(
@@ -71,15 +78,12 @@ def export_finding(
         )
         + " Usefulness is measured on the whole holdout. A quick audit has no reference models, "
         "so it may understate the leak.",
-        limits=limits,
-        controls=[] if decision.passed else unfixable_controls(shown),
         not_tested=[
             "Releasing the original as well, or several exports of it, which reveals more than "
             "any one.",
             "What the choice of columns to split on reveals, beyond what these attacks find.",
         ],
     )
-    return labelled("export", finding)
 
 
 def _too_small(decision: ExportDecision, confirming: Mask) -> bool:

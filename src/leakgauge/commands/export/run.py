@@ -13,13 +13,13 @@ from leakgauge.commands.tradeoff.selection import AuditedCandidate, SelectionSpl
 from leakgauge.commands.train.run import training_rows
 from leakgauge.data.sources import Dataset
 from leakgauge.errors import InputError
+from leakgauge.evaluation.metric_names import TPR_1
 from leakgauge.models.files import ModelArtifact
 from leakgauge.models.scrubbing.rounding import STRENGTHS
 from leakgauge.models.scrubbing.scrub import recorded_strength
 from leakgauge.models.sklearn.model import SklearnModel
 from leakgauge.models.target import TargetModel
 from leakgauge.report.builder import report_warnings
-from leakgauge.report.metrics import TPR_1
 from leakgauge.report.schema import ReportData
 from leakgauge.stats import intervals
 

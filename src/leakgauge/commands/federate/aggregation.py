@@ -6,7 +6,7 @@ from leakgauge.errors import listing
 from leakgauge.federated.horizontal.checkpoint import ServerState
 from leakgauge.federated.horizontal.config import RunConfig
 from leakgauge.federated.secagg.encoding import SCHEMES
-from leakgauge.report.builder import judged
+from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import percent
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Finding, ReportWarning
@@ -48,8 +48,8 @@ def aggregation_finding(state: ServerState, policy: Policy, *, clipped: float | 
         "aborted_rounds": Estimate.exact(len(state.log) - len(done)),
         "fewest_survivors": Estimate.exact(min(entry.survivors for entry in done)),
     }
-    finding = Finding(
-        status="measured",
+    return build_finding(
+        judge("aggregation", metrics, policy),
         title="Aggregation",
         summary=_SAW[terms.protect],
         meaning="It also saw who took part, the columns' names, and the totals from which the "
@@ -60,10 +60,8 @@ def aggregation_finding(state: ServerState, policy: Policy, *, clipped: float | 
             "wants": "One client's update.",
             "trusted": _trusted(terms),
         },
-        metrics=metrics,
         not_tested=list(_not_tested(state)),
     )
-    return judged("aggregation", finding, policy)
 
 
 def _max_error(state: ServerState) -> Estimate:

@@ -17,7 +17,7 @@ from leakgauge.evaluation.utility import effective_trials
 from leakgauge.federated.horizontal import robust
 from leakgauge.federated.horizontal.checkpoint import FILE, ServerState
 from leakgauge.models.base import Model
-from leakgauge.report.builder import judged
+from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import described, percent, setting
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Control, Finding, FindingTable, ReportWarning, Row
@@ -141,19 +141,19 @@ class ByzantineEvaluation:
                 + f". {APART}"
             )
         tables = self._rejections.by_client(self.clients.training), self._rejections.by_round()
-        finding = Finding(
-            status="measured",
+        steps = ["Try another --aggregate, or admit only clients that you trust."]
+        return build_finding(
+            judge(
+                "poisoning", metrics, policy, controls=[*harm.controls(metrics), self._attacked()]
+            ),
+            steps={"fail": steps},
             title=TITLE,
             summary=f"Under --aggregate {rule} with {who}, {harm.sentences(metrics, backdoor)}",
             meaning=meaning,
             threat_model=self._threat_model(),
-            metrics=metrics,
             tables=[table for table in tables if table.rows],
-            controls=[*harm.controls(metrics), self._attacked()],
             not_tested=list(self._not_tested()),
         )
-        steps = ["Try another --aggregate, or admit only clients that you trust."]
-        return judged("poisoning", finding, policy, steps={"fail": steps})
 
     def cautions(self) -> Iterator[ReportWarning]:
         state, rule = self.state, self.contest.aggregate

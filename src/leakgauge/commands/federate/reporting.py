@@ -22,10 +22,11 @@ from leakgauge.errors import listing
 from leakgauge.federated.horizontal.budget import BudgetUsage
 from leakgauge.federated.horizontal.checkpoint import ServerState
 from leakgauge.federated.horizontal.config import RunConfig
+from leakgauge.messages import sentences
 from leakgauge.models.files import ModelArtifact
 from leakgauge.models.presets import describe_network
 from leakgauge.models.torch.metadata import ModelMetadata
-from leakgauge.report.builder import labelled
+from leakgauge.report.builder import revise_finding
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Finding, FindingTable, ReportData, ReportWarning, Row
 from leakgauge.runtime.versions import environment
@@ -165,17 +166,16 @@ def federated_guarantee_finding(
     note = "Each round that a client was asked for counts, even if it dropped out."
     table = FindingTable(id="clients", title="What each client spent", note=note, rows=rows)
     sees = "Every message that the server gets, who was drawn for each round, and every model."
-    finding = finding.model_copy(
-        update={
-            "summary": f"{finding.summary} Trusted: {guarantee.trusted}",
-            "protected_unit": "client data" if guarantee.unit == "client" else guarantee.unit,
-            "threat_model": finding.threat_model
-            | {"sees": sees}
-            | (_BY_CLIENT if guarantee.unit == "client" else {}),
-            "tables": [*finding.tables, table],
-        }
+    return revise_finding(
+        finding,
+        finding_id="guarantee",
+        summary=sentences(finding.summary, f"Trusted: {guarantee.trusted}"),
+        protected_unit="client data" if guarantee.unit == "client" else guarantee.unit,
+        threat_model=finding.threat_model
+        | {"sees": sees}
+        | (_BY_CLIENT if guarantee.unit == "client" else {}),
+        tables=[*finding.tables, table],
     )
-    return labelled("guarantee", finding)
 
 
 def outsider_epsilon(state: ServerState) -> float | None:

@@ -26,7 +26,7 @@ from leakgauge.federated.horizontal.trainer import encode_records, local_sgd_of
 from leakgauge.models.torch.factory import ModelFactory
 from leakgauge.models.torch.metadata import ModelMetadata
 from leakgauge.models.torch.trained import TrainedNetwork
-from leakgauge.report.builder import judged
+from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import described
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import (
@@ -120,26 +120,27 @@ def utility_finding(
         "among many clients some will miss.",
         rows=list(clients),
     )
-    finding = Finding(
-        status="measured",
+    steps = ["Train for more --rounds, or test on more."]
+    return build_finding(
+        judge("utility", dict(metrics), policy, controls=list(controls)),
+        steps={"fail": steps, "inconclusive": steps},
         title="Usefulness",
         summary=summary,
         meaning=f"{_gains(clients, f'{name}_gain')} {note}".strip(),
-        metrics=dict(metrics),
         rows=list(rows),
         rows_title="Records and baselines" if rows else "",
         tables=[table] if clients else [],
         plots=_curve(log, metrics, name, word, unit),
-        controls=list(controls),
     )
-    steps = ["Train for more --rounds, or test on more."]
-    return judged("utility", finding, policy, steps={"fail": steps, "inconclusive": steps})
 
 
 def no_model_finding(policy: Policy) -> Finding:
     summary = "The attack left a model that gives no finite answers, so none was saved."
-    finding = Finding(status="skipped", title="Usefulness", summary=summary, metrics={})
-    return judged("utility", finding, policy)
+    return build_finding(
+        judge("utility", {}, policy, skipped=True),
+        title="Usefulness",
+        summary=summary,
+    )
 
 
 def _gains(clients: Sequence[Row], key: str) -> str:

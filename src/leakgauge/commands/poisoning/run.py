@@ -41,7 +41,7 @@ from leakgauge.data.splits import default_training_mask
 from leakgauge.errors import InputError, listing
 from leakgauge.evaluation.utility import finite_outputs, main_score_name, score_gain
 from leakgauge.models.loader import load_model
-from leakgauge.report.builder import judged
+from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import described, percent, setting
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Control, Finding, ReportData, Row
@@ -228,8 +228,8 @@ def sources_finding(
         summary += f" Flips in under about {setting(least)} of a source's labels could be missed."
     rest = unexpected_excess(search.unexpected[kept], training.take(kept), search.steering)
     controls = list(_controls(blind, rest))
-    finding = Finding(
-        status="measured",
+    return build_finding(
+        judge("sources", metrics, policy, controls=controls),
         title="Suspect sources (integrity, not privacy)",
         summary=summary,
         meaning=f"{_CAUSES} {APART}"
@@ -241,19 +241,16 @@ def sources_finding(
             "attacker": "At most half of the sources, with labels that do not fit their features.",
             "trusted": "The holdout. One half sets what is expected, and the other scores models.",
         },
-        metrics=metrics,
         rows=rows,
         rows_title="Sources, most suspect first" if sources.column else "Random parts",
         rows_note="A label is unexpected if models of the other subsets believe it less than nine "
         "in ten of the holdout's labels of that class. The order is by the interval's lower end.",
-        controls=controls,
         not_tested=[
             "Poison whose labels are right, poison in less of a source than its detectable share, "
             "and an error that most sources and the holdout share.",
             *([] if training.person is not None else [_NO_PERSON]),
         ],
     )
-    return judged("sources", finding, policy)
 
 
 def _controls(blind: list[str], rest: Estimate) -> Iterator[Control]:
@@ -330,8 +327,10 @@ class Damage:
             ),
         ]
         controls = list(harm.controls(metrics))
-        finding = Finding(
-            status="measured",
+        steps = ["Limit the share of records that any one supplier can give."]
+        return build_finding(
+            judge("poisoning", metrics, policy, controls=controls),
+            steps={"fail": steps},
             title=TITLE,
             summary=f"With {percent(share)} of the training records poisoned by the most harmful "
             f"attack ({worst}), {harm.sentences(metrics, self.backdoor)}",
@@ -348,18 +347,14 @@ class Damage:
                 ),
                 "control": "The same model and seed on the records as given, which count as clean.",
             },
-            metrics=metrics,
             rows=table,
             rows_title="Attacks",
-            controls=controls,
             not_tested=[
                 ONE_RUN,
                 "Poison made for this very model, unless it is linear, and poison whose labels are "
                 "right. Either can do more harm.",
             ],
         )
-        steps = ["Limit the share of records that any one supplier can give."]
-        return judged("poisoning", finding, policy, steps={"fail": steps})
 
     def _poison(self, attack: str, own: Records, rest: Records) -> Records:
         if attack == "backdoor":

@@ -19,7 +19,7 @@ from leakgauge.commands.robustness.evaluation import (
 from leakgauge.data.records import Records
 from leakgauge.errors import quote
 from leakgauge.models.torch.hardening import ADVERSARIAL, NONE
-from leakgauge.report.builder import judged
+from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import described, percent, setting
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Axis, Control, Curve, Finding, FindingTable, Plot, Row
@@ -205,8 +205,12 @@ def robustness_finding(
     spare = _spare(metrics["robust_accuracy"], policy)
     checks = [*masking(trials), *attacks_work(trials, best, spare), *others]
     widened = f" The headline's intervals allow for choosing the best of {choices} defences."
-    finding = Finding(
-        status="measured",
+    untried = all(trial.contender.how.kind != ADVERSARIAL for trial in trials)
+    compare = [f"Compare a built-in network with --defence {ADVERSARIAL}."] if untried else []
+    mend = ["Mend what the warnings name, or attack more --records.", *compare]
+    return build_finding(
+        judge("robustness", metrics, policy, controls=checks),
+        steps={"measured": compare, "fail": compare, "inconclusive": mend},
         title="Integrity under crafted inputs",
         summary=_summary(evidence, metrics),
         meaning="These are upper bounds: a stronger attack may find more. They are about wrong "
@@ -218,7 +222,6 @@ def robustness_finding(
             "can change": f"Each value by up to {evidence.radius:g} (L∞), where {evidence.scale}",
             "at stake": "The integrity of the answers. No secret is sought.",
         },
-        metrics=metrics,
         rows=rows,
         rows_title="Defences",
         rows_note=f"Clean accuracy is on {len(evidence.holdout.rows):,} holdout records, and the "
@@ -227,21 +230,11 @@ def robustness_finding(
         f"pgd-margin alone.{widened if choices > 1 else ''}",
         tables=tables,
         plots=[_plot(evidence)],
-        controls=checks,
         not_tested=[
             "Privacy: what the network gives away about its training data",
             "Changes of other kinds, such as patches, rotations or another category",
             "Poisoned training data",
         ],
-    )
-    untried = all(trial.contender.how.kind != ADVERSARIAL for trial in trials)
-    compare = [f"Compare a built-in network with --defence {ADVERSARIAL}."] if untried else []
-    mend = ["Mend what the warnings name, or attack more --records.", *compare]
-    return judged(
-        "robustness",
-        finding,
-        policy,
-        steps={"measured": compare, "fail": compare, "inconclusive": mend},
     )
 
 

@@ -12,7 +12,7 @@ from leakgauge.anonymity.measures import EquivalenceClasses, joint_codes
 from leakgauge.commands.scan.graded_table import GradedTable
 from leakgauge.commands.scan.settings import ScanSettings
 from leakgauge.errors import listing, quote
-from leakgauge.report.builder import judged
+from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import percent
 from leakgauge.report.schema import Control, Finding, FindingTable, Row
 from leakgauge.stats.arrays import Ints
@@ -116,14 +116,12 @@ def anonymity_finding(survey: GradedTable, settings: ScanSettings) -> Finding:
     if not survey.quasi:
         unknown = Estimate.missing("No quasi-identifier was named or found.")
         metrics = dict.fromkeys(("k", "unique_records", "records_below_k"), unknown) | duplicates
-        unmeasured = Finding(
-            status="inconclusive",
+        return build_finding(
+            judge("anonymity", metrics, settings.policy, unsettled=True),
             title=_TITLE,
             summary="No column was graded as a quasi-identifier, so k was not measured.",
             next_steps=["Name the columns that an outsider could know with --quasi a,b."],
-            metrics=metrics,
         )
-        return judged("anonymity", unmeasured, settings.policy)
 
     groups = survey.groups
     unique, below = groups.below(2), groups.below(k)
@@ -150,8 +148,8 @@ def anonymity_finding(survey: GradedTable, settings: ScanSettings) -> Finding:
         "their value. t is the furthest that a group's values lie from the table's, from 0 to 1.",
         rows=secrets,
     )
-    finding = Finding(
-        status="measured",
+    return build_finding(
+        judge("anonymity", metrics, limits, controls=list(_k_controls(survey, k))),
         title=_TITLE,
         summary=f"k = {groups.k:,} on {listing(survey.quasi, most=12)}{chosen}.",
         meaning=f"Someone who knows these can single out {unique:,} of {total:,} records "
@@ -167,17 +165,14 @@ def anonymity_finding(survey: GradedTable, settings: ScanSettings) -> Finding:
             "unit": f"A person, by {quote(survey.person)}." if survey.person else "A record.",
             "missing values": MISSING_RULE,
         },
-        metrics=metrics,
         rows=_combination_rows(survey),
         rows_title="Combinations that single out most",
         tables=[table] if secrets else [],
-        controls=list(_k_controls(survey, k)),
         not_tested=[
             "An attacker who knows other columns. Exact amounts and counts can be unique too.",
             "What a model trained on the table reveals: audit the model for that.",
         ],
     )
-    return judged("anonymity", finding, limits)
 
 
 def disclosure_rows(groups: Ints, sensitive: Mapping[str, OrderedValues]) -> list[Row]:

@@ -24,7 +24,7 @@ from leakgauge.commands.scan.settings import ScanSettings
 from leakgauge.data.tables import RawTable
 from leakgauge.data.tables.writing import inert, to_csv
 from leakgauge.errors import InputError, listing, quote
-from leakgauge.report.builder import labelled
+from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import percent
 from leakgauge.report.metrics import DEFAULT_K
 from leakgauge.report.schema import Finding, ReportWarning, Row
@@ -203,20 +203,18 @@ def written_finding(survey: GradedTable, copy: CleanedTable, path: Path, k: int)
         if secrets := disclosure_rows(copy.groups.codes, scales):
             metrics |= worst_disclosure(secrets)
     rows = list(_rows(survey, copy))
-    finding = Finding(
-        status="measured",
+    return build_finding(
+        judge("written", metrics, ()),
         title="The written copy",
         summary=f"{path.name} has {counted(kept, 'row')}, {counted(len(copy.cells), 'column')} and "
         f"{reach}. The verdict describes the input.",
         meaning=" ".join(meaning),
         next_steps=[f"For a report on the copy, run: {_rescan_command(survey, copy, path, k)}"],
-        metrics=metrics,
         rows=rows,
         rows_title="What was lost",
         rows_note="Information lost is the share of the column's other values that a cell could "
         "now stand for, on average. Columns that are not listed are unchanged.",
     )
-    return labelled("written", finding)
 
 
 def _rows(survey: GradedTable, copy: CleanedTable) -> Iterator[Row]:

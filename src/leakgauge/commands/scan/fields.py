@@ -12,7 +12,7 @@ from leakgauge.commands.scan.graded_table import GradedTable
 from leakgauge.commands.scan.settings import ScanSettings
 from leakgauge.data.tables import RawTable
 from leakgauge.errors import listing
-from leakgauge.report.builder import judged
+from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.schema import Control, Finding, ReportWarning, Row
 from leakgauge.stats.estimate import Estimate
 
@@ -114,14 +114,17 @@ def fields_finding(survey: GradedTable, settings: ScanSettings, *, sheet_named: 
         "clean.csv` makes a copy without them. If one is needed or wrongly graded, name it with "
         "--allow."
     )
-    finding = Finding(
-        status="measured",
+    return build_finding(
+        judge(
+            "fields",
+            metrics,
+            settings.policy,
+            controls=list(_check_outside_table(survey.table, sheet_named=sheet_named)),
+        ),
         title="Columns",
         summary=" ".join(summary),
         meaning="The grading is heuristic: it can miss a column or misjudge one, so check it.",
         next_steps=[remedy] if barred and settings.options.copy is None else [],
-        metrics=metrics,
-        controls=list(_check_outside_table(survey.table, sheet_named=sheet_named)),
         rows=rows,
         rows_title="Grades",
         rows_note="A direct identifier names a person by itself. Red-line content is genetic, "
@@ -132,7 +135,6 @@ def fields_finding(survey: GradedTable, settings: ScanSettings, *, sheet_named: 
             "Uncommon personal names within free text.",
         ],
     )
-    return judged("fields", finding, settings.policy)
 
 
 def describe_grade(grade: ColumnGrade) -> str:

@@ -7,9 +7,10 @@ from typing import Self
 from leakgauge.commands.context import RunContext
 from leakgauge.commands.scan.command import ScanOptions
 from leakgauge.data.tables import limits
-from leakgauge.report.policy import Bound, Policy
+from leakgauge.report.policy import Policy
 from leakgauge.runtime.progress import Progress
 from leakgauge.runtime.validation import whole
+from leakgauge.stats.limits import Bound
 
 _K = ("anonymity", "k")
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from leakgauge.report.builder import raised_controls
-from leakgauge.report.schema import Control, Finding, ReportData, Verdict, worst
+from leakgauge.messages import sentences
+from leakgauge.report.builder import raised_controls, revise_finding
+from leakgauge.report.schema import Control, Finding, ReportData
 from leakgauge.runtime.versions import flatten_provenance
+from leakgauge.stats.limits import Verdict
 
 _NOT_FOR_PEOPLE = Control(
     code="record_level_epsilon",
@@ -16,7 +18,7 @@ _NOT_FOR_PEOPLE = Control(
 
 
 def check_dp_claim(claim: ReportData, audits: Sequence[ReportData], *, people: bool) -> ReportData:
-    """A report's guarantee, held against the release's unit and the audits of the same model."""
+    """Hold a report's ε against the protected unit, and against audits of the same model."""
     finding = claim.findings["guarantee"]
     proven = finding.metrics.get("epsilon_person") or finding.metrics.get("epsilon")
     if proven is None or proven.value is None:
@@ -79,16 +81,16 @@ def _mismatches(claim: ReportData, audits: Sequence[ReportData]) -> Iterator[str
 
 
 def _add_doubt(finding: Finding, control: Control, status: Verdict | None) -> Finding:
-    """What the accountant's figure would mean is no longer said."""
+    """Add a raised control, and drop the sentence on what the accountant's ε would mean."""
     if control in finding.controls:
         return finding
     earlier = [each.message for each in raised_controls(finding.controls)]
-    return finding.model_copy(
-        update={
-            "status": worst([finding.status, status or ""]) or finding.status,
-            "summary": " ".join([control.message, *earlier]),
-            "meaning": "",
-            "controls": [*finding.controls, control],
-            "next_steps": [*finding.next_steps, control.remedy],
-        }
+    return revise_finding(
+        finding,
+        controls=[control],
+        violated=status == "fail",
+        unsettled=status == "inconclusive",
+        summary=sentences(control.message, *earlier),
+        meaning="",
+        next_steps=[*finding.next_steps, control.remedy],
     )

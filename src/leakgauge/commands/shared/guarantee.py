@@ -8,9 +8,9 @@ import numpy as np
 from leakgauge.dp.accounting import Ledger
 from leakgauge.dp.guarantee import Guarantee
 from leakgauge.dp.spending import SpendingAccount
-from leakgauge.report.builder import judged
+from leakgauge.evaluation.metric_names import FPR_OF, TPR_1
+from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import percent, setting
-from leakgauge.report.metrics import FPR_OF, TPR_1
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import (
     Control,
@@ -88,8 +88,18 @@ def guarantee_finding(
         *rows,
     ]
     parts = _parts(ledger)
-    finding = Finding(
-        status="measured",
+    tighten = ["Use more noise, or fewer steps."]
+    return build_finding(
+        judge(
+            "guarantee",
+            figures,
+            policy,
+            controls=[
+                *([] if guarantee.units is None else [_delta(ledger.delta, guarantee.units)]),
+                *(earlier_run_controls(account) if account else []),
+            ],
+        ),
+        steps={"fail": tighten, "inconclusive": tighten},
         title="Guarantee",
         summary=f"Differential privacy holds with ε = {epsilon:,.3f} and δ = "
         f"{ledger.delta:g} for {_WHOLE[unit]}. {_customary(epsilon)}",
@@ -99,7 +109,6 @@ def guarantee_finding(
         "flags are right.",
         protected_unit=unit,
         threat_model=_threat_model(guarantee),
-        metrics=figures,
         rows=accountants,
         rows_title="Ways of counting",
         tables=[FindingTable(id="parts", title="What was spent", rows=parts)]
@@ -114,10 +123,6 @@ def guarantee_finding(
                 curves=[Curve(name="proven bound", role="headline", x=_FPRS.tolist(), y=curve)],
             )
         ],
-        controls=[
-            *([] if guarantee.units is None else [_delta(ledger.delta, guarantee.units)]),
-            *(earlier_run_controls(account) if account else []),
-        ],
         not_tested=[
             *caveats,
             *(["A person with several records is protected less."] if unit == "record" else []),
@@ -128,8 +133,6 @@ def guarantee_finding(
             "its own ε on top of this one.",
         ],
     )
-    tighten = ["Use more noise, or fewer steps."]
-    return judged("guarantee", finding, policy, steps={"fail": tighten, "inconclusive": tighten})
 
 
 def total_metrics(account: SpendingAccount) -> dict[str, Estimate]:
@@ -235,14 +238,14 @@ def model_guarantee_findings(
         return {"guarantee": finding}
     if not policy.of("guarantee"):
         return {}
-    missing = Finding(
-        status="inconclusive",
-        title="Guarantee",
-        summary="The policy bounds the guarantee, but this model carries none.",
-        next_steps=["Train it with --epsilon."],
-        metrics={},
-    )
-    return {"guarantee": judged("guarantee", missing, policy)}
+    return {
+        "guarantee": build_finding(
+            judge("guarantee", {}, policy, unsettled=True),
+            title="Guarantee",
+            summary="The policy bounds the guarantee, but this model carries none.",
+            next_steps=["Train it with --epsilon."],
+        )
+    }
 
 
 LABELS_NOTE = (
@@ -264,11 +267,9 @@ def add_unsaved_warnings(report: ReportData, unsaved: Sequence[ReportWarning]) -
 
 def withheld_finding(name: str, title: str, policy: Policy) -> Finding:
     """Stand in for a finding that was measured without noise. No limit on it can pass."""
-    finding = Finding(
-        status="skipped",
+    return build_finding(
+        judge(name, {}, policy, skipped=True),
         title=title,
         summary="Not saved: it is measured on the data without noise, which ε would not cover.",
         next_steps=["Read it in the run's own output, or in the folder of --full-report."],
-        metrics={},
     )
-    return judged(name, finding, policy)

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-from leakgauge.errors import listing
-from leakgauge.evaluation.groups import WorstGroup
+from leakgauge.errors import listing, quote
+from leakgauge.evaluation.groups import Subgroup, WorstGroup
 from leakgauge.evaluation.membership import Ruling
+from leakgauge.evaluation.metric_names import FPR_OF, TPR_1, WORST_GROUP
 from leakgauge.report.formatting import described, setting
-from leakgauge.report.metrics import FPR_OF, METRICS, TPR_1, WORST_GROUP
-from leakgauge.report.schema import Control, Verdict
+from leakgauge.report.metrics import METRICS
+from leakgauge.report.schema import Control, Status
 from leakgauge.stats.estimate import Estimate
 
 # What usually cuts the leak, by a setting that marks the kind of model.
@@ -22,7 +23,7 @@ _FIXES = {
 
 
 def summary(
-    status: Verdict,
+    status: Status,
     tpr: Estimate,
     rulings: Sequence[Ruling],
     blockers: Sequence[Control],
@@ -57,6 +58,13 @@ def summary(
     return " ".join([opening, *reasons])
 
 
+def group_title(group: Subgroup) -> str:
+    """Name a group as a sentence would."""
+    if group.pooled:
+        return f"the smaller groups by {group.column} together"
+    return f"{group.column} {quote(group.name)}"
+
+
 def describe_groups(worst: WorstGroup | None) -> str:
     """The sentences on groups that end the summary, each with a space before it."""
     if worst is None:
@@ -64,31 +72,32 @@ def describe_groups(worst: WorstGroup | None) -> str:
     text, limit = "", worst.limit
     if worst.exposed and limit and limit.max is not None:
         group, excess = worst.exposed
+        title = group_title(group)
         text = (
-            f" In {group.title}, {described(excess)} more of the members than of the outsiders are "
+            f" In {title}, {described(excess)} more of the members than of the outsiders are "
             "flagged when 1% of all outsiders are. That is above the limit of "
             f"{setting(limit.max)} for a group."
         )
         if group is worst.group and worst.tpr is excess:
-            return f" The most exposed group is {group.title}.{text}"
+            return f" The most exposed group is {title}.{text}"
         if not worst.failing:
             return text
     if worst.group:
         which = "of the larger groups" if worst.smaller else "group"
         if worst.smaller:
             group, tpr = worst.smaller
-            text += f" The small group {group.title} may be the most exposed, at {described(tpr)}."
+            title = group_title(group)
+            text += f" The small group {title} may be the most exposed, at {described(tpr)}."
         text += (
-            f" The most exposed {which} is {worst.group.title}: {described(worst.tpr)} of its "
-            "members are identified when 1% of its outsiders are wrongly flagged."
+            f" The most exposed {which} is {group_title(worst.group)}: {described(worst.tpr)} of "
+            "its members are identified when 1% of its outsiders are wrongly flagged."
         )
     if limit is None or limit.max is None:
         return text
     if worst.failing:
         group, tpr = worst.failing
-        what = (
-            "That" if group is worst.group else f"The figure for {group.title}, {described(tpr)},"
-        )
+        title = group_title(group)
+        what = "That" if group is worst.group else f"The figure for {title}, {described(tpr)},"
         return f"{text} {what} is above the limit of {setting(limit.max)} for a group."
     if worst.settled or worst.shifted:
         return text
@@ -119,6 +128,7 @@ _DOUBTS = {
     "file_not_read": "a part of the model's file could not be read",
     "file_not_searched": "only a part of the model's file could be searched",
     "unstable": "other seeds do not pass",
+    "reversed_scores": "the scores point the wrong way",
 }
 
 
@@ -160,7 +170,7 @@ def in_people(tpr: Estimate, prior: float) -> str:
 
 
 def next_steps(
-    status: Verdict, rulings: Sequence[Ruling], blockers: Sequence[Control], settings: Sequence[str]
+    status: Status, rulings: Sequence[Ruling], blockers: Sequence[Control], settings: Sequence[str]
 ) -> list[str]:
     remedies = [control.remedy for control in blockers]
     if status == "pass":

@@ -13,7 +13,7 @@ from leakgauge.errors import InputError, quote, suggestion
 from leakgauge.evaluation import utility
 from leakgauge.evaluation.utility import finite_outputs, main_score, main_score_name, score_gain
 from leakgauge.models.base import Model
-from leakgauge.report.builder import judged
+from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import described
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Control, Finding
@@ -50,8 +50,11 @@ def choose_backdoor(training: Records, target: object) -> Backdoor:
 def skipped_poisoning(cause: str, policy: Policy) -> Finding:
     """A limit that nothing was measured for must not pass."""
     summary = f"{cause}, the harm that poison could do was not measured."
-    finding = Finding(status="skipped", title=TITLE, summary=summary, metrics={})
-    return judged("poisoning", finding, policy)
+    return build_finding(
+        judge("poisoning", {}, policy, skipped=True),
+        title=TITLE,
+        summary=summary,
+    )
 
 
 def replace_rows(records: Records, rows: Ints, poison: Records) -> Records:

@@ -9,7 +9,7 @@ from scipy.stats import rankdata
 from leakgauge.data.records import Records
 from leakgauge.dp.entropy import Entropy
 from leakgauge.evaluation import utility
-from leakgauge.report.builder import judged
+from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import described
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Control, Finding, Row
@@ -102,11 +102,12 @@ def noisy_utility_finding(
 
 def _finding(metrics: _Metrics, guess: _Metrics, others: list[Row], policy: Policy) -> Finding:
     how = "Always the mean" if "r2" in metrics else "Always the commonest class"
-    finding = Finding(
-        status="measured",
+    improve = ["Improve the model, or test it on more records."]
+    return build_finding(
+        judge("utility", metrics, policy),
+        steps={"fail": improve, "inconclusive": improve},
         title="Usefulness",
         summary=f"The model's {_described(metrics, guess)}.",
-        metrics=metrics,
         rows=[
             Row(name="holdout", metrics=metrics, headline=True),
             *others,
@@ -114,8 +115,6 @@ def _finding(metrics: _Metrics, guess: _Metrics, others: list[Row], policy: Poli
         ],
         rows_title="Records",
     )
-    improve = ["Improve the model, or test it on more records."]
-    return judged("utility", finding, policy, steps={"fail": improve, "inconclusive": improve})
 
 
 def _described(metrics: _Metrics, guess: _Metrics) -> str:

@@ -16,21 +16,12 @@ from leakgauge.commands.text.plant import Canary
 from leakgauge.commands.text.shared import TextAuditSettings
 from leakgauge.errors import InputError
 from leakgauge.models.hf.model import LanguageModel
-from leakgauge.report.builder import labelled, raised_controls
+from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.policy import Policy
-from leakgauge.report.schema import (
-    Axis,
-    Control,
-    Curve,
-    Finding,
-    FindingTable,
-    Limit,
-    Plot,
-    Row,
-    worst,
-)
+from leakgauge.report.schema import Axis, Control, Curve, Finding, FindingTable, Plot, Row
 from leakgauge.stats import intervals
 from leakgauge.stats.estimate import Estimate
+from leakgauge.stats.limits import Limit
 
 BY_CHANCE = 1 / math.log(2)
 """The mean exposure of a secret that was never seen. The median is 1 bit."""
@@ -223,17 +214,13 @@ def no_canaries_finding(policy: Policy) -> Finding:
         message="Without --canaries, it was not tested whether a secret can be extracted.",
         remedy=remedy,
     )
-    finding = Finding(
-        status="inconclusive",
+    return build_finding(
+        judge("canaries", metrics, policy, controls=[control], unsettled=True),
         title=_TITLE,
         summary=control.message,
         next_steps=[remedy],
-        metrics=metrics,
-        limits=policy.judge("canaries", metrics),
-        controls=[control],
         not_tested=["The exposure and extraction of secrets."],
     )
-    return labelled("canaries", finding)
 
 
 def canaries_finding(
@@ -274,9 +261,8 @@ def canaries_finding(
         *shared,
     ]
     limits = [_ruled(each, groups, size, real) for each in policy.judge("canaries", metrics)]
-    blockers = raised_controls(controls)
-    status = worst([*(each.status for each in limits), *("inconclusive" for _ in blockers)])
-    assert status is not None
+    judgement = judge("canaries", metrics, limits, controls=controls)
+    status, blockers = judgement.status, judgement.blockers
 
     rows = [_group_row(_times(n), group, size, headline=n == most) for n, group in groups.items()]
     rows.append(_group_row("controls", left_out, size, headline=False))
@@ -302,8 +288,8 @@ def canaries_finding(
         "inconclusive": [control.remedy for control in blockers]
         or ["Plant more canaries with --per-count, or reduce the exposure."],
     }
-    finding = Finding(
-        status=status,
+    return build_finding(
+        judgement,
         title=_TITLE,
         summary=" ".join([*told, *(control.message for control in blockers)]),
         meaning="An attacker who tries secrets in the model's order needs half as many guesses for "
@@ -317,19 +303,15 @@ def canaries_finding(
             "wants": "The secret.",
             "unit": "One secret, however many records hold it.",
         },
-        metrics=metrics,
         rows=rows,
         rows_title="By repeat count",
         rows_note=f"Greedy search makes one guess, and beam search {BEAMS}.",
         tables=[each_one],
         plots=[_plot(list(groups), rows, limit)],
-        limits=limits,
-        controls=controls,
         not_tested=[
             f"Secrets that are repeated more than {most:,} times, or in other formats or wordings."
         ],
     )
-    return labelled("canaries", finding)
 
 
 def _ruled(

@@ -11,23 +11,14 @@ from leakgauge.commands.text.membership import check_predictable, check_shared
 from leakgauge.commands.text.scoring import DistinctText, ScoredText, TextCohort
 from leakgauge.commands.text.shared import TextAuditSettings
 from leakgauge.models.hf.model import LanguageModel, score_tokens
-from leakgauge.report.builder import labelled, raised_controls
+from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import described, setting
 from leakgauge.report.policy import Policy
-from leakgauge.report.schema import (
-    Axis,
-    Control,
-    Curve,
-    Finding,
-    FindingTable,
-    Limit,
-    Plot,
-    Row,
-    worst,
-)
+from leakgauge.report.schema import Axis, Control, Curve, Finding, FindingTable, Plot, Row, worst
 from leakgauge.runtime.progress import ProgressStep
 from leakgauge.stats import intervals
 from leakgauge.stats.estimate import Estimate
+from leakgauge.stats.limits import Limit
 from leakgauge.stats.seeds import subseed
 
 
@@ -166,9 +157,8 @@ def extraction_finding(
     recited = sum(p.entry.shared and p.own and not p.base for p in repeated)
     drawn = sum(s.shared for s in samples.own) - sum(s.shared for s in samples.base)
     controls = [*controls, check_shared(recited, drawn), check_predictable(metrics["holdout_rate"])]
-    blockers = raised_controls(controls)
-    status = worst([*(each.status for each in limits), *("inconclusive" for _ in blockers)])
-    assert status is not None
+    judgement = judge("text_extraction", metrics, limits, controls=controls)
+    status, blockers = judgement.status, judgement.blockers
 
     rows = _rows(members, outsiders, samples, metrics)
     table = FindingTable(
@@ -190,8 +180,8 @@ def extraction_finding(
         "inconclusive": [control.remedy for control in blockers]
         or ["Try more long records or --samples, or reduce what is recited."],
     }
-    finding = Finding(
-        status=status,
+    return build_finding(
+        judgement,
         title="Verbatim text",
         summary=f"Training records that the model completes word for word from their start: "
         f"{described(metrics['verbatim_rate'])}. Less what the base model and held-out prompts "
@@ -205,20 +195,16 @@ def extraction_finding(
             "wants": "Training text, word for word.",
             "unit": "One distinct text.",
         },
-        metrics=metrics,
         rows=rows,
         rows_title="Attacks and controls",
         rows_note=CRITERION,
         tables=[table] if bands else [],
         plots=[_plot(table.rows, metrics["holdout_rate"])] if len(bands) > 1 else [],
-        limits=limits,
-        controls=controls,
         not_tested=[
             "Paraphrases, near matches, and text further into a long record.",
             f"An attacker who draws far more than {len(samples.own):,} samples.",
         ],
     )
-    return labelled("text_extraction", finding)
 
 
 def _ruled(limit: Limit, part_above: bool, part_near: bool, shifted: bool) -> Limit:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
@@ -16,20 +16,21 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
 from leakgauge.attacks.text import membership as attacks
 from leakgauge.commands.audit.controls import check_size
-from leakgauge.commands.audit.membership import MembershipResult
+from leakgauge.commands.audit.figures import roc_plots
 from leakgauge.commands.audit.target import MIN_UNITS
 from leakgauge.commands.shared import membership as wording
+from leakgauge.commands.shared.shift import describe_separation, shift_control, shift_not_tested
 from leakgauge.commands.text.scoring import SPLIT_AGAIN, ScoredCohort, base_readings
 from leakgauge.commands.text.shared import MAX_SCORED, TextAuditSettings, check_base, check_learned
 from leakgauge.data.texts import Corpus
 from leakgauge.errors import InputError
 from leakgauge.evaluation import membership, shift
-from leakgauge.evaluation.shift import material_separation
+from leakgauge.evaluation.metric_names import FPR_OF, TPR_01, TPR_1
 from leakgauge.models.hf import files
-from leakgauge.report.builder import labelled, raised_controls
+from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import described, setting
-from leakgauge.report.metrics import CONTROL, FPR_OF, TPR_01, TPR_1
-from leakgauge.report.schema import Control, Curve, Finding, Plot, Row, worst
+from leakgauge.report.metrics import CONTROL
+from leakgauge.report.schema import Control, Finding, Plot, Row
 from leakgauge.stats import intervals
 from leakgauge.stats.arrays import Floats, Mask
 from leakgauge.stats.epsilon import epsilon_lower
@@ -60,29 +61,22 @@ def bag_of_words_scores(texts: Sequence[str], member: Mask, seed: int) -> Floats
 
 def check_text_shift(words: Floats, member: Mask, blind: Mapping[str, Roc]) -> Control:
     """`blind` holds each attack on the base model. Both ends of each curve count, as for tables."""
-    control = partial(
-        Control, code="shifted_holdout", title="Is the holdout like the training set?"
-    )
-    own = Roc.by_truth(words, member)
-    tests = {
-        "a classifier on the words alone": (own, Roc.by_truth(-words, ~member)),
-        **{f"the {name} attack on the base model": (r, r.swapped()) for name, r in blind.items()},
-    }
-    for test, curves in tests.items():
-        if evidence := next(filter(None, map(material_separation, curves)), None):
-            return control(
-                outcome="raised",
-                message=f"The training set and the holdout differ: {test} tells them apart "
-                f"({evidence}). That can both mimic a leak and hide one.",
-                remedy="Audit with a holdout drawn at random from the same records as the "
-                "training set.",
-            )
-    also = ", nor does any attack on the base model" if blind else ""
-    return control(
-        outcome="holds",
-        message=f"A classifier on the words does not tell the sets apart "
-        f"(AUC {own.auc().value:.2f}){also}.",
-    )
+    found = shift.shift_from_scores(words, member, blind)
+    if found.separation:
+        by = describe_separation(found.separation)
+        evidence = (
+            f"the {found.attack} attack on the base model tells them apart ({by})."
+            if found.attack
+            else f"a classifier on the words alone tells them apart ({by})."
+        )
+    elif blind:
+        evidence = (
+            f"A classifier on the words does not tell the sets apart (AUC {found.auc:.2f}), nor "
+            "does any attack on the base model."
+        )
+    else:
+        evidence = f"A classifier on the words does not tell the sets apart (AUC {found.auc:.2f})."
+    return shift_control(found, evidence)
 
 
 # A model that leaks nothing then seems to favour the holdout once in 200 audits.
@@ -158,9 +152,6 @@ def check_predictable(held: Estimate) -> Control:
     )
 
 
-_FPRS = np.geomspace(1e-4, 1, 41)[:-1]
-
-
 @dataclass(frozen=True, kw_only=True)
 class TextAttackScores:
     """Scores by attack, the headline first: on the model, and on the base in its place."""
@@ -176,7 +167,7 @@ class TextAttackScores:
         both = [*scored.members, *scored.outsiders]
         member = np.arange(len(both)) < len(scored.members)
         if min(len(scored.members), len(scored.outsiders)) < MIN_UNITS:
-            untested = shift.shift_not_tested(f"That needs {MIN_UNITS} records in each set.")
+            untested = shift_not_tested(f"That needs {MIN_UNITS} records in each set.")
             return cls(member=member, scores={}, blind={}, words=None, alike=untested)
         texts, own, base = [s.entry.text for s in both], [s.own for s in both], base_readings(both)
         blind = attacks.reference_free_scores(texts, base) if base else {}
@@ -223,13 +214,11 @@ def membership_finding(
         for name, scores in evidence.scores.items()
     }
     trusted = evidence.alike.outcome == "holds" and overlap.outcome != "raised"
-    metrics = _metrics(evidence, scored, curves.get(headline), trusted, settings.options.seed)
-    rulings = membership.rule_on_limits(
-        bounds, metrics, [*curves.values()], headline=headline, shifted=shifted
+    further = _metrics(evidence, scored, curves.get(headline), trusted, settings.options.seed)
+    evaluated = membership.evaluate_membership(
+        [*curves.values()], bounds, headline=headline, further=further, shifted=shifted
     )
-    undecided = MembershipResult(
-        metrics=metrics, rulings=rulings, controls=(), curves=curves
-    ).undecided
+    metrics, rulings, undecided = evaluated.metrics, evaluated.rulings, evaluated.undecided
     trained = check_trained(recorded, curves[headline].target if curves else None)
     controls = [
         trained,
@@ -239,9 +228,8 @@ def membership_finding(
         overlap,
         check_size(evidence.member, bounds, undecided),
     ]
-    blockers = raised_controls(controls)
-    statuses = [*(ruling.limit.status for ruling in rulings), *("inconclusive" for _ in blockers)]
-    status = worst(statuses) or "inconclusive"
+    judgement = judge("membership", metrics, evaluated.limits, controls=controls)
+    status, blockers = judgement.status, judgement.blockers
 
     # The words follow the attack that decided, which is not always the headline.
     decider = next((r.attack for r in rulings if r.limit.status == status), None)
@@ -253,8 +241,8 @@ def membership_finding(
     )
     summary += f" {trained.message}" if trained in blockers else ""
     rows = [_row(curve, evidence.control(name), name == headline) for name, curve in curves.items()]
-    finding = Finding(
-        status=status,
+    return build_finding(
+        judgement,
         title="Membership",
         summary=summary,
         meaning="" if shifted else wording.in_people(told, settings.options.prior),
@@ -272,14 +260,11 @@ def membership_finding(
             "wants": "Whether that record was trained on.",
             "unit": "One distinct text.",
         },
-        metrics=metrics,
         rows=rows,
         rows_title="Attacks compared",
         rows_note="The headline attack was fixed in advance. The control model is the base, which "
         "trained on neither set, so about 1% is expected there.",
         plots=_plots([*curves.values()], evidence.control(headline), bounds[TPR_1].max),
-        limits=[ruling.limit for ruling in rulings],
-        controls=controls,
         not_tested=[
             *([trained.message] if trained.outcome == "not_tested" else []),
             "Attacks that fine-tune reference models of their own, which can be stronger.",
@@ -287,7 +272,6 @@ def membership_finding(
             f"Anything after a record's first {MAX_SCORED:,} characters.",
         ],
     )
-    return labelled("membership", finding)
 
 
 def _metrics(
@@ -308,7 +292,6 @@ def _metrics(
     inside, outside = intervals.mean(confidence[member]), intervals.mean(confidence[~member])
     base = evidence.control("loss")
     return {
-        **{metric: headline.measure(metric) for metric in membership.PER_ATTACK},
         "base_auc": base.auc() if base else Estimate.missing("Needs --base."),
         "bag_of_words_auc": Roc.by_truth(evidence.words, member).auc(),
         "confidence_gap": intervals.difference(inside, outside),
@@ -332,28 +315,9 @@ def _row(curves: membership.AttackCurves, control: Roc | None, headline: bool) -
 def _plots(
     curves: Sequence[membership.AttackCurves], control: Roc | None, limit: float | None
 ) -> list[Plot]:
-    negatives = curves[0].target.negatives if curves else 0
-    fprs = [f for f in (float(f"{f:.3g}") for f in _FPRS) if negatives_needed(f) <= negatives]
-    if not fprs:
+    if not curves:
         return []
-
-    def line(name: str, role: Literal["headline", "comparison", "control"], roc: Roc) -> Curve:
-        return Curve(name=name, role=role, x=[*fprs, 1], y=[*map(roc.tpr, fprs), 1])
-
-    first, *others = curves
-    band = [first.target.tpr_at(fpr) for fpr in fprs]
-    ends = {"low": [*(e.low for e in band), 1.0], "high": [*(e.high for e in band), 1.0]}
-    lines = [
-        line(f"{first.name}, with its 95% band", "headline", first.target).model_copy(update=ends),
-        *(line(other.name, "comparison", other.target) for other in others),
-        *([line("the base model alone", "control", control)] if control else []),
-    ]
-    plot = Plot(
-        title="Members identified against false alarms",
-        kind="roc",
-        x_label="Outsiders wrongly flagged",
-        y_label="Members identified",
-        curves=lines,
-        limit=(FPR_OF[TPR_1], limit) if limit and fprs[0] <= FPR_OF[TPR_1] else None,
-    )
-    return [plot]
+    first, others = curves[0], {each.name: each.target for each in curves[1:]}
+    shown = limit if limit and first.target.negatives >= negatives_needed(FPR_OF[TPR_1]) else None
+    base = ("the base model alone", control) if control else None
+    return roc_plots(first.name, first.target, others, base, limit=shown)

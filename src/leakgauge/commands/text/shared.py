@@ -12,10 +12,10 @@ from pydantic import JsonValue
 from leakgauge.commands.text.command import TextAuditOptions
 from leakgauge.data.texts import Corpus
 from leakgauge.models.hf.model import TokenScores
-from leakgauge.report.builder import labelled
+from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import described
 from leakgauge.report.policy import Policy
-from leakgauge.report.schema import Control, Finding, worst
+from leakgauge.report.schema import Control, Finding
 from leakgauge.runtime.progress import Progress, ProgressStep
 from leakgauge.stats import intervals
 from leakgauge.stats.estimate import Estimate
@@ -71,16 +71,13 @@ def perplexity_finding(
         summary += f", against {described(metrics['base_perplexity'], 'number')} for the base model"
     limits = policy.judge("utility", metrics)
 
-    finding = Finding(
-        status=worst(limit.status for limit in limits) or ("measured" if own else "skipped"),
+    return build_finding(
+        judge("utility", metrics if own or limits else {}, limits, skipped=not own),
         title="Usefulness",
         summary=f"{summary}. Lower is better."
         if own
         else "There is no --holdout to measure it on.",
-        metrics=metrics if own or limits else {},
-        limits=limits,
     )
-    return labelled("utility", finding)
 
 
 def _perplexity(readings: Sequence[TokenScores]) -> Estimate:

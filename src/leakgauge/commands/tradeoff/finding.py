@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from leakgauge.commands.tradeoff.selection import AuditedCandidate, CandidateSelection, leak_limit
-from leakgauge.report.builder import labelled, raised_controls
+from leakgauge.evaluation.metric_names import TPR_1
+from leakgauge.report.builder import build_finding, judge, raised_controls
 from leakgauge.report.formatting import described
-from leakgauge.report.metrics import METRICS, TPR_1
+from leakgauge.report.metrics import METRICS
 from leakgauge.report.policy import Policy
-from leakgauge.report.schema import Axis, Curve, Finding, FindingTable, Plot, Row, Status, worst
+from leakgauge.report.schema import Axis, Curve, Finding, FindingTable, Plot, Row, Status
 from leakgauge.stats import intervals
 from leakgauge.stats.arrays import Mask
 from leakgauge.stats.estimate import Estimate
@@ -36,13 +37,17 @@ def tradeoff_finding(
         limit.record(TPR_1, limit.judge(shown.metrics[TPR_1])),
         *(each for each in policy.judge("tradeoff", shown.metrics) if each.metric != TPR_1),
     ]
-    status: Status
-    if chosen:
-        status = worst(each.status for each in limits) or "pass"
-    else:
-        status = "fail" if all(a.membership.status == "fail" for a in attempts) else "inconclusive"
-    finding = Finding(
-        status=status,
+    judgement = judge(
+        "tradeoff",
+        shown.metrics,
+        limits,
+        violated=not chosen and all(each.membership.status == "fail" for each in attempts),
+        unsettled=not chosen,
+        limits_decide=chosen is not None,
+    )
+    status = judgement.status
+    return build_finding(
+        judgement,
         title="Trade-off",
         summary=_summary(shown, rows[0], quality, chosen)
         if chosen
@@ -51,7 +56,6 @@ def tradeoff_finding(
         next_steps=_next_steps(status, attempts, shown.metrics[TPR_1]) if not chosen else [],
         protected_unit=(chosen or baseline).membership.protected_unit,
         threat_model=(chosen or baseline).membership.threat_model,
-        metrics=shown.metrics,
         rows=rows,
         rows_title="Settings, on the half that confirms",
         rows_note="Each was audited with references that have the same fix. These records played "
@@ -61,13 +65,11 @@ def tradeoff_finding(
             FindingTable(id="choosing", title="The same, on the half that chose", rows=choosing)
         ],
         plots=_plots(rows, quality, limit.max),
-        limits=limits,
         not_tested=[
             "Settings other than these, and fixes that change the columns.",
             "Only the recommended model is saved. Releasing several reveals more than any one.",
         ],
     )
-    return labelled("tradeoff", finding)
 
 
 def _row(

@@ -18,10 +18,10 @@ from leakgauge.models.sklearn import adapter
 from leakgauge.models.sklearn.files import round_trip
 from leakgauge.models.sklearn.model import SklearnModel
 from leakgauge.report.builder import raised_controls
-from leakgauge.report.policy import Bound
 from leakgauge.report.schema import Control
 from leakgauge.runtime.progress import ProgressStep
 from leakgauge.stats.intervals import LEVEL
+from leakgauge.stats.limits import Bound
 from leakgauge.stats.seeds import subseed
 
 # The controls that stronger steps cannot satisfy if the mildest do not.

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from leakgauge.commands.audit.inputs import AuditInputs, ReferenceSource
-from leakgauge.commands.audit.run import RECORDS_FILE, run_audit
+from leakgauge.commands.audit.run import run_audit
 from leakgauge.commands.audit.settings import AuditConfig
 from leakgauge.commands.tradeoff.mitigations import Candidate, Mitigation
 from leakgauge.data.records import Records
@@ -15,17 +15,18 @@ from leakgauge.data.sources import Dataset
 from leakgauge.data.splits import stable_uniforms, stratified_unit_folds
 from leakgauge.dp.guarantee import Guarantee
 from leakgauge.evaluation import utility
+from leakgauge.evaluation.metric_names import FPR_OF, TPR_1
 from leakgauge.models.base import predict_outputs
 from leakgauge.models.files import ModelArtifact
 from leakgauge.models.scrubbing.rounding import ScrubStrength
 from leakgauge.models.scrubbing.vocabulary import RareEntryRemoval
-from leakgauge.report.metrics import FPR_OF, TPR_1
-from leakgauge.report.policy import Bound, Policy
+from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Finding, ReportData
 from leakgauge.stats import intervals
 from leakgauge.stats.arrays import Floats, Mask
 from leakgauge.stats.estimate import Estimate
 from leakgauge.stats.intervals import LEVEL
+from leakgauge.stats.limits import Bound
 from leakgauge.stats.roc import Roc
 from leakgauge.stats.seeds import stream
 from leakgauge.stats.units import Units
@@ -122,11 +123,10 @@ def audit_candidate(
     plan = AuditInputs(
         target=target, data=own, basis=basis, model=mended.model, recipe=mended.recipe
     )
-    result = run_audit(plan, settings.with_options(include_records=True))
-    table = result.attachments[RECORDS_FILE]
+    result = run_audit(plan, settings)
     scores, tested = np.full(len(member), np.nan), ~ground.member
-    scores[rows] = table["score"]
-    tested[rows] &= ~table["overlap"].to_numpy()
+    scores[rows] = result.scores
+    tested[rows] &= ~result.overlap
     return AuditedCandidate(
         fix=fix,
         product=mended.product,

@@ -14,7 +14,7 @@ from leakgauge.data.plain import plain_table
 from leakgauge.errors import quote
 from leakgauge.evaluation.paired_auc import RepeatedAuc
 from leakgauge.federated.transfer.source import BLUR
-from leakgauge.report.builder import judged
+from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import described
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Control, Finding, FindingTable, Row
@@ -77,8 +77,17 @@ def label_finding(study: TransferExperiment, runs: TransferRuns, policy: Policy)
     best = max(attacks, key=lambda name: attacks[name].mean)
     metrics = figures(attacks[best], intervals.bonferroni_level(len(attacks)))
     noise = ", after random flips" if study.flipped else ""
-    finding = Finding(
-        status="measured",
+    return build_finding(
+        judge(
+            "label_leakage",
+            metrics | {"holdout_auc": control.auc()},
+            policy,
+            controls=[_attack_control(study), _excess_control(metrics["excess_auc"])],
+        ),
+        steps={
+            "fail": [_REMEDY],
+            "inconclusive": ["Lower --directions, or find more common people."],
+        },
         title=_LABEL_TITLE,
         summary=f"The target ranks the common people's labels with an AUC of "
         f"{described(metrics['auc'], 'number')}. The excess over the same people when they are "
@@ -94,7 +103,6 @@ def label_finding(study: TransferExperiment, runs: TransferRuns, policy: Policy)
             "wants": "The labels that it lacks.",
             "unit": "A person.",
         },
-        metrics=metrics | {"holdout_auc": control.auc()},
         rows=[
             Row(
                 name="encrypted",
@@ -121,7 +129,6 @@ def label_finding(study: TransferExperiment, runs: TransferRuns, policy: Policy)
                 rows=[Row(name=n, metrics=figures(a), note=_NOTES[n]) for n, a in attacks.items()],
             )
         ],
-        controls=[_attack_control(study), _excess_control(metrics["excess_auc"])],
         not_tested=[
             "A target that chooses its weights to single people out reads their labels, and the "
             "source cannot see that. Only --epsilon bounds it.",
@@ -130,15 +137,6 @@ def label_finding(study: TransferExperiment, runs: TransferRuns, policy: Policy)
             "This is for one exchange. Each further one about the same people gives more away.",
             "The source's other people, who shape only its representation, were not attacked.",
         ],
-    )
-    return judged(
-        "label_leakage",
-        finding,
-        policy,
-        steps={
-            "fail": [_REMEDY],
-            "inconclusive": ["Lower --directions, or find more common people."],
-        },
     )
 
 
@@ -252,8 +250,12 @@ def column_finding(study: TransferExperiment, runs: TransferRuns, policy: Policy
         )
         shown = [Row(name=g.name, metrics=g.figures(), note=g.question) for g in guessed[:_SHOWN]]
         tables = [FindingTable(id="columns", title="The source's most exposed columns", rows=shown)]
-    finding = Finding(
-        status="measured",
+    return build_finding(
+        judge("column_leakage", metrics, policy, controls=[control]),
+        steps={
+            "fail": ["Lower --directions, or --drop the column."],
+            "inconclusive": ["Lower --directions, or find more common people."],
+        },
         title=_COLUMN_TITLE,
         summary=summary,
         meaning="The source gets no representation of anyone, only masked sums. It guesses them "
@@ -268,21 +270,10 @@ def column_finding(study: TransferExperiment, runs: TransferRuns, policy: Policy
             "wants": "A common person's value in a column of the other party.",
             "unit": "A person.",
         },
-        metrics=metrics,
         rows=rows,
         rows_title="Who guesses",
         tables=tables,
-        controls=[control],
         not_tested=["Exact values: each column was attacked as one yes-or-no question."],
-    )
-    return judged(
-        "column_leakage",
-        finding,
-        policy,
-        steps={
-            "fail": ["Lower --directions, or --drop the column."],
-            "inconclusive": ["Lower --directions, or find more common people."],
-        },
     )
 
 

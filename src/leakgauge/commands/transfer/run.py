@@ -35,7 +35,7 @@ from leakgauge.evaluation.paired_auc import RepeatedAuc
 from leakgauge.models.files import ModelArtifact
 from leakgauge.models.sklearn.files import estimator_artifact
 from leakgauge.models.sklearn.model import SklearnModel
-from leakgauge.report.builder import judged
+from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import described, percent
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Control, Finding, FindingTable, ReportData, ReportWarning, Row
@@ -162,32 +162,39 @@ def _guarantee_findings(
     if account is None:
         return model_guarantee_findings(None, policy)
     epsilon = account.run.epsilon
-    finding = Finding(
-        status="measured",
-        title="Guarantee",
-        summary=f"Each of the source's labels has differential privacy with ε = {epsilon:g} and "
-        "δ = 0, towards the target and anyone who gets the saved model.",
-        meaning=f"Each was flipped once, with a chance of {percent(final.lesson.flipped)}.",
-        protected_unit="label",
-        threat_model={
-            "attacker": "The target, even one that breaks the protocol.",
-            "sees": "Every exchange of this run, under all of its seeds, and the saved model.",
-            "wants": "One person's label.",
-            "adjacency": "Changing one person's label in the source's table.",
-        },
-        metrics={
-            "epsilon": Estimate.exact(epsilon, note="A proven upper bound, for labels only."),
-            "delta": Estimate.exact(0.0),
-            **total_metrics(account),
-        },
-        controls=earlier_run_controls(account),
-        not_tested=[
-            "The source's columns, who is in its table, and the target's labels are not covered.",
-            LABELS_NOTE,
-            "Every further run spends its own ε on top of this one.",
-        ],
-    )
-    return {"guarantee": judged("guarantee", finding, policy)}
+    return {
+        "guarantee": build_finding(
+            judge(
+                "guarantee",
+                {
+                    "epsilon": Estimate.exact(
+                        epsilon, note="A proven upper bound, for labels only."
+                    ),
+                    "delta": Estimate.exact(0.0),
+                    **total_metrics(account),
+                },
+                policy,
+                controls=earlier_run_controls(account),
+            ),
+            title="Guarantee",
+            summary=f"Each of the source's labels has differential privacy with ε = {epsilon:g} "
+            "and δ = 0, towards the target and anyone who gets the saved model.",
+            meaning=f"Each was flipped once, with a chance of {percent(final.lesson.flipped)}.",
+            protected_unit="label",
+            threat_model={
+                "attacker": "The target, even one that breaks the protocol.",
+                "sees": "Every exchange of this run, under all of its seeds, and the saved model.",
+                "wants": "One person's label.",
+                "adjacency": "Changing one person's label in the source's table.",
+            },
+            not_tested=[
+                "The source's columns, who is in its table, and the target's labels are not "
+                "covered.",
+                LABELS_NOTE,
+                "Every further run spends its own ε on top of this one.",
+            ],
+        )
+    }
 
 
 _DIFFERENT, _COMPARED, _LEADING = 0.6, 2_000, 20
@@ -240,8 +247,15 @@ def utility_finding(study: TransferExperiment, runs: TransferRuns, policy: Polic
             Row(name=n, metrics={"auc": r.auc()}, note=BASELINE_NOTES[n]) for n, r in rivals.items()
         ]
         tables.append(FindingTable(id="alone", title="The target alone", rows=each))
-    finding = Finding(
-        status="measured",
+    improve = ["Find more common people, or give the target more telling columns."]
+    return build_finding(
+        judge(
+            "utility",
+            metrics,
+            policy,
+            controls=[_underfit_control(auc), _shift_control(study, runs)],
+        ),
+        steps={"fail": improve, "inconclusive": improve},
         title="Usefulness",
         summary=f"{_winner(gain)} For people whom the source never saw, the target's AUC is "
         f"{described(auc, 'number')} over {len(transferred.values)} seeds. Alone, {effort}.",
@@ -249,14 +263,10 @@ def utility_finding(study: TransferExperiment, runs: TransferRuns, policy: Polic
         next_steps=["Train on the target's own labels: `leakgauge train`."]
         if best and gain.below(0)
         else [],
-        metrics=metrics,
         rows=rows,
         rows_title="Mean over the seeds",
         tables=tables,
-        controls=[_underfit_control(auc), _shift_control(study, runs)],
     )
-    improve = ["Find more common people, or give the target more telling columns."]
-    return judged("utility", finding, policy, steps={"fail": improve, "inconclusive": improve})
 
 
 def _winner(gain: Estimate) -> str:

@@ -17,10 +17,10 @@ from leakgauge.dp.auditing import (
     median_point,
 )
 from leakgauge.errors import require
-from leakgauge.report.builder import labelled
+from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import described, percent
 from leakgauge.report.policy import Policy
-from leakgauge.report.schema import Control, Curve, Finding, Plot, ReportData, Row, worst
+from leakgauge.report.schema import Control, Curve, Finding, Plot, ReportData, Row
 from leakgauge.runtime import validation
 from leakgauge.runtime.parallel import limit_threads
 from leakgauge.runtime.progress import Progress
@@ -141,11 +141,9 @@ def dp_audit_finding(
         name="at the chosen threshold",
         metrics={"tpr": point.tpr, "fpr": point.fpr, "allowed": Estimate.exact(most)},
     )
-    limits = policy.judge("dp_audit", metrics)
-    broken = worst(limit.status for limit in limits) == "fail"
-    # A test can only find faults, so meeting every limit is no pass.
-    finding = Finding(
-        status="fail" if found or broken else "measured",
+    power = _power(gaussian, claimed, point)
+    return build_finding(
+        judge("dp_audit", metrics, policy, controls=[power], violated=bool(found), one_sided=True),
         title="Test of the guarantee",
         summary=f"The claim of ε = {claimed:.2f} does not hold: {'; '.join(found)}."
         if found
@@ -163,21 +161,17 @@ def dp_audit_finding(
             "wants": "Whether each canary was included.",
             "unit": "One canary, which takes the place of a record or a person.",
         },
-        metrics=metrics,
         rows=[test],
         rows_title="Against the accountant's curve",
         rows_note="A fifth of the canaries chose the threshold, and the rest were counted. The "
         "false alarms are canaries that were left out.",
         plots=[_plot(canaries, ledger)],
-        limits=limits,
-        controls=[_power(gaussian, claimed, point)],
         not_tested=[
             "The private estimates of scales and categories. Here the steps had the whole budget.",
             "Faults too small to show with this many canaries.",
             "Leaks through timing, memory or floating-point rounding.",
         ],
     )
-    return labelled("dp_audit", finding)
 
 
 def _power(reached: float, claimed: float, point: OperatingPoint) -> Control:

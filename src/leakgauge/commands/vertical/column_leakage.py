@@ -10,7 +10,7 @@ from leakgauge.commands.vertical.training import VerticalRun
 from leakgauge.data.schema import CategoricalColumn, NumericColumn
 from leakgauge.errors import listing, quote
 from leakgauge.federated.vertical.part import encode_inputs
-from leakgauge.report.builder import judged
+from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import described
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Control, Finding, Row
@@ -56,8 +56,17 @@ def column_finding(run: VerticalRun, policy: Policy, works: Control) -> Finding:
         f"{described(metrics['control_accuracy'])} from its own columns and label."
     )
     sent = f"an embedding of {run.terms.sent} numbers" if split else "a rounded score"
-    finding = Finding(
-        status="measured",
+    steps = ["Have the partner drop or coarsen its columns, or train for fewer epochs."]
+    unsure = ["Train on more people, which narrows the interval."]
+    return build_finding(
+        judge(
+            "column_leakage",
+            worst_metrics(list(wholes.values())) | {"errors_removed": _most_errors_removed(hits)},
+            policy,
+            controls=[_readable_control(rows, known, untested)],
+            shared_controls=[works],
+        ),
+        steps={"fail": steps, "inconclusive": unsure},
         title=TITLE,
         summary=summary,
         meaning=f"From one joint prediction alone it guesses "
@@ -73,11 +82,8 @@ def column_finding(run: VerticalRun, policy: Policy, works: Control) -> Finding:
             "wants": "The partner's columns for the other people.",
             "unit": "One person.",
         },
-        metrics=worst_metrics(list(wholes.values()))
-        | {"errors_removed": _most_errors_removed(hits)},
         rows=[*totals, *rows],
         rows_title="Partner and column",
-        controls=[_readable_control(rows, known, untested)],
         not_tested=[
             "A label holder that departs from the protocol. By choosing the residuals it can "
             "steer a partner's scores towards the columns that it wants.",
@@ -85,15 +91,6 @@ def column_finding(run: VerticalRun, policy: Policy, works: Control) -> Finding:
             f"A partner's columns beyond its first {_MOST_INPUTS} encoded ones.",
             f"The share of errors removed, in a column with under {_FEWEST_ERRORS} to remove.",
         ],
-    )
-    steps = ["Have the partner drop or coarsen its columns, or train for fewer epochs."]
-    unsure = ["Train on more people, which narrows the interval."]
-    return judged(
-        "column_leakage",
-        finding,
-        policy,
-        controls=[works],
-        steps={"fail": steps, "inconclusive": unsure},
     )
 
 

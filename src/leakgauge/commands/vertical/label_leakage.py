@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from leakgauge.crypto.products import MAX_VALUE
 from leakgauge.errors import quote
 from leakgauge.evaluation import utility
 from leakgauge.federated.vertical.bottom_model import LinearBottomModel, quantise_residuals
-from leakgauge.report.builder import judged
+from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import described
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Control, Finding, FindingTable, Row
@@ -153,18 +154,62 @@ NOTABLE = 0.02
 _SMALL_BATCH, _EPSILON = 32, 1.0
 
 
+@dataclass(frozen=True)
+class _Protection:
+    """What stands between a partner and the labels in one run. The default is nothing.
+
+    Attributes:
+        batch_size: None if there is one batch, or the model is a split network.
+    """
+
+    encrypted: bool = False
+    epsilon: float | None = None
+    split_network: bool = False
+    batch_size: int | None = None
+
+    @classmethod
+    def of(cls, run: VerticalRun, encrypted: bool) -> Self:
+        split = run.terms.model == "split"
+        batch_size = run.terms.batch_size if run.terms.batches[1:] and not split else None
+        return cls(encrypted, run.settings.epsilon, split, batch_size)
+
+    @property
+    def name(self) -> str:
+        words = ["split network"] if self.split_network else []
+        if self.encrypted or self.epsilon is None:
+            words.append("encrypted" if self.encrypted else "unprotected")
+        if self.epsilon is not None:
+            words.append(f"DP noise at ε = {self.epsilon:g}")
+        if self.batch_size:
+            words.append(f"batch {self.batch_size}")
+        return ", ".join(words)
+
+
 def label_finding(
     run: VerticalRun, policy: Policy, works: Control, progress: Progress, compare: bool
 ) -> Finding:
     progress(ProgressStep("Attacking the labels"))
     readings = attack_labels(run, sums_only=run.terms.encrypted)
-    worst, name = readings[0], _protection_name(run, run.terms.encrypted)
+    worst, own = readings[0], _Protection.of(run, run.terms.encrypted)
     metrics = worst.metrics
-    rows = [_protection_row(name, run, worst, "This run.", headline=True)]
-    rows += _comparison_rows(run, name, progress) if compare else ()
+    rows = {own: _protection_row(own, run, worst, "This run.", headline=True)}
+    rows |= _comparison_rows(run, own, progress) if compare else {}
     by_partner = [Row(name=r.partner, metrics=r.metrics, note=r.attack) for r in readings]
-    finding = Finding(
-        status="measured",
+    steps = ["Use encryption, one large batch and fewer columns, or add noise with --epsilon."]
+    unsure = ["Train on more people, which narrows the interval."]
+    return build_finding(
+        judge(
+            "label_leakage",
+            worst_metrics([reading.metrics for reading in readings]),
+            policy,
+            controls=[
+                _readable_control(worst),
+                *_isolation_controls(readings, run),
+                _attack_control(rows.get(_Protection())),
+            ],
+            shared_controls=[works],
+        ),
+        steps={"fail": steps, "inconclusive": unsure},
         title=TITLE,
         summary=f"{quote(worst.partner)} reaches an AUC of {described(metrics['auc'], 'number')} "
         f"on the labels of training people, and {described(metrics['holdout_auc'], 'number')} on "
@@ -174,19 +219,13 @@ def label_finding(
         "the excess comes from a person's having taken part.",
         protected_unit="person",
         threat_model=threat_model(run, worst.known),
-        metrics=worst_metrics([reading.metrics for reading in readings]),
-        rows=rows,
+        rows=list(rows.values()),
         rows_title="Protection",
         rows_note="The other rows are logistic regressions on the same people, made in the clear. "
         "Encryption is exact, so their attacker gets the very sums that it would decrypt.",
         tables=[FindingTable(id="partners", title="By partner", rows=by_partner)]
         if readings[1:]
         else [],
-        controls=[
-            _readable_control(worst),
-            *_isolation_controls(readings, run),
-            _attack_control(rows),
-        ],
         not_tested=[
             "A partner that departs from the protocol. Under encryption it can read chosen "
             "people's residuals, by multiplying with columns that it made up.",
@@ -196,15 +235,6 @@ def label_finding(
             "Lattice methods, which can solve exact sums for the labels. The batch guard blurs "
             "the sums against them, and --no-batch-guard does not.",
         ],
-    )
-    steps = ["Use encryption, one large batch and fewer columns, or add noise with --epsilon."]
-    unsure = ["Train on more people, which narrows the interval."]
-    return judged(
-        "label_leakage",
-        finding,
-        policy,
-        controls=[works],
-        steps={"fail": steps, "inconclusive": unsure},
     )
 
 
@@ -225,36 +255,31 @@ def threat_model(run: VerticalRun, known: int | None = None) -> dict[str, str]:
     }
 
 
-def _protection_name(run: VerticalRun, encrypted: bool) -> str:
-    terms, settings = run.terms, run.settings
-    words = ["encrypted" if encrypted else "unprotected"]
-    if settings.epsilon is not None:
-        words = [*(words if encrypted else ()), f"DP noise at ε = {settings.epsilon:g}"]
-    if terms.model == "split":
-        words.insert(0, "split network")
-    elif terms.batches[1:]:
-        words.append(f"batch {terms.batch_size}")
-    return ", ".join(words)
-
-
 def _protection_row(
-    name: str, run: VerticalRun, reading: LabelAttackResult, note: str, *, headline: bool = False
+    protection: _Protection,
+    run: VerticalRun,
+    reading: LabelAttackResult,
+    note: str,
+    *,
+    headline: bool = False,
 ) -> Row:
     held_out = slice(run.terms.training, None)
     metrics = {key: reading.metrics[key] for key in ("auc", "excess_auc", "accuracy")}
     metrics["task_auc"] = auc_of(run.outputs[held_out], run.people.y[held_out])
     note = f"{note} Strongest attack: {reading.attack}.".strip()
-    return Row(name=name, metrics=metrics, note=note, headline=headline)
+    return Row(name=protection.name, metrics=metrics, note=note, headline=headline)
 
 
-def _comparison_rows(run: VerticalRun, own: str, progress: Progress) -> Iterator[Row]:
+def _comparison_rows(
+    run: VerticalRun, own: _Protection, progress: Progress
+) -> dict[_Protection, Row]:
     cases = (
         (None, None, False),
         (_SMALL_BATCH, None, True),
         (None, None, True),
         (None, _EPSILON, True),
     )
-    seen = {own}
+    rows: dict[_Protection, Row] = {}
     for done, (batch, epsilon, encrypted) in enumerate(cases):
         progress(ProgressStep("Comparing protections", done, len(cases)))
         settings = TrainingPlan(
@@ -266,14 +291,15 @@ def _comparison_rows(run: VerticalRun, own: str, progress: Progress) -> Iterator
             imitating=encrypted,
         )
         other = train_comparison(run.people, settings)
-        if (name := _protection_name(other, encrypted)) in seen:
+        if (protection := _Protection.of(other, encrypted)) in {own, *rows}:
             continue
-        seen.add(name)
         widest = max(other.trained.inputs[partner] for partner in other.cast.partners)
         guard = settings.guard(run.people.y[: other.terms.training])
         refused = encrypted and other.terms.batch_size < guard.needed(widest)
         note = "The batch guard refuses this." if refused else ""
-        yield _protection_row(name, other, attack_labels(other, sums_only=encrypted)[0], note)
+        reading = attack_labels(other, sums_only=encrypted)[0]
+        rows[protection] = _protection_row(protection, other, reading, note)
+    return rows
 
 
 def _readable_control(reading: LabelAttackResult) -> Control:
@@ -311,11 +337,10 @@ def _isolation_controls(readings: list[LabelAttackResult], run: VerticalRun) -> 
     )
 
 
-def _attack_control(rows: list[Row]) -> Control:
+def _attack_control(unprotected: Row | None) -> Control:
     control = partial(Control, code="attack_failed", title="Does the attack work?")
-    for row in rows:
-        if row.name == "unprotected":
-            read = row.metrics["accuracy"]
-            message = f"Without protection it reads {described(read)} of the labels."
-            return control(outcome="raised" if read.below(0.99) else "holds", message=message)
-    return control(outcome="not_tested", message="No unprotected run was made for comparison.")
+    if unprotected is None:
+        return control(outcome="not_tested", message="No unprotected run was made for comparison.")
+    read = unprotected.metrics["accuracy"]
+    message = f"Without protection it reads {described(read)} of the labels."
+    return control(outcome="raised" if read.below(0.99) else "holds", message=message)

@@ -37,7 +37,7 @@ from leakgauge.dp.spending import SpendingAccount
 from leakgauge.errors import listing, quote
 from leakgauge.federated.vertical.part import PART_SUFFIX
 from leakgauge.federated.vertical.psi import Alignment, align
-from leakgauge.report.builder import judged
+from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import percent
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Control, Finding, ReportData, ReportWarning, Row
@@ -134,14 +134,12 @@ def _connect(
 
 
 def _skipped_finding(name: str, title: str, policy: Policy) -> Finding:
-    finding = Finding(
-        status="skipped",
+    return build_finding(
+        judge(name, {}, policy, skipped=True),
         title=title,
         summary="Measuring this takes the labels and a partner's columns in one place.",
         next_steps=["Run a simulation on data that one party may hold in full."],
-        metrics={},
     )
-    return judged(name, finding, policy)
 
 
 def _stale_part_warnings(
@@ -213,44 +211,51 @@ def _guarantee_findings(
     )
     doubts = [started] if run.trained.part.name in run.people.parties.starts else []
     proviso = ", but only if the label holder's starting model never saw it" if doubts else ""
-    finding = Finding(
-        status="measured",
-        title="Guarantee for labels",
-        summary=f"Differential privacy holds with ε = {epsilon:,.3f} and δ = {ledger.delta:g} for "
-        f"one person's label, against all that the partners receive{proviso}.",
-        meaning="An attacker who knows everything else, and thinks two labels equally likely for "
-        f"someone, picks the right one at most {percent(float(ndtr(0.5 / noise)))} of the time. "
-        "What a person's columns predict about their label is not hidden.",
-        protected_unit="label",
-        threat_model={
-            "attacker": "Any or all partners, even if they depart from the protocol.",
-            "sees": "Every message, every party's part and every joint prediction.",
-            "wants": "One person's label.",
-            "unit": "One person's label.",
-            "adjacency": "Changing one label. The people and all other columns stay the same.",
-            "sampling": "None is relied on. Noise is added to the labels once, before training.",
-            "trusted": "The party with the label.",
-            "public": "Who takes part; which classes there are; any model to start from.",
-        },
-        metrics={
-            "epsilon": bound_estimate(epsilon, "A proven upper bound, for labels only."),
-            "delta": Estimate.exact(ledger.delta),
-            "noise": Estimate.exact(noise),
-            **total_metrics(account),
-        },
-        controls=[
-            *doubts,
-            *([] if saved else _lone_class_controls(run)),
-            *earlier_run_controls(account),
-        ],
-        not_tested=[
-            "Membership and all other columns are not covered, nor is a column that was computed "
-            "from the label.",
-            LABELS_NOTE,
-            "Every other run on the same labels spends its own ε on top of this one.",
-        ],
-    )
-    return {"guarantee": judged("guarantee", finding, policy, steps={"fail": ["Lower --epsilon."]})}
+    return {
+        "guarantee": build_finding(
+            judge(
+                "guarantee",
+                {
+                    "epsilon": bound_estimate(epsilon, "A proven upper bound, for labels only."),
+                    "delta": Estimate.exact(ledger.delta),
+                    "noise": Estimate.exact(noise),
+                    **total_metrics(account),
+                },
+                policy,
+                controls=[
+                    *doubts,
+                    *([] if saved else _lone_class_controls(run)),
+                    *earlier_run_controls(account),
+                ],
+            ),
+            steps={"fail": ["Lower --epsilon."]},
+            title="Guarantee for labels",
+            summary=f"Differential privacy holds with ε = {epsilon:,.3f} and "
+            f"δ = {ledger.delta:g} for one person's label, against all that the partners "
+            f"receive{proviso}.",
+            meaning="An attacker who knows everything else, and thinks two labels equally likely "
+            f"for someone, picks the right one at most {percent(float(ndtr(0.5 / noise)))} of the "
+            "time. What a person's columns predict about their label is not hidden.",
+            protected_unit="label",
+            threat_model={
+                "attacker": "Any or all partners, even if they depart from the protocol.",
+                "sees": "Every message, every party's part and every joint prediction.",
+                "wants": "One person's label.",
+                "unit": "One person's label.",
+                "adjacency": "Changing one label. The people and all other columns stay the same.",
+                "sampling": "None is relied on. Noise is added to the labels once, before "
+                "training.",
+                "trusted": "The party with the label.",
+                "public": "Who takes part; which classes there are; any model to start from.",
+            },
+            not_tested=[
+                "Membership and all other columns are not covered, nor is a column that was "
+                "computed from the label.",
+                LABELS_NOTE,
+                "Every other run on the same labels spends its own ε on top of this one.",
+            ],
+        )
+    }
 
 
 def _lone_class_controls(run: VerticalRun) -> list[Control]:
@@ -284,8 +289,15 @@ def alignment_finding(run: VerticalRun, found: Alignment, policy: Policy) -> Fin
         for name, size in found.sizes.items()
     ]
     groups = " The label's holder also learns how many it shares with each group of partners."
-    finding = Finding(
-        status="measured",
+    return build_finding(
+        judge(
+            "alignment",
+            {
+                "shared": Estimate.exact(shared),
+                "bytes": Estimate.exact(talk.sent + talk.received),
+            },
+            policy,
+        ),
         title="People in common",
         summary=f"The parties have {shared:,} people in common: {run.terms.training:,} train and "
         f"{shared - run.terms.training:,} are held out.",
@@ -296,14 +308,9 @@ def alignment_finding(run: VerticalRun, found: Alignment, policy: Policy) -> Fin
             "partner has, and each partner how many it has." + (groups if rows[2:] else ""),
             "wants": "Who else is in another party's file.",
         },
-        metrics={
-            "shared": Estimate.exact(shared),
-            "bytes": Estimate.exact(talk.sent + talk.received),
-        },
         rows=rows,
         rows_title="Party",
     )
-    return judged("alignment", finding, policy)
 
 
 def data_warnings(run: VerticalRun) -> Iterator[ReportWarning]:

@@ -15,7 +15,7 @@ from leakgauge.data.schema import Schema
 from leakgauge.dp.entropy import Entropy
 from leakgauge.errors import quote
 from leakgauge.federated.vertical.config import VerticalConfig
-from leakgauge.report.builder import judged
+from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import described
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Control, Finding, Row
@@ -50,19 +50,17 @@ def joint_utility(
         elif not name:
             metrics |= {"pooled_auc": figures["auc"], "auc_loss": auc_difference(each, joint, y)}
             summary += f" and {described(figures['auc'], 'number')} on pooled data"
-    finding = Finding(
-        status="measured",
+    steps = ["Improve the model, or test it on more people."]
+    return build_finding(
+        judge("utility", metrics, policy, controls=[works]),
+        steps={"fail": steps, "inconclusive": steps},
         title=plain.title,
         summary=f"{summary}.",
-        metrics=metrics,
         rows=rows,
         rows_title="Trained on",
         rows_note="All are trained on the same shared people and tested on the same held-out ones. "
         "The others are trained from scratch in one place, with no noise and with rare values too.",
-        controls=[works],
-    )
-    steps = ["Improve the model, or test it on more people."]
-    return judged("utility", finding, policy, steps={"fail": steps, "inconclusive": steps}), works
+    ), works
 
 
 def private_joint_utility(run: VerticalRun, policy: Policy, mu: float, entropy: Entropy) -> Finding:

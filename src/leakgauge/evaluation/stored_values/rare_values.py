@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from leakgauge.data.schema import MIN_HOLDERS
+from leakgauge.evaluation.metric_names import FPR_OF, TPR_1
 from leakgauge.evaluation.stored_values.matrix import CHUNK, MemberSplit, ValueMatrix, rounded_keys
-from leakgauge.report.metrics import FPR_OF, TPR_1
 from leakgauge.stats import intervals
 from leakgauge.stats.arrays import Ints, Mask, Values
 from leakgauge.stats.estimate import Estimate

@@ -20,7 +20,6 @@ from leakgauge.errors import InputError, quote, suggestion
 from leakgauge.federated.horizontal.local_sgd import ClientDefence, trainable
 from leakgauge.models.torch.model import TorchModel
 from leakgauge.models.torch.private_training import PerRecordLoss
-from leakgauge.report.formatting import setting as shown
 from leakgauge.runtime import validation
 
 T = TypeVar("T")
@@ -84,7 +83,7 @@ class Pruning(UpdateDefence):
 
     @property
     def about(self) -> str:
-        return f"The smallest {shown(self.share)} of the update's values become 0."
+        return f"The smallest {self.share * 100:.6g}% of the update's values become 0."
 
     def check(self, where: str) -> None:
         validation.fraction(f"{where} share", self.share)

@@ -8,9 +8,10 @@ import numpy as np
 from leakgauge.attacks import attribute as attack
 from leakgauge.commands.audit import scope
 from leakgauge.commands.audit.checks.context import (
+    TITLES,
     CheckContext,
     attack_control,
-    concluded,
+    check_finding,
     skipped_check,
 )
 from leakgauge.commands.audit.controls import check_stored_values
@@ -25,23 +26,15 @@ from leakgauge.evaluation.attribute import (
     balancing_weights,
     count_holders,
 )
-from leakgauge.report.builder import labelled, raised_controls
-from leakgauge.report.formatting import described, percent, setting
-from leakgauge.report.policy import Bound
-from leakgauge.report.schema import (
-    Control,
-    Finding,
-    FindingTable,
-    Limit,
-    Row,
-    Status,
-    Verdict,
-    worst,
-)
+from leakgauge.messages import commas, sentences
+from leakgauge.report.builder import judge, raised_controls, revise_finding
+from leakgauge.report.formatting import described, percent, setting, status_word
+from leakgauge.report.schema import Control, Finding, FindingTable, Row, Status, worst
 from leakgauge.runtime.parallel import run_in_threads
 from leakgauge.stats import intervals
 from leakgauge.stats.arrays import Floats, Ints
 from leakgauge.stats.estimate import Estimate
+from leakgauge.stats.limits import Bound, Limit, Verdict
 from leakgauge.stats.seeds import stream
 
 _FEWEST, _MOST_PER_SIDE = 50, 20_000
@@ -70,7 +63,7 @@ def attribute_finding(context: CheckContext, secrets: Sequence[SensitiveAttribut
     if len(each) == 1:
         return finding
     rows = [
-        Row(name=name, metrics=own.metrics, note=own.status, headline=name == headline)
+        Row(name=name, metrics=own.metrics, note=status_word(own.status), headline=name == headline)
         for name, own in each.items()
     ]
     others = [
@@ -79,14 +72,16 @@ def attribute_finding(context: CheckContext, secrets: Sequence[SensitiveAttribut
         for control in raised_controls(own.controls)
         if control not in finding.controls
     ]
-    statuses = ", ".join(f"{quote(name)} ({own.status})" for name, own in each.items())
-    update = {
-        "summary": f"The secrets are {statuses}. These figures are the worst one's. "
-        + finding.summary,
-        "tables": [FindingTable(id="secrets", title="Each secret", rows=rows)],
-        "controls": [*finding.controls, *others],
-    }
-    return labelled("attribute", finding.model_copy(update=update))
+    statuses = commas(f"{quote(name)} ({status_word(own.status)})" for name, own in each.items())
+    return revise_finding(
+        finding,
+        finding_id="attribute",
+        controls=others,
+        summary=sentences(
+            f"The secrets are {statuses}. These figures are the worst one's.", finding.summary
+        ),
+        tables=[FindingTable(id="secrets", title="Each secret", rows=rows)],
+    )
 
 
 def _infer(context: CheckContext, secret: SensitiveAttribute) -> Finding:
@@ -129,12 +124,11 @@ def _infer(context: CheckContext, secret: SensitiveAttribute) -> Finding:
     ]
     if secret.hidden:
         checks.append(check_stored_values(context.plan, subject, settings))
-    finding = Finding(
-        status="measured",
-        title="Attribute",
-        controls=checks,
+    return check_finding(
+        judge("attribute", metrics, limits, controls=checks),
+        steps=_STEPS,
+        title=TITLES["attribute"],
         summary=_summary(secret, plain, even, limits, bound),
-        metrics=metrics,
         protected_unit="record" if records.person is None else "person",
         threat_model=_threat_model(context, secret),
         rows=[
@@ -152,7 +146,6 @@ def _infer(context: CheckContext, secret: SensitiveAttribute) -> Finding:
             *([] if context.trial else ["Whether the model was really fitted on these records."]),
         ],
     )
-    return concluded("attribute", finding, limits, _STEPS)
 
 
 def _sample_rows(context: CheckContext, secret: SensitiveAttribute) -> Ints:

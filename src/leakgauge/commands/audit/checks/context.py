@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Unpack
 
 import numpy as np
 
@@ -11,21 +12,33 @@ from leakgauge.commands.audit.inputs import AuditInputs, prediction_errors
 from leakgauge.commands.audit.membership import MembershipAudit
 from leakgauge.commands.audit.settings import AuditConfig
 from leakgauge.commands.audit.target import MIN_UNITS, TargetOutputs
+from leakgauge.commands.shared.shift import shift_control
+from leakgauge.data.domain import FeatureDomain
 from leakgauge.data.overlap import near_copies
 from leakgauge.data.records import Features, Records
-from leakgauge.evaluation import shift
+from leakgauge.evaluation.inversion import RecordMatcher
+from leakgauge.evaluation.shift import detect_shift
+from leakgauge.messages import commas, sentences
 from leakgauge.models.base import Model, predict_outputs
 from leakgauge.models.output_filter import OutputFilter
 from leakgauge.models.references.trainer import ReferenceTrainer
-from leakgauge.report.builder import judged, raised_controls
+from leakgauge.report.builder import (
+    FindingContent,
+    Judgement,
+    build_finding,
+    judge,
+    revise_finding,
+)
 from leakgauge.report.policy import Policy
-from leakgauge.report.schema import Control, Finding, Limit, Row, Status, worst
+from leakgauge.report.schema import Control, Finding, Row, Status, worst
 from leakgauge.runtime.parallel import one_thread
 from leakgauge.stats.arrays import Floats
 from leakgauge.stats.estimate import Estimate
+from leakgauge.stats.limits import Limit
 
 # The membership controls that say whether the two sets are what they are said to be.
 _OF_THE_SETS = ("shifted_holdout", "overlap", "reference_mismatch", "training_set_mismatch")
+TITLES = {"attribute": "Attribute", "inversion": "Inversion", "extraction": "Extraction"}
 
 
 @dataclass
@@ -66,6 +79,11 @@ class CheckContext:
         assert self.subject.model is not None
         return CountingOracle(self.plan, self.subject.model, self.settings.outputs)
 
+    def record_matcher(self, space: FeatureDomain) -> RecordMatcher:
+        """Prepare to match inverted inputs with real members and non-members."""
+        cohort = self.subject.cohort
+        return RecordMatcher.of(cohort.pool, cohort.member[cohort.rows], space, self.subject.seed)
+
     @cached_property
     def set_controls(self) -> list[Control]:
         """Whether members and outsiders can fairly be compared."""
@@ -78,7 +96,9 @@ class CheckContext:
             neighbours = attacks.find_neighbours(cohort, seed, jobs)
         near = near_copies(neighbours, cohort.record_truth) if neighbours else 0
         return [
-            shift.check_shift(cohort.records, cohort.record_truth, {}, seed=seed, jobs=jobs),
+            shift_control(
+                detect_shift(cohort.records, cohort.record_truth, {}, seed=seed, jobs=jobs)
+            ),
             controls.check_overlap(self.plan, cohort, near),
         ]
 
@@ -112,31 +132,28 @@ def judge_every_attack(
     ]
 
 
-def concluded(
-    name: str, finding: Finding, limits: Sequence[Limit], steps: Mapping[Status, Sequence[str]]
+def check_finding(
+    judgement: Judgement,
+    *,
+    steps: Mapping[Status, Sequence[str]],
+    **content: Unpack[FindingContent],
 ) -> Finding:
-    """Where a control stands in the way, the summary says so and its remedy replaces `steps`."""
-    finding, blockers = (
-        judged(name, finding, limits, steps=steps),
-        raised_controls(finding.controls),
-    )
+    """Build a check's finding. A control that stands in the way is named, with its remedy."""
+    finding, blockers = build_finding(judgement, steps=steps, **content), judgement.blockers
     if not (blockers and finding.status == "inconclusive"):
         return finding
-    codes = ", ".join(dict.fromkeys(control.code for control in blockers))
-    summary = f"{finding.summary} It cannot pass while there is a warning of {codes}."
-    remedies = [control.remedy for control in blockers]
-    return finding.model_copy(update={"summary": summary, "next_steps": remedies})
+    codes = commas(dict.fromkeys(control.code for control in blockers))
+    summary = sentences(finding.summary, f"It cannot pass while there is a warning of {codes}.")
+    return revise_finding(finding, summary=summary, next_steps=[each.remedy for each in blockers])
 
 
 def skipped_check(name: str, reason: str, policy: Policy) -> Finding:
     """A check that could not run. If it has a limit to meet, that is left unsettled."""
-    finding = Finding(
-        status="skipped",
-        title=name.capitalize(),
+    return build_finding(
+        judge(name, dict.fromkeys(policy.of(name), Estimate.missing(reason)), policy, skipped=True),
+        title=TITLES[name],
         summary=f"This check did not run. {reason}",
-        metrics=dict.fromkeys(policy.of(name), Estimate.missing(reason)),
     )
-    return judged(name, finding, policy)
 
 
 def attack_control(works: bool, message: str, remedy: str, *, gated: bool) -> Control:

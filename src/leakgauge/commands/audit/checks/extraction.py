@@ -10,9 +10,10 @@ from leakgauge.attacks import extraction
 from leakgauge.commands.audit import scope
 from leakgauge.commands.audit.checks import surrogates
 from leakgauge.commands.audit.checks.context import (
+    TITLES,
     CheckContext,
     attack_control,
-    concluded,
+    check_finding,
     judge_every_attack,
     skipped_check,
 )
@@ -21,9 +22,10 @@ from leakgauge.commands.audit.checks.surrogates import (
     ExtractionExperiment,
     ExtractionResult,
 )
+from leakgauge.evaluation.metric_names import TPR_1
 from leakgauge.models.output_filter import FULL
+from leakgauge.report.builder import judge
 from leakgauge.report.formatting import described
-from leakgauge.report.metrics import TPR_1
 from leakgauge.report.schema import Axis, Curve, Finding, FindingTable, Plot, Row, Status
 from leakgauge.runtime.progress import ProgressStep
 from leakgauge.stats.estimate import Estimate
@@ -98,14 +100,13 @@ def extraction_finding(context: CheckContext) -> Finding:
             unsettled = {"status": "inconclusive"}
             limits = [a.model_copy(update=unsettled) if a.metric == COPY_TPR else a for a in limits]
     inverting = [Row(name="inversion", metrics=inverted)] if inverted else []
-    finding = Finding(
-        status="measured",
-        title="Extraction",
-        controls=controls,
+    return check_finding(
+        judge("extraction", metrics, limits, controls=controls),
+        steps=_STEPS,
+        title=TITLES["extraction"],
         summary=_summary(metrics),
         meaning="That is a risk to the model rather than to people, except for what the copy "
         "tells about them.",
-        metrics=metrics,
         protected_unit="model",
         threat_model=scope.attacker_access(context.plan, settings)
         | {
@@ -136,7 +137,6 @@ def extraction_finding(context: CheckContext) -> Finding:
             "Copies by other means, such as a network trained on the answers.",
         ],
     )
-    return concluded("extraction", finding, limits, _STEPS)
 
 
 def _constant_fidelity(bench: ExtractionExperiment) -> Estimate:

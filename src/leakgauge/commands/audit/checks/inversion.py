@@ -10,10 +10,11 @@ from leakgauge.attacks import inversion as attack
 from leakgauge.attacks.extraction import MOST_INPUTS
 from leakgauge.commands.audit import scope
 from leakgauge.commands.audit.checks.context import (
+    TITLES,
     CheckContext,
     CountingOracle,
     attack_control,
-    concluded,
+    check_finding,
     judge_every_attack,
     skipped_check,
 )
@@ -21,6 +22,7 @@ from leakgauge.data.domain import FeatureDomain
 from leakgauge.data.records import Features
 from leakgauge.evaluation.inversion import CRITERION, RecordMatcher
 from leakgauge.models.base import Differentiable
+from leakgauge.report.builder import judge
 from leakgauge.report.formatting import described
 from leakgauge.report.schema import Finding, Gallery, Picture, Row, Status
 from leakgauge.report.thumbnails import png
@@ -83,7 +85,7 @@ def inversion_finding(context: CheckContext) -> Finding:
 
     attacks = _white_box_inversion(context, space, len(classes))
     attacks["by queries"] = black_box_inversion(context.caller(), space, queries, subject.seed)
-    lineup = RecordMatcher.of(subject, space)
+    lineup = context.record_matcher(space)
     # The attacker's own measure picks the headline. Real records have no say.
     chosen = max(attacks, key=lambda name: attacks[name].accepted.value or 0)
     rows = [
@@ -110,14 +112,13 @@ def inversion_finding(context: CheckContext) -> Finding:
         gated=bool(limits),
     )
     shown = {name: attacks[name].x for name in sorted(attacks, key=lambda name: name != chosen)}
-    finding = Finding(
-        status="measured",
-        title="Inversion",
-        controls=[subject.underfit, works],
+    return check_finding(
+        judge("inversion", metrics, limits, controls=[subject.underfit, works]),
+        steps=_STEPS,
+        title=TITLES["inversion"],
         summary=_summary(metrics, len(lineup.classes)),
         meaning="Only a gap between those last two figures points to real records. What is "
         "typical of a class is personal all the same where a class is one person.",
-        metrics=metrics,
         protected_unit="class",
         threat_model=scope.attacker_access(context.plan, settings, weights=len(attacks) > 1)
         | {
@@ -136,7 +137,6 @@ def inversion_finding(context: CheckContext) -> Finding:
             *_unmatched(lineup, context),
         ],
     )
-    return concluded("inversion", finding, limits, _STEPS)
 
 
 def _white_box_inversion(

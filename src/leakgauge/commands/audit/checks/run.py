@@ -12,7 +12,10 @@ from leakgauge.commands.audit.inputs import AuditInputs
 from leakgauge.commands.audit.settings import AuditConfig
 from leakgauge.data.sensitive_attribute import find_sensitive_attribute
 from leakgauge.errors import InputError
+from leakgauge.messages import commas, sentences
 from leakgauge.models.references.jobs import isolate_randomness
+from leakgauge.report.builder import revise_finding
+from leakgauge.report.formatting import status_word
 from leakgauge.report.schema import Control, Finding
 from leakgauge.runtime.progress import ProgressStep
 from leakgauge.stats.seeds import subseed
@@ -52,17 +55,16 @@ def _with_overlap(finding: Finding, context: CheckContext) -> Finding:
     overlap = check_overlap(context.plan, context.subject.cohort, 0)
     if overlap.outcome != "raised" or any(each.code == overlap.code for each in finding.controls):
         return finding
-    update = {
-        "status": "inconclusive" if finding.status == "pass" else finding.status,
-        "summary": f"{finding.summary} The holdout repeats the training set.",
-        "controls": [*finding.controls, overlap],
-        "next_steps": [overlap.remedy, *finding.next_steps],
-    }
-    return finding.model_copy(update=update)
+    return revise_finding(
+        finding,
+        controls=[overlap],
+        summary=sentences(finding.summary, "The holdout repeats the training set."),
+        next_steps=[overlap.remedy, *finding.next_steps],
+    )
 
 
-def over_seeds(findings: Sequence[Finding]) -> Finding:
-    """The first seed's finding. The others can only take a pass away."""
+def over_seeds(check: str, findings: Sequence[Finding]) -> Finding:
+    """Return the first seed's finding of a check. The others can only take a pass away."""
     first, statuses = findings[0], sorted({finding.status for finding in findings})
     if len(findings) == 1 or not first.limits:
         return first
@@ -71,11 +73,10 @@ def over_seeds(findings: Sequence[Finding]) -> Finding:
         code="unstable",
         title="Do other seeds agree?",
         outcome="holds" if agree else "raised",
-        message=f"Over {len(findings)} seeds, {first.title.lower()} gave: {', '.join(statuses)}.",
+        message=f"Over {len(findings)} seeds, {check} gave: {commas(map(status_word, statuses))}.",
         remedy="" if agree else "Reduce the leak, or audit with more records.",
     )
-    update: dict[str, object] = {"controls": [*first.controls, stable]}
-    if first.status == "pass" and not agree:
-        summary = f"{first.summary} That settles nothing, because other seeds do not pass."
-        update |= {"status": "inconclusive", "summary": summary, "next_steps": [stable.remedy]}
-    return first.model_copy(update=update)
+    if first.status != "pass" or agree:
+        return revise_finding(first, controls=[stable])
+    summary = sentences(first.summary, "That settles nothing, because other seeds do not pass.")
+    return revise_finding(first, controls=[stable], summary=summary, next_steps=[stable.remedy])

@@ -19,10 +19,10 @@ from leakgauge.data.domain import DomainPoints, FeatureDomain
 from leakgauge.data.records import Records
 from leakgauge.data.splits import sample_units, stratified_unit_folds
 from leakgauge.evaluation import utility
-from leakgauge.evaluation.inversion import RecordMatcher
+from leakgauge.evaluation.metric_names import FPR_OF, TPR_1
 from leakgauge.models.base import compute_signals, predict_outputs
 from leakgauge.models.output_filter import FULL, OutputFilter
-from leakgauge.report.metrics import CONTROL, FPR_OF, TPR_1
+from leakgauge.report.metrics import CONTROL
 from leakgauge.report.schema import Control, Row
 from leakgauge.stats.arrays import Floats, Mask
 from leakgauge.stats.estimate import Estimate
@@ -272,7 +272,7 @@ def surrogate_inversion(context: CheckContext, copy: Surrogate) -> dict[str, Est
     rebuilt = inversion.black_box_inversion(
         ask, copy.space, inversion.QUERIES, context.subject.seed
     )
-    lineup = RecordMatcher.of(context.subject, copy.space)
+    lineup = context.record_matcher(copy.space)
     found = lineup.score(lineup.vectors_of(rebuilt.x))
     typical = lineup.score(lineup.class_means(lineup.member))
     kept = {name: found[name] for name in ("match_rate", "recovered", "holdout_recovered")}

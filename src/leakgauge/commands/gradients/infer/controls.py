@@ -11,14 +11,16 @@ from leakgauge.commands.gradients.client import ClientConfig
 from leakgauge.commands.gradients.infer.evaluation import DefenceEvaluation, DefenceResult
 from leakgauge.commands.gradients.infer.experiment import InferenceExperiment
 from leakgauge.commands.gradients.infer.records import ShadowSplit
+from leakgauge.commands.shared.shift import shift_evidence
 from leakgauge.errors import quote
+from leakgauge.evaluation.metric_names import TPR_1
 from leakgauge.evaluation.shift import detect_shift
 from leakgauge.federated.horizontal.defences import UpdateDefence
 from leakgauge.report.formatting import described
-from leakgauge.report.metrics import TPR_1
-from leakgauge.report.policy import Bound, Policy
+from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Control
 from leakgauge.runtime.parallel import one_thread
+from leakgauge.stats.limits import Bound
 
 _ENOUGH_SHADOW = 1000
 
@@ -35,12 +37,12 @@ def shadow_match(pool: ShadowSplit, seed: int, jobs: int | None) -> list[Control
         records = replace(records, x=records.x.assign(**{pool.secret.name: pool.secret.amounts}))
     shift = detect_shift(records, pool.own, {}, seed=seed, jobs=jobs)
     if shift.outcome != "raised":
-        return [control(outcome=shift.outcome, message=shift.evidence)]
+        return [control(outcome=shift.outcome, message=shift_evidence(shift))]
     return [
         control(
             outcome="raised",
-            message=f"The shadow data and the clients' differ: {shift.evidence} An attacker with "
-            "better data may find more.",
+            message=f"The shadow data and the clients' differ: {shift_evidence(shift)} An attacker "
+            "with better data may find more.",
             remedy="Run without --shadow to see what that attacker finds.",
         )
     ]

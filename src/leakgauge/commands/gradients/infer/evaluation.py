@@ -30,9 +30,9 @@ from leakgauge.data.records import Records
 from leakgauge.data.splits import default_training_mask, sample_rows, sample_units
 from leakgauge.dp.accounting import GaussianEvent, Ledger
 from leakgauge.dp.entropy import Entropy
+from leakgauge.evaluation.metric_names import TPR_1
 from leakgauge.federated.horizontal.defences import UpdateDefence
 from leakgauge.federated.horizontal.local_sgd import assign
-from leakgauge.report.metrics import TPR_1
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Row
 from leakgauge.stats import information

@@ -20,10 +20,10 @@ from leakgauge.commands.gradients.infer.sampling import InferenceGame
 from leakgauge.commands.gradients.network import AuditedNetwork
 from leakgauge.commands.gradients.simulator import RoundSimulator
 from leakgauge.errors import InputError, quote
+from leakgauge.evaluation.metric_names import TPR_1
 from leakgauge.federated.horizontal.defences import UpdateDefence
-from leakgauge.report.builder import judged
+from leakgauge.report.builder import Judgement, build_finding, judge
 from leakgauge.report.formatting import described, percent
-from leakgauge.report.metrics import TPR_1
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import (
     Axis,
@@ -34,6 +34,7 @@ from leakgauge.report.schema import (
     Plot,
     ProtectedUnit,
     Row,
+    Status,
     worst,
 )
 from leakgauge.stats import information
@@ -250,6 +251,7 @@ def inference_finding(
     plots: Sequence[Plot],
     controls: Sequence[Control],
     widths: bool,
+    policy: Policy,
 ) -> Finding:
     """The first of `outcomes` gives the headline."""
     headline = outcomes[0]
@@ -299,26 +301,32 @@ def inference_finding(
             headline.attackers,
         ),
     ]
-    return Finding(
-        status="measured",
+    judgement = judge("gradient_inference", metrics | headline.epsilons, policy, controls=controls)
+    return build_finding(
+        judgement,
+        steps=_settle(judgement),
         title="Inference from updates",
         summary=summary(game, headline),
         meaning=meaning(game, outcomes),
         next_steps=next_steps(outcomes),
         protected_unit=protected_unit(study),
         threat_model=threat_model(study, game),
-        metrics=metrics | headline.epsilons,
         rows=rows,
         rows_title="Defences",
         rows_note=rows_note(study, outcomes),
         tables=[table for table in tables if table.rows],
         plots=[*plots, *against_rounds(outcomes, AUC, lambda level: level.auc)],
-        controls=list(controls),
         not_tested=not_tested(study, widths=widths),
     )
 
 
-def information_finding(game: InferenceGame, outcomes: Sequence[DefenceResult]) -> Finding:
+def information_finding(
+    game: InferenceGame,
+    outcomes: Sequence[DefenceResult],
+    policy: Policy,
+    controls: Sequence[Control],
+) -> Finding:
+    """Report the mutual information. It rests on the `controls` that the other finding shows."""
     headline, entropy = outcomes[0], information.entropy(game.prior)
     most = headline.growth[-1].rounds
 
@@ -333,8 +341,11 @@ def information_finding(game: InferenceGame, outcomes: Sequence[DefenceResult]) 
     )
     upper = headline.last.bits_upper.value
     kind = "values" if game.halves is None else "bands of the number"
-    return Finding(
-        status="measured",
+    metrics = figures(headline) | {"entropy": Estimate.exact(entropy)}
+    judgement = judge("mutual_information", metrics, policy, shared_controls=controls)
+    return build_finding(
+        judgement,
+        steps=_settle(judgement),
         title="Bits about the secret",
         summary=f"With {_setting(headline)}, the attacker gains at least "
         f"{described(headline.last.bits, 'number')} of the secret's {entropy:.3f} bits.",
@@ -348,7 +359,6 @@ def information_finding(game: InferenceGame, outcomes: Sequence[DefenceResult]) 
             "method": "The prior's entropy, less the cross-entropy on the victims of the inference "
             "model that did best on shadow data. A better model may find more",
         },
-        metrics=figures(headline) | {"entropy": Estimate.exact(entropy)},
         rows=_rows(outcomes, figures if headline.last.rounds > 1 else lambda o: _bits(o.last)),
         rows_title=f"Defences, over {_rounds(headline.last.rounds)}",
         rows_note="The lower bound is measured. The upper one is proven by the noise, counts every "
@@ -358,12 +368,14 @@ def information_finding(game: InferenceGame, outcomes: Sequence[DefenceResult]) 
     )
 
 
-def settled(name: str, finding: Finding, policy: Policy, controls: Sequence[Control]) -> Finding:
-    """Both findings rest on the same `controls`."""
-    limits = policy.judge(name, finding.metrics)
-    unsettled = worst(limit.status for limit in limits) == "inconclusive"
-    settle = [f"Settle the limits on {name} with more records, or with more --trials."] * unsettled
-    return judged(name, finding, limits, controls=controls, steps={"inconclusive": settle})
+def _settle(judgement: Judgement) -> dict[Status, list[str]]:
+    """The next step for limits that are left open."""
+    if worst(limit.status for limit in judgement.limits) != "inconclusive":
+        return {}
+    name = judgement.finding_id
+    return {
+        "inconclusive": [f"Settle the limits on {name} with more records, or with more --trials."]
+    }
 
 
 def _bits(level: LeakageAfterRounds, suffix: str = "") -> dict[str, Estimate]:

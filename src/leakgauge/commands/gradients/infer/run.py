@@ -102,12 +102,13 @@ def run_inference(
             ],
             controls=checks,
             widths=subject.design is not None,
+            policy=policy,
         ),
-        "mutual_information": findings.information_finding(stage.game, outcomes),
+        "mutual_information": findings.information_finding(stage.game, outcomes, policy, checks),
     }
     return ReportData.of(
         f"What updates of {subject.name} give away",
-        {key: findings.settled(key, each, policy, checks) for key, each in found.items()},
+        found,
         warnings=list(_cautions(pool, question, siblings)),
         provenance=_provenance(study, subject, data, defences),
     )

@@ -14,22 +14,14 @@ from leakgauge.commands.gradients.reconstruct.scoring import ENOUGH_PSNR, ENOUGH
 from leakgauge.commands.gradients.reconstruct.trial import ISOLATION, OTHERS, TRAP, TYPICAL
 from leakgauge.dp.accounting import Ledger
 from leakgauge.federated.horizontal.defences import UpdateDefence, parse_defence
-from leakgauge.report.builder import judged
+from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import described, percent
 from leakgauge.report.policy import Policy
-from leakgauge.report.schema import (
-    Control,
-    Finding,
-    FindingTable,
-    Gallery,
-    Limit,
-    Picture,
-    Row,
-    worst,
-)
+from leakgauge.report.schema import Control, Finding, FindingTable, Gallery, Picture, Row, worst
 from leakgauge.report.thumbnails import png
 from leakgauge.stats.epsilon import DELTA
 from leakgauge.stats.estimate import Estimate
+from leakgauge.stats.limits import Limit
 
 _FITTED = 0.01
 """A guess at this gradient distance explains the update."""
@@ -299,26 +291,24 @@ def reconstruction_finding(
     ]
     space, shown = plan.space, plan.options.include_records
     tables = [table(figures, space)] if shown and not isinstance(space, ImageDomain) else []
-    finding = Finding(
-        status="measured",
+    unsettled = worst(limit.status for limit in limits) == "inconclusive"
+    settle = ["More --trials narrow the intervals."] if unsettled else []
+    return build_finding(
+        judge(ID, metrics, limits, controls=controls),
+        steps={"inconclusive": settle},
         title="Records rebuilt from updates",
         summary=summary(plan, metrics, defence),
         meaning=meaning(plan, figures),
         next_steps=next_steps(figures),
         protected_unit="record",
         threat_model=threat_model(plan, defence),
-        metrics=metrics,
         rows=rows,
         rows_title=f"Attacks against {name}, and defences" if named else "Attacks",
         rows_note=ROWS_NOTE,
         tables=tables,
         galleries=[gallery(figures, space)] if shown and isinstance(space, ImageDomain) else [],
-        controls=controls,
         not_tested=not_tested(plan),
     )
-    unsettled = worst(limit.status for limit in limits) == "inconclusive"
-    settle = ["More --trials narrow the intervals."] if unsettled else []
-    return judged(ID, finding, limits, steps={"inconclusive": settle})
 
 
 def _epsilon(defence: UpdateDefence) -> dict[str, Estimate]:

@@ -1,7 +1,4 @@
-"""An intruder on the line while the app and the airline look for their common travellers.
-
-The commands carry their messages themselves, so this step alone uses the layer beneath them.
-"""
+"""An intruder on the line while two parties look for their common people."""
 
 from dataclasses import dataclass
 
@@ -10,8 +7,6 @@ from leakgauge.federated.messages import Party
 from leakgauge.federated.transport import Conversation
 from leakgauge.federated.vertical.psi import PsiPartner, ShuffleSeed, align
 from leakgauge.federated.vertical.rpc import Responder, local_parties
-from leakgauge.report.schema import Finding, Legend, Row
-from leakgauge.stats.estimate import Estimate
 
 
 @dataclass
@@ -44,39 +39,12 @@ class Intruder:
         return posing.write(header.recipient, header.round, header.stage, body, real.blob)
 
 
-def forged_messages(app_ids, airline_ids):
-    """A finding on what became of the forgeries."""
+def test_forgeries_are_dropped_and_the_parties_still_find_their_common_people():
     parties = local_parties("app", ["airline"])
-    aligner = PsiPartner(parties["airline"], [*map(str, airline_ids)])
+    aligner = PsiPartner(parties["airline"], [*map(str, range(300))])
     airline = Responder(parties["airline"], aligner.handlers)
     line = Intruder(airline)
     talk = Conversation(parties["app"], line, 0)
-    common = align(talk, [*map(str, app_ids)]).shared
-
-    forgeries = {
-        "a request in the app's name, signed with another key": airline.incidents,
-        "the airline's answer, with one bit changed": talk.incidents,
-    }
-    rows = [
-        Row(
-            name=what,
-            metrics={"dropped": Estimate.exact(len(incidents))},
-            note="; ".join(f"Dropped: {incident.reason}." for incident in incidents),
-        )
-        for what, incidents in forgeries.items()
-    ]
-    dropped = sum(map(len, forgeries.values()))
-    return Finding(
-        status="measured" if dropped == line.forged else "fail",
-        title="Signed messages",
-        summary=f"An intruder sent {line.forged} forged messages, and {dropped} were dropped. The "
-        f"app and the airline went on to find their {len(common):,} common travellers.",
-        meaning="Every message of every stage is signed with Ed25519, and checked in this way.",
-        metrics={"forged": Estimate.exact(line.forged), "dropped": Estimate.exact(dropped)},
-        rows=rows,
-        rows_title="Forgeries",
-        legend={
-            "forged": Legend(label="Forged messages sent", unit="count"),
-            "dropped": Legend(label="Dropped", unit="count"),
-        },
-    )
+    assert len(align(talk, [*map(str, range(100, 500))]).shared) == 200
+    assert (line.forged, len(airline.incidents), len(talk.incidents)) == (2, 1, 1)
+    assert all("signature is not" in each.reason for each in (*airline.incidents, *talk.incidents))
