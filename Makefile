@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints-dev.txt
 
-.PHONY: demo test lint dev schema surface
+.PHONY: demo test lint dev schema surface options
 
 demo: $(VENV)/.core
 	$(BIN)/leakgauge demo
@@ -36,3 +36,6 @@ schema: dev
 
 surface: dev
 	$(BIN)/python tests/compat/surface.py
+
+options: dev
+	$(BIN)/python tests/manual/options_page.py

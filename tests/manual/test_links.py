@@ -1,6 +1,7 @@
 import re
 
 import pytest
+from manual import options_page
 from manual.pages import PAGES, ROOT, prose
 from typer.main import get_command
 
@@ -37,3 +38,7 @@ def test_the_readme_leads_to_every_page_and_the_api_page_names_every_function():
     assert [page.name for page in PAGES[1:] if f"{page.name})" not in readme] == []
     api = prose(ROOT / "docs/api.md")
     assert [name for name in leakgauge.__all__ if f"`{name}`" not in api] == []
+
+
+def test_the_page_of_options_is_current():
+    assert options_page.FILE.read_text(encoding="utf-8") == options_page.page(), "Run make options."
