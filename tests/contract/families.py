@@ -28,7 +28,7 @@ CASES = {
 # By package. They serve the attacks, and make none of their own.
 HELPERS = {
     "": "asking",
-    "membership": "joined pooling suite training view",
+    "membership": "custom joined pooling suite training view",
     "inference": "lesson reading suite",
     "reconstruction": "blind cells descent kinks layers matcher peeling pixels simulation suite "
     "view weighing",

@@ -192,7 +192,7 @@ def test_only_the_nodes_routes_face_the_network_and_no_party_has_anothers_secret
         ({"address": "example.org:1; reboot"}, "HOST:PORT"),
         ({"address": "0.0.0.0:9092"}, "HOST:PORT"),
         ({"address": "192.0.2.1:9092"}, "their own secret keys"),
-        ({"label": None}, "--label"),
+        ({"label": None}, "label="),
         ({"keys": "nowhere"}, "a.member cannot be read"),
     ],
 )

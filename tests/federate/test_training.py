@@ -23,9 +23,10 @@ from leakgauge.crypto.keys import SharedKey
 from leakgauge.federated.horizontal.checkpoint import ServerCheckpoint
 from leakgauge.federated.horizontal.client import FederatedClient
 from leakgauge.federated.horizontal.local_sgd import LocalSgd, flatten, local_update
+from leakgauge.models.loader import load_network
+from leakgauge.models.target import LoadOptions
 from leakgauge.models.torch.factory import ModelFactory
 from leakgauge.models.torch.model import TorchModel, to_tensor
-from leakgauge.models.torch.trained import read_user_network
 
 
 def normalised():
@@ -165,7 +166,8 @@ def test_integer_buffers_stay_and_running_means_are_averaged(protect, tmp_path):
     assert state["1.num_batches_tracked"].dtype == torch.int64
     assert not network[1].running_mean.any()
     if protect == "masked":
-        read = read_user_network(tmp_path / "model.safetensors", normalised())
+        saved = LoadOptions(weights=tmp_path / "model.safetensors")
+        read = load_network(normalised(), saved).trained
         assert flatten(read.module).tolist() == weights(report).tolist()
         assert "3 clients" in read.as_target("cpu").recipe(None).describe()
 

@@ -72,7 +72,7 @@ def test_a_new_kind_is_one_module_and_one_line(toy_kind, tmp_path):
     path.write_text(json.dumps(train.to_numpy().tolist()))
     digest = hashlib.sha256(path.read_bytes()).hexdigest()
 
-    report = leakgauge.audit(path, train, holdout, label="y", quiet=True).to_dict()
+    report = leakgauge.audit(path, train, holdout, label="y", references=0, quiet=True).to_dict()
     assert report["findings"]["membership"]["status"] == "fail"
     assert report["provenance"]["model"]["file_sha256"] == digest
     assert (leakgauge.load(path).predict_proba(train).argmax(axis=1) == train["y"]).all()

@@ -76,7 +76,7 @@ def test_a_pass_under_a_loosened_limit_releases_nothing(folder):
     ("policy", "refusal"),
     [
         ({"membership.auc": 0.7, "utility.accuracy": 0.5, "guarantee.epsilon": 4}, None),
-        ({f"membership.{TPR}": 0.001}, "within policy's limit"),
+        ({f"membership.{TPR}": 0.001}, "within --policy's limit"),
         ({"utility.accuracy": 0.99}, "min 0.99"),
         ({"guarantee.epsilon": 0.1}, "guarantee.epsilon"),
         ({"attribute.member_advantage": 0.5}, "does not measure"),

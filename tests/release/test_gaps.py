@@ -86,6 +86,6 @@ def test_the_ledger_in_your_own_networks_weights_is_the_one_that_counts(tmp_path
 
 
 def test_code_that_exits_does_not_choose_the_exit_code(folder, monkeypatch):
-    monkeypatch.setattr("leakgauge.commands.check.command.data_of", lambda _: exit(0))
+    monkeypatch.setattr("leakgauge.commands.check.run.data_of", lambda _: exit(0))
     with pytest.raises(InputError, match="called exit"):
         check(folder, SCAN, None)

@@ -100,8 +100,8 @@ def test_a_bad_corpus_is_named(tmp_path, name, content, encoding, message):
         ({"format": "dddddd"}, "Write # for each digit"),
         ({"format": "##", "controls": 99}, "past the limit of 100 secrets"),
         ({"context": "The code is {secret}"}, "has {name} once"),
-        ({"language": "fr"}, "--language"),
-        ({"per_count": 1}, "--per-count"),
+        ({"language": "fr"}, "language="),
+        ({"per_count": 1}, "per_count="),
     ],
 )
 def test_bad_settings_write_nothing(tmp_path, options, message):

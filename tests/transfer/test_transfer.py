@@ -152,6 +152,8 @@ def test_with_the_same_flips_other_labels_give_the_same_saved_report(
         spent = report["findings"].pop("guarantee")["metrics"]["epsilon_total"]["value"]
         # Ciphertexts differ in length, and a model's archive in its dates and names.
         del report["provenance"]["exchange"], report["provenance"]["model"]
+        for at, warning in enumerate(report["warnings"]):
+            warning["source"] = report["messages"].pop(f"/warnings/{at}/message", None)
         report["warnings"] = [w for w in report["warnings"] if w["code"] != "earlier_run"]
         saved.append(report)
     assert shown[0]["label_leakage"]["metrics"] != shown[1]["label_leakage"]["metrics"]

@@ -89,7 +89,7 @@ def listening(homes, **more):
     own = {"id": "traveller", "keys": home / "keys", "leader": "airline", "out": home / "v"}
     own["expose_columns"] = True
     with ThreadPoolExecutor(1) as pool, pytest.MonkeyPatch.context() as patch:
-        patch.setattr("leakgauge.commands.vertical.command.announce", said.put)
+        patch.setattr("leakgauge.report.progress.announce", said.put)
         end = pool.submit(leakgauge.vertical_party, FRAMES["railway"], **own, port=0, **more)
         address = said.get(timeout=60).split()[2]
         keys = homes / "airline" / "keys"
@@ -103,7 +103,7 @@ def listening(homes, **more):
 
 @pytest.mark.parametrize("part", [None, "railway.part"], ids=["training", "prediction"])
 def test_a_partner_sends_no_scores_unless_it_accepts_the_leak(homes, part, monkeypatch):
-    monkeypatch.setattr("leakgauge.commands.vertical.command.announce", pytest.fail)
+    monkeypatch.setattr("leakgauge.report.progress.announce", pytest.fail)
     own = {"keys": homes / "railway/keys", "leader": "airline", "port": 0, "out": homes / "v"}
     with pytest.raises(InputError, match="--expose-columns"):
         leakgauge.vertical_party(FRAMES["railway"], id="traveller", part=part, **own)

@@ -63,7 +63,7 @@ class TargetModel:
     name: str
     fitted: Callable[[Records], Model] | None
     recipe: Callable[[Records], Recipe] | None
-    why_no_recipe: str = ""
+    why_no_recipe: str = Message("models.no_recipe.kind")
     expected: InputSpec = field(default_factory=InputSpec)
     settings: Sequence[str] = ()
     is_network: bool = False
