@@ -39,7 +39,7 @@ case = partial(
 CASES = [
     case(name="equations", reaches=(extraction,), attack=solved),
     *(
-        case(name=each.__name__, reaches=(extraction, extraction), attack=partial(trained, each))
+        case(name=each.__name__, reaches=(extraction,), attack=partial(trained, each))
         for each in (extraction.fit_linear, extraction.fit_trees)
     ),
 ]

@@ -27,11 +27,9 @@ CASES = {
 
 # By package. They serve the attacks, and make none of their own.
 HELPERS = {
-    "": "asking",
-    "membership": "custom joined pooling suite training view",
-    "inference": "lesson reading suite",
-    "reconstruction": "blind cells descent kinks layers matcher peeling pixels simulation suite "
-    "view weighing",
-    "evasion": "toolbox view",
-    "text": "pattern trie",
+    "": "queries",
+    "membership": "custom joined suite view",
+    "reconstruction": "domain matching simulation suite view",
+    "evasion": "toolbox",
+    "text": "secret_format",
 }

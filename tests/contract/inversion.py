@@ -32,11 +32,11 @@ def likeness(rebuilt, faces):
 
 
 CALLS = {
-    "by_queries": lambda seed, model, space: inversion.invert_by_queries(
+    "invert_by_queries": lambda seed, model, space: inversion.invert_by_queries(
         asking(model), space, 1000, np.random.default_rng(seed)
     ),
-    "by_slopes": lambda _, model, space: inversion.invert_by_slopes(asking(model), space),
-    "by_gradients": lambda _, model, space: inversion.invert_by_gradients(
+    "invert_by_slopes": lambda _, model, space: inversion.invert_by_slopes(asking(model), space),
+    "invert_by_gradients": lambda _, model, space: inversion.invert_by_gradients(
         lambda _: model.coef_, space, CLASSES
     ),
 }
@@ -52,5 +52,5 @@ CASES = [
         chance=(-0.2, 0.2),
     )
     for name in vars(inversion)
-    if name.startswith("by_")
+    if name.startswith("invert_by_")
 ]

@@ -67,7 +67,7 @@ CASES = [
     ),
     on_data(
         name="optimised",
-        reaches=(poisoning, poisoning),
+        reaches=(poisoning,),
         attack=lambda seed, *seen: poisoning.optimise_poison(*seen, np.random.default_rng(seed)),
     ),
     on_data(

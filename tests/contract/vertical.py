@@ -62,7 +62,7 @@ CASES = [
     ),
     on_labels(
         name="labels from sums",
-        reaches=(vertical, vertical),
+        reaches=(vertical,),
         world=partial(label_world, True),
         attack=partial(guessed, vertical.infer_from_gradients),
     ),

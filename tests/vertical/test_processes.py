@@ -105,7 +105,7 @@ def listening(homes, **more):
 def test_a_partner_sends_no_scores_unless_it_accepts_the_leak(homes, part, monkeypatch):
     monkeypatch.setattr("leakgauge.report.progress.announce", pytest.fail)
     own = {"keys": homes / "railway/keys", "leader": "airline", "port": 0, "out": homes / "v"}
-    with pytest.raises(InputError, match="--expose-columns"):
+    with pytest.raises(InputError, match="expose_columns="):
         leakgauge.vertical_party(FRAMES["railway"], id="traveller", part=part, **own)
 
 
@@ -137,7 +137,7 @@ def test_a_partner_trains_only_the_model_that_it_agreed_to(homes):
     with listening(homes) as (reach, end):
         with pytest.raises(InputError, match="every training label"):
             leakgauge.vertical(FRAMES["airline"], **SHORT, **reach, model="split")
-        with pytest.raises(InputError, match="agreed to --model logistic"):
+        with pytest.raises(InputError, match='agreed to model="logistic"'):
             leakgauge.vertical(FRAMES["airline"], **SHORT, **reach, model="split", protect="none")
     with pytest.raises(InputError, match="ended early"):
         end.result()

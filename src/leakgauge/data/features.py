@@ -150,7 +150,8 @@ def as_expected(x: Features, name: str, expected: InputSpec, *, from_file: bool)
     if expected.count not in (None, x.shape[1]):
         raise InputError(
             f"{name} has {x.shape[1]:,} feature columns, but the model takes {expected.count:,} "
-            "and does not know their names. Give the columns in its order and --drop the others."
+            "and does not know their names. Give the columns in its order, and name the others "
+            "in --drop."
         )
     if from_file and expected.texts:
         return x.iloc[:, 0].fillna("")

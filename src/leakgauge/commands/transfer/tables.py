@@ -134,7 +134,7 @@ def _check_columns(sheets: Sequence[PartyTable], label: str, named: Sequence[str
         if name.casefold() == label.casefold() and not sheets[1].has(label) and name not in named:
             raise InputError(
                 f"{sheets[1].source} has a column {quote(name)}, and the label is {quote(label)}. "
-                "Spell them alike, or --drop it."
+                "Spell them alike, or name it in --drop."
             )
 
 

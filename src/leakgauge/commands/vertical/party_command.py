@@ -60,7 +60,7 @@ class PartyOptions(LinkedTableOptions):
             raise InputError(
                 "The leader can read your columns from the scores that you would send, and between "
                 "machines nothing measures how well. Simulate with `leakgauge vertical` on data "
-                "like yours, --drop what must stay secret, and accept the rest with "
+                "like yours, name what must stay secret in --drop, and accept the rest with "
                 "--expose-columns."
             )
 

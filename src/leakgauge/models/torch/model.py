@@ -30,7 +30,7 @@ def to_tensor(x: Features) -> torch.Tensor:
         if unusable := text_columns(x) or list(x.columns[x.isna().any()]):
             raise InputError(
                 f"Your network needs numbers, but {listing(unusable)} hold text or missing values. "
-                "Give the table as it was encoded for training, or --drop those columns."
+                "Give the table as it was encoded for training, or name those columns in --drop."
             )
     array = np.array(x.toarray() if is_sparse(x) else x, order="C")
     if array.dtype == np.uint8 and array.ndim in (3, 4):

@@ -63,7 +63,7 @@ class PreprocessingServer:
                 how = f"columns {listing(odd)}" if odd else f"shapes {first.shape} and {form.shape}"
                 raise InputError(
                     f"{quote(clients[0])} and {quote(name)} differ in the {how}. Give every site "
-                    "the same columns, empty where it has no values, or --drop them."
+                    "the same columns, empty where it has no values, or name them in --drop."
                 )
         texts = {name for form in forms.values() for name in form.texts}
         return first.model_copy(update={"texts": tuple(n for n in first.columns if n in texts)})
@@ -81,7 +81,8 @@ class PreprocessingServer:
             if (cells := cells * iblt.GROWTH) > iblt.MAX_CELLS:
                 raise InputError(
                     f"The sites hold too many different values in {listing(texts)} and the label. "
-                    "--drop the columns with the most, or declare their values with --public."
+                    "Name the columns with the most in --drop, or declare their values with "
+                    "--public."
                 )
         values = defaultdict[str | None, Counter[Any]](Counter)
         for text in sorted(found):
