@@ -53,7 +53,7 @@ def draw(model, columns, on_members, seed):
         fitted = SklearnRecipe(model).fit(training, 0)
         signals = attack_file(fitted, records.take(rows), rows < EACH).signals
     scores = signals[LEAVES] + THRESHOLD_WEIGHT * signals.get(THRESHOLDS_GIVEN_LEAVES, 0)
-    roc = Roc.by_truth(scores, rows < EACH)
+    roc = Roc.by_truth(scores, rows < EACH, coupled=True)
     return roc.tpr_at(0.01), roc.auc(), scores
 
 

@@ -96,6 +96,15 @@ def test_intervals_cover_the_truth(world, n1, n0):
         assert np.mean([e.low <= truth <= e.high for e in estimates]) >= 0.94
 
 
+@pytest.mark.parametrize(("coupled", "coverage"), [(True, 0.95), (False, 0.834)])
+def test_the_auc_of_mirrored_scores_is_covered_only_as_coupled(coupled, coverage):
+    # Twice the variance: an interval for independent scores covers 2Φ(1.96 / √2) - 1.
+    truth, draws = norm.cdf(0.2 / np.sqrt(2)), np.random.default_rng(0).normal(0.1, 1, (1000, 400))
+    aucs = [Roc.of(scores, -scores, coupled=coupled).auc() for scores in draws]
+    covered = np.mean([auc.low <= truth <= auc.high for auc in aucs])
+    assert covered == pytest.approx(coverage, abs=0.03)
+
+
 def test_tpr_interval_is_no_wider_than_theory_asks():
     rng, n, threshold = np.random.default_rng(2), 20_000, norm.isf(0.01)
     tpr, slope = norm.sf(threshold - 2), norm.pdf(threshold - 2) / norm.pdf(threshold)

@@ -35,13 +35,19 @@ class Roc:
 
     Tied scores form one block, which the curve crosses in a straight line: an attacker can flag
     a random part of the block, but cannot order it.
+
+    Attributes:
+        coupled: Whether the scores were solved for together, so that what a positive loses a
+            negative gains. The two groups' errors then add, which at most doubles an AUC's
+            variance.
     """
 
     false: Floats
     true: Floats
+    coupled: bool = False
 
     @classmethod
-    def of(cls, positives: Floats, negatives: Floats) -> Self:
+    def of(cls, positives: Floats, negatives: Floats, *, coupled: bool = False) -> Self:
         scores = np.concatenate([positives, negatives])
         if np.isnan(scores).any():
             raise ValueError("Scores must not be NaN.")
@@ -50,11 +56,11 @@ class Roc:
             np.concatenate([[0.0], np.bincount(side, minlength=len(distinct)).cumsum()])
             for side in (block[: len(positives)], block[len(positives) :])
         )
-        return cls(false=false, true=true)
+        return cls(false=false, true=true, coupled=coupled)
 
     @classmethod
-    def by_truth(cls, scores: Floats, positive: Mask) -> Self:
-        return cls.of(scores[positive], scores[~positive])
+    def by_truth(cls, scores: Floats, positive: Mask, *, coupled: bool = False) -> Self:
+        return cls.of(scores[positive], scores[~positive], coupled=coupled)
 
     @property
     def positives(self) -> int:
@@ -66,7 +72,7 @@ class Roc:
 
     def swapped(self) -> Self:
         """The curve with the two groups' roles exchanged."""
-        return type(self)(false=self.true, true=self.false)
+        return type(self)(false=self.true, true=self.false, coupled=self.coupled)
 
     def auc(self, *, level: float = LEVEL) -> Estimate:
         """The chance that a positive outscores a negative, with DeLong's variance."""
@@ -79,7 +85,7 @@ class Roc:
         area = float(np.clip(weights1 @ beaten, 0, 1))
         variance = weights1 @ (beaten - area) ** 2 / (n1 - 1)
         variance += weights0 @ (beaten_by - area) ** 2 / (n0 - 1)
-        effective = auc_trials(area, float(variance), n1, n0)
+        effective = auc_trials(area, float(variance), n1, n0) / (2 if self.coupled else 1)
         return rate(area, effective=effective, n=n1 + n0, level=level)
 
     def tpr(self, fpr: float) -> float:

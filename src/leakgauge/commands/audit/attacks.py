@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, count
 from typing import Any
 
@@ -50,9 +50,14 @@ class AttackScores:
     def name(self) -> str:
         return self.prepared.attack.name
 
+    @property
+    def coupled(self) -> bool:
+        """Whether a solver over the whole list had a part in the scores."""
+        return self.name in (JOINED, *FILE_SIGNALS)
+
     @cached_property
     def roc(self) -> Roc:
-        return Roc.by_truth(self.scores, self.truth)
+        return Roc.by_truth(self.scores, self.truth, coupled=self.coupled)
 
     @cached_property
     def control(self) -> Roc | None:
@@ -66,7 +71,8 @@ class AttackScores:
 
         They share their records, so a mean claims no more precision than one of them has.
         """
-        curves = [r for r in map(Roc.by_truth, self.prepared.rehearsed, self.known) if r.positives]
+        curve = partial(Roc.by_truth, coupled=self.coupled)
+        curves = [r for r in map(curve, self.prepared.rehearsed, self.known) if r.positives]
         if not curves:
             return {}
         tprs, aucs = [roc.tpr_at(FPR_OF[TPR_1]) for roc in curves], [roc.auc() for roc in curves]

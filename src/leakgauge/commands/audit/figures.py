@@ -77,7 +77,7 @@ def half_list_row(file: FileAttackResult, cohort: Cohort) -> Row:
     """The file's attacks by someone whose list lacks half of the members. No limit applies."""
     rows = cohort.scored[cohort.records.units.first]
     listed = file.half_listed[rows]
-    roc = Roc.by_truth(file.half_list_scores[rows][listed], cohort.truth[listed])
+    roc = Roc.by_truth(file.half_list_scores[rows][listed], cohort.truth[listed], coupled=True)
     metrics = {metric: roc.tpr_at(fpr) for metric, fpr in FPR_OF.items()} | {"auc": roc.auc()}
     note = "The file's attacks, with only half of the members on the list"
     return Row(name="half_list", note=note, metrics=metrics)
