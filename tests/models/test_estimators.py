@@ -263,3 +263,16 @@ def test_a_failing_reference_gives_one_clear_line():
         InputError, match=r"^Reference model \d failed \(RuntimeError: wrong size\)"
     ):
         fit_and_audit(Fragile(), blobs(300), blobs(100, 1))
+
+
+@pytest.mark.parametrize("alias", ["machines", "workers", "mlist"])
+def test_references_of_a_distributed_lightgbm_train_alone(alias):
+    x, y = blobs(200, 0)
+    records = Records(x=x, y=y, classes=np.arange(2))
+    alone = {"n_estimators": 3, "verbose": -1}
+    cluster = {alias: "no machines", "num_machines": 2, "tree_learner": "data"}
+    plain, distributed = (
+        SklearnRecipe(LGBMClassifier(**settings)).fit(records, 0).estimator.predict_proba(x)
+        for settings in (alone, alone | cluster)
+    )
+    assert (plain == distributed).all()

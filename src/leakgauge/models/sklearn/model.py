@@ -16,6 +16,12 @@ from sklearn.utils.multiclass import type_of_target
 from leakgauge.data.records import Features, Records
 from leakgauge.stats.arrays import Floats, Values
 
+# With these, or their aliases, a fit would open a port and join the machines that they name.
+_LIGHTGBM_CLUSTER = {
+    *("machines", "nodes", "workers", "num_machines", "num_machine"),
+    *("machine_list_filename", "machine_list_file", "machine_list", "mlist"),
+}
+
 
 def walk_estimators(root: Any) -> Iterator[Any]:
     """`root` and every estimator that it holds, however deep, each once and in a fixed order."""
@@ -124,6 +130,8 @@ class SklearnRecipe:
                 part.set_params(random_state=int(rng.integers(2**31 - 1)))
             if own.get("n_jobs") is not None:
                 part.set_params(n_jobs=1)
+            if library_of(part) == "lightgbm":
+                part.set_params(**dict.fromkeys(own.keys() & _LIGHTGBM_CLUSTER))
 
         if records.classes is None:
             estimator.fit(records.x, records.y)
