@@ -40,6 +40,7 @@ from xgboost import XGBClassifier
 from leakgauge.data.records import Records, take
 from leakgauge.evaluation.stored_values.search import find_stored_values
 from leakgauge.models.inspection import stored_arrays, tracing
+from leakgauge.models.inspection.stored_arrays import as_array
 from leakgauge.models.sklearn.model import SklearnModel
 from leakgauge.models.torch import user_module
 
@@ -443,3 +444,19 @@ def test_a_model_that_cannot_be_searched_never_passes(keep):
 def test_packed_values_are_noticed(keep):
     model = SklearnModel(Keeps(keep).fit(*blobs(100)), np.array([0, 1]))
     assert stored_arrays.stored_arrays(model).packed == ["Keeps"]
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+@pytest.mark.parametrize(
+    "stored",
+    [
+        lambda rows: rows.to(torch.float8_e4m3fn),
+        lambda rows: torch.nested.nested_tensor(list(rows)),
+        lambda rows: torch.nested.nested_tensor(list(rows), layout=torch.jagged),
+        lambda rows: (rows * -1j).conj().imag,
+    ],
+    ids=["float8", "nested", "jagged", "view"],
+)
+def test_every_kind_of_tensor_is_read_as_its_rows(stored):
+    rows = torch.arange(12.0).reshape(4, 3)
+    assert as_array(stored(rows)).tolist() == rows.tolist()

@@ -33,6 +33,10 @@ class Exposing(RunningMaximum):
         RunningMaximum(np.zeros(1), lambda self, top: self.top.fill(top)),
         RunningMaximum(float("nan"), lambda self, top: setattr(self, "top", top)),
         RunningMaximum(None, lambda self, top: setattr(self, "top", top)),
+        RunningMaximum([], lambda self, top: self.top.append(top)),
+        RunningMaximum({"max": [0.0]}, lambda self, top: self.top.update(max=[top])),
+        RunningMaximum({}, lambda self, top: self.top.setdefault(str(top))),
+        RunningMaximum((torch.zeros(1),), lambda self, top: self.top[0].fill_(top)),
         Exposing([0.0], lambda self, top: self.top.append(top)),
     ],
 )
@@ -49,3 +53,21 @@ def test_a_weight_that_is_computed_from_parameters_may_follow_them():
     layer.weight_orig.data.fill_(3)
     with guard.watching():
         assert layer(torch.ones(1)).item() == 3
+
+
+def test_a_list_of_parameters_may_follow_them():
+    layer = nn.Linear(1, 1, bias=False)
+    layer.listed = [layer.weight, float("nan")]
+    layer.listed.append(layer.listed)
+    guard = WriteGuard(layer)
+    layer.weight.data.fill_(3)
+    with guard.watching():
+        assert layer(torch.ones(1)).item() == 3
+
+
+def test_a_networks_own_list_of_activations_is_watched():
+    network = nn.Sequential(nn.Linear(1, 1))
+    network.activations = []
+    network.register_forward_hook(lambda self, _, output: self.activations.append(output))
+    with pytest.raises(InputError, match="activations"), WriteGuard(network).watching():
+        network(torch.ones(1))

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -15,7 +16,9 @@ from torch.nn.modules.instancenorm import _InstanceNorm
 from leakgauge.errors import InputError, listing, quote
 
 _Numeric = torch.Tensor | np.ndarray | np.generic | int | float | complex
-_TORCHS_OWN = frozenset(vars(nn.Module()))
+_CONTAINERS = (list, tuple, dict, set, deque)
+# Torch's own attributes, a recurrent layer's list of its parameters, and Opacus's list of hooks.
+_BOOKKEEPING = frozenset([*vars(nn.Module()), "_flat_weights", "autograd_grad_sample_hooks"])
 
 
 def replace_batch_norm(network: nn.Module) -> list[str]:
@@ -94,7 +97,7 @@ class WriteGuard:
     """Refuses a network that writes to its own state as it runs. No noise covers that.
 
     That is its weights, its buffers, all else in its `state_dict`, and each module's attributes
-    that are tensors, arrays or numbers.
+    that are tensors, arrays or numbers, or lists, tuples, dicts or sets of them.
     """
 
     def __init__(self, network: nn.Module) -> None:
@@ -128,13 +131,33 @@ class WriteGuard:
             for name, value in vars(module).items():
                 # Weight normalisation and pruning compute a weight afresh from these parameters.
                 derived = f"{name}_g" in module._parameters or f"{name}_orig" in module._parameters
-                if name not in _TORCHS_OWN and not derived:
+                # Opacus keeps a layer's inputs there until the backward pass.
+                captured = name == "activations" and module._parameters and isinstance(value, list)
+                if name not in _BOOKKEEPING and not derived and not captured:
                     found[f"{path}.{name}".lstrip(".")] = value
         return {
-            name: _snapshot(value)
+            name: _snapshot(value) if isinstance(value, _Numeric) else _contents(value, watched)
             for name, value in found.items()
-            if isinstance(value, _Numeric) and id(value) not in watched
+            if isinstance(value, (_Numeric, *_CONTAINERS)) and id(value) not in watched
         }
+
+
+def _contents(container: object, watched: set[int]) -> bytes:
+    """The keys and values in a container, however deep, without the tensors in `watched`."""
+    pending, seen, parts = [container], set(watched), list[object]()
+    while pending:
+        item = pending.pop()
+        if isinstance(item, str | bytes | int | float | None):
+            parts.append(item)
+        elif id(item) not in seen:
+            seen.add(id(item))
+            if isinstance(item, _CONTAINERS):
+                parts.append(len(item))
+                pending += [*item, *item.values()] if isinstance(item, dict) else item
+            elif isinstance(item, _Numeric):
+                state = _snapshot(item)
+                parts.append(state if isinstance(state, bytes) else state.tolist())
+    return repr(parts).encode()
 
 
 def _snapshot(value: object) -> torch.Tensor | bytes:

@@ -122,9 +122,12 @@ def as_array(item: Any) -> Features | None:
     if hasattr(type(item), "__torch_function__") and hasattr(item, "detach"):
         # A lazy layer's, or one on the meta device, has no values yet.
         with suppress(ValueError, RuntimeError, NotImplementedError):
-            tensor = (item.dequantize() if item.is_quantized else item).detach().cpu().to_dense()
-            tensor = tensor.float() if str(tensor.dtype) == "torch.bfloat16" else tensor
-            return np.atleast_1d(tensor.numpy())
+            tensor = (item.dequantize() if item.is_quantized else item).detach().cpu()
+            tensor = tensor.to_padded_tensor(0) if tensor.is_nested else tensor.to_dense()
+            # NumPy has no bfloat16 or float8.
+            if str(tensor.dtype).startswith(("torch.bfloat16", "torch.float8")):
+                tensor = tensor.float()
+            return np.atleast_1d(tensor.numpy(force=True))
     return None
 
 
