@@ -76,12 +76,15 @@ class RunContext:
         return ReadOptions(**self._given("encoding", "decimal", "sheet", "text"), private=private)
 
     def column_roles(self) -> ColumnRoles:
-        """Which columns are the label, the person and no feature."""
+        """Which columns are the label, the person, the weights and no feature."""
         from leakgauge.data.features import ColumnRoles
 
-        given = self._given("label", "person", "drop")
+        given = self._given("label", "person", "drop", "sample_weight")
         return ColumnRoles(
-            label=given.get("label"), person=given.get("person"), drop=given.get("drop", ())
+            label=given.get("label"),
+            person=given.get("person"),
+            weight=weight if isinstance(weight := given.get("sample_weight"), str) else None,
+            drop=given.get("drop", ()),
         )
 
     def reader(
@@ -104,7 +107,7 @@ class RunContext:
         """
         from leakgauge.data.sources import load_dataset
 
-        given = self._given("task", "image_size")
+        given = self._given("task", "image_size", "sample_weight")
         roles = replace(
             self.column_roles(), context=unique_names(context), features_optional=features_optional
         )
@@ -115,6 +118,7 @@ class RunContext:
             expected=expected.for_task(given.get("task")),
             options=options,
             image_size=given.get("image_size"),
+            sample_weight=None if roles.weight is not None else given.get("sample_weight"),
         )
 
     def save(self, report: Report) -> Report:

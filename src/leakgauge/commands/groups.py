@@ -116,6 +116,19 @@ class DataOptions(TableOptions):
     )
 
 
+class SampleWeightOptions(Options):
+    """The sample weights that a model was fitted with."""
+
+    sample_weight: Any = option(
+        None,
+        "The column of weights that the model was fitted with.",
+        doc="The weights that the model was fitted with: a column's name, an array for the "
+        "training set, or a pair of arrays for it and the holdout.",
+        panel="Data",
+        metavar="COLUMN",
+    )
+
+
 class TrainingSetOptions(DataOptions):
     """A model, and the records to train and test it on."""
 

@@ -22,12 +22,14 @@ class ColumnRoles:
     """The columns that are not plain features.
 
     Attributes:
+        weight: The column of sample weights, which only the training set must have.
         context: Columns to keep beside the records, whether or not the model takes them.
         features_optional: No model will be asked, so labels alone will do.
     """
 
     label: str | None = None
     person: str | None = None
+    weight: str | None = None
     drop: tuple[str, ...] = ()
     context: tuple[str, ...] = ()
     features_optional: bool = False
@@ -44,7 +46,7 @@ def feature_names(
     if expected.names is None:
         features = [name for name in present if name not in dropped]
         if expected.count != len(features):
-            features = [name for name in features if name != roles.person]
+            features = [name for name in features if name not in (roles.person, roles.weight)]
         if not features and not roles.features_optional:
             raise InputError("No feature columns are left. Check --label and --drop.")
         return features

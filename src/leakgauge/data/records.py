@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from leakgauge.stats.arrays import Ints, Values
+from leakgauge.stats.arrays import Floats, Ints, Values
 from leakgauge.stats.units import Units
 
 Features: TypeAlias = Any
@@ -25,12 +25,14 @@ class Records:
         y: Each record's position in `classes`, or its number.
         classes: The labels, as the user's model knows them. None for regression.
         person: Whose each record is, if people rather than records are protected.
+        weight: Each record's sample weight in training, if any. NaN in a holdout that has none.
     """
 
     x: Features
     y: Values
     classes: Values | None
     person: Ints | None = None
+    weight: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -58,7 +60,8 @@ class Records:
     def take(self, rows: Ints) -> Self:
         """A copy of some rows, so that a model that works in place harms nothing."""
         person = None if self.person is None else self.person[rows]
-        return replace(self, x=take(self.x, rows), y=self.y[rows], person=person)
+        weight = None if self.weight is None else self.weight[rows]
+        return replace(self, x=take(self.x, rows), y=self.y[rows], person=person, weight=weight)
 
     def batches(self, size: int) -> Iterator[Self]:
         for start in range(0, len(self), size):
@@ -75,7 +78,8 @@ class Records:
         columns = [(str(n), repr(t)) for n, t in self.x.dtypes.items()] if frame else self.x.dtype
         classes = None if self.classes is None else self.classes.tolist()
         head = repr((type(self.x).__name__, self.x.shape, columns, classes)).encode()
-        return hashlib.sha256(head + self.row_hashes().tobytes()).hexdigest()
+        weights = b"" if self.weight is None else self.weight.tobytes()
+        return hashlib.sha256(head + self.row_hashes().tobytes() + weights).hexdigest()
 
 
 def is_sparse(x: Features) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from leakgauge.data import images, labels
+from leakgauge.data import images, labels, sample_weights
 from leakgauge.data.features import (
     ColumnRoles,
     align_features,
@@ -104,6 +104,7 @@ class _Part:
     context: Mapping[str, Any] = field(default_factory=dict)
     # A table's person ids as written. Typed as numbers, 1.10 would be 1.1.
     ids: "pd.Series[Any] | None" = None
+    weight: Any = None
 
 
 def load_dataset(
@@ -113,8 +114,12 @@ def load_dataset(
     expected: InputSpec,
     options: ReadOptions,
     image_size: int | None = None,
+    sample_weight: Any = None,
 ) -> Dataset:
-    """Read the sources, the training set first, and give them the same columns and classes."""
+    """Read the sources, the training set first, and give them the same columns and classes.
+
+    `sample_weight` holds the weights themselves, where no column of `roles` does.
+    """
     paths = [Path(s) for s in sources.values() if isinstance(s, str | os.PathLike)]
     names = [path.name for path in paths] or list(sources)
     if paths and len(paths) < len(sources):
@@ -127,7 +132,8 @@ def load_dataset(
         parts = _from_tables(tables, roles, expected, options)
     else:
         given = [_from_npz(path, roles) for path in paths] or [
-            _from_memory(source, name, roles) for name, source in sources.items()
+            _from_memory(source, name, roles, is_training=at == 0)
+            for at, (name, source) in enumerate(sources.items())
         ]
         xs = align_features([part.x for part in given], names, roles, expected)
         parts = [replace(part, x=x) for part, x in zip(given, xs, strict=True)]
@@ -152,8 +158,12 @@ def load_dataset(
         ]
         person = person_codes(pd.concat(ids).rename(roles.person), " and ".join(names))
     x = as_expected(stack([part.x for part in parts]), names[0], expected, from_file=bool(paths))
+    given = [part.weight for part in parts] if sample_weight is None else sample_weight
+    weight = None
+    if roles.weight is not None or sample_weight is not None:
+        weight = sample_weights.join(given, ys, names)
     return Dataset(
-        records=Records(x=x, y=np.concatenate(ys), classes=classes, person=person),
+        records=Records(x=x, y=np.concatenate(ys), classes=classes, person=person, weight=weight),
         names=names,
         label=None if roles.label is None else str(roles.label),
         person=roles.person,
@@ -171,10 +181,10 @@ def is_image_folder(path: Path) -> bool:
 
 
 def _from_folders(paths: Sequence[Path], roles: ColumnRoles, size: int | None) -> list[_Part]:
-    if roles.label is not None or roles.drop or roles.kept:
+    if roles.label is not None or roles.drop or roles.kept or roles.weight:
         raise InputError(
             f"{paths[0].name} is a folder of images, which has no columns. Leave out --label, "
-            "--drop, --by and --person."
+            "--drop, --by, --person and --sample-weight."
         )
     return [_Part(f.x, f.y, {FILE_COLUMN: f.files}) for f in images.read_folders(paths, size)]
 
@@ -190,10 +200,14 @@ def _from_tables(
         )
     label, *dropped = (first.columns[first.position(c)] for c in (roles.label, *roles.drop))
     present = [name for name in first.columns if name != label]
-    if expected.names is None and expected.count != len({*present} - {*dropped, roles.person}):
+    person, weight = (
+        None if name is None else first.columns[first.position(name)]
+        for name in (roles.person, roles.weight)
+    )
+    if expected.names is None and expected.count != len({*present} - {*dropped, person, weight}):
         dropped += first.index_columns
-    person = None if roles.person is None else first.columns[first.position(roles.person)]
-    features = feature_names(present, dropped, replace(roles, label=label, person=person), expected)
+    named = replace(roles, label=label, person=person, weight=weight)
+    features = feature_names(present, dropped, named, expected)
 
     # "None" can be a class; "?" and "NA" mark a label that is missing.
     known = ("None", "none") if expected.classes is None else tuple(expected.classes.tolist())
@@ -213,7 +227,11 @@ def _from_tables(
     for table, x, y, frame in zip(tables, xs, ys, contexts, strict=True):
         ids = None if person is None else _as_written(table, person)
         context = {name: frame.get(name, ids) for name in roles.kept}
-        parts.append(_Part(x, labels.as_labels(y, table.name), context, ids))
+        weights = None
+        if weight is not None and weight in table.columns:
+            number = {weight: ColumnSpec(kind="number")}
+            weights = to_frames([table], [weight], forms=number, options=options)[0][weight]
+        parts.append(_Part(x, labels.as_labels(y, table.name), context, ids, weights))
     return parts
 
 
@@ -232,10 +250,11 @@ def _from_npz(path: Path, roles: ColumnRoles) -> _Part:
     for name, values in named.items():
         if values.ndim != 1:
             raise InputError(f"{path.name}: {quote(name)} must hold one value per record.")
-    return _Part(x, labels.as_labels(y, path.name), named)
+    weights = None if roles.weight is None else read_arrays(path, [roles.weight])[0]
+    return _Part(x, labels.as_labels(y, path.name), named, weight=weights)
 
 
-def _from_memory(source: Source, name: str, roles: ColumnRoles) -> _Part:
+def _from_memory(source: Source, name: str, roles: ColumnRoles, *, is_training: bool) -> _Part:
     if isinstance(source, pd.DataFrame):
         if roles.label is None:
             raise InputError(f"{name}: give label=, or features and labels as a pair (X, y).")
@@ -257,6 +276,8 @@ def _from_memory(source: Source, name: str, roles: ColumnRoles) -> _Part:
             f"{name} has features of shape {x.shape} and {len(part.y):,} labels. Give one label "
             "for each row, and at least one row."
         )
+    if roles.weight is not None and (is_training or roles.weight in getattr(whole, "columns", ())):
+        return replace(part, weight=column_of(whole, roles.weight, name))
     return part
 
 

@@ -1,19 +1,23 @@
 """Predict with a scikit-learn estimator, walk its parts, and train fresh copies of it."""
 
+import inspect
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy.special import log_softmax
+from sklearn import get_config
 from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 from sklearn.utils.multiclass import type_of_target
+from sklearn.utils.validation import has_fit_parameter
 
 from leakgauge.data.records import Features, Records
+from leakgauge.errors import InputError
 from leakgauge.stats.arrays import Floats, Values
 
 # With these, or their aliases, a fit would open a port and join the machines that they name.
@@ -133,8 +137,9 @@ class SklearnRecipe:
             if library_of(part) == "lightgbm":
                 part.set_params(**dict.fromkeys(own.keys() & _LIGHTGBM_CLUSTER))
 
+        weights = {} if records.weight is None else {weight_keyword(estimator): records.weight}
         if records.classes is None:
-            estimator.fit(records.x, records.y)
+            estimator.fit(records.x, records.y, **weights)
             return SklearnModel(estimator, None)
         present, codes = np.unique(records.y, return_inverse=True)
         seen = records.classes[present]
@@ -145,10 +150,32 @@ class SklearnRecipe:
             if str(getattr(booster, "objective", "")).startswith("multi:") and len(seen) == 2:
                 booster.set_params(objective="binary:logistic", num_class=None)
         if boosters or type_of_target(seen) == "continuous":
-            estimator.fit(records.x, codes)
+            estimator.fit(records.x, codes, **weights)
             return SklearnModel(estimator, seen[np.asarray(estimator.classes_)])
-        estimator.fit(records.x, records.labels)
+        estimator.fit(records.x, records.labels, **weights)
         return SklearnModel(estimator, np.asarray(estimator.classes_))
+
+
+def weight_keyword(estimator: Any) -> str:
+    """Return the keyword of `estimator.fit` that takes sample weights to the final step."""
+    if get_config()["enable_metadata_routing"]:
+        return "sample_weight"
+    if hasattr(estimator, "steps"):
+        name, last = estimator.steps[-1]
+        return f"{name}__{weight_keyword(last)}"
+    if has_fit_parameter(estimator, "sample_weight"):
+        return "sample_weight"
+    # Searches and TransformedTargetRegressor hand their keywords on.
+    for name in ("estimator", "regressor"):
+        if hasattr(inner := getattr(estimator, name, None), "fit"):
+            return weight_keyword(inner)
+    parameters = inspect.signature(estimator.fit).parameters.values()
+    if any(each.kind is each.VAR_KEYWORD for each in parameters):
+        return "sample_weight"
+    raise InputError(
+        f"{type(estimator).__name__} takes no sample weights. Leave out --sample-weight, or name "
+        "a training function that takes them with --fit."
+    )
 
 
 def clone_for_retraining(model: Any) -> Any:
