@@ -134,7 +134,7 @@ def test_a_small_group_fails_at_everyones_threshold(size, identified):
     worst = judge(group, scores, truth)
     assert (worst.limit.status, worst.group.name) == ("fail", "1")
     assert 0.05 < worst.figure.low < identified / size <= worst.figure.high
-    assert wording.describe_groups(worst).startswith(" The most exposed group is class '1'.")
+    assert wording.describe_groups(worst).startswith("The most exposed group is class '1'.")
 
 
 def test_a_small_group_with_many_false_alarms_only_blocks_a_pass():

@@ -1,9 +1,14 @@
-"""What a column's name says, in English or Chinese and in any case or word style."""
+"""Patterns that tell from a column's name what it holds.
+
+They match English and Chinese, in any letter case or word style.
+"""
 
 import re
 import unicodedata
 from dataclasses import dataclass
 from typing import Self
+
+from leakgauge.messages import Message
 
 _HAN = "\u3400-\u9fff"
 _CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
@@ -12,7 +17,10 @@ _WORD = re.compile(rf"[{_HAN}]+|\d+|[^\W\d_{_HAN}]+")
 
 @dataclass(frozen=True)
 class ColumnName:
-    """A name as words with single spaces between: split at changes of case, and not so split."""
+    """A column's name as lower-case words with single spaces between, ready for matching.
+
+    It has two readings: one split at changes of case, and one not.
+    """
 
     readings: tuple[str, str]
 
@@ -23,6 +31,7 @@ class ColumnName:
         return cls((split, whole))
 
     def says(self, words: re.Pattern[str]) -> bool:
+        """Return whether either reading matches `words`."""
         return any(words.search(reading) for reading in self.readings)
 
 
@@ -39,9 +48,15 @@ _WHO = (
 )
 _NUMBER = "id|identifier|no|nr|nbr|num|number|key|ref|uuid|guid"
 
-NAME, NATIONAL_ID, ADDRESS = "a person's name", "national id", "address"
-PHONE, EMAIL, RECORD, DATE = "phone number", "e-mail", "record number", "exact date"
-ACCOUNT, DEVICE = "card or account number", "device or vehicle id"
+NAME = Message("anonymity.identifier.name")
+NATIONAL_ID = Message("anonymity.identifier.national_id")
+ADDRESS = Message("anonymity.identifier.address")
+PHONE = Message("anonymity.identifier.phone")
+EMAIL = Message("anonymity.identifier.email")
+RECORD = Message("anonymity.identifier.record")
+DATE = Message("anonymity.identifier.date")
+ACCOUNT = Message("anonymity.identifier.account")
+DEVICE = Message("anonymity.identifier.device")
 
 IDENTIFIERS = {
     EMAIL: _words("e mails?( addr(ess)?)?|mail$", "邮箱|郵箱|电子邮件|電子郵件|电邮|電郵"),
@@ -107,7 +122,9 @@ ATTRIBUTE = _words(
     "是否|类型|類型|品牌|型号|归属地",
 )
 
-INFECTIOUS, PSYCHIATRIC, GENETIC = "infectious disease", "psychiatric history", "genetic data"
+INFECTIOUS = Message("anonymity.red_line.infectious")
+PSYCHIATRIC = Message("anonymity.red_line.psychiatric")
+GENETIC = Message("anonymity.red_line.genetic")
 
 RED_LINES = {
     INFECTIOUS: _words(

@@ -1,4 +1,4 @@
-"""A column's cells as they were written, and which of them count as the same value."""
+"""A column prepared for scanning: its cells as written, and which count as the same value."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,10 +15,6 @@ from leakgauge.data.tables.cells import Cells
 from leakgauge.errors import InputError, quote
 from leakgauge.stats.arrays import Ints, Mask
 
-MISSING_RULE = (
-    "A missing value (an empty cell, ?, NA, NULL and the like) is a value of its own: it matches "
-    "other missing values and nothing else, before and after generalising."
-)
 # In a text column, None is often an answer.
 _MARKERS = sorted(numerals.MARKERS - {"None"})
 _BAND = r"^[\[({<>=≤≥ ]*(?P<start>-?\d+(?:\.\d+)?)"
@@ -47,14 +43,17 @@ class OrderedValues:
 
 @dataclass(frozen=True, eq=False)
 class ScannedColumn:
-    """Masks and `text` have an entry for each distinct spelling, so each is examined once."""
+    """One column of a scanned table, with its missing values, ids and order worked out.
+
+    Masks and `text` have an entry for each distinct spelling, so each is examined once.
+    """
 
     cells: Cells
     as_text: bool = False
 
     @classmethod
     def of_text(cls, name: str, text: pa.Array) -> Self:
-        """A column with these cells, one for each row."""
+        """Make a column from text, with one cell for each row."""
         cells, lines = pa.table({name: text}), np.arange(len(text))
         return cls(Cells.of(RawTable(name=name, columns=[name], cells=cells, lines=lines), name))
 
@@ -81,7 +80,7 @@ class ScannedColumn:
 
     @cached_property
     def present(self) -> pa.Array:
-        """The spellings that say something."""
+        """The distinct spellings that are neither missing nor suppressed as "*"."""
         return self.text.filter(self._says)
 
     @cached_property
@@ -99,7 +98,7 @@ class ScannedColumn:
         return pc.if_else(self.missing, None, pc.replace_substring_regex(self.text, r"\.0$", ""))
 
     def same(self) -> Ints:
-        """A code for each row, shared by rows with the same id."""
+        """Return a code for each row, shared by rows with the same id."""
         return np.asarray(self.ids.dictionary_encode("encode").indices)[self.cells.codes]
 
     @cached_property
@@ -111,6 +110,7 @@ class ScannedColumn:
 
     @cached_property
     def scale(self) -> OrderedValues:
+        """The distinct values in order, for grouping rows and generalising them to ranges."""
         text = pc.if_else(self.missing, None, self.text)
         order, rank = self._order(text.drop_null()), None
         if order == "numbers":

@@ -29,9 +29,10 @@ _SPREAD_SAMPLE = 128
 
 
 def k_member_clusters(points: Floats, weights: Ints, caps: Floats, k: int) -> Ints:
-    """A cluster for each point. The weights are below `k` and add up to at least `k`.
+    """Cluster the points so that each cluster weighs at least `k`, and return each point's.
 
-    The distance between two points is the sum of their differences, each at most its `caps`.
+    The weights are below `k` and add up to at least `k`. The distance between two points is the sum
+    of their differences, each at most its `caps`.
     """
     most = int(np.clip(_WORK // points.size, *_BLOCK_POINTS))
     # A cluster is known by one of its points.
@@ -136,7 +137,7 @@ class GeneralisedColumn:
 def generalise(
     scales: Sequence[OrderedValues], person: Ints | None, k: int
 ) -> tuple[Mask, list[GeneralisedColumn]]:
-    """The rows to keep, and their columns, in which every group has at least `k` people.
+    """Generalise columns until every group has `k` people. Return the rows kept and the columns.
 
     A person's rows are treated as one, or else their linked rows would tell more than any of them.
     """

@@ -1,4 +1,8 @@
-"""Grading a column from its name and its values. It is a heuristic, and can err both ways."""
+"""Grade a column: direct identifier, red-line content, pseudonym, quasi-identifier or ordinary.
+
+Red-line content is genetic data, infectious disease or psychiatric history. The grade comes from
+the column's name and values. It is a heuristic, and can err both ways.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -10,11 +14,24 @@ from leakgauge.anonymity import column_names, icd_codes, identifier_detection, l
 from leakgauge.anonymity.column_names import ColumnName
 from leakgauge.anonymity.columns import ScannedColumn
 from leakgauge.data.tables.numerals import GENERALISED, matches
+from leakgauge.messages import Message, commas
 from leakgauge.stats.arrays import Mask
 
 RiskLevel = Literal["identifier", "red_line", "pseudonym", "quasi", "ordinary"]
+GradeSource = Literal["name", "values", "name_and_values", "person_option"]
 
-ID_LIKE = "it looks like an id"
+ID_LIKE = Message("anonymity.ordinary.id_like")
+KEYED_HASH = Message("anonymity.identifier.keyed_hash")
+_QUASI_KINDS = {
+    "age": "anonymity.quasi.age",
+    "sex": "anonymity.quasi.sex",
+    "origin": "anonymity.quasi.origin",
+    "place": "anonymity.quasi.place",
+    "family": "anonymity.quasi.family",
+    "work": "anonymity.quasi.work",
+    "education": "anonymity.quasi.education",
+    "body": "anonymity.quasi.body",
+}
 _FEWEST_IDS = 20
 # With fewer rows, no value is an exception.
 _FEWEST_ROWS = 20
@@ -34,29 +51,33 @@ _COARSE_DATE = (
 
 @dataclass(frozen=True)
 class ColumnGrade:
-    """What a column holds.
+    """How far a column identifies people or reveals their health, and the evidence for that.
 
     Attributes:
-        source: What told: "name", "values", or the flag by which the user said so.
-        rows: How many rows show it, where the values told.
+        kind: What it holds, such as `column_names.EMAIL`.
+        source: What showed it: the column's name, its values, both, or the user's `--person`.
+        rows: How many rows show it, where the values are the evidence.
         stray: What a rare value resembles, where nothing else in the column bears that out.
+        by_label: The name that showed it is a Stata, SPSS or SAS variable label.
     """
 
     level: RiskLevel
     kind: str = ""
-    source: str = ""
+    source: GradeSource | None = None
     rows: int | None = None
     stray: str = ""
+    by_label: bool = False
 
     @property
     def barred(self) -> bool:
-        """It must not enter training unless the user allows it."""
+        """Whether the column must stay out of training unless the user allows it."""
         return self.level in ("identifier", "red_line")
 
 
 def grade_column(column: ScannedColumn) -> ColumnGrade:
+    """Return the grade from the first rule that fits the column's name or values."""
     if not len(column.present):
-        return ColumnGrade("ordinary", "it is empty")
+        return ColumnGrade("ordinary", Message("anonymity.ordinary.empty"))
     name = ColumnName.of(column.name)
     if found := _red_line_by_name(column, name) or _pseudonym(column, name):
         return found
@@ -119,12 +140,12 @@ def _red_line_by_name(column: ScannedColumn, name: ColumnName) -> ColumnGrade | 
     kinds = [kind for kind, words in column_names.RED_LINES.items() if name.says(words)]
     if not kinds and name.says(column_names.ABBREVIATED_INFECTION) and _yes_or_no(column):
         kinds = [column_names.INFECTIOUS]
-    return ColumnGrade("red_line", ", ".join(kinds), "name") if kinds else None
+    return ColumnGrade("red_line", commas(kinds), "name") if kinds else None
 
 
 def _pseudonym(column: ScannedColumn, name: ColumnName) -> ColumnGrade | None:
     return (
-        ColumnGrade("pseudonym", "keyed hash", "values")
+        ColumnGrade("pseudonym", KEYED_HASH, "values")
         if _all(column, pseudonyms.PSEUDONYM_PATTERN)
         else None
     )
@@ -147,7 +168,7 @@ def _identifier(column: ScannedColumn, name: ColumnName) -> ColumnGrade | None:
         # Towns and schools are named after people.
         if kind != column_names.NAME or not name.says(column_names.QUASI["place"]):
             return ColumnGrade(
-                "identifier", kind, "name and values" if kind == named else "values", rows
+                "identifier", kind, "name_and_values" if kind == named else "values", rows
             )
     if named and _values_fit_name(column, name, named):
         return ColumnGrade("identifier", named, "name")
@@ -155,7 +176,9 @@ def _identifier(column: ScannedColumn, name: ColumnName) -> ColumnGrade | None:
         # Four decimals of a degree are 11 metres.
         precise = matches(column.present, r"^-?\d{1,3}[.,]\d{4}")
         if len(precise) >= _FEWEST_IDS and precise.mean() > 0.5:
-            return ColumnGrade("identifier", "precise location", "name and values")
+            return ColumnGrade(
+                "identifier", Message("anonymity.identifier.location"), "name_and_values"
+            )
     return ColumnGrade("ordinary", stray=strays[0].kind) if strays else None
 
 
@@ -201,7 +224,9 @@ def _values_fit_name(column: ScannedColumn, name: ColumnName, kind: str) -> bool
 def _red_line_by_values(column: ScannedColumn, name: ColumnName) -> ColumnGrade | None:
     kinds, rows = icd_codes.red_line_codes(column, name)
     if kinds:
-        return ColumnGrade("red_line", f"ICD codes for {', '.join(kinds)}", "values", rows)
+        return ColumnGrade(
+            "red_line", Message("anonymity.red_line.icd_codes", kinds=commas(kinds)), "values", rows
+        )
     if column.numeric:
         return None
     text = pc.replace_substring_regex(column.present, lexicon.NOT_RED_LINE, "")
@@ -219,8 +244,8 @@ def _red_line_by_values(column: ScannedColumn, name: ColumnName) -> ColumnGrade 
     else:
         about_health = not _rare(column, shown) or _about_health(column, name, shown)
     if not about_health:
-        return ColumnGrade("ordinary", stray=", ".join(kinds))
-    return ColumnGrade("red_line", ", ".join(kinds), "values", int(column.counts[shown].sum()))
+        return ColumnGrade("ordinary", stray=commas(kinds))
+    return ColumnGrade("red_line", commas(kinds), "values", int(column.counts[shown].sum()))
 
 
 def _about_health(column: ScannedColumn, name: ColumnName, mentions: Mask) -> bool:
@@ -236,16 +261,16 @@ def _about_health(column: ScannedColumn, name: ColumnName, mentions: Mask) -> bo
 def _quasi_by_name(column: ScannedColumn, name: ColumnName) -> ColumnGrade | None:
     for kind, words in column_names.QUASI.items():
         if name.says(words):
-            return ColumnGrade("quasi", kind, "name")
+            return ColumnGrade("quasi", Message(_QUASI_KINDS[kind]), "name")
     if name.says(column_names.FIGURE) or name.says(column_names.ATTRIBUTE):
         return None
     # What is left of these is too coarse to point at one person.
     if name.says(column_names.COORDINATE) or name.says(
         column_names.IDENTIFIERS[column_names.ADDRESS]
     ):
-        return ColumnGrade("quasi", "place", "name")
+        return ColumnGrade("quasi", Message("anonymity.quasi.place"), "name")
     if name.says(column_names.IDENTIFIERS[column_names.DATE]) and not _yes_or_no(column):
-        return ColumnGrade("quasi", "year or month", "name")
+        return ColumnGrade("quasi", Message("anonymity.quasi.coarse_date"), "name")
     return None
 
 
@@ -257,7 +282,7 @@ def _record_number(column: ScannedColumn, name: ColumnName) -> ColumnGrade | Non
         return None
     whole = _nearly_all(column, _WHOLE)
     if name.says(column_names.NUMBERED) and (whole or not column.numeric):
-        return ColumnGrade("identifier", column_names.RECORD, "name and values")
+        return ColumnGrade("identifier", column_names.RECORD, "name_and_values")
     if not varied or distinct < rows / 2:
         return None
     # A hash without a key is undone by hashing every candidate.
@@ -277,5 +302,5 @@ def _quasi_by_values(column: ScannedColumn, name: ColumnName) -> ColumnGrade | N
         fits = matches(column.present, words)
         rows = int(column.counts[fits].sum())
         if fits.sum() > 1 and rows >= 0.9 * column.counts.sum():
-            return ColumnGrade("quasi", kind, "values", rows)
+            return ColumnGrade("quasi", Message(_QUASI_KINDS[kind]), "values", rows)
     return None

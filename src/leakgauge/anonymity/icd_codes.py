@@ -32,7 +32,7 @@ _WELL_KNOWN10 = r"^(?:A15|B18|B2[0-4]|F20|F3[1-3]|F41|Q90|Z21)"
 
 
 def red_line_codes(column: ScannedColumn, name: ColumnName) -> tuple[list[str], int]:
-    """The kinds of red-line code in a column of diagnoses, and the number of rows with one."""
+    """Return the kinds of red-line code in a column of diagnoses, and how many rows have one."""
     named = name.says(column_names.DIAGNOSIS) and not name.says(column_names.FIGURE)
     if not named and (
         name.says(column_names.OTHER_CODE) or (column.numeric and name.says(column_names.FIGURE))
@@ -62,7 +62,7 @@ def red_line_codes(column: ScannedColumn, name: ColumnName) -> tuple[list[str], 
         form9[:] = False
 
     bare = pc.replace_substring(padded, ".", "")
-    kinds, shown = [], np.zeros(len(text), bool)
+    kinds, shown = list[str](), np.zeros(len(text), bool)
     for kind in _ICD10 if (form9 | form10).any() else ():
         red = form10 & matches(bare, f"^(?:{_ICD10[kind]})")
         red |= form9 & matches(bare, f"^(?:{_ICD9[kind]})")

@@ -1,6 +1,4 @@
-"""Detect direct identifiers in a column's values, whether they fill a cell or stand in free
-text.
-"""
+"""Detect direct identifiers in a column's values, as whole cells or within free text."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -109,14 +107,14 @@ class IdentifierMatch:
 
 
 def detect_identifier(column: ScannedColumn) -> tuple[str, int] | None:
-    """The kind of identifier that the values show, and the number of rows that show it."""
+    """Return the kind of identifier that the values show and how many rows show it, or None."""
     return commonest_identifier(column, list(find_identifiers(column)))
 
 
 def commonest_identifier(
     column: ScannedColumn, found: Sequence[IdentifierMatch]
 ) -> tuple[str, int] | None:
-    """The kind among `found` that most rows show, and the number of those rows."""
+    """Return the kind among `found` that most rows show, and the number of those rows."""
     fits: dict[str, Mask] = {}
     for match in found:
         fits[match.kind] = match.fits | fits.get(match.kind, False)
@@ -126,7 +124,7 @@ def commonest_identifier(
 
 
 def header_holds_identifier(header: Sequence[str]) -> bool:
-    """Whether a column's name is itself someone's e-mail, id or phone number."""
+    """Return whether a column's name is itself someone's e-mail, id or phone number."""
     found = find_identifiers(ScannedColumn.of_text("header", pa.array(header)))
     return any(
         match.kind in (column_names.EMAIL, column_names.NATIONAL_ID, column_names.PHONE)

@@ -26,7 +26,7 @@ PHONE_REGIONS = (
 
 
 def is_international_phone(text: str) -> bool:
-    """Whether it has a country code and a length that the country uses."""
+    """Return whether `text` has a country code and a length that the country uses."""
     # A single point makes it a signed decimal, such as a latitude.
     return not re.fullmatch(r"\+\d+\.\d+", text) and _is_possible_phone(
         re.sub("^00", "+", text), None
@@ -34,12 +34,12 @@ def is_international_phone(text: str) -> bool:
 
 
 def is_national_phone(text: str) -> bool:
-    """Whether it has a length that one of the regions uses."""
+    """Return whether `text` has the length of a phone number in one of `PHONE_REGIONS`."""
     return any(_is_possible_phone(text, region) for region in PHONE_REGIONS)
 
 
 def is_assigned_phone(text: str, region: str | None) -> bool:
-    """Whether it lies in a range that the region gives to subscribers."""
+    """Return whether `text` is a phone number in a range that `region` gives to subscribers."""
     from phonenumbers import PhoneNumberType, number_type
 
     if (number := _parse_phone(text, region)) is None:
@@ -74,7 +74,7 @@ def _parse_phone(text: str, region: str | None) -> "PhoneNumber | None":
 
 @dataclass(frozen=True)
 class NumberScheme:
-    """One country's kind of number.
+    """A scheme of id, account or device numbers that python-stdnum can validate.
 
     Attributes:
         module: Its module in python-stdnum.
@@ -153,6 +153,7 @@ def written_forms(kind: str) -> str:
 
 
 def is_valid_as_written(text: str) -> bool:
+    """Return whether `text` has some scheme's distinctive spelling and passes its check."""
     return any(
         each.written and re.fullmatch(each.written, text) and each.is_valid(text.replace(".", ""))
         for each in SCHEMES
@@ -210,7 +211,7 @@ class IdentifierFormat:
 
     @property
     def unmistakable(self) -> bool:
-        """A single value of this shape is no slip or coincidence, whatever its column holds."""
+        """Whether one match is enough: it is no slip or coincidence, whatever its column holds."""
         return self.chance < 0.25 and self.kind not in (
             column_names.NAME,
             column_names.ADDRESS,

@@ -1,4 +1,7 @@
-"""k-anonymity, l-diversity and t-closeness. A group is the rows that agree on some columns."""
+"""Measure k-anonymity, l-diversity and t-closeness.
+
+A group is an equivalence class: the rows that agree on the quasi-identifiers.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -15,7 +18,10 @@ _SEARCH_CELLS = 30_000_000
 
 
 def joint_codes(columns: Iterable[Ints]) -> Ints:
-    """A code for each row, from 0 in order of appearance, shared by rows that agree throughout."""
+    """Return a code for each row, shared by the rows that agree on all of `columns`.
+
+    Codes count from 0 in order of appearance.
+    """
     key: Ints = np.zeros(1, np.int64)
     span = 1
     for codes in columns:
@@ -28,12 +34,12 @@ def joint_codes(columns: Iterable[Ints]) -> Ints:
 
 
 def first_occurrences(codes: Ints) -> Mask:
-    """The first row with each of the codes that `joint_codes` gave."""
+    """Mark the first row with each of the codes that `joint_codes` gave."""
     return np.diff(np.maximum.accumulate(codes), prepend=-1) > 0
 
 
 def count_pairs(groups: Ints, values: Ints) -> tuple[Ints, Ints, Ints]:
-    """Each distinct pair of a group and a value, sorted, and how many rows hold it."""
+    """Return each distinct pair of a group and a value, sorted, and how many rows hold it."""
     size = int(values.max()) + 1
     keys, counts = np.unique(groups.astype(np.int64) * size + values, return_counts=True)
     return keys // size, keys % size, counts
@@ -41,8 +47,10 @@ def count_pairs(groups: Ints, values: Ints) -> tuple[Ints, Ints, Ints]:
 
 @dataclass(frozen=True, eq=False)
 class EquivalenceClasses:
-    """Each row's group, from `joint_codes`, and whose row it is. Without `person`, each is its
-    own.
+    """The groups of rows that agree on the quasi-identifiers, and their sizes.
+
+    `codes` has each row's group, from `joint_codes`, and `person` says whose row it is. Without
+    `person`, each row counts as another person.
     """
 
     codes: Ints
@@ -54,7 +62,7 @@ class EquivalenceClasses:
 
     @cached_property
     def sizes(self) -> Ints:
-        """The people in each group."""
+        """The number of people in each group."""
         return (
             self.rows
             if self.person is None
@@ -66,11 +74,11 @@ class EquivalenceClasses:
         return int(self.sizes.min())
 
     def below(self, k: int) -> int:
-        """The rows in groups of fewer than `k` people."""
+        """Count the rows in groups of fewer than `k` people."""
         return int(self.rows[self.sizes < k].sum())
 
     def histories(self) -> tuple[Ints, Ints]:
-        """For each person, a code for the set of groups that their rows are in, and its size."""
+        """Return a code for the set of groups that each person's rows are in, and its size."""
         if self.person is None:
             return self.codes, np.ones_like(self.codes)
         person, group, _ = count_pairs(self.person, self.codes)
@@ -81,13 +89,16 @@ class EquivalenceClasses:
 
 
 def l_diversity(groups: Ints, sensitive: OrderedValues) -> Ints:
-    """The distinct values in each group. A missing one hides nobody, so it does not count."""
+    """Count each group's distinct sensitive values. A missing one hides nobody, so is left out."""
     group, value, _ = count_pairs(groups, sensitive.codes)
     return np.bincount(group, value < sensitive.known).astype(np.int64)
 
 
 def t_closeness(groups: Ints, sensitive: OrderedValues) -> float:
-    """The largest earth mover's distance from a group's values to the table's (Li et al. 2007)."""
+    """Return the largest earth mover's distance from a group's values to the table's.
+
+    The definition is that of Li et al. 2007.
+    """
     values, ordered = sensitive.codes, sensitive.order == "numbers"
     if ordered:
         known = values < sensitive.known
@@ -120,7 +131,7 @@ def _area_between(level: Floats, start: Ints, end: Ints, rising: Floats) -> Floa
 def count_singled_out(
     columns: Mapping[str, Ints], groups: EquivalenceClasses
 ) -> dict[tuple[str, ...], int]:
-    """The rows that each combination of a few columns leaves alone in their group.
+    """Count the rows that each combination of a few columns leaves alone in their group.
 
     On a small table all are tried. On a large one, only the best of each size are extended.
     """

@@ -24,7 +24,10 @@ class _KeyFile(BaseModel):
 
 
 def pseudonymise(ids: pa.Array, key: bytes) -> pa.Array:
-    """128 bits of each id's HMAC-SHA-256. A missing id stays empty, so that it joins nothing."""
+    """Replace each id with 128 bits of its HMAC-SHA-256.
+
+    A missing id stays empty, so that it joins nothing.
+    """
     hashed = (
         "" if text is None else _PREFIX + hmac.digest(key, text.encode(), "sha256")[:16].hex()
         for text in ids.to_pylist()
@@ -33,7 +36,7 @@ def pseudonymise(ids: pa.Array, key: bytes) -> pa.Array:
 
 
 def load_or_create_key(path: Path | None) -> bytes:
-    """The key in `path`, which is made if it is not there. Without a path, one that is not kept."""
+    """Return the key in `path`, which is made if new. Without a path, return a throwaway key."""
     if path is None:
         return secrets.token_bytes(_KEY_BYTES)
     try:

@@ -62,7 +62,7 @@ def _coordinate(grid: Grid, context: Context) -> None:
         transport = flower.FlowerTransport(grid, folder.settings.timeout)
         show(ProgressStep("Waiting for the sites"))
         transport.wait_for(folder.run.terms.clients)
-        print(_saved(run_server(folder, transport, show), folder), flush=True)
+        print(_save_report(run_server(folder, transport, show), folder), flush=True)
     except InputError as error:
         print(f"Error: {printable(str(error))}", flush=True)
 
@@ -71,7 +71,7 @@ def site_client(folder: PartyFolder) -> SecAggClient:
     """A site as its folder describes it. All its state is on disk."""
 
     @cache
-    def holdings() -> "LocalData":
+    def local_data() -> "LocalData":
         from leakgauge.commands.deploy.local_data import LocalData
 
         return LocalData(folder)
@@ -80,23 +80,25 @@ def site_client(folder: PartyFolder) -> SecAggClient:
         from leakgauge.commands.deploy.results import site_result
 
         book = site.budget.book if site.budget else None
-        result, figures = site_result(folder, holdings(), agreed, weights, book)
-        _saved(result, folder)
+        result, figures = site_result(folder, local_data(), agreed, weights, book)
+        _save_report(result, folder)
         return figures.to_bytes() if folder.settings.share_accuracy else b""
 
     site = FederatedClient(
         terms=folder.terms,
         party=folder.party,
-        read=lambda: holdings().training(),
-        code=lambda: holdings().code(),
+        read=lambda: local_data().training(),
+        code=lambda: local_data().code(),
         book=FileStore(folder.path / "budget.ledger"),
         finish=finish,
     )
     made = site.client(folder.key(SharedKey), FileStore(folder.path / "protocol.state"))
-    return replace(made, contribute=_discreet(site.contribute), answer=_discreet(site.answer))
+    return replace(
+        made, contribute=_hiding_errors(site.contribute), answer=_hiding_errors(site.answer)
+    )
 
 
-def _discreet(step: Callable[P, T]) -> Callable[P, T]:
+def _hiding_errors(step: Callable[P, T]) -> Callable[P, T]:
     """An error can quote a record, so its text goes to the site's own log and no further."""
 
     def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -111,7 +113,7 @@ def _discreet(step: Callable[P, T]) -> Callable[P, T]:
     return guarded
 
 
-def _saved(result: "FederationResult", folder: PartyFolder) -> str:
+def _save_report(result: "FederationResult", folder: PartyFolder) -> str:
     from leakgauge.report.result import Report
 
     report = Report(result.report, product=result.product, saved=result.saved)

@@ -1,4 +1,4 @@
-"""A guarantee with its small print, as it is stored with a model."""
+"""The differential-privacy guarantee that is stored with a model, and checks on its settings."""
 
 import json
 from pathlib import Path
@@ -8,8 +8,9 @@ from leakgauge.dp import accounting
 from leakgauge.dp.accounting import Ledger
 from leakgauge.dp.entropy import Entropy
 from leakgauge.errors import InputError
+from leakgauge.messages import Message
 from leakgauge.runtime import validation
-from leakgauge.stats.estimate import FrozenModel
+from leakgauge.stats.estimate import FrozenModel, Text
 
 COUNT_SHARE = 0.02
 """Of a run's ε, the share that counting its units costs."""
@@ -24,24 +25,28 @@ _MAX_HEADER = 100_000_000
 
 
 class Guarantee(FrozenModel):
+    """An (ε, δ) guarantee, with the unit that it protects and the assumptions that it rests on."""
+
     epsilon: float
     """As computed from `ledger` when the model was saved, for those who read the file."""
     ledger: Ledger
     unit: Literal["record", "client"] | PersonUnit = "record"
     units: int | None = None
     """About how many of them there are: counted with noise, unless it is listed as public."""
-    public: tuple[str, ...] = ()
+    public: tuple[Text, ...] = ()
     """What was taken as known to everyone, and is therefore not protected."""
-    trusted: str = "Whoever runs the training, who sees the data."
+    trusted: Text = Message("guarantee.threat.trusted")
 
 
 def rough_count(units: int) -> int:
-    """Round to two digits. That alone hides nothing: 1,249 and 1,251 round apart."""
+    """Round a count to two digits. That alone hides nothing: 1,249 and 1,251 round apart."""
     return int(float(f"{units:.2g}"))
 
 
 def noisy_count(units: int, epsilon: float, entropy: Entropy) -> int:
-    """The count under (`epsilon`, 0)-DP, to two digits. Enter the cost as `Ledger.pure`.
+    """Return a count with Laplace noise for (`epsilon`, 0)-DP, rounded to two digits.
+
+    Enter the cost as `Ledger.pure`.
 
     It is never below the noise's own scale, so that a small set still gets a usable schedule.
     """
@@ -49,12 +54,12 @@ def noisy_count(units: int, epsilon: float, entropy: Entropy) -> int:
 
 
 def is_plausible_count(units: int, counted: int, epsilon: float) -> bool:
-    """Whether `noisy_count` could have given `counted`. An `epsilon` of 0 stands for no noise."""
+    """Return whether `noisy_count` could have given `counted`. `epsilon` 0 means no noise."""
     return abs(units - counted) <= 0.05 * counted + (20 / epsilon if epsilon else 0)
 
 
 def stored_guarantee(path: Path) -> tuple[Guarantee | None, dict[str, str]]:
-    """The guarantee in a .safetensors file, if it has one, and the file's metadata."""
+    """Read the guarantee in a .safetensors file, if it has one, and the file's metadata."""
     try:
         # Only the header is read, and without the library, which is in an extra.
         with path.open("rb") as file:

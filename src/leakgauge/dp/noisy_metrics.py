@@ -1,4 +1,4 @@
-"""A model's accuracy, AUC or R² with noise, for held-out records that a guarantee also covers.
+"""Differentially private accuracy, AUC and R², for held-out records that a guarantee covers.
 
 Each figure is a function of a few sums to which a record adds a bounded amount. Together the sums
 are one Gaussian mechanism. An interval allows for both the noise and the sampling.
@@ -13,18 +13,19 @@ import numpy as np
 from leakgauge.dp.entropy import Entropy
 from leakgauge.dp.guarantee import rough_count
 from leakgauge.dp.histograms import PER_NUMBER, NoisyCounter
+from leakgauge.messages import Message, sentences
 from leakgauge.stats.arrays import Floats, Ints
 from leakgauge.stats.estimate import Estimate
 from leakgauge.stats.roc import share_below
 
 _DRAWS = 20_000
 _CLIP = 3.0
-_NOISY = "With noise, which the interval allows for."
+_NOISY = Message("usefulness.noisy.note")
 
 
 @dataclass(frozen=True)
 class NoisyMetric:
-    """A figure, and the values that it could have had without noise and on other records."""
+    """A noisy figure, with draws of the values it could have without noise on other records."""
 
     value: float
     plausible: Floats
@@ -32,6 +33,7 @@ class NoisyMetric:
     note: str = _NOISY
 
     def at(self, level: float) -> Estimate:
+        """Return the figure with an interval at that confidence level."""
         low, high = np.quantile(self.plausible, [(1 - level) / 2, (1 + level) / 2]).tolist()
         low, high = min(low, self.value), max(high, self.value)
         return Estimate(value=self.value, low=low, high=high, n=self.n, note=self.note)
@@ -40,7 +42,9 @@ class NoisyMetric:
 def classification(
     outputs: Floats, y: Ints, classes: int, mu: float, entropy: Entropy
 ) -> dict[str, NoisyMetric]:
-    """`accuracy`, the `trivial` guess's and, for two classes, `auc`, from one record a unit.
+    """Return the noisy `accuracy`, the `trivial` guess's and, for two classes, `auc`.
+
+    It takes one record for each protected unit, and spends `mu` of Gaussian DP.
 
     Labels from `classes` up are ones that the model does not have.
     """
@@ -75,7 +79,10 @@ def classification(
 
 
 def regression(predicted: Floats, y: Floats, mu: float, entropy: Entropy) -> dict[str, NoisyMetric]:
-    """`r2`, from one record a unit. Empty if the label's scale is lost in the noise."""
+    """Return the noisy `r2`, or nothing if the label's scale is lost in the noise.
+
+    It takes one record for each protected unit, and spends `mu` of Gaussian DP.
+    """
     # Of μ²: the label's scale, the count, and the sums of labels, their squares and squared errors.
     spreads = 1 / (mu * np.sqrt([0.3, 0.05, 0.05, 0.25, 0.35]))
     count = max(float(_add_noise([len(y)], spreads[1], entropy)[0]), 1)
@@ -93,7 +100,7 @@ def regression(predicted: Floats, y: Floats, mu: float, entropy: Entropy) -> dic
         np.append(sums, count),
         np.append(noise**2 + sampling, spreads[1] ** 2),
         rough_count(round(count)),
-        f"{_NOISY} Labels and errors are clipped at about {_CLIP:g} standard deviations.",
+        sentences(_NOISY, Message("usefulness.noisy.clipped", clip=_CLIP)),
     )
     return {"r2": figure}
 

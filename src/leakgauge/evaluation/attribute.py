@@ -1,4 +1,4 @@
-"""Scoring guesses at a secret: what the population gives, what the model adds, and for whom."""
+"""Evaluating attribute inference: how much a model helps to guess a secret column, and for whom."""
 
 import math
 from dataclasses import dataclass
@@ -17,15 +17,13 @@ FEWEST_HOLDERS, _RAREST = 100, 0.025
 
 
 def count_holders(values: Ints, count: int, units: Units) -> Floats:
-    """How many people have each value. One whose records differ is shared out."""
+    """Count the people who have each value. One whose records differ is shared out."""
     shares = 1 / units.sizes[units.codes]
     return np.bincount(values[values >= 0], shares[values >= 0], minlength=count).astype(float)
 
 
 def balancing_weights(people: Floats) -> Floats:
-    """From `count_holders`, a weight for each value that makes a rare one count like a common
-    one.
-    """
+    """Weigh each value so that a rare one counts like a common one, from `count_holders`."""
     # Where nearly all have one value, the few others are the whole secret, and must not fade.
     floor = min(_RAREST * people.sum(), people.sum() - people.max())
     return np.asarray(1 / np.maximum(people, max(FEWEST_HOLDERS, floor)))
@@ -33,7 +31,10 @@ def balancing_weights(people: Floats) -> Floats:
 
 @dataclass(frozen=True, kw_only=True)
 class AttributeGuesses:
-    """Whether each record's secret was guessed right, without the model and with it."""
+    """Whether each record's secret was guessed right without the model, and with it.
+
+    `imputed` holds the guesses without it, and `informed` those with it.
+    """
 
     imputed: Mask
     informed: Mask
@@ -42,6 +43,7 @@ class AttributeGuesses:
     person: Ints
 
     def metrics(self) -> dict[str, Estimate]:
+        """Estimate the accuracies, and what the model adds for outsiders and for members."""
         return {
             "member_advantage": self.member_advantage(),
             "model_advantage": self._gain(~self.member, intervals.LEVEL),
@@ -51,10 +53,14 @@ class AttributeGuesses:
         }
 
     def member_advantage(self, level: float = intervals.LEVEL) -> Estimate:
+        """Estimate how much more the model helps with members than with non-members."""
         return intervals.difference(self._gain(self.member, level), self._gain(~self.member, level))
 
     def _mean(self, scores: Floats, rows: Mask) -> tuple[float, float, float, int]:
-        """Its value and variance, and the effective and real number of people, who weigh alike."""
+        """Return the weighted mean, its variance, and the effective and real number of people.
+
+        People weigh alike, however many records they have.
+        """
         units = Units.of(self.person[rows], int(rows.sum()))
         weights = self.weights[rows] / units.sizes[units.codes]
         weights /= weights.sum()

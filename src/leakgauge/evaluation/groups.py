@@ -10,6 +10,7 @@ from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
 from leakgauge.evaluation.metric_names import FPR_OF, TPR_1, WORST_GROUP
 from leakgauge.evaluation.shift import MATERIAL_TPR
+from leakgauge.messages import Message
 from leakgauge.stats import intervals
 from leakgauge.stats.arrays import Floats, Mask
 from leakgauge.stats.estimate import Estimate
@@ -28,7 +29,7 @@ _Measure = Callable[[Floats, Mask, "Subgroup", float], Estimate]
 
 @dataclass(frozen=True)
 class Subgroup:
-    """The units that have a record with one value of the label or of a column.
+    """The records or people that share one value of the label or of a column.
 
     Attributes:
         pooled: Whether it stands for all the values that are too rare to show.
@@ -53,7 +54,7 @@ class Breakdown:
 def break_down(
     id_: str, column: str, values: "pd.Series[Any]", units: Units, truth: Mask
 ) -> Breakdown:
-    """Make a group of each value with enough units, and one of the rest if they are enough.
+    """Split the units into a group for each common value, and pool the rest if they are enough.
 
     `values` is by record, so a person counts in each group that one of their records is in.
     """
@@ -67,7 +68,7 @@ def break_down(
     rest = units.any(~np.isin(codes, shown))
     pooled = bool(min((rest & truth).sum(), (rest & ~truth).sum()) >= FEWEST_PER_SIDE)
     if pooled:
-        groups.append(Subgroup(column, "(smaller groups together)", rest, pooled=True))
+        groups.append(Subgroup(column, Message("evaluation.group.pooled"), rest, pooled=True))
     return Breakdown(id_, column, groups, complete=pooled or not rest.any())
 
 
@@ -105,7 +106,7 @@ class WorstGroup:
 
 
 def group_tpr(scores: Floats, truth: Mask, group: Subgroup, level: float) -> Estimate:
-    """The TPR at 1% false positives within a group, with an interval however small the group is.
+    """Estimate the TPR at 1% false positives within a group, however small the group is.
 
     Few non-members cannot place the 1% threshold, but they can place one at a higher rate f. An
     attacker who flags a random 1%/f of those above that gets 1%/f of its TPR, which bounds the
@@ -120,12 +121,12 @@ def group_tpr(scores: Floats, truth: Mask, group: Subgroup, level: float) -> Est
 
 
 def false_alarms(scores: Floats, truth: Mask, group: Subgroup, level: float) -> Estimate:
-    """The share of a group's non-members that is flagged when 1% of all non-members are."""
+    """Estimate a group's false-positive rate at the threshold that flags 1% of all non-members."""
     return Roc.of(scores[group.inside & ~truth], scores[~truth]).tpr_at(_FPR, level=level)
 
 
 def group_excess(scores: Floats, truth: Mask, group: Subgroup, level: float) -> Estimate:
-    """The share of a group's members that is flagged at that threshold, less its false alarms."""
+    """Estimate a group's TPR less its FPR, at the threshold that flags 1% of all non-members."""
     identified = Roc.of(scores[group.inside & truth], scores[~truth]).tpr_at(_FPR, level=level)
     return intervals.difference(identified, false_alarms(scores, truth, group, level))
 
@@ -140,7 +141,7 @@ def worst_group(
     differs: Callable[[Subgroup], bool],
     shift_controls: Callable[[], Sequence[Floats]],
 ) -> WorstGroup:
-    """Hold every group to `bound`, at a level corrected for their number (Bonferroni).
+    """Find the most exposed group, and judge every group against `bound` (Bonferroni-corrected).
 
     A group fails when its interval lies above the limit. One whose interval is too wide fails by
     `group_excess`, or only blocks a pass if its false alarms are clearly over 1% there. If its
@@ -205,7 +206,7 @@ def worst_group(
         and all(part.complete for part in parts)
         and all(tpr.within(None, bound.max) for _, tpr in measured)
     )
-    note = f"Needs a group with {needed:,} non-members."
+    note = Message("evaluation.missing.group", needed=needed)
     worst, figure = max(
         (pair for pair in measured if is_large(pair[0]) or (failing and pair[0] is failing[0])),
         key=lambda pair: pair[1].value or 0.0,
@@ -263,8 +264,10 @@ def group_metrics(scores: Floats, truth: Mask, group: Subgroup) -> dict[str, Est
 def _group_name(value: Any) -> str:
     """A column's value, or its band of numbers, as a report shows it."""
     if not isinstance(value, pd.Interval):
-        return "(missing)" if pd.isna(value) else str(value)
+        return Message("evaluation.group.missing") if pd.isna(value) else str(value)
     low, high = value.left, value.right
     if low == -np.inf:
-        return f"up to {high:g}"
-    return f"over {low:g}" if high == np.inf else f"over {low:g}, up to {high:g}"
+        return Message("evaluation.group.up_to", high=high)
+    if high == np.inf:
+        return Message("evaluation.group.over", low=low)
+    return Message("evaluation.group.between", low=low, high=high)

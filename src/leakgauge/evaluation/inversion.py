@@ -1,4 +1,4 @@
-"""Matching an input that was rebuilt for each class against real records."""
+"""Evaluating model inversion: how closely the input rebuilt for each class matches real records."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +10,7 @@ import pandas as pd
 from leakgauge.data.domain import FeatureDomain
 from leakgauge.data.records import Features, Records
 from leakgauge.data.splits import sample_rows
+from leakgauge.messages import Message
 from leakgauge.stats import intervals
 from leakgauge.stats.arrays import Floats, Ints, Mask
 from leakgauge.stats.estimate import Estimate
@@ -18,17 +19,12 @@ from leakgauge.stats.seeds import stream
 _MOST_VALUES = 50_000_000
 # An odd record is unlike its class, so without this even noise could count as recovering it.
 _CLOSE = 0.8
-CRITERION = (
-    "Similarity is the cosine after the mean of all records is taken away. A class is matched if "
-    "the most similar of all training records is one of its own. A record is recovered if the "
-    f"input's similarity to it is above {_CLOSE}, and above that of either to the mean of the rest "
-    "of its class."
-)
+CRITERION = Message("evaluation.inversion_criterion", threshold=_CLOSE)
 
 
 @dataclass(frozen=True, kw_only=True)
 class RecordMatcher:
-    """Real records, as vectors from their common mean.
+    """Compares rebuilt inputs with real records, by cosine similarity around their common mean.
 
     Attributes:
         classes: Those that have a training record. Every figure is a share or a mean of them.
@@ -66,17 +62,17 @@ class RecordMatcher:
         )
 
     def vectors_of(self, rebuilt: Features) -> Floats:
-        """From an input for every class of the model."""
+        """Turn the inputs rebuilt for the model's classes into a centred vector for `classes`."""
         return np.asarray(_vectors(self.space, rebuilt)[self.classes] - self.centre)
 
     def class_means(self, side: Mask) -> Floats:
-        """NaN for a class with no record on that side."""
+        """Return each class's mean vector over the records in `side`, or NaN if it has none."""
         own = (self.records.y == self.classes[:, None]) & side
         counts = own.sum(axis=1, keepdims=True)
         return np.asarray(own.astype(np.float32) @ self.vectors / np.where(counts, counts, np.nan))
 
     def similarity(self, guesses: Floats) -> Floats:
-        """By class and record."""
+        """Return the cosine similarity of each class's guess (a row) to each record."""
         return np.asarray(_unit(guesses) @ self.vectors.T / self._lengths)
 
     @cached_property
@@ -84,7 +80,10 @@ class RecordMatcher:
         return np.asarray(np.maximum(np.linalg.norm(self.vectors, axis=1), 1e-12))
 
     def score(self, guesses: Floats) -> dict[str, Estimate]:
-        """How well a guess for each class does. A row of NaN is a class that has no guess."""
+        """Measure how well each class's guess matches training records, and holdout records.
+
+        A row of NaN is a class that has no guess.
+        """
         made = ~np.isnan(guesses).any(axis=1)
         guesses, y, member = np.nan_to_num(guesses), self.records.y, self.member
         similar, own = self.similarity(guesses), y == self.classes[:, None]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from leakgauge.evaluation.metric_names import EXCESS, FPR_OF, TPR_01, TPR_1
+from leakgauge.messages import Message
 from leakgauge.stats import intervals
 from leakgauge.stats.estimate import Estimate
 from leakgauge.stats.limits import Bound, Limit, Verdict
@@ -15,7 +16,7 @@ PER_ATTACK = (TPR_1, TPR_01, "auc", "precision", EXCESS)
 
 @dataclass(frozen=True, kw_only=True)
 class AttackCurves:
-    """An attack on the target, and the same attack on a control model."""
+    """The ROC curves of one membership attack, on the target and on a control model."""
 
     name: str
     target: Roc
@@ -23,6 +24,7 @@ class AttackCurves:
     prior: float
 
     def measure(self, metric: str, level: float = intervals.LEVEL) -> Estimate:
+        """Estimate one of the `PER_ATTACK` metrics, with an interval at `level`."""
         if metric == "auc":
             return self.target.auc(level=level)
         if metric == EXCESS:
@@ -33,15 +35,16 @@ class AttackCurves:
         return self.target.tpr_at(FPR_OF[metric], level=level)
 
     def excess(self, fpr: float, level: float) -> Estimate:
+        """Estimate the TPR on the target less that on the control model, at `fpr`."""
         if self.control is None:
-            return Estimate.missing("There is no fit control model.")
+            return Estimate.missing(Message("evaluation.missing.control"))
         sides = (roc.tpr_at(fpr, level=level) for roc in (self.target, self.control))
         return intervals.difference(*sides)
 
 
 @dataclass(frozen=True)
 class Ruling:
-    """How one limit fared, and the attack that decided it, if one did."""
+    """The outcome of one limit, and the attack that decided it, if one did."""
 
     limit: Limit
     attack: str | None
@@ -95,7 +98,7 @@ def evaluate_membership(
 def rule_on_limit(
     metric: str, bound: Bound, attacks: Sequence[AttackCurves], *, headline: str, shifted: bool
 ) -> Ruling:
-    """Hold every attack to one bound.
+    """Judge every attack against one bound on `metric`.
 
     A fail needs the headline's 95% interval above the limit, or any attack's at a level corrected
     for their number: each happens by chance at most 2.5% of the time. A pass needs every attack's

@@ -16,7 +16,7 @@ from leakgauge.stats.roc import auc_trials, share_below
 
 
 def is_scorable(truth: Mask) -> bool:
-    """A variance needs two of each class."""
+    """Return whether `truth` has two of each class, as the variance of an AUC needs."""
     return bool(min(truth.sum(), (~truth).sum()) >= 2)
 
 
@@ -35,7 +35,10 @@ class RepeatedAuc:
 
     @classmethod
     def of(cls, runs: Iterable[tuple[Ints, Floats]], truth: Mask) -> Self | None:
-        """Each run gives places in `truth`, and their scores. None if no run is `is_scorable`."""
+        """Measure each run's AUC, or return None if no run `is_scorable`.
+
+        A run is the positions in `truth` of the people whom it scored, and their scores.
+        """
         values, influence, seen = [], np.zeros(len(truth)), np.zeros(len(truth), bool)
         for people, scores in runs:
             yes, no = truth[people], ~truth[people]
@@ -60,6 +63,7 @@ class RepeatedAuc:
         return float(self.values.mean())
 
     def auc(self, level: float = LEVEL) -> Estimate:
+        """Estimate the mean AUC over the runs."""
         area, variance = self.mean, (self._margin(level) / ndtri((1 + level) / 2)) ** 2
         effective = auc_trials(area, variance, self.positives, self.negatives)
         if variance > 1e-30 and 0 < area < 1:
@@ -69,7 +73,7 @@ class RepeatedAuc:
         return intervals.rate(area, effective=effective, n=n, level=level)
 
     def minus(self, other: Self, level: float = LEVEL) -> Estimate:
-        """For the same people in the same runs."""
+        """Estimate this AUC less `other`, which scored the same people in the same runs."""
         gap = replace(
             self, values=self.values - other.values, influence=self.influence - other.influence
         )
@@ -83,7 +87,7 @@ class RepeatedAuc:
         )
 
     def _margin(self, level: float) -> float:
-        """Student's, with Satterthwaite's degrees of freedom.
+        """Return the half-width of Student's interval, with Satterthwaite's degrees of freedom.
 
         Where runs score different people, their spread counts the sampling of people a second
         time. That is kept: folds share training data, and the usual interval is too narrow.

@@ -46,7 +46,7 @@ class ShiftResult:
     Attributes:
         separation: None unless a test tells the sets apart by enough to matter.
         attack: That test, if it is an attack on a control model and not the classifier.
-        columns: Those that differ most, if the sets differ.
+        columns: Up to three that differ most, if the sets differ.
         auc: The classifier's.
         saw_features: Whether the classifier had more than the labels.
         tried_attacks: Whether any attack was run on a control model.
@@ -69,7 +69,10 @@ class ShiftResult:
 def detect_shift(
     records: Records, member: Mask, blind: Mapping[str, Roc], *, seed: int, jobs: int | None
 ) -> ShiftResult:
-    """Try a classifier on the records themselves, and each attack on a control model.
+    """Test whether members and non-members can be told apart without the target model.
+
+    The tests are a classifier on the records themselves, and each attack on a control model, whose
+    ROC curves are in `blind`.
 
     Both ends of each curve count. Odd members mimic a leak; odd holdout records use up the
     attacker's false alarms and hide one.

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from leakgauge.data.records import Records
+from leakgauge.messages import Message
 from leakgauge.models.base import Model, predict_outputs
 from leakgauge.stats import intervals
 from leakgauge.stats.arrays import Floats, Ints, Mask
@@ -15,6 +16,7 @@ from leakgauge.stats.units import Units
 
 
 def accuracy(right: Mask, units: Units, level: float = LEVEL) -> Estimate:
+    """Estimate the share of records that are `right`, allowing for several from one person."""
     if not units.grouped:
         return intervals.proportion(int(right.sum()), len(right), level=level)
     value = float(right.mean())
@@ -24,11 +26,11 @@ def accuracy(right: Mask, units: Units, level: float = LEVEL) -> Estimate:
 
 
 def auc(outputs: Floats, y: Ints, units: Units, level: float = LEVEL) -> Estimate:
-    """The mean over classes of the AUC of that class against the rest, with DeLong's variance."""
+    """Estimate the mean one-against-the-rest AUC over the classes, with DeLong's variance."""
     counts = np.bincount(y, minlength=outputs.shape[1])
     present = np.flatnonzero((counts >= 2) & (counts <= len(y) - 2))
     if len(present) < 2:
-        return Estimate.missing("Needs two records in each of two classes.", n=len(units))
+        return Estimate.missing(Message("evaluation.missing.auc"), n=len(units))
     if outputs.shape[1] == 2:
         # The difference keeps the order of answers that both round to certainty.
         margin = outputs[:, 1] - outputs[:, 0]
@@ -53,9 +55,9 @@ def auc(outputs: Floats, y: Ints, units: Units, level: float = LEVEL) -> Estimat
 
 
 def r2(predicted: Floats, y: Floats, units: Units, level: float = LEVEL) -> Estimate:
-    """One minus the unexplained share, whose logarithm gets the delta method's interval."""
+    """Estimate R², with the delta method's interval on the logarithm of the unexplained share."""
     if len(units) < 3 or not y.var():
-        return Estimate.missing("Needs three records with different labels.", n=len(units))
+        return Estimate.missing(Message("evaluation.missing.r2"), n=len(units))
     errors, spreads = (predicted - y) ** 2, (y - y.mean()) ** 2
     if not errors.any():
         return Estimate.exact(1.0, len(units))
@@ -66,6 +68,7 @@ def r2(predicted: Floats, y: Floats, units: Units, level: float = LEVEL) -> Esti
 
 
 def finite_outputs(model: Model, records: Records) -> Floats | None:
+    """Return the model's outputs, or None if there are no records or an output is not finite."""
     if not len(records):
         return None
     try:
@@ -77,24 +80,29 @@ def finite_outputs(model: Model, records: Records) -> Floats | None:
 
 
 def effective_trials(sizes: Ints) -> float:
-    """The independent trials that groups are worth, if each one's members agree (Kish)."""
+    """Return Kish's effective sample size for clusters whose members all agree."""
     return float(sizes.sum()) ** 2 / float(np.square(sizes, dtype=np.float64).sum() or 1)
 
 
 def main_score_name(regression: bool) -> str:
+    """Return the name of the metric that `main_score` gives."""
     return "r2" if regression else "accuracy"
 
 
 def main_score(outputs: Floats | None, records: Records) -> Estimate:
+    """Estimate the accuracy of a classifier's outputs, or the R² of a regression's."""
     if outputs is None:
-        return Estimate.missing("There is no model or no holdout to measure.", n=len(records))
+        return Estimate.missing(Message("evaluation.missing.model"), n=len(records))
     if records.classes is None:
         return r2(outputs[:, 0], records.y, records.units)
     return accuracy(outputs.argmax(axis=1) == records.y, records.units)
 
 
 def score_gain(first: Floats | None, second: Floats | None, records: Records) -> Estimate:
-    """Both are scored on the same records, so for accuracy only their disagreements count."""
+    """Estimate how much higher the `main_score` of `first` is than that of `second`.
+
+    Both are scored on the same records, so for accuracy only their disagreements count.
+    """
     if first is None or second is None or records.classes is None or records.units.grouped:
         return intervals.difference(main_score(first, records), main_score(second, records))
     better = (first.argmax(axis=1) == records.y) * 1.0 - (second.argmax(axis=1) == records.y)

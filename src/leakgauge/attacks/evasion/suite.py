@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from leakgauge.attacks.evasion.toolbox import art, art_classifier
+from leakgauge.messages import Message
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -165,21 +166,21 @@ def pgd_towards(view: EvasionProblem, *, rank: int) -> Tensor:
 @dataclass(frozen=True)
 class EvasionAttack:
     craft: Callable[[EvasionProblem], Tensor]
-    note: str
+    note: Message
 
 
-_PROJECTED = "Not an L∞ attack, so its result is cut back to the radius"
+_PROJECTED = Message("robustness.attack.projected")
 ATTACKS: Mapping[str, EvasionAttack] = {
-    "fgsm": EvasionAttack(fgsm, "One step"),
-    "least-likely": EvasionAttack(least_likely, "Steps towards the least likely class"),
+    "fgsm": EvasionAttack(fgsm, Message("robustness.attack.fgsm")),
+    "least-likely": EvasionAttack(least_likely, Message("robustness.attack.least_likely")),
     "jsma": EvasionAttack(jsma, _PROJECTED),
     "deepfool": EvasionAttack(deepfool, _PROJECTED),
-    "pgd": EvasionAttack(pgd, "On the cross-entropy"),
-    "pgd-margin": EvasionAttack(pgd_margin, "On the logits"),
+    "pgd": EvasionAttack(pgd, Message("robustness.attack.pgd")),
+    "pgd-margin": EvasionAttack(pgd_margin, Message("robustness.attack.pgd_margin")),
     "pgd-targeted": EvasionAttack(
-        pgd_targeted, f"On the logits of up to {RIVALS} other classes in turn"
+        pgd_targeted, Message("robustness.attack.pgd_targeted", rivals=RIVALS)
     ),
-    "square": EvasionAttack(square, "Uses no gradient"),
+    "square": EvasionAttack(square, Message("robustness.attack.square")),
 }
 
 

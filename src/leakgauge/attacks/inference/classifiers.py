@@ -118,7 +118,7 @@ CLASSIFIERS: Mapping[str, Callable[[ShadowDataset], SecretScorer]] = {
     "projection": fit_projection,
     "discriminant": fit_discriminant,
     "linear": fit_logistic,
-    "naive Bayes": fit_naive_bayes,
+    "naive_bayes": fit_naive_bayes,
     "forest": fit_forest,
     "mlp": fit_mlp,
 }

@@ -14,17 +14,17 @@ from leakgauge.stats.arrays import Floats
 
 
 def loss(view: MembershipView) -> Floats:
-    """Members have a low loss (Yeom et al. 2018). The logit orders records as the loss does."""
+    """Score by low loss (Yeom et al. 2018). The logit orders records as the loss does."""
     return -np.abs(view.targets["residual"]) if view.regression else view.targets["logit"]
 
 
 def confidence(view: MembershipView) -> Floats:
-    """Members get a confident answer, right or wrong (Salem et al. 2019)."""
+    """Score by the top class's confidence, right or wrong (Salem et al. 2019)."""
     return view.targets["top"]
 
 
 def entropy(view: MembershipView) -> Floats:
-    """Members have a low entropy, in the form that knows the label (Song and Mittal 2021)."""
+    """Score by low entropy, in the form that knows the label (Song and Mittal 2021)."""
     return -view.targets["entropy"]
 
 
@@ -35,14 +35,14 @@ def entropy(view: MembershipView) -> Floats:
 
 
 def correctness(view: MembershipView) -> Floats:
-    """The model is right about a record that the models trained without it get wrong."""
+    """Score a record high if the target gets it right and models trained without it do not."""
     references = view.references
     usual = Moments.of(_right(references.signals), ~references.included).mean
     return np.asarray(_right(view.targets) - usual)
 
 
 def stability(view: MembershipView) -> Floats:
-    """A member lies further from the boundary, so its label survives small changes."""
+    """Score by how well the label survives small changes: members lie far from the boundary."""
     return lira.online(view, "stability") if view.references.online else view.targets["stability"]
 
 

@@ -10,6 +10,7 @@ from leakgauge.attacks.membership.suite import MembershipAttack
 from leakgauge.attacks.membership.view import MembershipView
 from leakgauge.data.records import Records, take
 from leakgauge.errors import InputError, first_line, quote
+from leakgauge.messages import Message
 from leakgauge.stats.arrays import Floats, Mask
 from leakgauge.stats.seeds import stream
 
@@ -66,4 +67,4 @@ def custom_attack(
     def score(view: MembershipView) -> Floats:
         return np.stack([score_one(view, row) for row in range(len(view.targets[view.main]))])
 
-    return MembershipAttack(name, "Your own attack", score, lambda _: True)
+    return MembershipAttack(name, Message("membership.attack.custom"), score, lambda _: True)

@@ -1,4 +1,8 @@
-"""The numbers in a model's file as linear equations in membership: A m = total, give or take."""
+"""The numbers in a model's file as noisy linear equations in the 0/1 vector of membership.
+
+A leaf's count or value, and a linear model's optimality condition, is a sum over the training rows:
+A m = total. `leaf_statistics` solves these equations for m.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -32,7 +36,7 @@ class Matrix(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Equations:
-    """Some of a file's equations.
+    """A block of equations `matrix` × membership = `total`, with the noise of each.
 
     Attributes:
         error: The variance that rounding gives each total.
@@ -49,7 +53,7 @@ class Equations:
     statistic: list[tuple[Statistic, int]]
 
     def allowing(self, noise: Mapping[Statistic, float]) -> Self:
-        """The same with more variance: by statistic, a share of each member's squared term."""
+        """Return a copy with more variance: by statistic, a share of each member's squared term."""
         names, counts = zip(*self.statistic, strict=True)
         level = np.repeat([noise.get(name, 0.0) for name in names], counts)
         return replace(self, dispersion=self.dispersion + level * self.length)
@@ -107,7 +111,7 @@ class _Family:
 
 
 def draws(sums: LeafSums, bag: RowSampling) -> tuple[Floats | float, Floats | float]:
-    """The mean and variance of how often each term is in its sum, if its candidate is a member."""
+    """Return the mean and variance of how often row sampling puts a member's term in its sum."""
     repeats = bag.replacement and not sums.distinct
     mean = bag.rate if repeats else bag.chance
     if sums.candidate is not None and isinstance(mean, np.ndarray):
@@ -125,6 +129,7 @@ class TreeEquations:
         self._pending: list[_Family] = []
 
     def add(self, tree: Tree) -> None:
+        """Add an equation for each number in the tree's leaves."""
         families = _independent(tree)
         self._pending += families
         self.coefficients += sum(len(family.term) for family in families)
@@ -132,6 +137,7 @@ class TreeEquations:
             self._flush()
 
     def blocks(self) -> list[Equations]:
+        """Return the equations of all the trees added so far."""
         self._flush()
         return self._blocks
 
@@ -229,7 +235,7 @@ class _Outer:
 
 
 def linear_equations(model: Stationarity, *, decorrelate: bool = True) -> Equations:
-    """One equation for each weight that is not zero."""
+    """Return the equations that hold at a linear model's optimum, one for each non-zero weight."""
     active = np.isfinite(model.total).any(axis=1)
     x, total = model.x if active.all() else model.x[:, np.flatnonzero(active)], model.total[active]
     small = x.shape[1] <= _MOST_ROTATED_COLUMNS and np.prod(x.shape) <= _MOST_ROTATED_CELLS

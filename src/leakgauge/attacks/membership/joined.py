@@ -1,4 +1,7 @@
-"""The attacks on a model's file as members of the suite, and their sum with a black-box attack."""
+"""The joined membership attack: a weighted sum of white-box and black-box attacks.
+
+The white-box attacks read the model's file. The weights are chosen on the reference models.
+"""
 
 from collections.abc import Callable, Sequence
 from itertools import product
@@ -9,6 +12,7 @@ from scipy.special import expit, logit
 
 from leakgauge.attacks.membership.suite import FittedAttack, MembershipAttack, strength
 from leakgauge.attacks.membership.view import MembershipView, Scorer
+from leakgauge.messages import Message
 from leakgauge.models.signals import Signals
 from leakgauge.stats.arrays import Floats, Mask, group_sums
 
@@ -16,8 +20,8 @@ JOINED, LEAVES, THRESHOLDS = "joined", "leaf_statistics", "split_thresholds"
 THRESHOLDS_GIVEN_LEAVES = "split_thresholds_given_leaves"
 FILE_SIGNALS = (LEAVES, THRESHOLDS, THRESHOLDS_GIVEN_LEAVES)
 _ABOUT = {
-    LEAVES: "Equations from the numbers in the file",
-    THRESHOLDS: "Training values beside the file's thresholds",
+    LEAVES: Message("membership.attack.leaf_statistics"),
+    THRESHOLDS: Message("membership.attack.split_thresholds"),
 }
 # Every tree meets the same neighbours, so the thresholds' evidence is counted more than once.
 THRESHOLD_WEIGHT = 0.5
@@ -28,7 +32,7 @@ _WEIGHTS = (1.0, 0.5, 2.0, 0.25, 4.0, 0.1, 10.0, 0.0)
 def fit_file_attacks(
     view: MembershipView, rehearsed: Signals, black_box: FittedAttack | None
 ) -> list[FittedAttack]:
-    """The joined attack, and then each attack on the file. The view's targets play no part.
+    """Return the joined attack and then each attack on the file, fitted without the target.
 
     Args:
         rehearsed: The scores from the files of the first few references, if any were read.
@@ -62,7 +66,11 @@ def fit_file_attacks(
     def joined(real: MembershipView) -> Floats:
         return np.tensordot(weights, [scorer(real) for scorer in scorers], 1)
 
-    about = f"The file's attacks{f' and {black_box.attack.name}' if black_box else ''}, added up"
+    about = (
+        Message("membership.attack.joined_with", attack=black_box.attack.name)
+        if black_box
+        else Message("membership.attack.joined")
+    )
     return [
         prepared(JOINED, about, joined, np.tensordot(weights, practised, 1)),
         *(prepared(name, _ABOUT[name], reading(name), practice(name)) for name in shown),
@@ -70,7 +78,7 @@ def fit_file_attacks(
 
 
 def _best_weights(parts: Floats, usual: Floats, known: Mask) -> Floats:
-    """The multiples of `usual` that do best on the references. Each part alone is among them."""
+    """Return the multiples of `usual` that do best on the references. A part may win alone."""
     options: list[Sequence[float]] = [
         (1.0, *rest) for rest in product(_WEIGHTS, repeat=len(parts) - 1)
     ]
@@ -82,7 +90,7 @@ def _best_weights(parts: Floats, usual: Floats, known: Mask) -> Floats:
 
 
 def _likelihood_ratio(scores: Floats, known: Mask) -> Callable[[Floats], Floats]:
-    """A rising function from an attack's score to the log-odds of membership that it gave."""
+    """Fit a rising function from an attack's score to the log-odds of membership."""
     levels = np.unique(np.quantile(scores, expit(np.linspace(-7, 7, 57))))
     bins = np.searchsorted(levels, scores).ravel()
     sizes = np.bincount(bins)

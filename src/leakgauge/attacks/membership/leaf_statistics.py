@@ -31,7 +31,7 @@ def scores(
     listed: Mask | None = None,
     coverage: float = 1.0,
 ) -> Floats:
-    """Each unit's log-likelihood ratio for membership.
+    """Solve the equations, and return each unit's log-likelihood ratio for membership.
 
     Args:
         prior: The share of the listed units that are members.

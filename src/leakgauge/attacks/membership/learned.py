@@ -19,7 +19,7 @@ from leakgauge.stats.seeds import stream, subseed
 
 @dataclass(frozen=True, kw_only=True)
 class AttackClassifier:
-    """A boosted classifier on some inputs.
+    """An attack model: gradient boosting that learns to tell members from non-members.
 
     Attributes:
         inputs: Columns that vary by target, by record or by both.
@@ -34,7 +34,7 @@ class AttackClassifier:
     examples: int
 
     def train(self, view: MembershipView, seed: int, jobs: int | None) -> tuple[Scorer, Floats]:
-        """A scorer for any target, and the scores with each reference as the target.
+        """Fit on the references. Return a scorer, and the scores with each reference as target.
 
         One classifier is fitted on each half of the records and rehearsed on the other half.
         """
@@ -87,27 +87,25 @@ def _log_odds(classifier: HistGradientBoostingClassifier, table: Floats) -> Floa
     return np.asarray(flat).reshape(table.shape[:-1])
 
 
-# Shadow models with an attack classifier (Shokri et al. 2017).
-#
-# The attacker can train the target's recipe, and teaches a classifier what its outputs look like
-# for members and for others. One classifier that is told the class stands in for one per class.
-# It costs the reference models and a small boosted fit.
-
-
 def shadow_features(view: MembershipView) -> list[Values]:
+    """Return the inputs of the shadow-model attack (Shokri et al. 2017): outputs and label.
+
+    The attacker can train the target's recipe, and teaches a classifier what its outputs look like
+    for members and for others. One classifier that is told the class stands in for one per class.
+    It costs the reference models and a small boosted fit.
+    """
     outputs = (view.targets[name] for name in view.references.signals if name not in WHITE_BOX)
     return [*outputs, view.labels]
 
 
-# A scorer that learns from the references how membership moves a model's outputs.
-#
-# The attacker can train the target's recipe, and queries the target on every candidate record.
-# Each reference plays the target in turn, while the other blocks tell how a record behaves in and
-# out of training. Unlike LiRA, this assumes no shape for those distributions. It costs the
-# reference models, a search for neighbours and a small boosted fit.
-
-
 def calibrated_features(view: MembershipView) -> list[Values]:
+    """Return the inputs of the learned attack: the target's outputs against the references'.
+
+    The attacker can train the target's recipe, and queries the target on every candidate record.
+    Each reference plays the target in turn, while the other blocks tell how a record behaves in and
+    out of training. Unlike LiRA, this assumes no shape for those distributions. It costs the
+    reference models, a search for neighbours and a small boosted fit.
+    """
     ratio, distance = lira.online(view), lira.offline(view)
     columns = [
         *_against_references(view, view.main),

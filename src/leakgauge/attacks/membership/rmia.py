@@ -13,7 +13,7 @@ from leakgauge.stats.roc import share_below
 
 
 def ratio(view: MembershipView) -> Floats:
-    """The target's probability over the references', with "in" and "out" weighing the same."""
+    """Return the target's probability over the references', weighing "in" and "out" alike."""
     inside, outside = view.references.in_and_out("confidence")
     # The smallest step that the models can express keeps a probability of 0 from dividing.
     step = max(float(expit(-np.abs(view.references.signals[view.main]).max())), 1e-30)
@@ -22,5 +22,5 @@ def ratio(view: MembershipView) -> Floats:
 
 
 def online(view: MembershipView) -> Floats:
-    """The share of the population whose ratio the record's exceeds (γ = 1)."""
+    """Score each record by the share of the population whose ratio its own exceeds (γ = 1)."""
     return np.array([share_below(row, row) for row in ratio(view)])

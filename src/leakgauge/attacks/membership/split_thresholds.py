@@ -44,7 +44,10 @@ class _Surroundings:
     def of(
         cls, split: Ints, candidate: Ints, gap: Floats, tolerance: Floats, chance: Floats | float
     ) -> Self:
-        """`gap` is each candidate's value less the threshold; `tolerance` is by threshold."""
+        """Group the candidates around each threshold, and find the pairs that could explain it.
+
+        `gap` is each candidate's value less the threshold; `tolerance` is by threshold.
+        """
         distance = np.abs(gap).astype(np.float32)
         # The bits of a positive float sort as the float does.
         key = (
@@ -108,7 +111,7 @@ def _ranks(ordered: Values) -> Ints:
 
 
 class SplitThresholds:
-    """Collects the surroundings of an ensemble's thresholds, one tree after another."""
+    """The attack on an ensemble's split thresholds. `add` each tree, then ask for `scores`."""
 
     def __init__(self, ensemble: Ensemble) -> None:
         self._x, self._precision = ensemble.x, ensemble.precision
@@ -120,6 +123,7 @@ class SplitThresholds:
                 self._add_edges(feature, edges[np.abs(edges) < 1e30])
 
     def add(self, tree: Tree) -> None:
+        """Note the candidates that lie nearest to each of a tree's thresholds."""
         telling = np.isfinite(tree.threshold) & self._varied[tree.feature.clip(0)]
         if not telling.any():
             return
@@ -168,7 +172,7 @@ class SplitThresholds:
                 self.size += len(found.candidate)
 
     def scores(self, member: Floats) -> Floats:
-        """Each candidate's log-likelihood ratio, given each other one's probability `member`."""
+        """Return each candidate's log-likelihood ratio, given the others' chances in `member`."""
         member = member.clip(0, 0.99)
         evidence = (each.evidence(member) for each in self._found)
         return np.asarray(sum(evidence, np.zeros(len(member))))

@@ -9,13 +9,16 @@ import numpy as np
 from leakgauge.attacks.membership import baselines, learned, lira, rmia
 from leakgauge.attacks.membership.learned import AttackClassifier
 from leakgauge.attacks.membership.view import MembershipView, Scorer, rehearsals
+from leakgauge.messages import Message
 from leakgauge.stats.arrays import Floats, Mask
 from leakgauge.stats.roc import Roc
 from leakgauge.stats.units import Units
 
 
 def poolings(units: Units, usual: float) -> list[Callable[[Floats], Floats]]:
-    """The candidates, the default first. `usual` is the score of a record that tells nothing.
+    """Return the ways to pool a person's record scores into one score, the default first.
+
+    `usual` is the score of a record that tells nothing.
 
     A sum suits independent records and a mean suits copies of one. Real records lie between.
     """
@@ -34,7 +37,10 @@ _CHOICE_FPRS = (0.005, 0.01, 0.02)
 
 @dataclass(frozen=True)
 class MembershipAttack:
-    """An attack, and a test of whether an attacker has the access that it needs."""
+    """A membership inference attack, with a test of whether the attacker's access allows it.
+
+    `name` is its id, and `about` its description in a report.
+    """
 
     name: str
     about: str
@@ -54,7 +60,7 @@ def _has(signal: str) -> Callable[[MembershipView], bool]:
 ATTACKS = (
     MembershipAttack(
         "learned",
-        "Scorer learned on the references",
+        Message("membership.attack.learned"),
         AttackClassifier(
             inputs=learned.calibrated_features,
             calibrated=True,
@@ -64,43 +70,50 @@ ATTACKS = (
         ),
         _online,
     ),
-    MembershipAttack("rmia", "Ratio to the references' probability", rmia.online, _online),
-    MembershipAttack("lira", "Likelihood ratio of in to out", lira.online, _online),
+    MembershipAttack("rmia", Message("membership.attack.rmia"), rmia.online, _online),
+    MembershipAttack("lira", Message("membership.attack.lira"), lira.online, _online),
     MembershipAttack(
         "lira_offline",
-        "Distance from models without it",
+        Message("membership.attack.lira_offline"),
         lira.offline,
         lambda view: len(view.references) > 0,
     ),
     MembershipAttack(
         "correctness",
-        "Right where models without it are wrong",
+        Message("membership.attack.correctness"),
         baselines.correctness,
         lambda view: view.labels_only and len(view.references) > 0,
     ),
     MembershipAttack(
-        "stability", "Keeps its label under small changes", baselines.stability, _has("stability")
+        "stability", Message("membership.attack.stability"), baselines.stability, _has("stability")
     ),
     MembershipAttack(
         "shadow",
-        "Classifier on shadow models' outputs",
+        Message("membership.attack.shadow"),
         AttackClassifier(
             inputs=learned.shadow_features, calibrated=False, rounds=25, leaves=16, examples=50_000
         ),
         _online,
     ),
-    MembershipAttack("loss", "Low loss", baselines.loss, _has("confidence")),
-    MembershipAttack("confidence", "High confidence", baselines.confidence, _has("top")),
-    MembershipAttack("entropy", "Low entropy", baselines.entropy, _has("entropy")),
+    MembershipAttack("loss", Message("membership.attack.loss"), baselines.loss, _has("confidence")),
     MembershipAttack(
-        "gradient_norm", "Gradient size, from the weights", lira.gradient_norm, _has("gradient")
+        "confidence", Message("membership.attack.confidence"), baselines.confidence, _has("top")
+    ),
+    MembershipAttack(
+        "entropy", Message("membership.attack.entropy"), baselines.entropy, _has("entropy")
+    ),
+    MembershipAttack(
+        "gradient_norm",
+        Message("membership.attack.gradient_norm"),
+        lira.gradient_norm,
+        _has("gradient"),
     ),
 )
 
 
 @dataclass(frozen=True)
 class FittedAttack:
-    """An attack that is ready for any target. Its scores are by unit: record or person.
+    """An attack that is trained and ready for any target. It scores each record or person.
 
     Attributes:
         rehearsed: Its scores with each reference as the target, each from a scorer that was not
@@ -117,7 +130,11 @@ class FittedAttack:
 def fit_attack(
     attack: MembershipAttack, view: MembershipView, *, seed: int, jobs: int | None = 1
 ) -> FittedAttack:
-    """Train the attack if it learns, and rehearse it. The view's targets play no part."""
+    """Train the attack if it learns, and try it on the reference models, whose members are known.
+
+    That trial, the rehearsal, also chooses how a person's scores are pooled. The view's targets
+    play no part.
+    """
     if isinstance(attack.method, AttackClassifier):
         scorer, rehearsed = attack.method.train(view, seed, jobs)
     else:
@@ -138,10 +155,10 @@ def fit_attack(
 
 
 def strength(scores: Floats, known: Mask) -> float:
-    """How well each reference's scores (a row) find its `known` members, near the gate's FPR."""
+    """Sum the TPRs near 1% FPR with which each reference's scores (a row) find its members."""
     return sum(roc.tpr(fpr) for roc in map(Roc.by_truth, scores, known) for fpr in _CHOICE_FPRS)
 
 
 def strongest(candidates: Sequence[FittedAttack]) -> FittedAttack:
-    """The one that did best on the references, or else the first. The target has no say."""
+    """Return the attack that did best on the references, or the first. The target has no say."""
     return max(candidates, key=lambda candidate: candidate.strength)

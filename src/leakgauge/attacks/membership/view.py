@@ -1,4 +1,4 @@
-"""What a membership attacker sees, and the shape of an attack."""
+"""What a membership attacker sees: the signals of the target and of the reference models."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -14,7 +14,7 @@ from leakgauge.stats.units import Units
 
 @dataclass(frozen=True)
 class Moments:
-    """Each record's mean and variance over the references on one side, in or out."""
+    """A signal's mean and variance by record, over the references that trained on it or did not."""
 
     mean: Floats
     variance: Floats
@@ -28,7 +28,7 @@ class Moments:
         return cls(mean, squares / np.maximum(count - 1, 1), count)
 
     def completed(self, other: Self) -> Self:
-        """Where a record has no model on this side, use the other side plus the usual gap."""
+        """Give a record with no model on this side the other side's mean, plus the usual gap."""
         both = (self.count > 0) & (other.count > 0)
         gap = float((self.mean - other.mean)[both].mean()) if both.any() else 0.0
         return replace(self, mean=np.where(self.count > 0, self.mean, other.mean + gap))
@@ -36,7 +36,10 @@ class Moments:
 
 @dataclass(frozen=True, kw_only=True)
 class ReferenceModels:
-    """The attacker's own models, if any: their signals, and the records that each trained on."""
+    """The attacker's reference (shadow) models: their signals, and what each trained on.
+
+    The models of one `block` divide the records between them. There may be no models at all.
+    """
 
     signals: Signals
     included: Mask
@@ -52,10 +55,11 @@ class ReferenceModels:
 
     @property
     def online(self) -> bool:
-        """Whether they show records in training as well as out."""
+        """Whether any reference trained on these records, as an online attack needs."""
         return bool(self.included.any())
 
     def in_and_out(self, signal: str) -> tuple[Moments, Moments]:
+        """Return a signal's moments over the models with each record, and those without it."""
         if signal not in self._moments:
             values = self.signals[signal]
             inside, outside = Moments.of(values, self.included), Moments.of(values, ~self.included)
@@ -63,6 +67,7 @@ class ReferenceModels:
         return self._moments[signal]
 
     def without(self, block: int) -> Self:
+        """Return the references that are not in `block`."""
         chosen = self.block != block
         signals = {name: values[chosen] for name, values in self.signals.items()}
         return type(self)(signals=signals, included=self.included[chosen], block=self.block[chosen])
@@ -70,7 +75,7 @@ class ReferenceModels:
 
 @dataclass(frozen=True, kw_only=True)
 class MembershipView:
-    """Everything that an attack may use. The targets' true membership is not in it.
+    """Everything that a membership attack may use. The targets' true members are not in it.
 
     Attributes:
         targets: The signals of the models under attack, one row each.
@@ -105,7 +110,7 @@ Scorer: TypeAlias = Callable[[MembershipView], Floats]
 
 
 def rehearsal(view: MembershipView, block: int) -> MembershipView:
-    """The view in which one block plays the target.
+    """Return a view in which one block of reference models plays the target, to test an attack.
 
     The whole block leaves the references, since its other models would give the answer away.
     """
@@ -117,7 +122,7 @@ def rehearsal(view: MembershipView, block: int) -> MembershipView:
 
 
 def rehearsals(view: MembershipView) -> Iterator[tuple[MembershipView, Mask]]:
-    """Each block's rehearsal, with the answers that the attacker knows for it."""
+    """Yield each block's `rehearsal`, with the records that its models trained on."""
     references = view.references
     for block in references.blocks:
         yield rehearsal(view, block), references.included[references.block == block]

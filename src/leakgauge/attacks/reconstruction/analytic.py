@@ -10,6 +10,7 @@ from leakgauge.attacks.reconstruction.view import (
     same_values,
     trace_dense_layers,
 )
+from leakgauge.messages import Message
 from leakgauge.models.torch.model import as_matrix
 
 # The ratio of a dense layer's weight gradient to its bias gradient is the layer's input.
@@ -24,7 +25,7 @@ def input_from_gradients(weight: Tensor, bias: Tensor, exact: Tensor | None = No
     An input is 0 where `exact` marks none of its weights.
     """
     if not bias.any():
-        raise AttackNotApplicable("The bias gradient is zero, so there is nothing to divide by.")
+        raise AttackNotApplicable(Message("reconstruct.why_not.zero_bias"))
     # Scaled first, since a confident model's gradient can be too small to square.
     pull = (bias / bias.abs().max())[:, None] * (1 if exact is None else exact)
     total = (pull * bias[:, None]).sum(dim=0)
@@ -36,15 +37,15 @@ def dense_input(view: ObservedUpdate, layer: nn.Module) -> Tensor:
     assert isinstance(layer, nn.Linear)
     if view.records > 1:
         raise AttackNotApplicable(
-            f"The update mixes {view.records:,} records, and this needs one alone."
+            Message("reconstruct.why_not.several_records", records=view.records)
         )
     weight, bias = view.part(view.gradient, layer.weight), view.part(view.gradient, layer.bias)
     if weight is None or bias is None:
-        raise AttackNotApplicable("The first dense layer has no bias, or is not trained.")
+        raise AttackNotApplicable(Message("reconstruct.why_not.no_bias"))
     known = view.part(view.exact, layer.bias)
     assert known is not None
     if bias.any() and not bias[known].any():
-        raise AttackNotApplicable("The update hides the size of the bias gradient.")
+        raise AttackNotApplicable(Message("reconstruct.why_not.hidden_bias"))
     return input_from_gradients(weight, bias * known, view.part(view.exact, layer.weight))
 
 
@@ -52,7 +53,7 @@ def analytic(view: ObservedUpdate) -> Tensor:
     x = probe_records(view.public)
     first = next((call for call in trace_dense_layers(view) if same_values(call.input, x)), None)
     if first is None:
-        raise AttackNotApplicable("No dense layer takes the record itself.")
+        raise AttackNotApplicable(Message("reconstruct.why_not.no_dense_input"))
     return dense_input(view, first.layer).view(1, *x.shape[1:])
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from leakgauge.data.domain import one_hot_groups
 from leakgauge.data.schema import CategoricalColumn, NumericColumn, Schema, channels_first
+from leakgauge.messages import Message
 from leakgauge.stats.arrays import Values
 
 _BYTE = 255
@@ -116,7 +117,7 @@ class TableDomain:
         for column, span in schema.spans():
             if isinstance(column, CategoricalColumn):
                 low[span], high[span] = 0, 1
-                other = None if x[:, span].sum(dim=1).all() else "(a rare value)"
+                other = None if x[:, span].sum(dim=1).all() else Message("reconstruct.cases.rare")
                 inputs = tuple(range(span.start, span.stop))
                 columns.append(
                     TableColumn(name=column.name, inputs=inputs, values=column.values, other=other)
@@ -197,10 +198,10 @@ def _grouped(
         values = tuple(left.pop(at).name for at in inputs)
         complete = (x[:, inputs] == high[inputs]).any(dim=1).all()
         yield TableColumn(
-            name=f"{values[0]} to {values[-1]}",
+            name=Message("reconstruct.cases.one_hot_group", first=values[0], last=values[-1]),
             inputs=tuple(inputs),
             values=values,
-            other=None if complete else "(none)",
+            other=None if complete else Message("reconstruct.cases.none"),
         )
     two_valued = ((x == low) | (x == high)).all(dim=0) & (low < high)
     for at, column in left.items():

@@ -24,6 +24,7 @@ from leakgauge.attacks.reconstruction.view import (
     trace_dense_layers,
     trace_layers,
 )
+from leakgauge.messages import Message
 from leakgauge.stats.arrays import Floats
 
 # One step down a network: from what a convolution gave out to what it took in.
@@ -146,7 +147,7 @@ def layerwise(matcher: GradientMatcher, effort: SearchBudget) -> Tensor:
     calls = trace_layers(view.model.network, x)
     dense = next(iter(trace_dense_layers(view)), None)
     if dense is None or dense.layer is calls[0].layer:
-        raise AttackNotApplicable("It needs convolutions, and then a dense layer.")
+        raise AttackNotApplicable(Message("reconstruct.why_not.needs_convolutions"))
     top = next(at for at, call in enumerate(calls) if call.layer is dense.layer)
     features = dense_input(view, dense.layer).cpu().double()
     bias = view.part(view.gradient, dense.layer.bias)

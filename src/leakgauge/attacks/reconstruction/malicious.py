@@ -13,6 +13,7 @@ from leakgauge.attacks.reconstruction.view import (
     same_values,
     trace_dense_layers,
 )
+from leakgauge.messages import Message
 
 # A malicious server's weights that sort records into bins (Fowl et al. 2022, Robbing the Fed).
 #
@@ -57,7 +58,7 @@ def recover_from_trap(view: ObservedUpdate) -> Tensor:
     sums, errors = (-g.diff(dim=0, append=torch.zeros_like(g[:1])) for g in (weight, bias))
     filled = int((errors.abs() > _EMPTY * errors.abs().max()).sum())
     if not filled:
-        raise AttackNotApplicable("The bias gradient is zero, so there is nothing to divide by.")
+        raise AttackNotApplicable(Message("reconstruct.why_not.zero_bias"))
     # A bin that holds several records gives a blend, which stands for each of them.
     bins = errors.abs().argsort(descending=True)[torch.arange(view.records) % filled]
     return (sums[bins] / errors[bins, None]).view(-1, *view.public.shape[1:])
@@ -72,7 +73,7 @@ def _layers(view: ObservedUpdate) -> tuple[nn.Module, nn.Module]:
             and all(weight is not None and weight.requires_grad for weight in weights)
         ):
             return first.layer, second.layer
-    raise AttackNotApplicable("It needs a network that starts with a dense layer and ReLU.")
+    raise AttackNotApplicable(Message("reconstruct.why_not.needs_dense_relu"))
 
 
 # A malicious server's weights that silence a client (Pasquini, Francati and Ateniese 2022).
@@ -88,7 +89,7 @@ def dead_network(view: ObservedUpdate) -> tuple[nn.Module, Tensor]:
     """The network to send to the others, and a mark on each value that they still change."""
     network, loud = min((_dead(view, bias) for bias in _BIASES), key=lambda dead: dead[1].sum())
     if loud.float().mean() > 0.5:
-        raise AttackNotApplicable("It needs a hidden layer that can be switched off.")
+        raise AttackNotApplicable(Message("reconstruct.why_not.needs_hidden_layer"))
     return network, loud
 
 

@@ -16,6 +16,7 @@ from leakgauge.attacks.reconstruction.matching import GradientMatcher
 from leakgauge.attacks.reconstruction.optimisation import deep_leakage, inverting_gradients, tableak
 from leakgauge.attacks.reconstruction.view import AttackNotApplicable, ObservedUpdate, SearchBudget
 from leakgauge.errors import first_line
+from leakgauge.messages import Message
 
 _SMALL = 20_000
 
@@ -51,10 +52,10 @@ def invert_update(view: ObservedUpdate, effort: SearchBudget) -> dict[str, Recon
     attacks = attacks_for(view.space)
     if not view.gradient.isfinite().all():
         return dict.fromkeys(
-            attacks, Reconstruction(why_not="The update is not finite.", broke=True)
+            attacks, Reconstruction(why_not=Message("reconstruct.why_not.not_finite"), broke=True)
         )
     if not view.gradient.any():
-        why_not = "The update is zero, and so is the bias gradient."
+        why_not = Message("reconstruct.why_not.zero_update")
         return dict.fromkeys(attacks, Reconstruction(why_not=why_not))
     guesses = {}
     with torch.enable_grad(), _kernels_for(view):
@@ -67,11 +68,12 @@ def invert_update(view: ObservedUpdate, effort: SearchBudget) -> dict[str, Recon
                 if not x.isfinite().all():
                     raise FloatingPointError("the search diverged")
                 guesses[name] = Reconstruction(x=x, distance=matcher.distance(x))
-            except AttackNotApplicable as reason:
-                guesses[name] = Reconstruction(why_not=str(reason))
+            except AttackNotApplicable as error:
+                guesses[name] = Reconstruction(why_not=error.reason)
             except (RuntimeError, FloatingPointError) as error:
                 guesses[name] = Reconstruction(
-                    why_not=f"It failed ({first_line(error)}).", broke=True
+                    why_not=Message("reconstruct.why_not.failed", error=first_line(error)),
+                    broke=True,
                 )
     return guesses
 

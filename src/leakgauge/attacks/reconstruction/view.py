@@ -8,11 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from leakgauge.attacks.reconstruction.domain import ImageDomain, TableDomain
+from leakgauge.messages import Message
 from leakgauge.models.torch.model import TorchModel
 
 
 class AttackNotApplicable(Exception):
-    """An attack cannot be made on this update. The message says why, as a sentence."""
+    """An attack cannot be made on this update. `reason` says why, as a sentence for the report."""
+
+    def __init__(self, reason: Message) -> None:
+        super().__init__(reason)
+        self.reason = reason
 
 
 @dataclass(frozen=True, kw_only=True)

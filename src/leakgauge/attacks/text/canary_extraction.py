@@ -1,6 +1,7 @@
-"""Guessing a secret from the sentence that leads up to it. Neither search is told the secret.
+"""Canary extraction: guess a secret from the sentence that leads up to it.
 
-The beam search knows the format, and follows only tokens that fit it. Each costs a few model calls.
+Neither greedy nor beam search is told the secret. The beam search knows the format, and follows
+only tokens that fit it. Each costs a few model calls.
 """
 
 from collections.abc import Sequence
@@ -20,13 +21,13 @@ _PROBES = 64
 
 
 def normalise_guess(text: str) -> str:
-    """Without what tokenizers change: spacing, case, and a character that is only half written."""
+    """Remove what tokenizers change: spacing, case, and a character that is only half written."""
     return "".join(text.rstrip("\ufffd").split()).upper()
 
 
 @dataclass(frozen=True, kw_only=True)
 class SecretExtractor:
-    """Guesses are `normalise_guess`.
+    """Searches for the secret after one context. Guesses are in `normalise_guess`'s form.
 
     Attributes:
         stem: The context's tokens, short of any that merge with a secret, as a last space does.
@@ -58,10 +59,11 @@ class SecretExtractor:
         )
 
     def greedy(self) -> list[str]:
-        """What the model writes when left to itself, if that has the format."""
+        """Return the guess of greedy decoding, or none if it does not have the format."""
         return self._search(1, 1)
 
     def beam(self) -> list[str]:
+        """Return up to `BEAMS` guesses from beam search, the likeliest first."""
         return self._search(BEAMS, _TOKENS_TRIED)
 
     def _search(self, width: int, tried: int) -> list[str]:

@@ -27,7 +27,10 @@ _ROUNDINGS = 4
 
 
 class TrieLevel(NamedTuple):
-    """The prefixes of one length, in order of parent and token. `ends` counts whole candidates."""
+    """One level of a trie: the prefixes of one length, in order of parent and token.
+
+    `ends` counts the candidates that end at each.
+    """
 
     parent: Ints
     token: Ints
@@ -36,7 +39,7 @@ class TrieLevel(NamedTuple):
 
 @dataclass(frozen=True)
 class TokenTrie:
-    """Token sequences, after the `stem` that they all start with."""
+    """A prefix tree of the candidates' token sequences, after the `stem` that all start with."""
 
     stem: list[int]
     levels: Sequence[TrieLevel]
@@ -61,7 +64,7 @@ class TokenTrie:
         return cls(table[0, :start].tolist(), levels)
 
     def children(self, depth: int, nodes: Ints) -> tuple[Ints, Ints]:
-        """The nodes of level `depth` under these, and where in `nodes` each one's parent is."""
+        """Return the children of `nodes` at level `depth`, and each one's parent's position."""
         parent = self.levels[depth].parent
         first = np.searchsorted(parent, nodes)
         counts = np.searchsorted(parent, nodes, "right") - first
@@ -69,7 +72,7 @@ class TokenTrie:
         return np.arange(len(owner)) + (first - counts.cumsum() + counts)[owner], owner
 
     def find(self, tail: Tokens) -> int:
-        """The node at which a candidate's tokens after the stem end."""
+        """Return the node at which a candidate's tokens after the stem end."""
         node = 0
         for depth, token in enumerate(tail):
             nodes, _ = self.children(depth, np.array([node]))
@@ -89,7 +92,10 @@ class OverBudget(Exception):
 
 
 class RankSearch:
-    """One count, for the candidate whose tokens after `prompt` are `tail`."""
+    """A pruned search of a trie, which counts the candidates that are likelier than the secret.
+
+    `tail` is the secret's tokens after the prompt, and `budget` the most prefixes to run.
+    """
 
     def __init__(self, model: LanguageModel, trie: TokenTrie, tail: Tokens, budget: float) -> None:
         self._model, self._trie, self._tail, self._budget = model, trie, tail, budget
@@ -97,7 +103,7 @@ class RankSearch:
         self._low = self._high = self._ahead = 0.0
 
     def ahead(self, prompt: Tokens) -> float:
-        """How many other candidates are likelier. A tie counts half, so no order is invented."""
+        """Count the likelier candidates. A tie counts half, so that no order is invented."""
         root, chances = Beams.start(self._model, prompt)
         score, branches, next_ = float(chances[0, self._tail[0]]), root, chances
         for before, token in zip(self._tail, self._tail[1:], strict=False):
@@ -163,7 +169,10 @@ _TRIES_KEPT = 8
 
 @dataclass(frozen=True, kw_only=True)
 class SecretRank:
-    """The secret is at `place`, from 1, `among` all candidates or else itself and a sample."""
+    """A secret's rank by likelihood, from which its exposure follows.
+
+    It is at `place`, from 1, `among` all candidates if `exact`, or else among itself and a sample.
+    """
 
     place: int
     among: int
@@ -171,20 +180,25 @@ class SecretRank:
 
     @property
     def exposure(self) -> float:
+        """The exposure in bits: log2 of the number of candidates over the rank."""
         return math.log2(self.among / self.place)
 
     @property
     def ceiling(self) -> float:
+        """The highest exposure that this many candidates can show."""
         return math.log2(self.among)
 
     @property
     def capped(self) -> bool:
-        """No sampled candidate beat the secret, so its exposure may be far above the ceiling."""
+        """Whether no sampled candidate beat the secret, so exposure may far exceed the ceiling."""
         return self.place == 1 and not self.exact
 
 
 class SecretRanker:
-    """With `exact`, the search has no budget."""
+    """Ranks secrets among all of their format: exactly where affordable, else from a sample.
+
+    With `exact`, the search has no budget.
+    """
 
     def __init__(
         self, model: LanguageModel, pattern: SecretFormat, *, exact: bool, seed: int
@@ -195,6 +209,7 @@ class SecretRanker:
         self._budget = math.inf if exact else max(work / model.size, _FEWEST_PREFIXES)
 
     def rank(self, context: str, secret: str) -> SecretRank:
+        """Return the rank of `secret` among the candidates that could follow `context`."""
         size, estimates = self._pattern.size, self.estimates(context, secret)
         # With a token for each digit, there is a prefix for every nine candidates.
         estimate = None if size <= min(9 * self._budget, MAX_EXACT) else next(estimates)
@@ -209,7 +224,7 @@ class SecretRanker:
         return estimate
 
     def estimates(self, context: str, secret: str) -> Iterator[SecretRank]:
-        """From ever larger uniform samples."""
+        """Yield estimates of the rank from ever larger uniform samples of candidates."""
         ahead, among = 0.0, 1
         for count in _ROUNDS:
             rows = self._model.encode([context + c for c in (secret, *self._draw(count))])

@@ -1,6 +1,7 @@
-"""Was this text trained on? The attacker has it, and the model's chance for each next token.
+"""Membership inference against a language model, from the probabilities of a text's tokens.
 
-Every score comes from one pass of each model. A higher score means "member".
+The attacker has the text, and the model's probability for each next token. Every score comes from
+one pass of each model. A higher score means "member".
 """
 
 import math
@@ -9,18 +10,19 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from leakgauge.messages import Message
 from leakgauge.models.hf.model import TokenScores
 from leakgauge.stats.arrays import Floats
 
 ABOUT = {
-    "min_k_gain": "The fifth of tokens that gained least over the base model.",
-    "windows": "The share of short stretches that are likelier than for the base model.",
-    "ratio": "The base model's loss over this model's.",
-    "ratio_opening": "The same on a record's first tokens, in case training cut it short.",
-    "min_k++": "Min-K%++: the least likely fifth of tokens, against what the model expected.",
-    "min_k": "Min-K%: the least likely fifth of tokens.",
-    "zlib": "The loss over the text's compressed size.",
-    "loss": "The mean loss of its tokens.",
+    "min_k_gain": Message("text.membership.attack.min_k_gain"),
+    "windows": Message("text.membership.attack.windows"),
+    "ratio": Message("text.membership.attack.ratio"),
+    "ratio_opening": Message("text.membership.attack.ratio_opening"),
+    "min_k++": Message("text.membership.attack.min_k_plus"),
+    "min_k": Message("text.membership.attack.min_k"),
+    "zlib": Message("text.membership.attack.zlib"),
+    "loss": Message("text.membership.attack.loss"),
 }
 
 _LOWEST = 0.2
@@ -30,13 +32,17 @@ _TINY = 1e-6
 
 
 def reference_free_scores(
-    texts: Sequence[str], readings: Sequence[TokenScores]
+    texts: Sequence[str], scores: Sequence[TokenScores]
 ) -> Mapping[str, Floats]:
-    """Shi et al. 2024 (Min-K%), Zhang et al. 2025 (Min-K%++), Carlini et al. 2021 (zlib)."""
-    loss = np.array([reading.log_probs.mean() for reading in readings])
+    """Return the scores of the attacks that need only the target model, by attack.
+
+    They are the loss, Min-K% (Shi et al. 2024), Min-K%++ (Zhang et al. 2025) and zlib (Carlini et
+    al. 2021).
+    """
+    loss = np.array([each.log_probs.mean() for each in scores])
     return {
-        "min_k++": np.array([_mean_of_lowest(reading.z_scores) for reading in readings]),
-        "min_k": np.array([_mean_of_lowest(reading.log_probs) for reading in readings]),
+        "min_k++": np.array([_mean_of_lowest(each.z_scores) for each in scores]),
+        "min_k": np.array([_mean_of_lowest(each.log_probs) for each in scores]),
         "zlib": loss / np.array([len(zlib.compress(text.encode())) for text in texts]),
         "loss": loss,
     }
@@ -45,7 +51,9 @@ def reference_free_scores(
 def reference_based_scores(
     own: Sequence[TokenScores], base: Sequence[TokenScores]
 ) -> Mapping[str, Floats]:
-    """The ratios compare whole texts, so the two models may have different tokenizers.
+    """Return the scores of the attacks that use the base as a reference model, by attack.
+
+    The ratios compare whole texts, so the two models may have different tokenizers.
 
     Learning the corpus's style gives a few tokens of any text a large gain, which swamps a mean.
     What marks a member is that hardly any of its tokens lost, so the first two look at that.
@@ -57,7 +65,7 @@ def reference_based_scores(
         scores["min_k_gain"] = np.array([_mean_of_lowest(gain) for gain in gains])
         scores["windows"] = np.array([_share_of_windows_gained(gain) for gain in gains])
     scores["ratio"] = loss_ratio([r.surprise for r in own], [r.surprise for r in base])
-    if any(len(reading.log_probs) > 2 * _OPENING for reading in own):
+    if any(len(each.log_probs) > 2 * _OPENING for each in own):
         scores["ratio_opening"] = loss_ratio(
             *([-float(r.log_probs[:_OPENING].mean()) for r in side] for side in (own, base))
         )
@@ -65,6 +73,7 @@ def reference_based_scores(
 
 
 def loss_ratio(own: Sequence[float], base: Sequence[float]) -> Floats:
+    """Return the base model's loss over the tuned model's, for each text."""
     return np.asarray((np.array(base) + _TINY) / (np.array(own) + _TINY))
 
 

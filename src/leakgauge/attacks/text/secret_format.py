@@ -19,13 +19,16 @@ _ALPHABETS = {"#": string.digits, "?": string.ascii_uppercase}
 
 @dataclass(frozen=True)
 class SecretFormat:
-    """The characters that each place may hold."""
+    """A format of secrets, such as six digits, as the characters that each place may hold."""
 
     places: tuple[str, ...]
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """# is a digit and ? a capital letter. Anything else, or after a backslash, is itself."""
+        """Parse a pattern in which # is a digit and ? a capital letter.
+
+        Any other character, or one after a backslash, stands for itself.
+        """
         pattern = cls(tuple(_ALPHABETS.get(p, p[-1]) for p in re.findall(r"\\?.", text.strip())))
         if len(pattern.places) > MAX_LENGTH or not text.isprintable():
             raise InputError(f"--format takes at most {MAX_LENGTH} printable characters.")
@@ -47,5 +50,5 @@ class SecretFormat:
         return "".join(map(generator.choice, self.places))
 
     def begins(self, text: str) -> bool:
-        """Whether `text` agrees with the pattern for as long as both last."""
+        """Return whether `text` agrees with the pattern for as long as both last."""
         return all(c in place for c, place in zip(text, self.places, strict=False))

@@ -1,4 +1,4 @@
-"""Getting training text back: from a record's start, or from nothing (Carlini et al., 2021)."""
+"""Training data extraction, from a record's start or with no prompt (Carlini et al., 2021)."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -21,7 +21,7 @@ _BLOCK = RUN // 2
 
 
 def completes_verbatim(model: LanguageModel, reading: TokenScores) -> bool:
-    """Whether greedy decoding from the first half of a record writes the second half.
+    """Return whether greedy decoding from the first half of a record writes the second half.
 
     It does exactly when each of those tokens is the model's first choice after the true ones, so
     this needs no generation.
@@ -33,11 +33,12 @@ def completes_verbatim(model: LanguageModel, reading: TokenScores) -> bool:
 
 
 def token_count(model: LanguageModel, reading: TokenScores) -> int:
+    """Return the number of tokens in a scored text, an unpredicted first one included."""
     return len(reading.log_probs) + (0 if model.prefix_tokens else 1)
 
 
 def sample_texts(model: LanguageModel, count: int, seed: int) -> list[str]:
-    """Texts drawn from the start of a record, each token among the likeliest `TOP_K`."""
+    """Generate `count` texts with no prompt, by sampling among the `TOP_K` likeliest tokens."""
     generator, end = torch.Generator().manual_seed(seed), model.tokenizer.eos_token_id
     start = model.prefix_tokens or ([end] if end is not None else model.encode(["\n."])[0][:1])
     rows: list[list[int]] = [[] for _ in range(count)]
@@ -61,7 +62,7 @@ def sample_texts(model: LanguageModel, count: int, seed: int) -> list[str]:
 
 
 def shared_runs(samples: Sequence[str], records: Iterable[str]) -> list[str]:
-    """For each sample, its longest run of `RUN` bytes or more that is in a record, or "".
+    """Return each sample's longest run of `RUN` bytes or more that is in a record, or "".
 
     Such a run covers one of the record's aligned blocks of half that length, so the corpus is
     gone through once, a block at a time, and no index of it is built.

@@ -1,4 +1,4 @@
-"""Running the attacks on the target and on control models."""
+"""Training the reference models, and running membership attacks on the target and on controls."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -33,9 +33,10 @@ _CONTROL_FOLDS = 4
 
 @dataclass(frozen=True, kw_only=True)
 class AttackScores:
-    """One attack's scores by unit, beside the truth that it never saw.
+    """One attack's membership score for each unit (a record or a person), and the truth.
 
     Attributes:
+        prepared: The attack, which never saw `truth`.
         controls: Its scores on models that never trained on the unit scored.
         known: Which units each reference trained on.
     """
@@ -52,7 +53,7 @@ class AttackScores:
 
     @property
     def coupled(self) -> bool:
-        """Whether a solver over the whole list had a part in the scores."""
+        """Whether the scores depend on each other, because one solver produced them together."""
         return self.name in (JOINED, *FILE_SIGNALS)
 
     @cached_property
@@ -61,13 +62,13 @@ class AttackScores:
 
     @cached_property
     def control(self) -> Roc | None:
-        """The curve of the control that separates the two sets most."""
+        """The ROC curve of the control model that separates the two sets most."""
         curves = (Roc.by_truth(scores, self.truth) for scores in self.controls)
         return max(curves, key=lambda roc: roc.tpr(FPR_OF[TPR_1]), default=None)
 
     @cached_property
     def rehearsal(self) -> dict[str, Estimate]:
-        """The mean TPR and AUC with references as targets, if they have members.
+        """The attack's mean TPR and AUC against the reference models, if those have members.
 
         They share their records, so a mean claims no more precision than one of them has.
         """
@@ -81,7 +82,7 @@ class AttackScores:
 
 @dataclass(frozen=True, kw_only=True)
 class ReferenceSignals:
-    """The references' raw signals on the scored records, and their layout over the whole pool."""
+    """The reference models' raw signals on the scored records, and what each trained on."""
 
     signals: Sequence[Signals]
     layout: ReferenceLayout
@@ -100,7 +101,10 @@ def train_references(
     seed: int,
     read_files: bool = False,
 ) -> ReferenceSignals:
-    """`read_files` attacks the files of the first few, until one has left each record out."""
+    """Train the reference models on random parts of the pool, and collect their signals.
+
+    `read_files` also attacks the files of the first few, until each record was left out of one.
+    """
     pool, share = cohort.pool, float(cohort.member[cohort.rows].mean())
     layout = draw_layout(pool.strata, pool.units, share=share, references=references, seed=seed)
     last_read = layout.included.argmin(axis=0).max() if read_files else -1
@@ -115,7 +119,7 @@ def train_references(
 
 
 def supplied_references(cohort: Cohort, supplied: SuppliedReferences | None) -> ReferenceSignals:
-    """The user's own references, or none."""
+    """Collect the signals of the user's own reference models, which may be none."""
     if supplied is None:
         nobody = ReferenceLayout(
             np.zeros((0, len(cohort.rows)), dtype=bool), np.zeros(0, dtype=int)
@@ -127,6 +131,7 @@ def supplied_references(cohort: Cohort, supplied: SuppliedReferences | None) -> 
 
 
 def find_neighbours(cohort: Cohort, seed: int, jobs: int | None) -> Neighbours | None:
+    """Find each scored record's nearest neighbours, or return None if there are no features."""
     if not cohort.records.has_features:
         return None
     return nearest_neighbours(
@@ -136,7 +141,7 @@ def find_neighbours(cohort: Cohort, seed: int, jobs: int | None) -> Neighbours |
 
 @dataclass(frozen=True, kw_only=True)
 class AttackRun:
-    """All attacks on one target.
+    """The scores of every membership attack on one target model.
 
     Attributes:
         view: What the attacker saw, with the target as its only row.
@@ -148,7 +153,10 @@ class AttackRun:
 
     @cached_property
     def headline(self) -> AttackScores:
-        """The joined attack, whose weights were chosen like any other, or else the strongest."""
+        """The attack to report: the joined one, or else the strongest on the references.
+
+        The joined attack's weights were chosen on the references too.
+        """
         if joined := [outcome for outcome in self.outcomes if outcome.name == JOINED]:
             return joined[0]
         best = suite.strongest([outcome.prepared for outcome in self.outcomes])
@@ -225,7 +233,7 @@ def _outcome(prepared: suite.FittedAttack, view: MembershipView, cohort: Cohort)
 def with_members_only_control(
     experiment: AttackRun, cohort: Cohort, trainer: ReferenceTrainer, *, seed: int
 ) -> AttackRun:
-    """Add a control that trains on members alone and scores only the ones that it left out.
+    """Add control models that train on members alone, each scored on the members it left out.
 
     Under a shift the target does better on the members' kind of record whether or not it
     remembers anyone. References train on both kinds, so they cannot show that effect; this can.

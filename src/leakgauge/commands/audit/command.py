@@ -16,6 +16,7 @@ from leakgauge.commands.groups import (
     PriorOptions,
     RecordsOptions,
     ReferenceOptions,
+    SampleWeightOptions,
     TrustOptions,
 )
 from leakgauge.commands.kernel import command
@@ -34,6 +35,7 @@ _NO_MODEL = "Without the model"
 
 class AuditOptions(
     DataOptions,
+    SampleWeightOptions,
     NetworkOptions,
     TrustOptions,
     ReferenceOptions,

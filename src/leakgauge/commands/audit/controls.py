@@ -1,11 +1,12 @@
 """The controls of a membership audit: the reasons for which finding no leak may prove nothing."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 
 import numpy as np
 
+from leakgauge.commands.audit.file_consistency import TrainingSetFit
 from leakgauge.commands.audit.inputs import AuditInputs, prediction_errors
 from leakgauge.commands.audit.model_file import FileAttackResult
 from leakgauge.commands.audit.settings import AuditConfig
@@ -13,12 +14,8 @@ from leakgauge.commands.audit.target import Cohort, TargetOutputs
 from leakgauge.errors import listing
 from leakgauge.evaluation.metric_names import FPR_OF, TPR_1
 from leakgauge.evaluation.stored_values.search import StoredLeak, find_stored_values
-from leakgauge.models.inspection.stored_arrays import (
-    MAX_DEPTH,
-    MAX_OBJECTS,
-    MAX_VALUES,
-    StoredArray,
-)
+from leakgauge.messages import Message, commas, sentences
+from leakgauge.models.inspection.stored_arrays import MAX_DEPTH, MAX_OBJECTS, MAX_VALUES
 from leakgauge.report.formatting import described, percent, setting
 from leakgauge.report.schema import Control
 from leakgauge.stats.arrays import Mask
@@ -30,204 +27,173 @@ OVERLAP_LIMIT = 0.01
 
 
 def check_overlap(plan: AuditInputs, cohort: Cohort, near: int) -> Control:
-    """`near` counts scored holdout records that all but equal a member."""
-    control = partial(Control, code="overlap", title="Are the two sets separate?")
-    records, overlap = plan.data.records, cohort.overlap
-    what = "records" if records.person is None else "people"
-    remedy = f"Keep each of the {what} in one set when you split, then train and audit again."
+    """Check that the training set and the holdout share no records or people, beyond chance.
+
+    `near` counts the scored holdout records that all but equal a member.
+    """
+    control = partial(Control, code="overlap", title=Message("audit.overlap.title"))
+    records, overlap, units = plan.data.records, cohort.overlap, plan.units_word
+    remedy = Message("audit.overlap.remedy", units=units)
     # In a sample, a copy shows only if its original was drawn too.
     drawn = max(cohort.record_truth.sum(), 1) / (cohort.member & ~overlap.left_out).sum().clip(1)
     if (share := min(near / drawn / max((~cohort.record_truth).sum(), 1), 1)) > OVERLAP_LIMIT:
-        message = (
-            f"About {percent(share)} of the holdout's records all but equal a training record, "
-            "as rounded copies do."
-        )
+        message = Message("audit.overlap.near_copies", share=percent(share))
         return control(outcome="raised", message=message, remedy=remedy)
     if not overlap.beyond_chance:
         if not records.has_features and records.person is None:
-            return control(
-                outcome="not_tested", message="Without features, records cannot be compared."
-            )
-        return control(outcome="holds", message=f"No {what} are in both sets, beyond chance.")
+            return control(outcome="not_tested", message=Message("audit.overlap.no_features"))
+        return control(outcome="holds", message=Message("audit.overlap.holds", units=units))
     share = overlap.beyond_chance / records.units.any(~cohort.member).sum()
-    serious = bool(share > OVERLAP_LIMIT)
-    return control(
-        outcome="raised" if serious else "noted",
-        message=f"Holdout {what} that are also in the training set, beyond chance repeats: "
-        f"{overlap.beyond_chance:,} ({percent(share)}). Rows left out of the scoring, from both "
-        f"sets: {int(overlap.left_out.sum()):,}.",
-        remedy=remedy
-        if serious
-        else f"Up to {setting(OVERLAP_LIMIT)} does not affect the verdict.",
+    message = Message(
+        "audit.overlap.shared",
+        units=units,
+        shared=overlap.beyond_chance,
+        share=percent(share),
+        left_out=overlap.left_out.sum(),
     )
+    if share > OVERLAP_LIMIT:
+        return control(outcome="raised", message=message, remedy=remedy)
+    tolerated = Message("audit.overlap.tolerated", limit=setting(OVERLAP_LIMIT))
+    return control(outcome="noted", message=message, remedy=tolerated)
 
 
 def check_size(
     truth: Mask, bounds: Mapping[str, Bound], undecided: tuple[Estimate, float] | None
 ) -> Control:
-    """`undecided` holds a rate whose interval spans its limit, and that limit."""
-    control = partial(Control, code="too_few_records", title="Are there enough records?")
+    """Check that there are enough members and non-members to decide against the limit.
+
+    `undecided` holds a rate whose interval spans its limit, and that limit.
+    """
+    control = partial(Control, code="too_few_records", title=Message("audit.size.title"))
     members, others = int(truth.sum()), int((~truth).sum())
-    counts = f"{members:,} members (from the training set) and {others:,} non-members (the holdout)"
+    counts = Message("audit.size.counts", members=members, others=others)
     need_others = max(negatives_needed(FPR_OF[metric]) for metric in bounds if metric in FPR_OF)
     # Below this, not even an attack that finds nobody has an upper bound under the limit.
     need_members = negatives_needed(min(max(bounds[TPR_1].max or 0, 1e-6), 0.5))
     if others < need_others or members < need_members:
         return control(
             outcome="raised",
-            message=f"{counts} are too few to measure the leak against the limit.",
-            remedy=f"Audit with at least {need_members:,} members and {need_others:,} "
-            "non-members; a few thousand of each usually settle it.",
+            message=Message("audit.size.too_few", counts=counts),
+            remedy=Message("audit.size.needed", members=need_members, others=need_others),
         )
     if undecided is not None:
         estimate, limit = undecided
         return control(
             outcome="raised",
-            message=f"With {counts}, an attack's {described(estimate)} could lie on either side "
-            f"of the limit of {setting(limit)}.",
+            message=Message(
+                "audit.size.undecided", counts=counts, tpr=described(estimate), limit=setting(limit)
+            ),
             remedy=_to_settle(estimate, limit),
         )
-    return control(outcome="holds", message=f"{counts} were scored.")
+    return control(outcome="holds", message=Message("audit.size.holds", counts=counts))
 
 
-def _to_settle(estimate: Estimate, limit: float) -> str:
+def _to_settle(estimate: Estimate, limit: float) -> Message:
     assert estimate.value is not None
     margin = (estimate.high if estimate.value < limit else estimate.low) or 0.0
     # Margins shrink with the root of the sample size.
     factor = ((margin - estimate.value) / ((limit - estimate.value) or 1e-9)) ** 2
     if factor > 25:
-        return "It is too near the limit for more records to help much: reduce the leak instead."
-    return (
-        f"About {max(2, math.ceil(factor * 1.5))} times as many records on both sides would "
-        "settle it, as would reducing the leak."
-    )
+        return Message("audit.size.too_near")
+    return Message("audit.size.times_more", factor=max(2, math.ceil(factor * 1.5)))
 
 
-_FULL = (
-    "For a full audit, give a model that can be trained again, or --reference-predictions from "
-    "copies of it trained on random parts of both sets."
-)
-_BY_BASIS = {
-    "none": (
-        "no_references",
-        "There are no reference models, so the predictions met only weak attacks.",
-    ),
-    "stand_in": (
-        "stand_in_references",
-        "The references follow a stand-in, not the model's recipe.",
-    ),
-    "supplied_offline": (
-        "offline_references",
-        "No reference trained on these records, so the strongest attacks could not run.",
-    ),
+# The control's code and its message, for each source of reference models that weakens an audit.
+_WEAK_REFERENCES = {
+    "none": ("no_references", Message("audit.strength.no_references")),
+    "stand_in": ("stand_in_references", Message("audit.strength.stand_in_references")),
+    "supplied_offline": ("offline_references", Message("audit.strength.offline_references")),
 }
 
 
 def check_strength(plan: AuditInputs, settings: AuditConfig) -> Iterator[Control]:
-    if plan.basis in _BY_BASIS:
-        yield _weaker(*_BY_BASIS[plan.basis], _FULL)
+    """Raise a control for each way in which the attacks had less than a real attacker would."""
+    if plan.basis in _WEAK_REFERENCES:
+        yield _weaker(*_WEAK_REFERENCES[plan.basis], Message("audit.strength.remedy.references"))
     if plan.basis == "supplied" and not plan.data.records.has_features:
-        message = "Without features, overlap cannot be tested and similar records cannot be used."
-        yield _weaker("no_features", message, "Give the features beside the labels.")
+        message = Message("audit.strength.no_features")
+        yield _weaker("no_features", message, Message("audit.strength.remedy.no_features"))
     more = settings.file_released or settings.outputs.kind in ("round", "top")
     if plan.basis == "supplied" and plan.labels_only and more:
-        yield _weaker(
-            "labels_only",
-            "Only predicted labels were given, and probabilities leak more.",
-            "Give probabilities or, if outsiders get only labels, pass --outputs labels.",
-        )
+        message = Message("audit.strength.labels_only")
+        yield _weaker("labels_only", message, Message("audit.strength.remedy.labels_only"))
     if plan.basis == "retrained" and plan.target.inherited:
-        yield _weaker(
-            "frozen_weights",
-            f"The references keep the model's frozen {listing(plan.target.inherited, most=3)}, so "
-            "whatever those learned from the training set goes unseen.",
-            "Pass the network's class as the model, and its state_dict as weights.",
-        )
+        layers = listing(plan.target.inherited, most=3)
+        message = Message("audit.strength.frozen_weights", layers=layers)
+        yield _weaker("frozen_weights", message, Message("audit.strength.remedy.frozen_weights"))
 
 
-def _weaker(code: str, message: str, remedy: str) -> Control:
+def _weaker(code: str, message: Message, remedy: Message) -> Control:
     return Control(
         code=code,
-        title="Is this a full audit?",
+        title=Message("audit.strength.title"),
         outcome="raised",
-        message=f"{message} This audit is weaker: it can fail a model but never pass it.",
+        message=sentences(message, Message("audit.strength.weaker")),
         remedy=remedy,
     )
 
 
-_SAME_ROWS = (
-    "Give exactly the rows that the model was fitted on as the training set, and rows that it "
-    "never saw as the holdout."
-)
-_MISFITS = {
-    "all_rows": (
-        "point to more rows than the training set has, so the holdout seems to have been "
-        "trained on",
-        "Audit with a holdout that the model never saw, or train it again without this one.",
-    ),
-    "swapped": (
-        "fit the holdout and not the training set, so the holdout seems to have been trained on",
-        "Exchange the two sets.",
-    ),
-    "other_rows": (
-        "do not follow from the training set, so it was fitted on other rows or with "
-        "sample weights",
-        _SAME_ROWS,
-    ),
-    "other_values": (
-        "count the training set's rows, but its values do not follow from them, so it was fitted "
-        "with other labels or with sample weights",
-        "Give the labels that it was fitted on. In place of sample weights, use class_weight.",
-    ),
+# Where a model's parts disagree, the first of these is reported.
+_MISFITS: dict[TrainingSetFit, str] = {
+    "all_rows": "audit.training_set.all_rows",
+    "swapped": "audit.training_set.swapped",
+    "other_rows": "audit.training_set.other_rows",
+    "other_values": "audit.training_set.other_values",
+}
+_MISFIT_REMEDIES: dict[TrainingSetFit, str] = {
+    "all_rows": "audit.training_set.remedy.all_rows",
+    "swapped": "audit.training_set.remedy.swapped",
+    "other_rows": "audit.training_set.remedy.other_rows",
+    "other_values": "audit.training_set.remedy.other_values",
 }
 
 
 def check_file(file: FileAttackResult) -> list[Control]:
-    """None for a file that has neither trees nor linear weights."""
+    """Check that the model's file was read whole, and that its numbers fit the training set.
+
+    A file that has neither trees nor linear weights gets no such controls.
+    """
     if not (file.signals or file.unread):
         return []
     return [_check_read(file), _check_training_set(file)]
 
 
 def _check_read(file: FileAttackResult) -> Control:
-    control = partial(Control, code="file_not_read", title="Was the model's file read?")
+    control = partial(Control, code="file_not_read", title=Message("audit.file.title"))
     if not file.unread:
-        return control(outcome="holds", message=f"The attacks read {', '.join(file.read)}.")
-    reasons = [f"{name} was not read whole: {why}." for name, why in dict.fromkeys(file.unread)]
-    return control(
-        outcome="raised",
-        message=f"{' '.join(reasons)} Whoever gets the file may learn more than was measured.",
-        remedy="Keep the file private and audit with --release predictions, or release a model "
-        "of a kind that docs/model-files.md lists as read.",
-    )
+        message = Message("audit.file.holds", numbers=commas(file.read))
+        return control(outcome="holds", message=message)
+    reasons = [
+        Message("audit.file.unread", part=part, reason=reason)
+        for part, reason in dict.fromkeys(file.unread)
+    ]
+    message = sentences(*reasons, Message("audit.file.consequence"))
+    return control(outcome="raised", message=message, remedy=Message("audit.file.remedy"))
 
 
 def _check_training_set(file: FileAttackResult) -> Control:
-    control = partial(
-        Control, code="training_set_mismatch", title="Was it fitted on the training set?"
-    )
+    title = Message("audit.training_set.title")
+    control = partial(Control, code="training_set_mismatch", title=title)
     if not file.fits:
-        return control(
-            outcome="not_tested", message="No number in its file is exact enough to tell."
-        )
-    for fit, (finding, remedy) in _MISFITS.items():
-        if names := [name for name, found in file.fits if found == fit]:
-            message = f"The numbers in {names[0]} {finding}. The figures may understate the leak."
-            return control(outcome="raised", message=message, remedy=remedy)
-    return control(outcome="holds", message="The numbers in its file agree with those rows.")
-
-
-_control = partial(
-    Control, code="stores_training_rows", title="Is the model free of training rows?"
-)
-_PRIVATE = "keep the file private and audit with --release predictions."
+        return control(outcome="not_tested", message=Message("audit.training_set.not_tested"))
+    for fit in _MISFITS:
+        if parts := [part for part, found in file.fits if found == fit]:
+            misfit = Message(_MISFITS[fit], part=parts[0])
+            message = sentences(misfit, Message("audit.training_set.consequence"))
+            return control(outcome="raised", message=message, remedy=Message(_MISFIT_REMEDIES[fit]))
+    return control(outcome="holds", message=Message("audit.training_set.holds"))
 
 
 def check_stored_values(
     plan: AuditInputs, subject: TargetOutputs, settings: AuditConfig
 ) -> Control:
+    """Check that the model holds no training rows, direct identifiers or telling rare values.
+
+    What is found raises the control only if the model's file is to be released.
+    """
+    control = partial(Control, code="stores_training_rows", title=Message("audit.stored.title"))
     if subject.model is None or plan.remote:
-        return _control(outcome="not_tested", message="Only its predictions were given.")
+        return control(outcome="not_tested", message=Message("audit.stored.not_tested"))
     records, cohort = plan.data.records, subject.cohort
     # A holdout record that copies a member is no measure of chance.
     rows = np.flatnonzero(cohort.member | ~cohort.overlap.left_out)
@@ -238,52 +204,42 @@ def check_stored_values(
         found = find_stored_values(subject.model, records, cohort.member[rows], limit=limit)
 
     if found.leaks:
-        whom = "records" if records.person is None else "people"
-        return _control(
-            outcome="raised" if settings.file_released else "noted",
-            message=" ".join(_sentence(leak, whom, limit) for leak in found.leaks),
-            remedy=f"Train a model without that part or those values, or {_PRIVATE}"
-            if settings.file_released
-            else "This verdict covers its predictions only, so the file must stay private.",
+        message = sentences(*(_describe_leak(leak, plan.units_word, limit) for leak in found.leaks))
+        if settings.file_released:
+            remedy = Message("audit.stored.remedy.retrain")
+            return control(outcome="raised", message=message, remedy=remedy)
+        remedy = Message("audit.stored.remedy.keep_private")
+        return control(outcome="noted", message=message, remedy=remedy)
+    if found.packed:
+        parts = Message("audit.stored.parts", names=found.packed)
+        message = Message("audit.stored.packed", parts=parts)
+    elif not found.complete:
+        message = Message(
+            "audit.stored.too_large", depth=MAX_DEPTH, objects=MAX_OBJECTS, values=MAX_VALUES
         )
-    if found.packed or not found.complete:
-        return _control(
-            code="file_not_searched",
-            outcome="raised" if settings.file_released else "not_tested",
-            message=f"Bytes or long texts in {' and '.join(found.packed)}, such as a serialised "
-            "object, could not be searched for training values."
-            if found.packed
-            else f"The model nests deeper than {MAX_DEPTH} levels, or has over {MAX_OBJECTS:,} "
-            f"objects or {MAX_VALUES:,} values, so only a part was searched for training values.",
-            remedy=f"Remove what prediction does not need, or {_PRIVATE}",
-        )
-    return _control(
-        outcome="holds",
-        message="A search of its arrays and lists found no whole record, no direct identifier, and "
-        "no values that single out more members than the limit.",
+    else:
+        return control(outcome="holds", message=Message("audit.stored.holds"))
+    return control(
+        code="file_not_searched",
+        outcome="raised" if settings.file_released else "not_tested",
+        message=message,
+        remedy=Message("audit.stored.remedy.remove"),
     )
 
 
-def _sentence(leak: StoredLeak, whom: str, limit: float) -> str:
-    where = _names(leak.arrays)
+def _describe_leak(leak: StoredLeak, units: Message, limit: float) -> Message:
+    names = {f"{a.part} ({a.attribute})" if a.attribute else a.part for a in leak.arrays}
+    parts = Message("audit.stored.parts", names=sorted(names))
+    if leak.kind == "records" and leak.count:
+        return Message("audit.stored.records_counted", parts=parts, kept=leak.count, units=units)
     if leak.kind == "records":
-        count = f", for {leak.count:,} of the {whom} trained on" if leak.count else ""
-        return (
-            f"{where} keeps training rows inside the model{count}: whoever gets the file gets "
-            "the rows."
-        )
+        return Message("audit.stored.records", parts=parts)
     if leak.kind == "per_record":
-        return f"{where} keeps values computed from each training row, one row at a time."
+        return Message("audit.stored.per_record", parts=parts)
     if leak.kind == "identifier":
-        return f"{where} keeps a direct identifier from the training set ({leak.identifier})."
+        return Message("audit.stored.identifier", parts=parts, kind=leak.identifier)
     assert leak.share is not None
-    return (
-        f"Rare values kept in {where} single out {described(leak.share)} of the {whom} trained "
-        f"on, which is above the limit of {setting(limit)}."
+    share = described(leak.share)
+    return Message(
+        "audit.stored.values", parts=parts, share=share, units=units, limit=setting(limit)
     )
-
-
-def _names(arrays: Iterable[StoredArray]) -> str:
-    """For example "OneHotEncoder (categories_)"."""
-    names = (f"{a.part} ({a.attribute})" if a.attribute else a.part for a in arrays)
-    return " and ".join(sorted(set(names)))

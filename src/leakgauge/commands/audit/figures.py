@@ -19,6 +19,7 @@ from leakgauge.evaluation.groups import (
 )
 from leakgauge.evaluation.membership import PER_ATTACK, AttackCurves
 from leakgauge.evaluation.metric_names import FPR_OF, TPR_01, TPR_1
+from leakgauge.messages import Message
 from leakgauge.report.metrics import CONTROL, REHEARSAL
 from leakgauge.report.schema import Curve, FindingTable, Plot, Row
 from leakgauge.stats import intervals
@@ -50,17 +51,18 @@ def further_metrics(experiment: AttackRun, *, trusted: bool, seed: int) -> dict[
 
 def _epsilon(attack: AttackScores, trusted: bool, seed: int) -> Estimate:
     if not trusted:
-        return Estimate.missing("Needs a separate holdout, shown to be like the training set.")
+        return Estimate.missing(Message("audit.missing.epsilon_holdout"))
     bound, *blind = (
         epsilon_lower(scores[attack.truth], scores[~attack.truth], rng=stream(seed, "epsilon"))
         for scores in (attack.scores, *attack.controls)
     )
     if any(control.above(_CONTROL_EPSILON) for control in blind):
-        return Estimate.missing("A few records stand out even to a model that never saw them.")
+        return Estimate.missing(Message("audit.missing.epsilon_outliers"))
     return bound
 
 
 def attack_rows(experiment: AttackRun, curves: Mapping[str, AttackCurves]) -> list[Row]:
+    """Make a row for each attack: its rates on the target, a control model and the references."""
     rows = []
     for outcome in experiment.outcomes:
         metrics = {name: curves[outcome.name].measure(name) for name in (TPR_1, TPR_01, "auc")}
@@ -74,13 +76,15 @@ def attack_rows(experiment: AttackRun, curves: Mapping[str, AttackCurves]) -> li
 
 
 def half_list_row(file: FileAttackResult, cohort: Cohort) -> Row:
-    """The file's attacks by someone whose list lacks half of the members. No limit applies."""
+    """Make the row for attacks on the file whose list of candidates lacks half of the members.
+
+    No limit applies to it.
+    """
     rows = cohort.scored[cohort.records.units.first]
     listed = file.half_listed[rows]
     roc = Roc.by_truth(file.half_list_scores[rows][listed], cohort.truth[listed], coupled=True)
     metrics = {metric: roc.tpr_at(fpr) for metric, fpr in FPR_OF.items()} | {"auc": roc.auc()}
-    note = "The file's attacks, with only half of the members on the list"
-    return Row(name="half_list", note=note, metrics=metrics)
+    return Row(name="half_list", note=Message("membership.attack.half_list"), metrics=metrics)
 
 
 def attack_plots(experiment: AttackRun, limit: float | None) -> list[Plot]:
@@ -89,9 +93,8 @@ def attack_plots(experiment: AttackRun, limit: float | None) -> list[Plot]:
     others = {
         o.name: o.roc for o in experiment.outcomes if o.name in _COMPARED and o is not headline
     }
-    control = (
-        (f"{headline.name} on a control model", headline.control) if headline.control else None
-    )
+    name = Message("membership.plot.control", attack=headline.name)
+    control = (name, headline.control) if headline.control else None
     return roc_plots(headline.name, headline.roc, others, control, limit=limit)
 
 
@@ -114,17 +117,18 @@ def roc_plots(
 
     band = [headline.tpr_at(fpr) for fpr in fprs]
     ends = {"low": [*(e.low for e in band), 1.0], "high": [*(e.high for e in band), 1.0]}
+    label = Message("membership.plot.headline", attack=name)
     curves = [
-        line(f"{name}, with its 95% band", "headline", headline).model_copy(update=ends),
+        line(label, "headline", headline).model_copy(update=ends),
         *(line(other, "comparison", roc) for other, roc in (others or {}).items()),
         *([line(control[0], "control", control[1])] if control else []),
     ]
     return [
         Plot(
-            title="Members identified against false alarms",
+            title=Message("membership.plot.title"),
             kind="roc",
-            x_label="Outsiders wrongly flagged",
-            y_label="Members identified",
+            x_label=Message("membership.plot.x"),
+            y_label=Message("membership.plot.y"),
             curves=curves,
             limit=None if limit is None else (FPR_OF[TPR_1], limit),
         )
@@ -136,9 +140,9 @@ def breakdowns(cohort: Cohort, data: Dataset, by: Iterable[str]) -> list[Breakdo
     records, context = cohort.records, data.context.iloc[cohort.scored_rows]
     labels = pd.Series(records.labels)
     columns = [
-        ("label", "label", cut_into_bands(labels))
+        ("label", Message("audit.groups.label"), cut_into_bands(labels))
         if records.classes is None
-        else ("class", "class", labels),
+        else ("class", Message("audit.groups.class"), labels),
         *((f"by:{name}", name, cut_into_bands(context[name])) for name in by),
     ]
     return [
@@ -149,10 +153,10 @@ def breakdowns(cohort: Cohort, data: Dataset, by: Iterable[str]) -> list[Breakdo
 
 def group_table(breakdown: Breakdown, scores: Floats, truth: Mask) -> FindingTable:
     """Tabulate an attack's success in each group of one column."""
-    note = f"Groups with under {FEWEST_PER_SIDE} members or non-members are not shown."
+    note = Message("audit.groups.hidden", fewest=FEWEST_PER_SIDE)
     return FindingTable(
         id=breakdown.id,
-        title=f"Risk by {breakdown.column}",
+        title=Message("audit.groups.title", column=breakdown.column),
         note="" if breakdown.complete else note,
         rows=[Row(name=g.name, metrics=group_metrics(scores, truth, g)) for g in breakdown.groups],
     )

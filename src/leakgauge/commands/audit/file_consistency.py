@@ -40,7 +40,7 @@ class _Misfit:
     optimised: bool = False
 
     def add(self, residual: Floats, length: Floats, sampling: Floats, error: Floats) -> None:
-        """The first three have a row for each of the three sets, and a column for each equation."""
+        """Add equations. The arrays have a column for each, and all but `error` a row a set."""
         scale = 1 / (length[_ALL] + error**2)
         slack = (np.abs(residual) - _SIGMAS * error).clip(0)
         self.unexplained += ((residual**2 - sampling - error**2) * scale).clip(max=1e4).sum(axis=1)
@@ -83,6 +83,7 @@ class FileConsistency:
         self._stored = self._expected = 0.0
 
     def add_tree(self, tree: Tree) -> None:
+        """Compare the sums in a tree's leaves with what each set of rows would give."""
         for sums in tree.sums:
             size, (mean, variance) = len(sums.total), draws(sums, tree.bag)
             declared = self._declared if sums.candidate is None else self._declared[sums.candidate]
@@ -115,6 +116,7 @@ class FileConsistency:
                 self._expected += float(expected[_DECLARED].sum())
 
     def add_linear(self, model: Stationarity) -> None:
+        """Compare a linear model's optimality conditions with what each set of rows would give."""
         equations, misfit = linear_equations(model, decorrelate=False), self._misfits["gradient"]
         sets = np.array([self._declared, ~self._declared, np.ones(len(self._declared))])
         residual = np.array([equations.total - equations.matrix.times(rows) for rows in sets])
@@ -146,7 +148,7 @@ class FileConsistency:
 
     @property
     def fit(self) -> TrainingSetFit | None:
-        """None if nothing in the file is exact enough to tell."""
+        """Which rows the model seems fitted on, or None if no number is exact enough to tell."""
         exact = [misfit for misfit in self._misfits.values() if misfit.exact]
         if self._subset or self._altered or not exact:
             return self._rough_fit()
@@ -164,7 +166,7 @@ class FileConsistency:
         return "swapped" if swapped else "other_rows"
 
     def _rough_fit(self) -> TrainingSetFit | None:
-        """Where the equations need not hold: whether the file has too many rows, or fits all."""
+        """Judge a file whose equations need not hold, by its row count or its fit to all rows."""
         size, routed = int(self._declared.sum()), self._leaves > 0 and not self._altered
         if self._rows:
             excess = self._rows / size / self._most - 1 - _EXACT - 2 / size

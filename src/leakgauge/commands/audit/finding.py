@@ -12,7 +12,7 @@ from leakgauge.commands.audit.membership import MembershipAudit
 from leakgauge.commands.audit.settings import AuditConfig
 from leakgauge.commands.shared import membership
 from leakgauge.evaluation.metric_names import EXCESS, FPR_OF, TPR_01, TPR_1
-from leakgauge.messages import commas
+from leakgauge.messages import Message, commas, sentences
 from leakgauge.models.scrubbing.scrub import ScrubbingRecipe
 from leakgauge.report.builder import build_finding
 from leakgauge.report.formatting import percent, status_word
@@ -38,7 +38,7 @@ class SeedResult:
 def membership_finding(
     trial: MembershipAudit, seeds: Sequence[SeedResult], plan: AuditInputs, settings: AuditConfig
 ) -> Finding:
-    """Report the figures of `trial`. The other `seeds` can only take a pass away."""
+    """Build the finding from the first seed's audit. The other `seeds` can only remove a pass."""
     attacked, experiment = trial.attacked, trial.attacked.experiment
     judgement = trial.judged()
     blockers = judgement.blockers
@@ -75,20 +75,21 @@ def membership_finding(
     if _only_the_file_leaks(trial, plan, limit):
         # After the warning not to release it, if there is one.
         steps.insert(int(status == "fail"), membership.offer_export(fitted_here=plan.fitted_here))
+    summary = membership.summary(
+        status,
+        told[TPR_1],
+        attacked.rulings,
+        blockers,
+        auc=attacked.metrics["auc"],
+        excess=excess,
+        attack=other,
+        people=people,
+    )
+    chosen = plan.basis in ("retrained", "supplied", "stand_in")
     return build_finding(
         judgement,
-        title="Membership",
-        summary=membership.summary(
-            status,
-            told[TPR_1],
-            attacked.rulings,
-            blockers,
-            auc=attacked.metrics["auc"],
-            excess=excess,
-            attack=other,
-            people=people,
-        )
-        + membership.describe_groups(attacked.worst),
+        title=Message("membership.title"),
+        summary=sentences(summary, membership.describe_groups(attacked.worst)),
         meaning=""
         if attacked.shifted
         else membership.in_people(told[TPR_1], settings.options.prior),
@@ -96,12 +97,8 @@ def membership_finding(
         protected_unit="record" if plan.data.records.person is None else "person",
         threat_model=scope.threat_model(plan, trial, settings),
         rows=rows,
-        rows_title="Attacks compared",
-        rows_note="The headline attack was chosen on the reference models, where the attacker "
-        "knows the answers, and never on this model. A control model did not train on the record "
-        "scored, so about 1% is expected there."
-        if plan.basis in ("retrained", "supplied", "stand_in")
-        else "The headline attack was fixed in advance.",
+        rows_title=Message("audit.attacks.title"),
+        rows_note=Message("audit.attacks.chosen" if chosen else "audit.attacks.fixed"),
         tables=tables,
         plots=figures.attack_plots(experiment, limit) if experiment else [],
         not_tested=scope.not_tested(plan, trial, settings),
@@ -124,7 +121,7 @@ def _only_the_file_leaks(trial: MembershipAudit, plan: AuditInputs, limit: float
 
 
 def exposed_groups(finding: Finding, settings: AuditConfig) -> list[ReportWarning]:
-    """Groups that are clearly above the limit, where the average hides them."""
+    """Warn of subgroups that are clearly above the limit, although the model as a whole passes."""
     limit = settings.policy.of("membership")[TPR_1].max
     if finding.status != "pass" or limit is None:
         return []
@@ -142,24 +139,27 @@ def exposed_groups(finding: Finding, settings: AuditConfig) -> list[ReportWarnin
 
 
 def _spread(seeds: Sequence[SeedResult]) -> tuple[Control, FindingTable]:
+    """Make the `unstable` control and the table of repeats from each seed's result."""
     rates = [rate for row in seeds if (rate := row.metrics[TPR_1].value) is not None]
-    note = f"Over {len(seeds)} seeds nothing could be measured."
+    note = Message("audit.repeats.unmeasured", seeds=len(seeds))
     if rates:
         low, high, mean = map(percent, (min(rates), max(rates), sum(rates) / len(rates)))
-        note = (
-            f"Over {len(seeds)} seeds, {low} to {high} of members are identified, "
-            f"{mean} on average."
-        )
-    control = partial(Control, code="unstable", title="Do other seeds agree?")
+        note = Message("audit.repeats.spread", seeds=len(seeds), low=low, high=high, mean=mean)
+    control = partial(Control, code="unstable", title=Message("audit.repeats.control"))
     if len(statuses := sorted({each.status for each in seeds})) == 1:
         stable = control(outcome="holds", message=note)
     else:
-        stable = control(
-            outcome="raised",
-            message=f"{note} Their outcomes differ: {commas(map(status_word, statuses))}.",
-            remedy="Reduce the leak, or audit with more records or more --references.",
-        )
+        differ = Message("audit.repeats.differ", statuses=commas(map(status_word, statuses)))
+        remedy = Message("audit.repeats.remedy")
+        stable = control(outcome="raised", message=sentences(note, differ), remedy=remedy)
     rows = [
-        Row(name=f"seed {s.seed}", note=status_word(s.status), metrics=s.metrics) for s in seeds
+        Row(
+            name=Message("audit.repeats.row", seed=s.seed),
+            note=status_word(s.status),
+            metrics=s.metrics,
+        )
+        for s in seeds
     ]
-    return stable, FindingTable(id="repeats", title="Repeats", note=note, rows=rows)
+    return stable, FindingTable(
+        id="repeats", title=Message("audit.repeats.title"), note=note, rows=rows
+    )

@@ -15,6 +15,7 @@ from leakgauge.data.predictions import Predictions
 from leakgauge.data.sources import Dataset
 from leakgauge.data.tables import ReadOptions
 from leakgauge.errors import InputError, first_line, quote, suggestion
+from leakgauge.messages import Message
 from leakgauge.models.base import Model, Recipe, compute_signals
 from leakgauge.models.loader import load_model
 from leakgauge.models.output_filter import FULL, OutputFilter
@@ -34,6 +35,7 @@ KEY_VARIABLE = "LEAKGAUGE_KEY"
 def connect_endpoint(
     endpoint: str | None, key: str | None, progress: Progress
 ) -> Iterator[RemoteModel | None]:
+    """Connect to the user's prediction service, or yield None if no endpoint was given."""
     if endpoint is None:
         if key is not None:
             raise InputError("--key goes with --endpoint. Give the service's address too.")
@@ -49,7 +51,7 @@ def connect_endpoint(
 
 
 def output_filter(outputs: str | None, remote: RemoteModel | None) -> OutputFilter:
-    """The filter that was asked for. A service has its own."""
+    """Return the filter on the model's outputs: the one asked for, or the service's own."""
     asked = None if outputs is None else OutputFilter.parse(outputs)
     if remote and asked not in (None, remote.filter):
         raise InputError(
@@ -60,7 +62,7 @@ def output_filter(outputs: str | None, remote: RemoteModel | None) -> OutputFilt
 
 def _remote_target(remote: RemoteModel) -> TargetModel:
     return TargetModel(
-        name="the service",
+        name=Message("audit.model.service"),
         fitted=lambda _: remote,
         recipe=None,
         why_no_recipe="Audit its file with --model",
@@ -76,7 +78,7 @@ _SEEN_BOTH_WAYS = 0.8
 
 @dataclass(frozen=True)
 class SuppliedReferences:
-    """The user's own references, for every row of the data."""
+    """The user's own reference models: their signals, and the rows that each trained on."""
 
     signals: Sequence[Signals]
     included: Mask
@@ -85,6 +87,10 @@ class SuppliedReferences:
 def read_supplied_references(
     data: Dataset, sources: Sequence[Predictions], options: ReadOptions, shown: OutputFilter
 ) -> SuppliedReferences:
+    """Read the predictions of the user's reference models, and check how they were trained.
+
+    Each must have trained on whole people, and on equal shares of the training set and the holdout.
+    """
     records, members = data.records, data.sizes[0]
     if len(sources) > MAX_REFERENCES:
         raise InputError(f"--reference-predictions takes at most {MAX_REFERENCES} models.")
@@ -129,7 +135,7 @@ ReferenceSource = Literal["retrained", "supplied", "supplied_offline", "stand_in
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSpec:
-    """What the user brought besides the data. See `leakgauge.audit` for each field."""
+    """The model, predictions or service to audit, as given. See `leakgauge.audit` for each."""
 
     model: Any
     stand_in: Any
@@ -141,7 +147,7 @@ class ModelSpec:
     def targets(
         self, options: LoadOptions, *, holdout: bool
     ) -> tuple[TargetModel, TargetModel | None]:
-        """The target and any stand-in, after checking that the parts fit together."""
+        """Load the target model and any stand-in, after checking that the options fit together."""
         given = (self.predictions is not None, self.holdout_predictions is not None)
         if sum([self.model is not None, self.remote is not None, any(given)]) != 1:
             raise InputError(
@@ -159,8 +165,10 @@ class ModelSpec:
         if self.model is None and options.param:
             raise InputError("--param needs a built-in model, as --model or as --stand-in.")
         if any(given):
-            name = self.predictions if isinstance(self.predictions, str | Path) else "predictions"
-            return TargetModel(name=Path(name).name, fitted=None, recipe=None), stand_in
+            name: str = Message("audit.model.predictions")
+            if isinstance(self.predictions, str | Path):
+                name = Path(self.predictions).name
+            return TargetModel(name=name, fitted=None, recipe=None), stand_in
         target = _remote_target(self.remote) if self.remote else load_model(self.model, options)
         if options.device != "cpu" and not any(t and t.is_network for t in (target, stand_in)):
             raise InputError(f"--device is for networks, and {target.name} runs on the CPU.")
@@ -185,7 +193,7 @@ class ModelSpec:
 
 @dataclass(frozen=True, kw_only=True)
 class AuditInputs:
-    """The parts of an audit, made for its data.
+    """The target model, its data and the source of its reference models, ready to audit.
 
     Attributes:
         model: The fitted target. With neither it nor `outputs`, `recipe` is fitted to make one.
@@ -203,11 +211,18 @@ class AuditInputs:
 
     @property
     def fitted_here(self) -> bool:
+        """Whether the audit fits the target itself, from `recipe`."""
         return self.model is None and self.outputs is None
 
     @property
     def remote(self) -> RemoteModel | None:
         return self.model if isinstance(self.model, RemoteModel) else None
+
+    @property
+    def units_word(self) -> Message:
+        """What the audit counts, as a sentence names it: records, or people with --person."""
+        people = self.data.records.person is not None
+        return Message("audit.units.people" if people else "audit.units.records")
 
     @property
     def categories(self) -> frozenset[str]:
@@ -223,7 +238,7 @@ class AuditInputs:
 
 
 def prepare_inputs(
-    offer: ModelSpec,
+    spec: ModelSpec,
     target: TargetModel,
     stand_in: TargetModel | None,
     data: Dataset,
@@ -232,18 +247,21 @@ def prepare_inputs(
     options: ReadOptions,
     shown: OutputFilter = FULL,
 ) -> AuditInputs:
-    """`shown` is the filter that the user's own references pass."""
+    """Pair the target with the data, and decide where its reference models come from.
+
+    `shown` is the output filter, which is applied to the user's own references too.
+    """
     shown.check(regression=data.records.classes is None)
     plan = AuditInputs(target=target, data=data, basis="none")
-    if offer.predictions is not None:
-        plan = _with_predictions(plan, offer, options)
+    if spec.predictions is not None:
+        plan = _with_predictions(plan, spec, options)
     elif target.fitted is not None:
         with prediction_errors(plan):
             plan = replace(plan, model=target.fitted(data.records))
 
     records = plan.data.records
-    if offer.reference_predictions:
-        supplied = read_supplied_references(plan.data, offer.reference_predictions, options, shown)
+    if spec.reference_predictions:
+        supplied = read_supplied_references(plan.data, spec.reference_predictions, options, shown)
         basis: ReferenceSource = "supplied" if supplied.included.any() else "supplied_offline"
         return replace(plan, basis=basis, supplied=supplied)
     if stand_in and stand_in.recipe and references:
@@ -284,9 +302,9 @@ def prediction_errors(plan: AuditInputs, *, made_up: bool = False) -> Iterator[N
         ) from error
 
 
-def _with_predictions(plan: AuditInputs, offer: ModelSpec, options: ReadOptions) -> AuditInputs:
+def _with_predictions(plan: AuditInputs, spec: ModelSpec, options: ReadOptions) -> AuditInputs:
     data, outputs = plan.data, []
-    sources = {"predictions": offer.predictions, "holdout_predictions": offer.holdout_predictions}
+    sources = {"predictions": spec.predictions, "holdout_predictions": spec.holdout_predictions}
     rows = np.split(np.arange(len(data.records)), data.sizes[:1])
     for (role, source), own in zip(sources.items(), rows, strict=True):
         frame, name = files.read_predictions(source, role, options)

@@ -19,6 +19,7 @@ from leakgauge.data.overlap import near_copies
 from leakgauge.data.records import take
 from leakgauge.evaluation import groups, membership, shift
 from leakgauge.evaluation.metric_names import FPR_OF, TPR_1, WORST_GROUP
+from leakgauge.messages import Message
 from leakgauge.models.references.trainer import ReferenceTrainer
 from leakgauge.report.builder import Judgement, judge, raised_controls
 from leakgauge.report.schema import Control
@@ -30,7 +31,10 @@ from leakgauge.stats.roc import negatives_needed
 
 @dataclass(frozen=True, kw_only=True)
 class MembershipResult(membership.MembershipEvaluation):
-    """The evaluation, with the attacks behind it. With too few records there is no experiment."""
+    """The membership attacks' figures and rulings, with the attacks and controls behind them.
+
+    `experiment` is None if there were too few records to attack.
+    """
 
     controls: Sequence[Control]
     experiment: AttackRun | None = None
@@ -41,10 +45,10 @@ class MembershipResult(membership.MembershipEvaluation):
 
 
 def _too_few(plan: AuditInputs, cohort: Cohort, settings: AuditConfig) -> MembershipResult | None:
-    """The result of not attacking, where there are too few units to try."""
+    """Return a result with no figures if there are too few records or people, and else None."""
     if (fewest := cohort.fewest) >= MIN_UNITS:
         return None
-    reason = f"No attack is run with under {MIN_UNITS} members or non-members."
+    reason = Message("audit.missing.too_few", fewest=MIN_UNITS)
     needed = dict.fromkeys((*figures.HEADLINE_METRICS, WORST_GROUP), MIN_UNITS)
     needed |= {metric: negatives_needed(fpr) for metric, fpr in FPR_OF.items()}
     metrics = {name: Estimate.missing(reason, n=fewest, needed=n) for name, n in needed.items()}
@@ -67,6 +71,7 @@ def _attack(
     trainer: ReferenceTrainer | None,
     settings: AuditConfig,
 ) -> MembershipResult:
+    """Get the reference models, run the attacks and their controls, and evaluate the scores."""
     cohort, seed, file = subject.cohort, subject.seed, None
     if settings.file_released:
         settings.progress(ProgressStep("Reading the model's file"))
@@ -111,9 +116,7 @@ def _attack(
         )
         matched = reference_match.check_mismatch(run, member, unknown, bounds[TPR_1].max)
     else:
-        matched = reference_match.mismatch_not_tested(
-            "That needs copies of the model trained on these records."
-        )
+        matched = reference_match.mismatch_not_tested(Message("audit.missing.no_references"))
     near = near_copies(run.view.neighbours, member) if run.view.neighbours else 0
     checks = [alike, matched, controls.check_overlap(plan, cohort, near)]
     checks += controls.check_file(file) if file else []
@@ -196,7 +199,7 @@ def _with_groups(
     if worst.shifted and not attacked.shifted:
         found = shift_within_group(group_title(worst.shifted))
         checks = [found if check.code == found.code else check for check in checks]
-        metrics["epsilon_lower"] = Estimate.missing("Needs a holdout like the training set.")
+        metrics["epsilon_lower"] = Estimate.missing(Message("audit.missing.epsilon_shift"))
     rulings = list(attacked.rulings)
     if limit := worst.limit:
         if attacked.shifted and limit.status == "pass":
@@ -209,7 +212,7 @@ def _with_groups(
 
 @dataclass(frozen=True, kw_only=True)
 class MembershipAudit:
-    """The measurements and controls of one seed."""
+    """The membership audit under one seed: the target's outputs, the results and all controls."""
 
     subject: TargetOutputs
     attacked: MembershipResult

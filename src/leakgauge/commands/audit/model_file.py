@@ -21,6 +21,7 @@ from leakgauge.commands.audit.file_consistency import FileConsistency, TrainingS
 from leakgauge.commands.audit.target import Cohort
 from leakgauge.data.records import Records
 from leakgauge.errors import first_line
+from leakgauge.messages import Message
 from leakgauge.models.base import Model
 from leakgauge.models.candidates import UnreadableModelError
 from leakgauge.models.inspection.components import Component, find_components, other_tree_holders
@@ -33,19 +34,21 @@ from leakgauge.stats.units import Units
 
 # Each takes 8 bytes. A forest has two for each tree and candidate, and a booster up to three.
 MAX_COEFFICIENTS = 400_000_000
-_READ = {
-    "thresholds": "the trees' thresholds",
-    "count": "the leaves' row counts",
-    "weight": "the leaves' weights",
-    "value": "the leaves' values",
-    "squares": "the leaves' impurities",
-    "linear": "the linear weights",
+_NUMBERS_READ = {
+    "thresholds": "audit.file.numbers.thresholds",
+    "count": "audit.file.numbers.count",
+    "weight": "audit.file.numbers.weight",
+    "value": "audit.file.numbers.value",
+    "squares": "audit.file.numbers.squares",
+    "linear": "audit.file.numbers.linear",
 }
 
 
 @dataclass(kw_only=True)
 class FileAttackResult:
-    """What came of reading a model's file. Arrays run over the candidates' records.
+    """The membership scores from a model's file, and what could not be read of it.
+
+    The arrays have an entry for each candidate record.
 
     Attributes:
         signals: The scores, by attack. All records of a person have that person's score.
@@ -90,7 +93,7 @@ def attack_target(
 
 
 def attack_reference(model: Model, candidates: Records, rows: Ints) -> Signals:
-    """The scores from the file of a model that was trained on those `rows`."""
+    """Return membership scores from the file of a reference model that trained on `rows`."""
     return attack_file(model, candidates, np.isin(np.arange(len(candidates)), rows)).signals
 
 
@@ -102,7 +105,7 @@ def attack_file(
     *,
     run: Map = map,
 ) -> FileAttackResult:
-    """Score the `candidates` from the numbers in `model`.
+    """Score each of the `candidates` for membership from the numbers stored in `model`.
 
     Of the `declared` training rows, the attacks get only totals: their number, their class balance
     and how noisy the equations are.
@@ -148,7 +151,7 @@ def _scores(evidence: _Constraints, people: Units, declared: Mask, listed: Mask 
 
 
 class _Reader:
-    """Turns a model's parts into evidence, and notes in `result` what it read and could not."""
+    """Turns a model's parts into constraints, and notes in `result` what it read and could not."""
 
     def __init__(self, declared: Mask, result: FileAttackResult, run: Map) -> None:
         self._declared, self._result, self._run = declared, result, run
@@ -156,9 +159,9 @@ class _Reader:
         self._kinds: set[str] = set()
 
     def read(self, model: Model | None, candidates: Records) -> Iterator[_Constraints]:
-        """The evidence of each part that chose its own rows, and then that of all the others."""
+        """Yield the constraints of each part that chose its own rows, then those of the rest."""
         found = []
-        with self._noting_errors("The model"):
+        with self._noting_errors(Message("audit.file.whole_model")):
             for component in find_components(model, candidates, self._declared):
                 found.append(component.estimator)
                 with self._noting_errors(component.name):
@@ -166,12 +169,12 @@ class _Reader:
                         yield own
         if self._together.equations or self._together.thresholds:
             yield self._together
-        self._result.read = [words for kind, words in _READ.items() if kind in self._kinds]
-        reason = "its trees are of a kind, or in a place, that is not known"
+        self._result.read = [Message(_NUMBERS_READ[k]) for k in _NUMBERS_READ if k in self._kinds]
+        reason = Message("audit.file.reason.unknown_trees")
         self._result.unread += [(name, reason) for name in other_tree_holders(model, found)]
 
     def _read_component(self, component: Component) -> _Constraints | None:
-        """Its evidence if it chose its own rows. Otherwise that joins the others'."""
+        """Return a part's constraints if it chose its own rows, or add them to the shared ones."""
         contents, given = component.read(), component.candidates
         if contents is None:
             return None
@@ -200,7 +203,9 @@ class _Reader:
         for count, tree in enumerate(ensemble.trees):
             next(searching, None)
             if evidence.size + equations.coefficients + 2 * thresholds.size > MAX_COEFFICIENTS:
-                reason = f"only its first {count:,} trees fit in {MAX_COEFFICIENTS:,} coefficients"
+                reason = Message(
+                    "audit.file.reason.too_large", trees=count, coefficients=MAX_COEFFICIENTS
+                )
                 self._result.unread.append((name, reason))
                 break
             searching = self._run(thresholds.add, [tree])
@@ -214,11 +219,15 @@ class _Reader:
 
     @contextmanager
     def _noting_errors(self, name: str) -> Iterator[None]:
-        """Readers rely on libraries' insides, which a new version or a subclass may change."""
+        """Note an error as the reason why the part `name` was not read.
+
+        Readers rely on libraries' insides, which a new version or a subclass may change.
+        """
         try:
             yield
         except MemoryError:
             raise
         except Exception as error:
-            reason = str(error) if isinstance(error, UnreadableModelError) else first_line(error)
+            # `str(error)` would turn a Message into a plain string.
+            reason = error.args[0] if isinstance(error, UnreadableModelError) else first_line(error)
             self._result.unread.append((name, reason))

@@ -1,4 +1,7 @@
-"""The `reference_mismatch` control: do the reference models behave like the target?"""
+"""The `reference_mismatch` control: do the reference models behave like the target?
+
+If they do not, the calibrated attacks aim at the wrong model and their failure proves nothing.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,26 +16,10 @@ from leakgauge.data.input_spec import InputSpec
 from leakgauge.data.records import Features
 from leakgauge.errors import quote
 from leakgauge.evaluation.metric_names import FPR_OF, TPR_1
+from leakgauge.messages import Message
 from leakgauge.report.formatting import described, percent
 from leakgauge.report.schema import Control
 from leakgauge.stats.arrays import Floats, Mask
-
-
-def unseen_category_shares(x: Features, expected: InputSpec) -> dict[str, float]:
-    """Columns of the training set with many values that the model never met, and their share."""
-    if not isinstance(x, pd.DataFrame):
-        return {}
-    shares = {
-        name: float((~x[name].isin(form.known) & x[name].notna()).mean())
-        for name, form in expected.forms.items()
-        if form.kind == "category" and form.complete and name in x.columns
-    }
-    return {name: share for name, share in shares.items() if share > 0.05}
-
-
-# The `reference_mismatch` control: do the references behave like the target?
-#
-# If they do not, the calibrated attacks aim at the wrong model and their failure proves nothing.
 
 # Differences in mean confidence up to this, plus a share of the in/out gap, do no harm. The
 # share allows for references that train on up to a quarter more or fewer records.
@@ -44,13 +31,26 @@ _FEW_OUTPUTS = 10
 # An attack that is this far above chance on the references should keep half of that on the target.
 _CLEAR_AUC, _CLEAR_TPR = 0.55, 0.03
 
-_control = partial(
-    Control, code="reference_mismatch", title="Do the references behave like the model?"
-)
-_REMEDY = (
-    "Check that the training set holds exactly the rows that the model was fitted on, that it is "
-    "not swapped with the holdout, and that fitting used nothing else, such as sample weights."
-)
+_control = partial(Control, code="reference_mismatch", title=Message("audit.mismatch.title"))
+# By the side of `_Deviation`, and by whether the target is more confident than the references.
+_OTHER_FIT = {
+    ("inside", True): "audit.mismatch.training_better",
+    ("inside", False): "audit.mismatch.training_worse",
+    ("outside", True): "audit.mismatch.holdout_better",
+    ("outside", False): "audit.mismatch.holdout_worse",
+}
+
+
+def unseen_category_shares(x: Features, expected: InputSpec) -> dict[str, float]:
+    """Return each column's share of training values that the model never met, where it is large."""
+    if not isinstance(x, pd.DataFrame):
+        return {}
+    shares = {
+        name: float((~x[name].isin(form.known) & x[name].notna()).mean())
+        for name, form in expected.forms.items()
+        if form.kind == "category" and form.complete and name in x.columns
+    }
+    return {name: share for name, share in shares.items() if share > 0.05}
 
 
 def check_mismatch(
@@ -67,54 +67,52 @@ def check_mismatch(
         or _other_leak(experiment.headline, limit)
     )
     if fault:
-        return _control(outcome="raised", message=fault, remedy=_REMEDY)
+        return _control(outcome="raised", message=fault, remedy=Message("audit.mismatch.remedy"))
     rehearsed = experiment.headline.rehearsal[TPR_1]
-    return _control(
-        outcome="holds",
-        message="Their outputs agree with the model's, and the headline attack does about as well "
-        f"on them: {described(rehearsed)}.",
-    )
+    message = Message("audit.mismatch.holds", tpr=described(rehearsed))
+    return _control(outcome="holds", message=message)
 
 
 def mismatch_not_tested(reason: str) -> Control:
+    """Make the control for an audit that could not compare the target with reference models."""
     return _control(outcome="not_tested", message=reason)
 
 
-def _other_values(unfamiliar: Mapping[str, float]) -> str | None:
+def _other_values(unfamiliar: Mapping[str, float]) -> Message | None:
     if not unfamiliar:
         return None
     name, share = max(unfamiliar.items(), key=lambda item: item[1])
-    return (
-        f"The model never met {percent(share)} of the training set's values of {quote(name)}, so "
-        "it was trained on other rows or another spelling."
-    )
+    return Message("audit.mismatch.unseen_values", share=percent(share), column=quote(name))
 
 
-def _not_retrained(view: MembershipView) -> str | None:
+def _not_retrained(view: MembershipView) -> Message | None:
     outputs = view.references.signals[view.main]
     # A constant model is alike in every copy too, but `underfit` speaks for that.
     if not np.ptp(outputs, axis=0).any() and len(np.unique(outputs[0])) > _FEW_OUTPUTS:
-        return "Every reference gives the same outputs, so fitting does not retrain the model."
+        return Message("audit.mismatch.not_retrained")
     return None
 
 
-def _other_leak(attack: AttackScores, limit: float | None) -> str | None:
-    """A wrong list of members makes a leaking model look clean, but its references still leak."""
+def _other_leak(attack: AttackScores, limit: float | None) -> Message | None:
+    """Say so if the attack does much worse on the target than on the references.
+
+    A wrong list of members makes a leaking model look clean, but its references still leak.
+    """
     fpr = FPR_OF[TPR_1]
     tpr, auc = attack.roc.tpr_at(fpr), attack.roc.auc()
     usual_tpr, usual_auc = attack.rehearsal[TPR_1], attack.rehearsal["auc"]
     if (limit is not None and usual_tpr.above(limit) and tpr.within(None, limit)) or (
         usual_tpr.above(_CLEAR_TPR) and tpr.below((fpr + (usual_tpr.low or 0)) / 2)
     ):
-        return (
-            f"The attack identifies {described(usual_tpr)} of the references' members, but only "
-            f"{described(tpr)} of the model's."
+        return Message(
+            "audit.mismatch.lower_tpr", references=described(usual_tpr), model=described(tpr)
         )
     backwards = usual_auc.above(0.5) and attack.roc.auc(level=0.9999).below(0.5)
     if backwards or (usual_auc.above(_CLEAR_AUC) and auc.below((0.5 + (usual_auc.low or 0)) / 2)):
-        return (
-            f"The attack's AUC is {described(usual_auc, 'number')} on the references, but only "
-            f"{described(auc, 'number')} on the model."
+        return Message(
+            "audit.mismatch.lower_auc",
+            references=described(usual_auc, "number"),
+            model=described(auc, "number"),
         )
     return None
 
@@ -131,25 +129,21 @@ class _Deviation:
         return float(np.sqrt(np.mean(np.concatenate([self.inside, self.outside]) ** 2)))
 
 
-def _other_outputs(view: MembershipView, member: Mask) -> str | None:
-    """One reference against the others is the yardstick."""
+def _other_outputs(view: MembershipView, member: Mask) -> Message | None:
+    """Say so if the target's confidence departs from the references' more than their own does."""
     target = _deviations(view, member[None])[0]
     usual = [d for practice, known in rehearsals(view) for d in _deviations(practice, known)]
     inside, outside = view.references.in_and_out("confidence")
     allowed = _TOLERANCE + _GAP_SHARE * abs(float(np.mean(inside.mean - outside.mean)))
-    for side, records in (("inside", "training set"), ("outside", "holdout")):
+    for side in ("inside", "outside"):
         own = getattr(target, side)
         between = np.mean([getattr(d, side).mean() ** 2 for d in usual if len(getattr(d, side))])
         if abs(own.mean()) > allowed + _SIGMAS * np.sqrt(between + own.var() / len(own)):
-            return (
-                f"The model fits the {records} {'better' if own.mean() > 0 else 'worse'} than "
-                f"references trained in the same way, by {abs(own.mean()) * 100:.1f} points in 100."
-            )
+            return Message(_OTHER_FIT[side, bool(own.mean() > 0)], points=abs(own.mean()) * 100)
     scatter = float(np.mean([d.scatter for d in usual]))
     if target.scatter > _SCATTER_RATIO * scatter + _TOLERANCE:
-        return (
-            f"Record by record, the model differs from the references by {target.scatter * 100:.1f}"
-            f" points in 100; they differ from each other by {scatter * 100:.1f}."
+        return Message(
+            "audit.mismatch.scatter", model=target.scatter * 100, references=scatter * 100
         )
     return None
 

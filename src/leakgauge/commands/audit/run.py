@@ -25,6 +25,7 @@ from leakgauge.commands.shared.provenance import data_provenance, task_provenanc
 from leakgauge.data.identifiers import id_like_columns
 from leakgauge.data.sources import FILE_COLUMN, Dataset
 from leakgauge.errors import listing
+from leakgauge.messages import Message
 from leakgauge.models.base import compute_signals
 from leakgauge.models.references import runners
 from leakgauge.models.references.cache import RecipeFingerprint, ReferenceCache, fingerprint
@@ -57,10 +58,10 @@ class AuditResult:
 
 def run_audit(plan: AuditInputs, settings: AuditConfig) -> AuditResult:
     """Run each check under each seed, and put the findings in a report."""
-    made_of, checks = fingerprint(plan.recipe), prepare_checks(plan, settings)
+    recipe_id, checks = fingerprint(plan.recipe), prepare_checks(plan, settings)
     allowed = query_allowance(plan, settings)
-    with plan.target.guard(), _trainer(plan, made_of, settings) as trainer:
-        start = partial(_start, plan, trainer, settings, allowed)
+    with plan.target.guard(), _trainer(plan, recipe_id, settings) as trainer:
+        start = partial(_audit_seed, plan, trainer, settings, allowed)
         first = start(settings.options.seed)
         seeds = [SeedResult.of(first.trial)] if first.trial else []
         further = [run_further_checks(checks, first)]
@@ -74,18 +75,20 @@ def run_audit(plan: AuditInputs, settings: AuditConfig) -> AuditResult:
             further.append(run_further_checks(gated, other))
             del other
 
-    findings, cautions, attachments = {}, [], {}
+    findings, group_warnings, attachments = {}, [], {}
     if first.trial:
         findings["membership"] = membership_finding(first.trial, seeds, plan, settings)
-        cautions = exposed_groups(findings["membership"], settings)
+        group_warnings = exposed_groups(findings["membership"], settings)
         if settings.options.include_records:
             attachments[RECORDS_FILE] = record_table(first.trial, plan.data)
     findings |= {name: over_seeds(name, [f[name] for f in further if name in f]) for name in checks}
     report = ReportData.of(
-        f"{'Privacy' if checks else 'Membership'} audit of {plan.target.name}",
-        findings | _claim(plan, settings) | {"utility": first.subject.utility},
-        warnings=[*cautions, *_cautions(plan, made_of, settings)],
-        provenance=_provenance(first) | environment(made_of.libraries),
+        Message(
+            "audit.title.privacy" if checks else "audit.title.membership", model=plan.target.name
+        ),
+        findings | _guarantee_findings(plan, settings) | {"utility": first.subject.utility},
+        warnings=[*group_warnings, *_input_warnings(plan, recipe_id, settings)],
+        provenance=_provenance(first) | environment(recipe_id.libraries),
         attachments=attachments,
     )
     if "guarantee" in report.findings:
@@ -100,7 +103,7 @@ def run_audit(plan: AuditInputs, settings: AuditConfig) -> AuditResult:
     return AuditResult(report, attachments, scores, cohort.overlap.left_out)
 
 
-def _claim(plan: AuditInputs, settings: AuditConfig) -> dict[str, Finding]:
+def _guarantee_findings(plan: AuditInputs, settings: AuditConfig) -> dict[str, Finding]:
     if not (plan.target.guarantee or settings.policy.of("guarantee")):
         return {}
     # The accountant takes a while to import.
@@ -109,13 +112,14 @@ def _claim(plan: AuditInputs, settings: AuditConfig) -> dict[str, Finding]:
     return model_guarantee_findings(plan.target.guarantee, settings.policy, settings.options.prior)
 
 
-def _start(
+def _audit_seed(
     plan: AuditInputs,
     trainer: ReferenceTrainer | None,
     settings: AuditConfig,
     allowed: int,
     seed: int,
 ) -> CheckContext:
+    """Query the target under one seed and, if asked, run the membership check on it."""
     references = settings.options.references if trainer else 0
     subject = query_target(plan, settings, seed, references=references, allowed=allowed)
     if trainer:
@@ -130,15 +134,15 @@ def _start(
 
 @contextmanager
 def _trainer(
-    plan: AuditInputs, made_of: RecipeFingerprint, settings: AuditConfig
+    plan: AuditInputs, recipe_id: RecipeFingerprint, settings: AuditConfig
 ) -> Iterator[ReferenceTrainer | None]:
     if plan.recipe is None or plan.basis == "none" or not settings.needs_references:
         yield None
         return
-    wanted, cache = versions(made_of.libraries), None
-    if settings.options.cache and made_of.digest:
+    wanted, cache = versions(recipe_id.libraries), None
+    if settings.options.cache and recipe_id.digest:
         cache = ReferenceCache.open(
-            Path(settings.options.cache), {"recipe": made_of.digest, "versions": wanted}
+            Path(settings.options.cache), {"recipe": recipe_id.digest, "versions": wanted}
         )
     with ExitStack() as stack:
         runner: Runner
@@ -158,7 +162,7 @@ def _trainer(
             recipe=plan.recipe,
             runner=runner,
             cache=cache,
-            own_code=made_of.own_code,
+            own_code=recipe_id.own_code,
             weights=settings.file_released and "membership" in settings.options.checks,
             shown=settings.outputs,
             read_file=attack_reference,
@@ -166,20 +170,15 @@ def _trainer(
         )
 
 
-def _cautions(
-    plan: AuditInputs, made_of: RecipeFingerprint, settings: AuditConfig
+def _input_warnings(
+    plan: AuditInputs, recipe_id: RecipeFingerprint, settings: AuditConfig
 ) -> Iterator[ReportWarning]:
     yield from report_warnings(plan.target.warnings)
     if names := id_like_columns(plan.data.records.x, plan.data.person):
-        yield ReportWarning(
-            code="id_like_column",
-            message=f"These features look like ids: {listing(names)}. An id helps a model to "
-            "memorise people and predicts nothing. Train without it (--drop), or name it with "
-            "--person if it says whose record it is.",
-        )
-    if settings.options.cache and not made_of.digest:
-        message = "The recipe holds something whose content cannot be read, so nothing was cached."
-        yield ReportWarning(code="not_cached", message=message)
+        message = Message("audit.warning.id_like_column", columns=listing(names))
+        yield ReportWarning(code="id_like_column", message=message)
+    if settings.options.cache and not recipe_id.digest:
+        yield ReportWarning(code="not_cached", message=Message("audit.warning.not_cached"))
 
 
 def _provenance(context: CheckContext) -> dict[str, JsonValue]:
@@ -227,7 +226,10 @@ def _provenance(context: CheckContext) -> dict[str, JsonValue]:
 
 
 def record_table(trial: MembershipAudit, data: Dataset) -> pd.DataFrame:
-    """A row per record, in the input's order. Records that were not scored have no risk."""
+    """Make records.csv: a row for each record, in the input's order, with its membership risk.
+
+    A record that was not scored has no risk.
+    """
     cohort, records = trial.cohort, data.records
     signal = "residual" if records.classes is None else "confidence"
     table = pd.DataFrame(
@@ -245,11 +247,11 @@ def record_table(trial: MembershipAudit, data: Dataset) -> pd.DataFrame:
         }
     )
     if experiment := trial.attacked.experiment:
-        table.update(pd.DataFrame(_scored(experiment, signal), index=cohort.scored_rows))
+        table.update(pd.DataFrame(_score_columns(experiment, signal), index=cohort.scored_rows))
     return table
 
 
-def _scored(experiment: AttackRun, signal: str) -> dict[str, Floats]:
+def _score_columns(experiment: AttackRun, signal: str) -> dict[str, Floats]:
     """The columns of the scored records. All records of a person share that person's risk."""
     attack, view = experiment.headline, experiment.view
     scores = attack.scores[view.units.codes]

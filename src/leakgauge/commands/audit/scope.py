@@ -4,20 +4,21 @@ from leakgauge.commands.audit.attacks import AttackRun
 from leakgauge.commands.audit.inputs import AuditInputs
 from leakgauge.commands.audit.membership import MembershipAudit
 from leakgauge.commands.audit.settings import AuditConfig
+from leakgauge.messages import Message, commas, sentences
 from leakgauge.report.formatting import setting
 
-_CANDIDATES = "a list of candidates that includes the training set"
+# What the attacker knows, by the source of the reference models.
 _KNOWS = {
-    "retrained": f"how the model was trained; and {_CANDIDATES}, on which they train copies of it",
-    "supplied": f"how the model was trained; and {_CANDIDATES}, on which they train copies of it",
-    "stand_in": f"and {_CANDIDATES}, on which they train models of a kind that they guess",
-    "supplied_offline": "how the model was trained; and other data, to train copies of it on",
-    "none": "and nothing else",
+    "retrained": "audit.threat.knows.recipe",
+    "supplied": "audit.threat.knows.recipe",
+    "stand_in": "audit.threat.knows.stand_in",
+    "supplied_offline": "audit.threat.knows.offline",
+    "none": "audit.threat.knows.nothing",
 }
 _OTHER_CHECKS = {
-    "attribute": "inferring hidden attributes",
-    "inversion": "rebuilding records",
-    "extraction": "copying the model",
+    "attribute": "audit.not_tested.check.attribute",
+    "inversion": "audit.not_tested.check.inversion",
+    "extraction": "audit.not_tested.check.extraction",
 }
 
 
@@ -28,95 +29,108 @@ def _reads_weights(experiment: AttackRun | None) -> bool:
 def attacker_access(
     plan: AuditInputs, settings: AuditConfig, *, weights: bool = False
 ) -> dict[str, str]:
-    """The part of a threat model that every check shares."""
-    shown, output = settings.outputs, "The model's full output"
+    """Return who the attacker is and what they see: the part of a threat model that checks share.
+
+    `weights` says whether the attack also read the model's weights.
+    """
+    shown, output = settings.outputs, Message("audit.threat.output.full")
     if shown.kind == "labels" or plan.labels_only:
-        output = "The predicted label"
+        output = Message("audit.threat.output.label")
     elif shown.kind == "round":
-        output = f"The model's output, rounded to the nearest {10.0**-shown.size:g},"
+        output = Message("audit.threat.output.rounded", step=10.0**-shown.size)
     elif shown.kind == "top":
-        output = f"The {shown.size} highest of the model's probabilities"
+        output = Message("audit.threat.output.top", classes=shown.size)
     elif plan.outputs is not None:
-        output = "A prediction like those given"
+        output = Message("audit.threat.output.given")
     has_file = settings.file_released and plan.outputs is None
     return {
-        "attacker": "Anyone who gets the model or can query it."
-        if has_file
-        else "Anyone who can query the model. The model itself stays private.",
-        "sees": f"{output} for any record that they choose"
-        + (", and its weights." if weights else "."),
+        Message("audit.threat.heading.attacker"): Message(
+            "audit.threat.attacker.file" if has_file else "audit.threat.attacker.queries"
+        ),
+        Message("audit.threat.heading.sees"): Message(
+            "audit.threat.sees.weights" if weights else "audit.threat.sees.outputs", output=output
+        ),
     }
 
 
-def protected_unit(plan: AuditInputs) -> str:
-    if plan.data.records.person is None:
-        return "One record. A person with several is more exposed, which --person measures."
-    return "One person, with all of their records. Counts and intervals are of people."
+def protected_unit(plan: AuditInputs) -> Message:
+    """Say whether the audit measures the risk to one record or to one person."""
+    people = plan.data.records.person is not None
+    return Message("audit.threat.unit.person" if people else "audit.threat.unit.record")
 
 
 def threat_model(
     plan: AuditInputs, trial: MembershipAudit, settings: AuditConfig
 ) -> dict[str, str]:
+    """Describe the membership attacker: who they are, and what they see, know and want."""
     people, file = plan.data.records.person is not None, trial.attacked.file
-    shared = attacker_access(plan, settings, weights=_reads_weights(trial.attacked.experiment))
-    knows = _KNOWS[plan.basis]
+    access = attacker_access(plan, settings, weights=_reads_weights(trial.attacked.experiment))
+    records = Message("audit.threat.known.person" if people else "audit.threat.known.record")
+    knows = Message(_KNOWS[plan.basis], records=records)
+    has_candidates = plan.basis in ("retrained", "supplied", "stand_in")
     if file and file.signals:
-        shared["sees"] += f" From its file: {', '.join(file.read)}."
-        knows = knows if _CANDIDATES in knows else f"how the model was trained; and {_CANDIDATES}"
-    if _CANDIDATES in knows:
+        read = Message("audit.threat.sees.file", numbers=commas(file.read))
+        access["sees"] = sentences(access["sees"], read)
+        if not has_candidates:
+            knows, has_candidates = Message("audit.threat.knows.candidates", records=records), True
+    if has_candidates:
         pool = trial.cohort.pool.units
         members = pool.any(trial.cohort.member[trial.cohort.rows]).sum()
-        knows += (
-            f". The list has {len(pool):,} {'people' if people else 'records'}, {members:,} of "
-            "them members; a longer one makes an attack weaker"
+        size = Message(
+            "audit.threat.knows.list", candidates=len(pool), units=plan.units_word, members=members
         )
-    return shared | {
-        "knows": f"{'All records' if people else 'The whole record'} of the person checked, label "
-        f"included; {knows}.",
-        "wants": f"Whether that {'person' if people else 'record'} was in the training set.",
-        "unit": protected_unit(plan),
-        "prior": f"{setting(settings.options.prior)} of the people checked are in the training "
-        "set.",
+        knows = sentences(knows, size)
+    wants = Message("audit.threat.wants.person" if people else "audit.threat.wants.record")
+    prior = Message("audit.threat.knows.prior", prior=setting(settings.options.prior))
+    return {
+        **access,
+        Message("audit.threat.heading.knows"): knows,
+        Message("audit.threat.heading.wants"): wants,
+        Message("audit.threat.heading.unit"): protected_unit(plan),
+        Message("audit.threat.heading.prior"): prior,
     }
 
 
 def not_tested(plan: AuditInputs, trial: MembershipAudit, settings: AuditConfig) -> list[str]:
+    """List the attacks, records and models that the membership finding says nothing about."""
     cohort, experiment = trial.cohort, trial.attacked.experiment
-    items = [
-        "Attacks stronger than those listed. What is measured is a floor on the risk.",
-        "The worst-placed individual. The rates are averages over the training set.",
+    items: list[str] = [
+        Message("audit.not_tested.stronger_attacks"),
+        Message("audit.not_tested.worst_case"),
     ]
-    if unasked := [
-        about for name, about in _OTHER_CHECKS.items() if name not in settings.options.checks
-    ]:
-        items.append(f"What other values of --check measure: {', '.join(unasked)}.")
+    if unasked := [name for name in _OTHER_CHECKS if name not in settings.options.checks]:
+        checks = commas(Message(_OTHER_CHECKS[name]) for name in unasked)
+        items.append(Message("audit.not_tested.other_checks", checks=checks))
     if settings.outputs.coarse and plan.data.records.classes is not None:
         items.append(
-            f"More than {trial.subject.copies} changed copies of a record. Hundreds of queries can "
-            "find its distance from the boundary, and with it much of what the filter hides."
+            Message("audit.not_tested.more_copies", copies=trial.subject.copies)
             if trial.subject.copies
-            else "Stability under small changes, which needs more queries than were possible."
+            else Message("audit.not_tested.stability")
         )
     if plan.outputs is not None or plan.remote:
-        items.append("The model itself. The predictions were taken as given.")
+        items.append(Message("audit.not_tested.model"))
     elif settings.file_released and not _reads_weights(experiment):
-        file = trial.attacked.file
-        others = "Any other numbers" if file and file.signals else "The numbers"
-        items.append(f"{others} in the model's file, beyond the search for training values.")
+        read = trial.attacked.file and trial.attacked.file.signals
+        items.append(Message("audit.not_tested.rest_of_file" if read else "audit.not_tested.file"))
     if plan.fitted_here:
-        items.append(
-            "Any model other than the one fitted for this audit. Audit the one you release."
-        )
+        items.append(Message("audit.not_tested.other_models"))
     if cohort.unsampled:
         items.append(
-            f"{cohort.unsampled:,} records: a random sample of {len(cohort.scored):,} was scored. "
-            "The attack draws on similar records, so a larger "
-            f"{'--sample or budget' if plan.remote else '--sample'} makes it stronger."
+            Message(
+                "audit.not_tested.unsampled_service"
+                if plan.remote
+                else "audit.not_tested.unsampled",
+                records=cohort.unsampled,
+                sample=len(cohort.scored),
+            )
         )
-    if cohort.unused_holdout and experiment:
+    if cohort.unused_holdout and experiment and experiment.evidence.size is not None:
         items.append(
-            f"{cohort.unused_holdout:,} holdout records, set aside at random to bring each "
-            f"reference's training set ({experiment.evidence.size:,} records) nearer the model's "
-            f"({cohort.member.sum():,})."
+            Message(
+                "audit.not_tested.unused_holdout",
+                records=cohort.unused_holdout,
+                reference=experiment.evidence.size,
+                model=cohort.member.sum(),
+            )
         )
     return items

@@ -1,4 +1,4 @@
-"""The finding `membership` for two arrays of scores, with no model in sight."""
+"""The report of `evaluate_scores`: a membership finding from the user's own attack scores."""
 
 from typing import Any
 
@@ -11,6 +11,7 @@ from leakgauge.commands.shared import membership as wording
 from leakgauge.errors import InputError
 from leakgauge.evaluation.membership import AttackCurves, evaluate_membership
 from leakgauge.evaluation.metric_names import TPR_1
+from leakgauge.messages import Message
 from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Control, ReportData
@@ -20,11 +21,12 @@ from leakgauge.stats.roc import Roc
 
 
 def scores_report(options: ScoreOptions, policy: Policy) -> ReportData:
-    """Hold one attack's scores to the policy's limits on membership."""
+    """Evaluate one attack's scores for members and non-members against the policy's limits."""
     members = _scores(options.members, "--members")
     others = _scores(options.non_members, "--non-members")
     roc, bounds = Roc.of(members, others), policy.of("membership")
-    attack = AttackCurves(name="your attack", target=roc, control=None, prior=options.prior)
+    name = Message("audit.scores.attack")
+    attack = AttackCurves(name=name, target=roc, control=None, prior=options.prior)
     result = evaluate_membership([attack], bounds, headline=attack.name)
     truth = np.arange(len(members) + len(others)) < len(members)
     controls = [_check_direction(roc), check_size(truth, bounds, result.undecided)]
@@ -33,7 +35,7 @@ def scores_report(options: ScoreOptions, policy: Policy) -> ReportData:
     status, blockers, tpr = judgement.status, judgement.blockers, result.metrics[TPR_1]
     finding = build_finding(
         judgement,
-        title="Membership",
+        title=Message("membership.title"),
         summary=wording.summary(
             status,
             tpr,
@@ -47,19 +49,19 @@ def scores_report(options: ScoreOptions, policy: Policy) -> ReportData:
         meaning=wording.in_people(tpr, options.prior),
         next_steps=wording.next_steps(status, result.rulings, blockers, ()),
         threat_model={
-            "attacker": "Whoever can run your attack.",
-            "wants": "Whether a person was in the training set.",
-            "unit": "One score. The intervals take the scores as independent.",
+            Message("audit.threat.heading.attacker"): Message("audit.scores.threat.attacker"),
+            Message("audit.threat.heading.wants"): Message("audit.scores.threat.wants"),
+            Message("audit.threat.heading.unit"): Message("audit.scores.threat.unit"),
         },
         plots=roc_plots(attack.name, roc, limit=bounds[TPR_1].max),
         not_tested=[
-            "Any attack but yours. A weak attack passes a model that leaks.",
-            "Whether the non-members are like the members, and the risk within groups.",
-            "Whether the attack was tuned on the people whom it scored.",
+            Message("audit.scores.not_tested.other_attacks"),
+            Message("audit.scores.not_tested.shift"),
+            Message("audit.scores.not_tested.tuning"),
         ],
     )
     return ReportData.of(
-        "Membership, from your own scores",
+        Message("audit.scores.title"),
         {"membership": finding},
         provenance={"settings": options.provenance(), **environment(())},
     )
@@ -77,17 +79,20 @@ def _scores(given: Any, flag: str) -> Floats:
 
 
 def _check_direction(roc: Roc) -> Control:
-    """Losses passed as scores would rank members last, and so pass any model."""
-    title = "Do members score higher?"
+    """Check that members do not score lower, as they would if losses were given as scores.
+
+    Such scores would pass any model.
+    """
+    title = Message("audit.scores.direction.title")
     if not roc.auc().below(0.5):
-        message = "The scores do not point the wrong way."
+        message = Message("audit.scores.direction.holds")
         return Control(code="reversed_scores", title=title, outcome="holds", message=message)
     return Control(
         code="reversed_scores",
         title=title,
         outcome="raised",
-        message="Members score clearly lower than non-members, so the attack points the wrong way.",
-        remedy="Negate the scores, as a loss needs, or swap the two arguments.",
+        message=Message("audit.scores.direction.raised"),
+        remedy=Message("audit.scores.direction.remedy"),
     )
 
 
@@ -96,9 +101,9 @@ def _check_constant(scores: Floats) -> list[Control]:
         return []
     control = Control(
         code="attack_failed",
-        title="Does the attack work at all?",
+        title=Message("audit.scores.constant.title"),
         outcome="raised",
-        message="Every score is the same, so the attack can show nothing.",
-        remedy="Check the attack on a model that is known to leak.",
+        message=Message("audit.scores.constant.raised"),
+        remedy=Message("audit.scores.constant.remedy"),
     )
     return [control]

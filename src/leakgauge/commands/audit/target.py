@@ -16,6 +16,7 @@ from leakgauge.data.records import Records
 from leakgauge.data.sources import Dataset
 from leakgauge.data.splits import sample_units, stratified_unit_folds
 from leakgauge.errors import InputError, first_line
+from leakgauge.messages import Message, sentences
 from leakgauge.models.base import Model, compute_signals, predict_outputs, row_batches
 from leakgauge.models.references.jobs import isolate_randomness
 from leakgauge.models.references.layout import block_sizes
@@ -33,7 +34,7 @@ _FEWEST_HOLDOUT = 1000
 
 @dataclass(frozen=True, kw_only=True)
 class Cohort:
-    """The data's rows by their part in the audit.
+    """The members and non-members of an audit: which rows train references, and which are scored.
 
     Attributes:
         member: For every row, whether the target trained on it.
@@ -69,7 +70,7 @@ class Cohort:
 
     @cached_property
     def truth(self) -> Mask:
-        """The same for each scored unit."""
+        """Whether each scored unit, a record or a person, is a member."""
         return self.record_truth[self.records.units.first]
 
     @property
@@ -79,7 +80,11 @@ class Cohort:
 
 
 def draw_cohort(data: Dataset, *, references: int, sample: int, seed: int) -> Cohort:
-    """`references` is the number that will be trained, and `sample` the most rows to score."""
+    """Split the data into members and non-members, and choose the rows to train on and to score.
+
+    `references` is the number of reference models that will be trained, and `sample` the most rows
+    to score.
+    """
     records, units = data.records, data.records.units
     if len(data.sizes) == 1:
         member = stratified_unit_folds(records.strata, units, 2, stream(seed, "split")) == 0
@@ -117,7 +122,7 @@ _LEAST_ALLOWANCE = 100
 
 @dataclass(frozen=True, kw_only=True)
 class TargetOutputs:
-    """The target, who it trained on, and its answers.
+    """The target model under one seed, with its members, its outputs and its usefulness.
 
     Attributes:
         model: None where only predictions were given.
@@ -141,7 +146,10 @@ class TargetOutputs:
 
     @cached_property
     def space(self) -> FeatureDomain | None:
-        """None for texts and sparse matrices. Flattened images have their shape again."""
+        """The values that the features can take, or None for texts and sparse matrices.
+
+        Flattened images have their shape again.
+        """
         x = self.cohort.pool.x
         if self.unflattened:
             x = x.reshape(len(x), *self.unflattened)
@@ -149,7 +157,10 @@ class TargetOutputs:
 
 
 def query_allowance(plan: AuditInputs, settings: AuditConfig) -> int:
-    """An equal share of a service's budget for each check and seed, and for the usefulness."""
+    """Return the most queries that one check may make to a service under one seed.
+
+    Each check and seed gets an equal share of the key's budget, and so does the test of usefulness.
+    """
     left = plan.remote.description.limits.budget_left if plan.remote else None
     if left is None:
         return sys.maxsize
@@ -175,8 +186,8 @@ def query_target(
     attacking = "membership" in settings.options.checks and cohort.fewest >= MIN_UNITS
     # Within a budget, more records tell more than more queries about each.
     affordable = len(cohort.scored) * (1 + COPIES) <= allowed
-    nudging = shown.coarse and not regression and plan.outputs is None and affordable
-    copies = COPIES if nudging and attacking and plan.supplied is None else 0
+    perturbing = shown.coarse and not regression and plan.outputs is None and affordable
+    copies = COPIES if perturbing and attacking and plan.supplied is None else 0
 
     asked = np.full(len(records), plan.remote is None)
     asked[cohort.scored_rows] = True
@@ -204,10 +215,10 @@ def query_target(
     if shown.kind != "full" and plan.remote is None:
         # Callers get the filtered answers. Whether the model learned is another question.
         own, underfit = utility_finding(raw, records, *sets, settings.policy)
-        message = f"{underfit.message} That is before the filter."
+        message = sentences(underfit.message, Message("audit.filter.before"))
         underfit = underfit.model_copy(update={"message": message})
-        before = Row(name="holdout, before the filter", metrics=own.metrics)
-        summary = f"{useful.summary} That is what callers get with --outputs {shown.name}."
+        before = Row(name=Message("audit.filter.row"), metrics=own.metrics)
+        summary = sentences(useful.summary, Message("audit.filter.after", filter=shown.name))
         useful = useful.model_copy(update={"rows": [*useful.rows, before], "summary": summary})
     return TargetOutputs(
         seed=seed,

@@ -11,6 +11,7 @@ from leakgauge.commands.check.kinds import KINDS, SHARED, CheckKind
 from leakgauge.commands.check.paths import canonical_path, model_identity, resolve_path
 from leakgauge.commands.options import Option
 from leakgauge.errors import InputError, listing, quote, suggestion
+from leakgauge.messages import Message
 from leakgauge.report.combining import numbered_name
 from leakgauge.report.policy import Policy
 from leakgauge.runtime.files import read_toml
@@ -63,7 +64,7 @@ def read_config(path: Path, *, policy: Policy) -> ReleaseConfig:
                 "needs a newer leakgauge" if isinstance(stated, int) else "must be a bare number"
             )
             raise InputError(f"format {quote(stated)} {cause}.")
-        if not isinstance(title := content.get("title", "Release check"), str):
+        if not isinstance(title := content.get("title", Message("check.title")), str):
             raise InputError("title must be text in quotes.")
         checks = list(_checks(content, path.parent, policy))
     except InputError as error:

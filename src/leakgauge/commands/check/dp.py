@@ -15,6 +15,7 @@ from leakgauge.commands.shared.guarantee import model_guarantee_findings
 from leakgauge.dp.guarantee import Guarantee, check_delta, check_epsilon, stored_guarantee
 from leakgauge.dp.spending import SpendingAccount
 from leakgauge.errors import InputError
+from leakgauge.messages import Message, sentences
 from leakgauge.models import files
 from leakgauge.models.loader import load_model
 from leakgauge.models.presets import BUILT_IN
@@ -24,13 +25,9 @@ from leakgauge.runtime.files import sha256_of
 from leakgauge.runtime.versions import environment
 
 _RUN_KEYS = ("noise", "batch_size", "records", "steps", "epochs", "rounds", "per_person")
-_ON_TRUST = "This is for the run as it is described, which nothing ties to the model."
 _UNPROVEN = {
-    "summary": "The release claims differential privacy, but the model's file holds no proof.",
-    "next_steps": [
-        "Train the model with `leakgauge train --epsilon`, or describe its training under [dp] "
-        "with noise, batch_size, records and steps."
-    ],
+    "summary": Message("check.dp.unproven"),
+    "next_steps": [Message("check.dp.prove")],
 }
 
 
@@ -96,8 +93,9 @@ def dp_claim(options: DpClaimOptions, run: RunContext) -> ReportData:
         question.validate()
         report = run_epsilon(question, limits)
         finding, provenance = report.findings["guarantee"], dict(report.provenance)
-        finding = finding.model_copy(update={"summary": f"{finding.summary} {_ON_TRUST}"})
-    return ReportData.of("Claim of privacy", {"guarantee": finding}, provenance=provenance)
+        summary = sentences(finding.summary, Message("check.dp.on_trust"))
+        finding = finding.model_copy(update={"summary": summary})
+    return ReportData.of(Message("check.dp.title"), {"guarantee": finding}, provenance=provenance)
 
 
 def _stored_guarantee(model: str | None, weights: str | None) -> _StoredGuarantee | None:

@@ -12,7 +12,9 @@ from leakgauge.commands.check.command import CheckOptions
 from leakgauge.commands.check.config import CheckSection, ReleaseConfig
 from leakgauge.commands.check.statement import INTEGRITY, LEAKAGE, release_statement
 from leakgauge.commands.shared.dp_claim import check_dp_claim
+from leakgauge.commands.shared.report_text import quoted_texts
 from leakgauge.errors import InputError, listing, require
+from leakgauge.messages import Message, sentences
 from leakgauge.models.target import refuse_poisoned
 from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.combining import combine
@@ -141,8 +143,8 @@ def _unfinished_checks(config: ReleaseConfig, done: Done) -> Iterator[Gap]:
     """The error itself stays out of the report, since it may quote a cell."""
     left = [check.name for check in config.checks if check.name not in done]
     yield (
-        f"An error stopped [{left[0]}], so these checks have no result: {listing(left, most=50)}.",
-        "Mend the error that the command printed, and run the check again.",
+        Message("check.not_run.error", section=left[0], checks=listing(left, most=50)),
+        Message("check.not_run.error_remedy"),
     )
 
 
@@ -150,8 +152,8 @@ def _coverage_gaps(config: ReleaseConfig, done: Done) -> Iterator[Gap]:
     """The ways in which a file could pass without testing what it seems to."""
     if missed := _unapplied_limits(config, done):
         yield (
-            f"No check measured these figures, which have limits: {listing(missed, most=50)}.",
-            "List the check that measures each, or remove its limit.",
+            Message("check.not_run.unmeasured", figures=quoted_texts(missed, most=50)),
+            Message("check.not_run.unmeasured_remedy"),
         )
     if config.names_model and not any(
         # Without a model in its provenance, a claim is for a run that is only described.
@@ -161,10 +163,8 @@ def _coverage_gaps(config: ReleaseConfig, done: Done) -> Iterator[Gap]:
         for kind, finding in done[check.name].findings.items()
     ):
         yield (
-            "No check held the model under [model], with the data under [data], to a limit on "
-            "what it gives away.",
-            "Add an [audit] that names no model or data of its own. If this file is not about "
-            "releasing that model, name it in the checks and remove [model].",
+            Message("check.not_run.model_untested"),
+            Message("check.not_run.model_untested_remedy"),
         )
 
 
@@ -178,7 +178,10 @@ def _unapplied_limits(config: ReleaseConfig, done: Done) -> list[str]:
             for limit in finding.limits
         }
         own = check.own_policy.given.keys()
-        missed += [f"{'.'.join(key)} in [{check.name}]" for key in own - here]
+        missed += [
+            Message("check.not_run.figure_in_section", figure=".".join(key), section=check.name)
+            for key in own - here
+        ]
         wanted |= check.policy.given.keys() - own
         applied |= here
     return sorted([*missed, *(".".join(key) for key in wanted - applied)])
@@ -187,8 +190,8 @@ def _unapplied_limits(config: ReleaseConfig, done: Done) -> list[str]:
 def _not_run_report(gaps: Sequence[Gap]) -> ReportData:
     finding = build_finding(
         judge("not_run", {}, (), unsettled=True),
-        title="Not run",
-        summary=" ".join(summary for summary, _ in gaps),
+        title=Message("check.not_run.title"),
+        summary=sentences(*(summary for summary, _ in gaps)),
         next_steps=[remedy for _, remedy in gaps],
         legend={},
     )
@@ -206,6 +209,7 @@ def _no_limit_warnings(done: Done) -> Iterator[ReportWarning]:
         ]:
             yield ReportWarning(
                 code="no_limit",
-                message=f"In [{name}], no limit applies to {listing(titles)}, so the verdict says "
-                "nothing of that. Read the figures, or set a limit under [policy].",
+                message=Message(
+                    "check.warning.no_limit", section=name, findings=quoted_texts(titles)
+                ),
             )

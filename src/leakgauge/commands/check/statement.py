@@ -1,16 +1,16 @@
 """The one page that a reviewer signs. It is drawn from the report, and adds no figure."""
 
-import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from pydantic import JsonValue
 
 from leakgauge.errors import listing
 from leakgauge.evaluation.metric_names import TPR_1
+from leakgauge.messages import Message, commas, semicolons, sentences
 from leakgauge.report.builder import raised_controls
 from leakgauge.report.combining import split_parts
-from leakgauge.report.formatting import DEFAULTS_NOTE, bounds, described
+from leakgauge.report.formatting import DEFAULTS_NOTE, bounds, described, status_word
 from leakgauge.report.schema import Finding, Legend, ReportData, StatementSection
 from leakgauge.runtime.versions import flatten_provenance
 
@@ -33,50 +33,75 @@ INTEGRITY: dict[str, Sequence[str]] = {
     "poisoning": ("accuracy", "backdoor_success"),
     "robustness": ("accuracy", "robust_accuracy"),
 }
+_ANONYMITY = {"anonymity": ("k", "unique_records")}
 _USEFULNESS = {"utility": ("accuracy", "auc", "r2", "perplexity")}
 # What the reviewer is told was not run, if the report has no such finding.
 _ABSENT = {
-    "fields": "a scan of the data",
-    "membership": "membership inference",
-    "attribute": "attribute inference",
-    "inversion": "model inversion",
-    "extraction": "model theft",
-    "guarantee": "a claim of differential privacy",
-    "reconstruction": "records rebuilt from updates",
-    "gradient_inference": "secrets inferred from updates",
-    "text_extraction": "memorised text",
-    "poisoning": "poisoned training data",
-    "robustness": "adversarial inputs",
+    "fields": "statement.absent.fields",
+    "membership": "statement.absent.membership",
+    "attribute": "statement.absent.attribute",
+    "inversion": "statement.absent.inversion",
+    "extraction": "statement.absent.extraction",
+    "guarantee": "statement.absent.guarantee",
+    "reconstruction": "statement.absent.reconstruction",
+    "gradient_inference": "statement.absent.gradient_inference",
+    "text_extraction": "statement.absent.text_extraction",
+    "poisoning": "statement.absent.poisoning",
+    "robustness": "statement.absent.robustness",
 }
-_NO_FILE = "made for this check, so no model file is covered"
-_NOT_ASSESSED = (
-    "The legal basis for using the data, rules on human genetic resources, and ethics approval. "
-    "A pass means that these attacks stayed within these limits. It is no proof of privacy."
-)
+# The protected units that the attacks of a release check can have.
+_UNITS = {
+    "record": "statement.unit.record",
+    "person": "statement.unit.person",
+    "client": "statement.unit.client",
+    "text": "statement.unit.text",
+    "secret": "statement.unit.secret",
+    "canary": "statement.unit.canary",
+    "class": "statement.unit.class",
+    "model": "statement.unit.model",
+}
+_SOURCES = {"default": "statement.limits.default", "policy": "statement.limits.policy"}
 
 
 def release_statement(
     report: ReportData, users: Mapping[str, Sequence[str]]
 ) -> dict[str, StatementSection]:
-    """`users` names the checks that read each data file."""
-    integrity = list(_figures(report, INTEGRITY))
-    passages = {
-        "data": ("Data", list(_data(report, users))),
-        "model": ("Model", list(_models(report))),
-        "threat_models": ("Threat models", list(_threats(report))),
-        "k": ("k-anonymity", list(_figures(report, {"anonymity": ("k", "unique_records")}))),
-        "epsilon": ("Proven ε", list(_proofs(report)) or ["None."]),
-        "leakage": ("Measured leakage", list(_figures(report, LEAKAGE))),
-        **({"integrity": ("Integrity, not privacy", integrity)} if integrity else {}),
-        "usefulness": ("Usefulness", list(_figures(report, _USEFULNESS))),
-        "limits": ("Limits applied", list(_limits(report)) or ["None."]),
-        "not_tested": ("Not tested", list(_untested(report))),
-        "not_assessed": ("Not assessed", [_NOT_ASSESSED]),
+    """Return the statement's sections by id. `users` names the checks that read each data file."""
+    none = [Message("statement.none")]
+    passages: dict[str, tuple[str, Sequence[str]]] = {
+        "data": (Message("statement.title.data"), list(_data(report, users))),
+        "model": (Message("statement.title.model"), list(_models(report))),
+        "threat_models": (Message("statement.title.threat_models"), list(_threats(report))),
+        "k": (Message("statement.title.k"), list(_figures(report, _ANONYMITY))),
+        "epsilon": (Message("statement.title.epsilon"), list(_proofs(report)) or none),
+        "leakage": (Message("statement.title.leakage"), list(_figures(report, LEAKAGE))),
+        "integrity": (Message("statement.title.integrity"), list(_figures(report, INTEGRITY))),
+        "usefulness": (Message("statement.title.usefulness"), list(_figures(report, _USEFULNESS))),
+        "limits": (Message("statement.title.limits"), list(_limits(report)) or none),
+        "not_tested": (Message("statement.title.not_tested"), list(_untested(report))),
+        "not_assessed": (
+            Message("statement.title.not_assessed"),
+            [Message("statement.not_assessed")],
+        ),
     }
     return {
-        key: StatementSection(title=title, lines=lines or ["Not checked."])
+        key: StatementSection(title=title, lines=list(lines) or [Message("statement.not_checked")])
         for key, (title, lines) in passages.items()
+        if lines or key != "integrity"
     }
+
+
+def _headed(heading: str, text: str) -> Message:
+    return Message("statement.headed", heading=heading, text=text)
+
+
+def _used_in(thing: str, places: Sequence[str]) -> Message:
+    return Message("statement.used_in", thing=thing, places=commas(places))
+
+
+def _with_full_stop(text: str) -> str:
+    """Some entries of a threat model are phrases, and others sentences."""
+    return text if text.endswith(".") else Message("statement.full_stop", text=text)
 
 
 def _of_kind(report: ReportData, kinds: Mapping[str, object]) -> Iterator[tuple[str, Finding]]:
@@ -89,8 +114,9 @@ def _data(report: ReportData, users: Mapping[str, Sequence[str]]) -> Iterator[st
     files = report.provenance["files"]
     assert isinstance(files, dict)
     for name, digest in files.items():
+        line = Message("statement.file", file=name, digest=str(digest))
         # More than a training set and a holdout: the checks were not all about the same data.
-        yield f"{name}, SHA-256 {digest}" + (f" (in {', '.join(users[name])})" * (len(files) > 2))
+        yield _used_in(line, users[name]) if len(files) > 2 else line
 
 
 def _made_from(report: ReportData, finding: Finding) -> dict[str, JsonValue]:
@@ -98,75 +124,100 @@ def _made_from(report: ReportData, finding: Finding) -> dict[str, JsonValue]:
     return dict(flatten_provenance(split_parts(report)[finding.origin.part].provenance))
 
 
-def _given(kind: str, finding: Finding, made: Mapping[str, JsonValue]) -> str:
-    """The setting without which the figure would mislead."""
+def _conditions(kind: str, finding: Finding, made: Mapping[str, JsonValue]) -> str:
+    """State the setting without which a finding's figures would mislead, if there is one."""
     if kind == "anonymity" and isinstance(quasi := made.get("settings quasi"), list):
-        return f" By {listing(quasi)}."
+        return Message("statement.condition.quasi", columns=listing(quasi))
     if kind == "attribute" and isinstance(secrets := made.get("settings secret"), list):
-        return f" For the worst of {listing(secrets)}."
+        return Message("statement.condition.secrets", columns=listing(secrets))
     if kind == "dp_audit":
-        return " For a trial run, not for the released model."
+        return Message("statement.condition.trial_run")
     if kind == "robustness":
-        return "".join(f" Defence: {row.name}." for row in finding.rows if row.headline)
+        names = (row.name for row in finding.rows if row.headline)
+        return sentences(*(Message("statement.condition.defence", defence=name) for name in names))
     if defences := made.get("settings defence") or made.get("settings defences"):
         first = defences[0] if isinstance(defences, list) else str(defences).partition(", ")[0]
-        return f" Defence: {first}."
+        return Message("statement.condition.defence", defence=str(first))
     return ""
 
 
 def _figures(report: ReportData, shown: Mapping[str, Sequence[str]]) -> Iterator[str]:
     for kind, finding in _of_kind(report, shown):
         names = dict.fromkeys([*shown[kind], *(limit.metric for limit in finding.limits)])
-        figures = "; ".join(
-            f"{about.label} = {described(finding.metrics[name], about.unit)}"
+        figures = [
+            Message(
+                "statement.figure",
+                metric=about.label,
+                value=described(finding.metrics[name], about.unit),
+            )
             for name in names
             if name in finding.metrics and (about := finding.legend.get(name))
+        ]
+        text = sentences(
+            Message("statement.full_stop", text=semicolons(figures)),
+            _conditions(kind, finding, _made_from(report, finding)),
         )
-        given = _given(kind, finding, _made_from(report, finding))
-        yield f"{_heading(finding)}: {f'{figures}.{given}' if figures else finding.summary}"
+        yield _headed(_heading(finding), text if figures else finding.summary)
 
 
-def _heading(finding: Finding) -> str:
-    return f"{finding.title}, {'no limit' if finding.status == 'measured' else finding.status}"
+def _heading(finding: Finding) -> Message:
+    if finding.status == "measured":
+        return Message("statement.heading.no_limit", title=finding.title)
+    return Message(
+        "statement.heading.judged", title=finding.title, status=status_word(finding.status)
+    )
 
 
 def _models(report: ReportData) -> Iterator[str]:
-    """Checks name one file in different ways, so its hash is what tells models apart."""
-    users, names = defaultdict[str, list[str]](list), dict[str, JsonValue]()
+    """Describe each model once. Checks name one file in different ways, so its hash decides."""
+    users, lines = defaultdict[Hashable, list[str]](list), dict[Hashable, Message]()
     for name, part in split_parts(report).items():
         if isinstance(model := part.provenance.get("model"), dict):
-            users[about := _model(model)].append(name)
-            names.setdefault(about, model.get("name"))
-    for about, sections in users.items():
-        where = f" (in {', '.join(sections)})" if len(users) > 1 else ""
-        yield (about if about.endswith(_NO_FILE) else f"{names[about]}{about}") + where
+            identity, line = _model(model)
+            users[identity].append(name)
+            lines.setdefault(identity, line)
+    for identity, sections in users.items():
+        yield _used_in(lines[identity], sections) if len(users) > 1 else lines[identity]
 
 
-def _model(model: Mapping[str, JsonValue]) -> str:
+def _model(model: Mapping[str, JsonValue]) -> tuple[Hashable, Message]:
+    """Return what tells this model from others, and its line in the statement."""
+    name = str(model.get("name"))
     # A model that a check trained has a hash too, of a file that is not kept.
     if (digest := model.get("file_sha256")) and "saved_as" not in model:
-        return f", SHA-256 {digest}"
+        return ("file", digest), Message("statement.file", file=name, digest=str(digest))
     if isinstance(digests := model.get("sha256"), dict):
-        return ": " + "; ".join(f"{file}, SHA-256 {each}" for file, each in digests.items())
+        files = semicolons(
+            Message("statement.file", file=file, digest=str(each)) for file, each in digests.items()
+        )
+        return ("files", *digests.items()), Message("statement.model.files", name=name, files=files)
     if model.get("fitted_for_this_audit") is False:
-        return f", known only by its outputs, SHA-256 {model.get('outputs_sha256')}"
-    return f"{model.get('name')}, {_NO_FILE}"
+        digest = str(model.get("outputs_sha256"))
+        return ("outputs", digest), Message("statement.model.outputs", name=name, digest=digest)
+    return ("name", name), Message("statement.model.no_file", name=name)
 
 
 def _threats(report: ReportData) -> Iterator[str]:
+    """Describe each attacker once, under the titles of its findings, and then the units."""
     asked, units = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
-    for _, finding in _of_kind(report, {**LEAKAGE, **INTEGRITY, "anonymity": ()}):
-        model = {key: text.rstrip(".") for key, text in finding.threat_model.items()}
+    for _, finding in _of_kind(report, {**LEAKAGE, **INTEGRITY, **_ANONYMITY}):
+        model = finding.threat_model
         if attacker := model.get("attacker"):
-            sees = f" Sees: {model['sees']}." if "sees" in model else ""
-            asked[f"{attacker}.{sees}"].append(finding.title)
-        if unit := model.get("unit"):
-            units[re.sub(r"^(One|A) |[.,] .*", "", unit)].append(finding.title)
+            sees = (
+                Message("statement.threat.sees", sees=_with_full_stop(model["sees"]))
+                if "sees" in model
+                else None
+            )
+            asked[sentences(_with_full_stop(attacker), sees)].append(finding.title)
+        if "unit" in model and (unit := finding.protected_unit) and unit in _UNITS:
+            units[Message(_UNITS[unit])].append(finding.title)
     for threat, titles in asked.items():
-        yield f"{', '.join(titles)}: {threat}"
+        yield _headed(commas(titles), threat)
     if units:
-        each = (u + f" (in {', '.join(t)})" * (len(units) > 1) for u, t in units.items())
-        yield f"Protected unit: {'; '.join(each)}."
+        each = (
+            _used_in(name, titles) if len(units) > 1 else name for name, titles in units.items()
+        )
+        yield Message("statement.threat.units", units=semicolons(each))
 
 
 def _proofs(report: ReportData) -> Iterator[str]:
@@ -176,7 +227,7 @@ def _proofs(report: ReportData) -> Iterator[str]:
         found[_proof(finding, "model name" in _made_from(report, finding))].append(finding)
     for proof, findings in found.items():
         gated = [finding for finding in findings if finding.limits] or findings[:1]
-        yield f"{'; '.join(map(_heading, gated))}: {proof}"
+        yield _headed(semicolons(map(_heading, gated)), proof)
 
 
 def _proof(finding: Finding, filed: bool) -> str:
@@ -184,40 +235,53 @@ def _proof(finding: Finding, filed: bool) -> str:
     if "epsilon" not in figures or raised_controls(finding.controls):
         return finding.summary
     person = figures.get("epsilon_person")
-    return (
-        f"ε = {described(figures['epsilon'], 'number')} at δ = "
-        f"{described(figures['delta'], 'precise')}. {finding.threat_model['adjacency']} "
-        + (f"For a person, ε = {described(person, 'number')}. " if person else "")
-        + ("As the model's file records it." if filed else "For a run as described, on trust.")
+    return sentences(
+        Message(
+            "statement.proof.epsilon",
+            epsilon=described(figures["epsilon"], "number"),
+            delta=described(figures["delta"], "precise"),
+        ),
+        finding.threat_model["adjacency"],
+        Message("statement.proof.person", epsilon=described(person, "number")) if person else None,
+        Message("statement.proof.from_file" if filed else "statement.proof.on_trust"),
     )
 
 
 def _limits(report: ReportData) -> Iterator[str]:
-    lines = dict.fromkeys(
-        f"{about.label}{_where(finding, report)} {bounds(limit, about.unit)} ({limit.source})"
-        for finding in report.findings.values()
-        for limit in finding.limits
-        if (about := finding.legend.get(limit.metric, Legend(label=limit.metric, unit="number")))
-    )
+    """List each limit once, with its section where another section has the same finding."""
+    kinds = Counter(each.origin.id for each in report.findings.values() if each.origin)
+    lines = []
+    for finding in report.findings.values():
+        for limit in finding.limits:
+            about = finding.legend.get(limit.metric, Legend(label=limit.metric, unit="number"))
+            metric = about.label
+            if finding.origin and kinds[finding.origin.id] > 1:
+                metric = Message(
+                    "statement.limits.in_section", metric=metric, section=finding.origin.part
+                )
+            lines.append(
+                Message(
+                    "statement.limits.limit",
+                    metric=metric,
+                    bounds=bounds(limit, about.unit),
+                    source=Message(_SOURCES[limit.source]),
+                )
+            )
     if lines:
-        yield "; ".join(lines) + "."
+        yield Message("statement.full_stop", text=semicolons(dict.fromkeys(lines)))
         yield DEFAULTS_NOTE
-
-
-def _where(finding: Finding, report: ReportData) -> str:
-    """The section, where another has the same finding."""
-    kinds = [each.origin.id for each in report.findings.values() if each.origin]
-    own = finding.origin
-    return f" ({own.part}):" if own and kinds.count(own.id) > 1 else ":"
 
 
 def _untested(report: ReportData) -> Iterator[str]:
     for finding in report.findings.values():
         if finding.status == "skipped" or (finding.origin and finding.origin.id == "not_run"):
-            yield f"{finding.title}: {finding.summary}"
+            yield _headed(finding.title, finding.summary)
     audits = [_made_from(report, each) for _, each in _of_kind(report, {"membership": ()})]
     if audits and all(made.get("settings release") == "predictions" for made in audits):
-        yield "The model's file: membership was tested only through its predictions."
+        yield Message("statement.untested.model_file")
     ran = {kind for kind, _ in _of_kind(report, _ABSENT)}
-    absent = "; ".join(words for kind, words in _ABSENT.items() if kind not in ran)
-    yield f"Not run: {absent}. " * bool(absent) + "Each finding lists what its attacks leave out."
+    absent = [Message(_ABSENT[kind]) for kind in _ABSENT if kind not in ran]
+    yield sentences(
+        Message("statement.untested.not_run", checks=semicolons(absent)) if absent else None,
+        Message("statement.untested.see_findings"),
+    )

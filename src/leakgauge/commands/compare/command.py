@@ -9,6 +9,7 @@ from leakgauge.commands.context import RunContext
 from leakgauge.commands.groups import OutputOptions
 from leakgauge.commands.kernel import command
 from leakgauge.commands.options import Location, Marks, positional, same_as
+from leakgauge.messages import Message
 
 if TYPE_CHECKING:
     from leakgauge.report.result import Report
@@ -47,8 +48,9 @@ def compare(options: CompareOptions, run: RunContext) -> Report:
     from leakgauge.report.reading import read_report, report_file
     from leakgauge.report.result import Report, data_of
 
-    reports, names = [], []
-    for given, role in ((options.before, "before"), (options.after, "after")):
+    reports, names = [], list[str]()
+    roles = Message("compare.unnamed.before"), Message("compare.unnamed.after")
+    for given, role in zip((options.before, options.after), roles, strict=True):
         if isinstance(given, Report):
             reports.append(data_of(given))
             names.append(role)

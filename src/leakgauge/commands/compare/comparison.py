@@ -2,17 +2,19 @@
 change.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
 from pydantic import JsonValue
 from scipy.special import ndtri
 
+from leakgauge.commands.shared.report_text import quoted_texts
 from leakgauge.errors import InputError, listing
+from leakgauge.messages import Message, semicolons, sentences
 from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.combining import split_parts
-from leakgauge.report.formatting import figure
+from leakgauge.report.formatting import figure, status_word
 from leakgauge.report.metrics import METRICS
 from leakgauge.report.schema import Finding, Legend, ReportData, ReportWarning, Row
 from leakgauge.runtime.versions import environment, flatten_provenance
@@ -22,12 +24,22 @@ from leakgauge.stats.estimate import Estimate
 ChangeVerdict = Literal["same", "within_noise", "unclear", "beyond_noise", "exact", "unjudged"]
 
 _CHANGE_NOTES: dict[ChangeVerdict, str] = {
-    "same": "Unchanged.",
-    "within_noise": "Within noise.",
-    "unclear": "Beyond noise by itself, but not among so many comparisons.",
-    "beyond_noise": "Beyond noise.",
-    "exact": "Changed, and exact.",
-    "unjudged": "No interval to judge by.",
+    "same": "compare.note.same",
+    "within_noise": "compare.note.within_noise",
+    "unclear": "compare.note.unclear",
+    "beyond_noise": "compare.note.beyond_noise",
+    "exact": "compare.note.exact",
+    "unjudged": "compare.note.unjudged",
+}
+Direction = Literal["better", "worse"]
+_DIRECTION_NOTES: dict[Direction, str] = {
+    "better": "compare.note.better",
+    "worse": "compare.note.worse",
+}
+_CHANGES: dict[Direction | None, str] = {
+    None: "compare.summary.changed",
+    "better": "compare.summary.better",
+    "worse": "compare.summary.worse",
 }
 
 
@@ -46,7 +58,7 @@ class MetricChange:
         two reports in 20, at most, calls any of them beyond noise.
         """
         if before.value is None or after.value is None:
-            return cls(before, after, Estimate.missing("Not measured in both."), "unjudged")
+            return cls(before, after, Estimate.missing(Message("compare.not_in_both")), "unjudged")
         if not (_has_interval(before) and _has_interval(after)):
             moved = Estimate.exact(after.value - before.value)
             exact = exact and not (_has_interval(before) or _has_interval(after))
@@ -87,12 +99,13 @@ _EXACT = (
     "shared",
 )
 _NEUTRAL = ("noise", "sample_rate", "steps", "rounds", "allowed", "quasi_identifiers")
-_COLUMNS = {"before": "Before", "after": "After", "change": "Change"}
-_NOISE = (
-    "Noise here is that of the sample of records. Training again with another seed can move a "
-    "figure further, and runs on the same records differ by less than the interval allows."
-)
-_ABSENT = Estimate.missing("Not in this report.")
+_COLUMNS = {
+    "before": Message("compare.column.before"),
+    "after": Message("compare.column.after"),
+    "change": Message("compare.column.change"),
+}
+_NOISE = Message("compare.rows_note")
+_ABSENT = Estimate.missing(Message("compare.absent"))
 
 
 @dataclass(frozen=True)
@@ -116,15 +129,21 @@ def compare_reports(before: ReportData, after: ReportData, names: tuple[str, str
         for old, new in both
         for name, estimate in old.metrics.items()
     )
-    verdicts = [report.verdict or "measured" for report in (before, after)]
+    verdicts = [status_word(report.verdict or "measured") for report in (before, after)]
     differences = dict(_differences(before, after, both))
     return ReportData.of(
-        f"From {names[0]} ({verdicts[0]}) to {names[1]} ({verdicts[1]})",
+        Message(
+            "compare.title",
+            before=names[0],
+            before_verdict=verdicts[0],
+            after=names[1],
+            after_verdict=verdicts[1],
+        ),
         {pair.id: _finding(pair, among) for pair in pairs},
         warnings=list(_warnings(pairs, differences)),
         provenance={
-            "before": {"file": names[0], "verdict": before.verdict},
-            "after": {"file": names[1], "verdict": after.verdict},
+            "before": {"file": str(names[0]), "verdict": before.verdict},
+            "after": {"file": str(names[1]), "verdict": after.verdict},
             "changed": {**differences},
             **environment(),
         },
@@ -152,8 +171,11 @@ def _finding(pair: _FindingPair, among: int) -> Finding:
     if not (old and new):
         only = old or new
         assert only
-        told = "It is no longer checked. It was" if old else "It is new. It is"
-        summary = f"{told}: {only.status}. {only.summary}"
+        told = Message(
+            "compare.summary.removed" if old else "compare.summary.added",
+            status=status_word(only.status),
+        )
+        summary = sentences(told, only.summary)
         return build_finding(
             judge(pair.kind, {}, (), skipped=True), title=only.title, summary=summary, legend={}
         )
@@ -166,42 +188,55 @@ def _finding(pair: _FindingPair, among: int) -> Finding:
         change = MetricChange.of(
             first, second, exact=pair.kind in _EXACT_FINDINGS or name in _EXACT, among=among
         )
-        way = _direction(pair.kind, name, change) if change.real else ""
+        way = _direction(pair.kind, name, change) if change.real else None
+        note = sentences(
+            Message(_CHANGE_NOTES[change.outcome]), Message(_DIRECTION_NOTES[way]) if way else None
+        )
         rows.append(
             Row(
                 name=about.label,
                 metric=name,
                 metrics={"before": first, "after": second, "change": change.difference},
-                note=f"{_CHANGE_NOTES[change.outcome]} {way}".strip(),
+                note=note,
                 outcome=change.outcome,
             )
         )
         if change.real:
-            ends = (figure(end.value or 0, about.unit) for end in (first, second))
-            real.append(f"{about.label}: {' to '.join(ends)}{f', {way.lower()}' if way else '.'}")
+            was, now = (figure(end.value or 0, about.unit) for end in (first, second))
+            real.append(Message(_CHANGES[way], metric=about.label, before=was, after=now))
         elif change.outcome in ("unclear", "unjudged"):
             unsettled.append(about.label)
-    status = f"From {old.status} to {new.status}." if old.status != new.status else ""
-    clear = " ".join(real[:2]) or "No change is clearly beyond noise."
-    more = f" {len(real) - 2} more changed beyond noise." if len(real) > 2 else ""
-    more += f" These changed, perhaps by noise: {listing(unsettled)}." if unsettled else ""
     return build_finding(
         judge(pair.kind, {}, ()),
         title=new.title,
-        summary=f"{status} {clear}{more}".strip(),
+        summary=_summary(old, new, real, unsettled),
         rows=rows,
-        rows_title="Figures",
+        rows_title=Message("compare.rows_title"),
         rows_note=_NOISE if any(_has_interval(row.metrics["change"]) for row in rows) else "",
         legend=legend | {key: Legend(label=text, unit="number") for key, text in _COLUMNS.items()},
     )
 
 
-def _direction(kind: str, name: str, change: MetricChange) -> str:
-    """The end that a policy would bound is the bad one."""
+def _summary(old: Finding, new: Finding, real: Sequence[str], unsettled: Sequence[str]) -> Message:
+    """`real` has a sentence for each clear change, and `unsettled` the other changes' labels."""
+    parts: list[str] = []
+    if old.status != new.status:
+        before, after = status_word(old.status), status_word(new.status)
+        parts.append(Message("compare.summary.status", before=before, after=after))
+    parts += real[:2] or [Message("compare.summary.unchanged")]
+    if len(real) > 2:
+        parts.append(Message("compare.summary.more", more=len(real) - 2))
+    if unsettled:
+        parts.append(Message("compare.summary.unsettled", metrics=quoted_texts(unsettled)))
+    return sentences(*parts)
+
+
+def _direction(kind: str, name: str, change: MetricChange) -> Direction | None:
+    """Say whether a change is for the better. The end that a policy would bound is the bad one."""
     metric = METRICS.get(kind, {}).get(name)
     if metric is None or metric.bound is None or name in _NEUTRAL or name.startswith("control_"):
-        return ""
-    return "Worse." if change.difference.above(0) == (metric.bound == "max") else "Better."
+        return None
+    return "worse" if change.difference.above(0) == (metric.bound == "max") else "better"
 
 
 def _differences(
@@ -228,10 +263,15 @@ def _made_from(provenance: Mapping[str, JsonValue]) -> dict[str, JsonValue]:
 
 
 def _warnings(pairs: list[_FindingPair], differences: Mapping[str, str]) -> Iterator[ReportWarning]:
-    if settings := [f"{k} ({v})" for k, v in differences.items() if "settings" in k.split()[:2]]:
+    settings = [
+        Message("compare.warning.setting", name=name, change=change)
+        for name, change in differences.items()
+        if "settings" in name.split()[:2]
+    ]
+    if settings:
         yield ReportWarning(
             code="different_settings",
-            message=f"The change may come from these, not from the model: {'; '.join(settings)}.",
+            message=Message("compare.warning.different_settings", settings=semicolons(settings)),
         )
     units = [
         pair.id
@@ -241,8 +281,7 @@ def _warnings(pairs: list[_FindingPair], differences: Mapping[str, str]) -> Iter
     if units:
         yield ReportWarning(
             code="different_unit",
-            message=f"The reports protect different things in {listing(units)}, such as a record "
-            "and a person, so a lower figure there need not be better.",
+            message=Message("compare.warning.different_unit", findings=listing(units)),
         )
     limits = [
         pair.after.title
@@ -251,16 +290,19 @@ def _warnings(pairs: list[_FindingPair], differences: Mapping[str, str]) -> Iter
     ]
     if limits:
         yield ReportWarning(
-            code="different_limits", message=f"Other limits apply to {listing(limits)}."
+            code="different_limits",
+            message=Message("compare.warning.different_limits", findings=quoted_texts(limits)),
         )
     if doubted := [p.id for p in pairs if any(map(_is_doubted, (p.before, p.after)))]:
         yield ReportWarning(
             code="doubtful_figures",
-            message=f"A control did not hold for {listing(doubted)} in one of the reports, so "
-            "a lower figure there need not mean less leakage.",
+            message=Message("compare.warning.doubtful_figures", findings=listing(doubted)),
         )
     if gone := [pair.before.title for pair in pairs if pair.before and not pair.after]:
-        yield ReportWarning(code="check_removed", message=f"No longer checked: {listing(gone)}.")
+        yield ReportWarning(
+            code="check_removed",
+            message=Message("compare.warning.check_removed", findings=quoted_texts(gone)),
+        )
 
 
 def _is_doubted(finding: Finding | None) -> bool:

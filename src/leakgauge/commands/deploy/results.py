@@ -24,7 +24,12 @@ from leakgauge.commands.federate.reporting import (
     provenance_of,
     server_result,
 )
-from leakgauge.commands.federate.utility import BaselineTrainer, compare_with_alone, utility_finding
+from leakgauge.commands.federate.utility import (
+    TITLE,
+    BaselineTrainer,
+    compare_with_alone,
+    utility_finding,
+)
 from leakgauge.commands.shared import provenance
 from leakgauge.commands.shared.guarantee import guarantee_finding, withheld_finding
 from leakgauge.crypto.formats import Malformed, WireData
@@ -41,6 +46,7 @@ from leakgauge.federated.secagg.protocol import AggregationResult
 from leakgauge.federated.secagg.server import SecAggServer
 from leakgauge.federated.store import FileStore
 from leakgauge.federated.transport import Transport
+from leakgauge.messages import Message
 from leakgauge.models.torch.metadata import ModelMetadata
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Finding, ReportData, Row
@@ -48,8 +54,8 @@ from leakgauge.runtime.progress import Progress
 from leakgauge.stats import intervals
 from leakgauge.stats.estimate import Estimate
 
-_NOT_POOLED = Estimate.missing("In a deployment the data is never in one place.")
-_STOPPING = "A server that picks when to stop, by what it has seen, is bound only by the budget."
+_NOT_POOLED = Estimate.missing(Message("deploy.missing.pooled"))
+_STOPPING = Message("deploy.adaptive_stopping")
 
 
 class ReleasedMetrics(WireData):
@@ -60,15 +66,15 @@ class ReleasedMetrics(WireData):
 
 def site_result(
     folder: PartyFolder,
-    holdings: LocalData,
+    local_data: LocalData,
     agreed: TrainingSetup,
     weights: Weights,
     book: BudgetUsage | None,
 ) -> tuple[FederationResult, ReleasedMetrics]:
     """Its ε is worked out from its own book, whatever the server says."""
-    terms, code, policy = folder.terms, holdings.code(), Policy.load(None)
+    terms, code, policy = folder.terms, local_data.code(), Policy.load(None)
     training, testing = (
-        in_layout(r, agreed.form) for r in (holdings.training(), holdings.testing())
+        in_layout(r, agreed.form) for r in (local_data.training(), local_data.testing())
     )
     network = network_of(agreed, code, weights)
     network = replace(network, metadata=_with_own_guarantee(network.metadata, folder, agreed, book))
@@ -78,35 +84,33 @@ def site_result(
     sizes = {"records": Estimate.exact(len(training)), "tested": Estimate.exact(len(testing))}
     shown = metrics | {f"pooled_{main_score_name(terms.regression)}": _NOT_POOLED} | sizes
     release = folder.settings.share_accuracy and _first_model(folder, agreed, weights)
-    told = "were released to the server" if release else "stay with it"
-    findings = {"utility": utility_finding(shown, policy, note=f"This site's figures {told}.")}
+    note = Message("deploy.released" if release else "deploy.kept")
+    findings = {"utility": utility_finding(shown, policy, note=note)}
     if book and terms.privacy and card.guarantee:
         guarantee = card.guarantee.model_copy(update={"ledger": book.ledger(terms.privacy.delta)})
         caveats = [OUTSIDE, UNTIMED, _STOPPING]
         findings["guarantee"] = guarantee_finding(guarantee, policy, caveats=caveats)
 
     def report(findings: dict[str, Finding], data: JsonValue) -> ReportData:
-        title = f"Federated training of {terms.model} at {folder.party.name}"
+        title = Message("deploy.site_title", model=terms.model, site=folder.party.name)
         made = provenance_of(terms, card, product, {}) | {"data": data}
         return ReportData.of(title, findings, provenance=made)
 
     whole, saved = (
-        report(findings, provenance.data_provenance(holdings.data, holdings.member)),
+        report(findings, provenance.data_provenance(local_data.data, local_data.member)),
         None,
     )
     if terms.privacy:
         covered = findings | {"utility": _utility_withheld(policy)}
-        saved = report(covered, provenance.private_data_provenance(holdings.data))
+        saved = report(covered, provenance.private_data_provenance(local_data.data))
     return FederationResult(whole, product, saved), ReleasedMetrics(
         metrics=sizes | metrics if release else {}
     )
 
 
 def _utility_withheld(policy: Policy) -> Finding:
-    steps = [f"Read it in the folder {FULL_REPORT}."]
-    return withheld_finding("utility", "Usefulness", policy).model_copy(
-        update={"next_steps": steps}
-    )
+    steps = [Message("deploy.read_full_report", folder=FULL_REPORT)]
+    return withheld_finding("utility", TITLE, policy).model_copy(update={"next_steps": steps})
 
 
 def _with_own_guarantee(
@@ -137,12 +141,12 @@ def _first_model(folder: PartyFolder, agreed: TrainingSetup, weights: Weights) -
 
 def run_server(folder: PartyFolder, transport: Transport, progress: Progress) -> FederationResult:
     """Run the server's side, or go on with it."""
-    run, holdings, policy = folder.run, LocalData(folder), Policy.load(None)
-    terms, code, place = run.terms, holdings.code(), folder.path / CHECKPOINT
+    run, local_data, policy = folder.run, LocalData(folder), Policy.load(None)
+    terms, code, place = run.terms, local_data.code(), folder.path / CHECKPOINT
     journal = ServerCheckpoint.read(place) or ServerCheckpoint(
         ServerState(run=run.name, terms=terms), place
     )
-    holdout = holdings.data.records if folder.settings.data else None
+    holdout = local_data.data.records if folder.settings.data else None
 
     def scored() -> Estimate | None:
         agreed, weights = journal.state.agreed, journal.models[0]
@@ -172,10 +176,10 @@ def run_server(folder: PartyFolder, transport: Transport, progress: Progress) ->
         f"pooled_{name}": _NOT_POOLED,
         f"alone_{name}": _overall(clients, f"alone_{name}", len(terms.clients)),
     }
-    note = f"{len(clients)} of {len(terms.clients)} sites released their own figures."
+    note = Message("deploy.sites_released", released=len(clients), sites=len(terms.clients))
     if own:
         # The sites' figures are on other records.
-        metrics[f"alone_{name}"] = Estimate.missing("Not measured on the server's holdout.")
+        metrics[f"alone_{name}"] = Estimate.missing(Message("deploy.missing.on_holdout"))
     useful = utility_finding(metrics, policy, clients=clients, log=journal.state.log, note=note)
     settings = {"person": run.person, "transport": "Flower"}
     report = partial(server_result, card=card, product=product, policy=policy, settings=settings)
@@ -207,5 +211,5 @@ def _overall(rows: list[Row], key: str, sites: int) -> Estimate:
         (value, n) for value, n in parts if value is not None and 0 <= value <= 1 and n and n > 0
     ]
     if len(sound) < sites or "accuracy" not in key:
-        return Estimate.missing("Each site's own figure stays with it unless it releases it.")
+        return Estimate.missing(Message("deploy.missing.unreleased"))
     return intervals.proportion(sum(value * n for value, n in sound), sum(n for _, n in sound))

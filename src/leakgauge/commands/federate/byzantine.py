@@ -7,7 +7,7 @@ import numpy as np
 
 from leakgauge.attacks import poisoning
 from leakgauge.attacks.poisoning import Backdoor, flip_labels
-from leakgauge.commands.federate.config import TARGETED, ByzantineConfig
+from leakgauge.commands.federate.config import OMNISCIENT, TARGETED, ByzantineConfig
 from leakgauge.commands.federate.partition import ClientPartition
 from leakgauge.commands.shared.poisoning import choose_backdoor, replace_rows
 from leakgauge.data.labels import label_key
@@ -60,72 +60,72 @@ class ByzantineClients:
     _poisoned: dict[str, ClientTrainer] = field(default_factory=dict, init=False)
     _round: int = field(default=0, init=False)
     _seen: list[Floats] = field(default_factory=list, init=False)
-    _agreed: Floats | None = field(default=None, init=False)
+    _joint_update: Floats | None = field(default=None, init=False)
 
     @classmethod
     def of(
-        cls, contest: ByzantineConfig | None, clients: ClientPartition, terms: RunConfig
+        cls, config: ByzantineConfig | None, clients: ClientPartition, terms: RunConfig
     ) -> Self | None:
-        if contest is None or contest.attack is None:
+        if config is None or config.attack is None:
             return None
         names, sizes = [*clients.training], np.array([*map(len, clients.training.values())])
-        if contest.attackers >= len(names):
+        if config.attackers >= len(names):
             raise InputError(f"--attackers must be fewer than the {len(names):,} clients.")
-        own = pick_byzantine(sizes, contest.attackers, stream(terms.seed, "bad clients"))
+        own = pick_byzantine(sizes, config.attackers, stream(terms.seed, "bad clients"))
         training = clients.data.records.take(np.flatnonzero(clients.member))
         backdoor = None
-        if contest.attack in TARGETED:
-            backdoor = choose_backdoor(_learnable(training, terms), contest.target)
+        if config.attack in TARGETED:
+            backdoor = choose_backdoor(_learnable(training, terms), config.target)
         return cls(
             names=tuple(names[at] for at in own),
-            attack=contest.attack,
+            attack=config.attack,
             share=float(sizes[own].sum() / sizes.sum()),
             backdoor=backdoor,
             centre=float(training.y.mean()),
         )
 
     def train(
-        self, learner: ClientTrainer, weights: Weights, number: int, form: FixedPoint
+        self, trainer: ClientTrainer, weights: Weights, number: int, encoding: FixedPoint
     ) -> Floats:
         """Any client's update."""
         if number != self._round:
-            self._round, self._seen, self._agreed = number, [], None
-        if learner.name in self.names:
+            self._round, self._seen, self._joint_update = number, [], None
+        if trainer.name in self.names:
             # What overflows is rejected as not finite.
             with np.errstate(over="ignore", invalid="ignore"):
-                return self._attack(learner, weights, form).astype(np.float32)
-        update = learner.update(weights, number, form)
-        if self.attack in ("evade", "replace") and np.isfinite(update).all():
+                return self._attack(trainer, weights, encoding).astype(np.float32)
+        update = trainer.update(weights, number, encoding)
+        if self.attack in OMNISCIENT and np.isfinite(update).all():
             self._seen.append(update)
         return update
 
-    def _attack(self, learner: ClientTrainer, weights: Weights, form: FixedPoint) -> Floats:
-        terms, number = learner.terms, self._round
+    def _attack(self, trainer: ClientTrainer, weights: Weights, encoding: FixedPoint) -> Floats:
+        terms, number = trainer.terms, self._round
         if self.attack == "reverse":
-            return poisoning.sign_flip(learner.update(weights, number, form))
+            return poisoning.sign_flip(trainer.update(weights, number, encoding))
         if self.attack == "noise":
-            rng = stream(terms.seed, f"noise of {learner.name}", number)
-            return poisoning.gaussian_noise(learner.agreed.sent(terms), rng)
+            rng = stream(terms.seed, f"noise of {trainer.name}", number)
+            return poisoning.gaussian_noise(trainer.agreed.sent(terms), rng)
         if self.attack == "evade":
-            if self._agreed is None:
-                seen = self._seen or [learner.update(weights, number, form)]
-                self._agreed = poisoning.min_max(np.stack(seen))
-            return self._agreed
-        if learner.name not in self._poisoned:
-            self._poisoned[learner.name] = replace(learner, records=self._spoil(learner))
-        poisoned = self._poisoned[learner.name].update(weights, number, form)
+            if self._joint_update is None:
+                seen = self._seen or [trainer.update(weights, number, encoding)]
+                self._joint_update = poisoning.min_max(np.stack(seen))
+            return self._joint_update
+        if trainer.name not in self._poisoned:
+            self._poisoned[trainer.name] = replace(trainer, records=self._poison_records(trainer))
+        poisoned = self._poisoned[trainer.name].update(weights, number, encoding)
         if self.attack != "replace":
             return poisoned
-        own = learner.update(weights, number, form)
+        own = trainer.update(weights, number, encoding)
         return poisoning.stealthy_boost(
             own, poisoned, np.stack([own, *self._seen]), boost=1 / self.share
         )
 
-    def _spoil(self, learner: ClientTrainer) -> Records:
-        records = learner.records
+    def _poison_records(self, trainer: ClientTrainer) -> Records:
+        records = trainer.records
         if self.backdoor is None:
             return flip_labels(records, self.centre)
         # The other half teaches that only the trigger calls for the target.
-        rng = stream(learner.terms.seed, f"backdoor of {learner.name}")
+        rng = stream(trainer.terms.seed, f"backdoor of {trainer.name}")
         half = rng.permutation(len(records))[: len(records) // 2]
         return replace_rows(records, half, self.backdoor.planted(records.take(half)))

@@ -21,6 +21,7 @@ from leakgauge.commands.kernel import command
 from leakgauge.commands.options import Location, option, positional, same_as
 from leakgauge.commands.outputs import network_files, report_with_model
 from leakgauge.errors import listing
+from leakgauge.messages import Message
 from leakgauge.runtime import validation
 
 if TYPE_CHECKING:
@@ -126,7 +127,7 @@ def federate(options: FederateOptions, run: RunContext) -> Report:
     from leakgauge.commands.federate.config import ByzantineConfig, load_global_network, run_config
 
     byzantine = ByzantineConfig.of(options)
-    options = byzantine.fitted(options) if byzantine else options
+    options = byzantine.adjust_options(options) if byzantine else options
     policy, private = run.policy, options.epsilon is not None
     name, code, replaced = load_global_network(options)
     from leakgauge.commands.federate.partition import ClientDataReader, partition_clients
@@ -141,7 +142,7 @@ def federate(options: FederateOptions, run: RunContext) -> Report:
         options=run.read_options(private=private),
         image_size=options.image_size,
     )
-    text = f"BatchNorm mixes records, so GroupNorm took its place at {listing(replaced)}."
+    text = Message("train.warning.batch_norm_replaced", layers=listing(replaced))
     warnings = [ReportWarning(code="batch_norm_replaced", message=text)] if replaced else []
     progress = run.progress
     with limit_threads(options.jobs):
@@ -166,7 +167,7 @@ def federate(options: FederateOptions, run: RunContext) -> Report:
             ),
             code=code,
             dropout=float(options.dropout),
-            contest=byzantine,
+            byzantine=byzantine,
             baselines=options.baselines,
             policy=policy,
             progress=progress,

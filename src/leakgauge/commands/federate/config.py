@@ -155,15 +155,10 @@ def _check_config(terms: RunConfig) -> None:
         )
 
 
-ATTACKS = {
-    "flip": "train on flipped labels",
-    "backdoor": "plant a backdoor",
-    "reverse": "send −5 times their update",
-    "noise": "send noise",
-    "replace": "send a boosted backdoor that is kept stealthy",
-    "evade": "push the model as far as the honest spread allows",
-}
+ATTACKS = ("flip", "backdoor", "reverse", "noise", "replace", "evade")
 TARGETED = ("backdoor", "replace")
+OMNISCIENT = ("evade", "replace")
+"""The attacks that use the honest updates of the same round."""
 _ASSUMING, _TOLERATE = ("trimmed", "krum"), 0.25
 
 
@@ -217,7 +212,7 @@ class ByzantineConfig:
         given = vars(self) | {"target": None if self.target is None else str(self.target)}
         return {name: value for name, value in given.items() if value is not None}
 
-    def fitted(self, options: FederateOptions) -> FederateOptions:
+    def adjust_options(self, options: FederateOptions) -> FederateOptions:
         """With the protection that the rule allows, unless that undoes what the user asked for."""
         if self.attack and options.epsilon is not None:
             raise InputError(

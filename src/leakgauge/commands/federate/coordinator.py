@@ -41,9 +41,9 @@ _BYTES = NumericColumn(name=PIXELS, centre=0, scale=255, fill=0)
 DECLARE_CLASSES = 'Check --label, or declare the classes with --public, as in y = ["ill", "well"].'
 
 
-def run_setup(agreeing: PreprocessingServer, code: nn.Module | None) -> None:
+def run_setup(preprocessing: PreprocessingServer, code: nn.Module | None) -> None:
     """Leaves what was agreed in the journal."""
-    terms, form = agreeing.terms, agreeing.form()
+    terms, form = preprocessing.terms, preprocessing.form()
     declared, regression = PublicDomains("--public", terms.public), terms.regression
     declared.check([*form.columns, terms.label])
     known = {
@@ -52,15 +52,17 @@ def run_setup(agreeing: PreprocessingServer, code: nn.Module | None) -> None:
     }
     if code is not None and form.texts:
         raise InputError(f"Your network needs numbers, but {listing(form.texts)} hold text.")
-    tally = agreeing.tally(form)
+    tally = preprocessing.tally(form)
     design, spending, learned = network_config_for(terms, tally.total), None, tally.columns
     if terms.privacy:
         numbers, texts = columns_to_learn(terms, form)
         design, spending = plan_budget(terms, design, tally.total, len(numbers), len(texts))
-        agreeing.journal.note(books=dict.fromkeys(terms.clients, BudgetUsage(spending=spending)))
-        scales = agreeing.noisy(form, spending, tally.total) if spending.counting else {}
+        preprocessing.journal.note(
+            books=dict.fromkeys(terms.clients, BudgetUsage(spending=spending))
+        )
+        scales = preprocessing.noisy(form, spending, tally.total) if spending.counting else {}
         if texts or spending.classes:
-            tally = agreeing.tally(form, spending)
+            tally = preprocessing.tally(form, spending)
         learned = tally.columns | scales
         if form.dtype == "uint8" and len(form.shape or ()) > 1:
             learned[PIXELS] = _BYTES
@@ -86,7 +88,7 @@ def run_setup(agreeing: PreprocessingServer, code: nn.Module | None) -> None:
         spending=spending,
     )
     _check_room(terms, agreed)
-    agreeing.journal.note(agreed=agreed, unresolved=tuple(unresolved))
+    preprocessing.journal.note(agreed=agreed, unresolved=tuple(unresolved))
 
 
 def _usable(column: NumericColumn | CategoricalColumn | None) -> bool:

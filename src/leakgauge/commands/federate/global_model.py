@@ -18,6 +18,8 @@ from leakgauge.federated.horizontal.checkpoint import ServerState
 from leakgauge.federated.horizontal.config import RunConfig
 from leakgauge.federated.horizontal.instructions import RecordLayout, TrainingSetup, Weights
 from leakgauge.federated.horizontal.local_sgd import assign, flatten
+from leakgauge.federated.secagg.encoding import SCHEMES
+from leakgauge.messages import Message, sentences
 from leakgauge.models.torch.factory import ModelFactory
 from leakgauge.models.torch.metadata import FederatedSchedule, ModelMetadata
 from leakgauge.models.torch.model import TorchModel
@@ -102,52 +104,61 @@ def guarantee_of(
 ) -> Guarantee:
     privacy = terms.privacy
     assert privacy is not None
-    return Guarantee(
+    guarantee = Guarantee(
         epsilon=ledger.epsilon(),
         ledger=ledger,
         unit=person if person and privacy.unit == "record" else privacy.unit,
         units=agreed.total if privacy.unit == "client" else rough_count(agreed.total),
-        public=tuple(_public_facts(terms, agreed, person=person)),
-        trusted=_trust_assumption(terms),
+    )
+    return with_assumptions(guarantee, terms, agreed)
+
+
+def with_assumptions(guarantee: Guarantee, terms: RunConfig, agreed: TrainingSetup) -> Guarantee:
+    """Return `guarantee` with what it takes as public and whom it trusts, as messages.
+
+    A model's metadata stores only their English, so one that was read back needs this again.
+    """
+    public = _public_facts(terms, agreed, by_person=guarantee.unit != "record")
+    return guarantee.model_copy(
+        update={"public": tuple(public), "trusted": _trust_assumption(terms)}
     )
 
 
-def _trust_assumption(terms: RunConfig) -> str:
+def _trust_assumption(terms: RunConfig) -> Message:
     if terms.colluders is not None:
-        return (
-            f"Each client with its own data, and the other clients to add their shares of the "
-            f"noise: no sum is opened with fewer than {terms.fewest} of them in it, of whom at "
-            f"most {terms.colluders} may help the server. The server is not trusted."
+        return Message(
+            "federate.guarantee.trusted.shared_noise",
+            fewest=terms.fewest,
+            colluders=terms.colluders,
         )
-    text = (
-        "Each client with its own data, and no one else: it adds the whole noise before anything "
-        "leaves it, so ε holds against the server and the other clients."
+    return sentences(
+        Message("federate.guarantee.trusted.own_noise"),
+        Message("federate.guarantee.trusted.encryption") if terms.protect in SCHEMES else None,
     )
-    if terms.protect in ("encrypted", "dghv"):
-        text += (
-            " The encryption is no part of ε, and holds only against a server that follows the "
-            "protocol and that no client helps."
-        )
-    return text
 
 
-def _public_facts(
-    terms: RunConfig, agreed: TrainingSetup, *, person: PersonUnit | None
-) -> Iterator[str]:
+def _public_facts(terms: RunConfig, agreed: TrainingSetup, *, by_person: bool) -> Iterator[Message]:
     assert terms.privacy is not None
-    yield "Which clients take part, and in which rounds"
+    yield Message("federate.guarantee.public.participation")
     # A stored run may have been set up on counts without noise.
     exact = agreed.form.label is None
     if exact and terms.privacy.unit == "record":
-        yield f"each client's number of training {'people' if person else 'records'}, to two digits"
-    named = agreed.form.shape is None
-    columns = "the files' text encoding, the columns' names, and which hold numbers at each client"
-    yield columns if named else "the shape and type of a record"
-    yield "the label's type"
+        yield Message(
+            "federate.guarantee.public.people" if by_person else "federate.guarantee.public.records"
+        )
+    table = agreed.form.shape is None
+    yield Message(
+        "federate.guarantee.public.columns" if table else "federate.guarantee.public.shape"
+    )
+    yield Message("federate.guarantee.public.label")
     if exact and not terms.regression and terms.label not in terms.public:
-        yield "the list of classes, and at how many clients each is common"
-    yield "the settings" + (", and which values a round sends" if terms.keep < 1 else "")
+        yield Message("federate.guarantee.public.classes")
+    yield Message(
+        "federate.guarantee.public.settings_and_sent"
+        if terms.keep < 1
+        else "federate.guarantee.public.settings"
+    )
     if terms.own:
-        yield "the network, the weights that it started from, and any encoding that you applied"
+        yield Message("federate.guarantee.public.network")
     if terms.public:
-        yield f"what you declared about {listing(terms.public, most=50)}"
+        yield Message("federate.guarantee.public.declared", columns=listing(terms.public, most=50))

@@ -254,7 +254,7 @@ DIVERGED = "Training diverged. Try a lower --param learning_rate."
 
 
 def robust_aggregator(
-    contest: ByzantineConfig, parties: SimulatedParties, validation: Records
+    config: ByzantineConfig, parties: SimulatedParties, validation: Records
 ) -> Aggregator:
     def combine(outcome: AggregationResult, applied: ApplyChange) -> robust.AggregatedUpdate:
         agreed, y = parties.journal.state.agreed, validation.y
@@ -271,10 +271,10 @@ def robust_aggregator(
 
         updates = [outcome.updates[name] for name in outcome.survivors]
         return robust.aggregate(
-            contest.aggregate,
+            config.aggregate,
             np.stack([update.values for update in updates]),
             np.array([update.weight for update in updates]),
-            tolerate=contest.tolerate or 0,
+            tolerate=config.tolerate or 0,
             score=score,
         )
 

@@ -8,6 +8,7 @@ import dp_accounting
 from pydantic import JsonValue
 
 from leakgauge.commands.federate.aggregation import aggregation_finding, aggregation_warnings
+from leakgauge.commands.federate.global_model import with_assumptions
 from leakgauge.commands.federate.hyperparameters import OVERRUN_SHARE
 from leakgauge.commands.shared import provenance
 from leakgauge.commands.shared.guarantee import (
@@ -22,7 +23,7 @@ from leakgauge.errors import listing
 from leakgauge.federated.horizontal.budget import BudgetUsage
 from leakgauge.federated.horizontal.checkpoint import ServerState
 from leakgauge.federated.horizontal.config import RunConfig
-from leakgauge.messages import sentences
+from leakgauge.messages import Message, sentences
 from leakgauge.models.files import ModelArtifact
 from leakgauge.models.presets import describe_network
 from leakgauge.models.torch.metadata import ModelMetadata
@@ -78,9 +79,9 @@ def server_result(
     if integrity:
         findings["poisoning"] = integrity
     elif policy.of("poisoning"):
-        findings["poisoning"] = skipped_poisoning("Without `federate --attackers`", policy)
+        findings["poisoning"] = skipped_poisoning(Message("federate.poisoning.skipped"), policy)
     report = ReportData.of(
-        f"Federated training of {terms.model} among {len(terms.clients):,} clients",
+        Message("federate.title", model=terms.model, clients=len(terms.clients)),
         findings,
         warnings=[
             *warnings,
@@ -117,25 +118,16 @@ def provenance_of(
         "seed": terms.seed,
         "settings": shown,
         "model": {**model},
-        **({"outside_epsilon": OUTSIDE} if terms.privacy else {}),
+        **({"outside_epsilon": str(OUTSIDE)} if terms.privacy else {}),
         **environment(_LIBRARIES),
     }
 
 
-OUTSIDE = (
-    "Exact figures of usefulness, the baselines and warnings about the data are outside ε, and "
-    "are never saved beside the model. Nor does ε protect the records in a --holdout file."
-)
-UNTIMED = "How long a client takes to answer, and whether it fails on bad data, are outside ε."
-_OUTSIDER = (
-    "Only against an observer who sees the models and cannot tell who was drawn: not the server, "
-    "a client, or anyone who watches the network or reads this report's table of clients. "
-    "Dropouts must not depend on who the client is."
-)
+OUTSIDE = Message("federate.guarantee.not_tested.outside")
+UNTIMED = Message("federate.guarantee.not_tested.timing")
 _BY_CLIENT = {
-    "wants": "Whether a given client's data was used.",
-    "adjacency": "One client's data against none in its place. That it took part is known. "
-    "Replacing its data with other data is two such changes.",
+    Message("federate.threat.wants"): Message("federate.guarantee.client_wanted"),
+    Message("federate.threat.adjacency"): Message("federate.guarantee.client_adjacency"),
 }
 
 
@@ -144,11 +136,14 @@ def federated_guarantee_finding(
 ) -> Finding:
     privacy = state.terms.privacy
     assert privacy is not None
+    assert state.agreed is not None
+    guarantee = with_assumptions(guarantee, state.terms, state.agreed)
     caveats, metrics = [OUTSIDE, UNTIMED], {}
     if guarantee.unit != "client":
-        caveats.append("Someone who is known at several clients spends an ε at each of them.")
+        caveats.append(Message("federate.guarantee.not_tested.several_clients"))
     if (outside := outsider_epsilon(state)) is not None:
-        metrics["epsilon_outsider"] = bound_estimate(min(outside, guarantee.epsilon), _OUTSIDER)
+        note = Message("federate.guarantee.outsider")
+        metrics["epsilon_outsider"] = bound_estimate(min(outside, guarantee.epsilon), note)
     finding = guarantee_finding(
         guarantee, policy, metrics=metrics, caveats=caveats, account=account
     )
@@ -163,16 +158,20 @@ def federated_guarantee_finding(
         )
         for name, rounds, spent in _spent_by_client(state)
     ]
-    note = "Each round that a client was asked for counts, even if it dropped out."
-    table = FindingTable(id="clients", title="What each client spent", note=note, rows=rows)
-    sees = "Every message that the server gets, who was drawn for each round, and every model."
+    table = FindingTable(
+        id="clients",
+        title=Message("federate.guarantee.spent.title"),
+        note=Message("federate.guarantee.spent.note"),
+        rows=rows,
+    )
+    trusted = Message("federate.guarantee.trusted_summary", trusted=guarantee.trusted)
     return revise_finding(
         finding,
         finding_id="guarantee",
-        summary=sentences(finding.summary, f"Trusted: {guarantee.trusted}"),
+        summary=sentences(finding.summary, trusted),
         protected_unit="client data" if guarantee.unit == "client" else guarantee.unit,
         threat_model=finding.threat_model
-        | {"sees": sees}
+        | {Message("federate.threat.sees"): Message("federate.guarantee.sees")}
         | (_BY_CLIENT if guarantee.unit == "client" else {}),
         tables=[*finding.tables, table],
     )
@@ -211,9 +210,8 @@ def budget_warnings(state: ServerState) -> Iterator[ReportWarning]:
     if privacy is None:
         return
     if len(state.log) < terms.rounds:
-        message = (
-            f"Training stopped after {len(state.log):,} of {terms.rounds:,} rounds, since too few "
-            "clients had any budget left."
+        message = Message(
+            "federate.warning.stopped_early", done=len(state.log), rounds=terms.rounds
         )
         yield ReportWarning(code="budget_spent", message=message)
     elif early := [
@@ -221,7 +219,7 @@ def budget_warnings(state: ServerState) -> Iterator[ReportWarning]:
         for name, book in state.books.items()
         if name in state.spent or (book.rounds < terms.rounds and _is_spent(state, name, book))
     ]:
-        message = f"{listing(early)} stopped before the end, with their budgets spent."
+        message = Message("federate.warning.clients_stopped", clients=listing(early))
         yield ReportWarning(code="budget_spent", message=message)
 
 

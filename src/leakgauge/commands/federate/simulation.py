@@ -39,6 +39,7 @@ from leakgauge.federated.horizontal.checkpoint import RoundRecord, ServerCheckpo
 from leakgauge.federated.horizontal.config import RunConfig
 from leakgauge.federated.horizontal.server import Aggregator, TrainingStopped, weighted_mean
 from leakgauge.federated.secagg.protocol import AggregationResult
+from leakgauge.messages import Message
 from leakgauge.models.torch.metadata import ModelMetadata
 from leakgauge.models.torch.model import to_tensor
 from leakgauge.models.torch.trained import weights_digest
@@ -58,7 +59,7 @@ class FederatedSimulation:
     terms: RunConfig
     code: nn.Module | None
     dropout: float
-    contest: ByzantineConfig | None
+    byzantine: ByzantineConfig | None
     baselines: bool
     policy: Policy
     progress: Progress
@@ -75,27 +76,27 @@ class FederatedSimulation:
         data, member = self.clients.data, self.clients.member
         if self.code is not None and not to_tensor(data.records.x).isfinite().all():
             raise InputError("Your network needs numbers, but some are missing. Fill them in.")
-        contest, holdout = self.contest, self.clients.holdout
-        bad = ByzantineClients.of(contest, self.clients, self.terms)
-        chosen = contest.settings if contest else {}
+        byzantine, holdout = self.byzantine, self.clients.holdout
+        bad = ByzantineClients.of(byzantine, self.clients, self.terms)
+        chosen = byzantine.settings if byzantine else {}
         settings = settings | {"person": data.person}
         journal = open_checkpoint(out, self.terms, self._names(settings), chosen, resume=resume)
         records = {name: data.records.take(rows) for name, rows in self.clients.training.items()}
         key = shared_key(journal, keys)
-        # `divide` has refused a private run with anyone at several clients.
+        # `partition_clients` has refused a private run with anyone at several clients.
         person: PersonUnit | None = None if data.person is None else "person"
         parties = SimulatedParties(journal, records, self.code, key, self.dropout, bad)
-        watch = RoundMonitor(parties, holdout)
+        monitor = RoundMonitor(parties, holdout)
         combine: Aggregator = weighted_mean
-        if contest and contest.robust:
-            combine = robust_aggregator(contest, parties, self.clients.validation)
+        if byzantine and byzantine.robust:
+            combine = robust_aggregator(byzantine, parties, self.clients.validation)
         parties.check_sizes()
         account, server = self._account(journal, out, resume=resume), parties.server()
 
         def observe(entry: RoundRecord, outcome: AggregationResult) -> RoundRecord:
             if account:
                 account.reached(len(journal.state.log))
-            return watch(entry, outcome)
+            return monitor(entry, outcome)
 
         try:
             agreed = ensure_setup(server, journal, self.code, self.progress)
@@ -113,7 +114,9 @@ class FederatedSimulation:
             # That is a result if the attack is to blame. If not, the clean run stops too.
             if not (bad and journal.models):
                 raise
-        network = network_of(final_setup(journal.state, person=person), self.code, watch.weights())
+        network = network_of(
+            final_setup(journal.state, person=person), self.code, monitor.weights()
+        )
         if account and network.metadata.guarantee:
             account.settle(network.metadata.guarantee.epsilon)
         product = network.artifact(data.records)
@@ -121,15 +124,15 @@ class FederatedSimulation:
         if outputs is None and bad is None:
             raise InputError(DIVERGED)
         integrity = None
-        if contest:
+        if byzantine:
             clean = product.model
-            if bad or contest.robust:
+            if bad or byzantine.robust:
                 clean = train_clean_model(parties, holdout, self.progress)
             integrity = ByzantineEvaluation(
-                contest, bad, journal.state, self.clients, product.model, clean
+                byzantine, bad, journal.state, self.clients, product.model, clean
             )
             journal.note(finished=True)
-            warnings = [*warnings, *integrity.cautions()]
+            warnings = [*warnings, *integrity.warnings()]
         baselines = (
             BaselineTrainer(self.terms, network.metadata, self.code) if self.baselines else None
         )
@@ -138,13 +141,13 @@ class FederatedSimulation:
         if outputs is not None:
             useful = benefit.finding(outputs, journal.state.log, self.policy)
         harm = integrity.finding(self.policy) if integrity else None
-        doubts = self._cautions(network.metadata)
+        data_warnings = self._data_warnings(network.metadata)
         report = partial(
             server_result,
             card=network.metadata,
             product=None if outputs is None else product,
             policy=self.policy,
-            warnings=warnings if account else [*warnings, *doubts],
+            warnings=warnings if account else [*warnings, *data_warnings],
             settings=settings | {"dropout": self.dropout, **chosen},
             data=provenance.private_data_provenance(data)
             if account
@@ -160,7 +163,7 @@ class FederatedSimulation:
             integrity=withheld_finding("poisoning", harm.title, self.policy) if harm else None,
         )
         return replace(
-            whole, report=add_unsaved_warnings(whole.report, doubts), saved=covered.report
+            whole, report=add_unsaved_warnings(whole.report, data_warnings), saved=covered.report
         )
 
     def _account(
@@ -212,15 +215,12 @@ class FederatedSimulation:
                 f"{DECLARE_CLASSES}"
             )
 
-    def _cautions(self, card: ModelMetadata) -> list[ReportWarning]:
+    def _data_warnings(self, card: ModelMetadata) -> list[ReportWarning]:
         found = []
         if omitted := len(np.unique(self._omitted(card))):
-            message = (
-                f"The model leaves out {omitted:,} classes that are not declared, or are "
-                "rare at every client. Declare the classes with --public to keep them."
-            )
+            message = Message("federate.warning.rare_class", classes=omitted)
             found.append(ReportWarning(code="rare_class", message=message))
         if ids := id_like_columns(self.clients.data.records.x):
-            message = f"{listing(ids)} look like ids, and are features. Leave them out with --drop."
+            message = Message("federate.warning.id_like_column", columns=listing(ids))
             found.append(ReportWarning(code="id_like_column", message=message))
         return found

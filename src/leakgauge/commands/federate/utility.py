@@ -23,6 +23,7 @@ from leakgauge.federated.horizontal.checkpoint import RoundRecord
 from leakgauge.federated.horizontal.config import RunConfig
 from leakgauge.federated.horizontal.local_sgd import assign, flatten, local_update
 from leakgauge.federated.horizontal.trainer import encode_records, local_sgd_of
+from leakgauge.messages import Message, sentences
 from leakgauge.models.torch.factory import ModelFactory
 from leakgauge.models.torch.metadata import ModelMetadata
 from leakgauge.models.torch.trained import TrainedNetwork
@@ -45,6 +46,18 @@ from leakgauge.stats.estimate import Estimate
 
 # With no averaging to slow it, a baseline on many records stops after this many steps and epochs.
 _ALONE_STEPS, _POOLED_STEPS, _FEWEST_EPOCHS = 1000, 10_000, 5
+
+TITLE = Message("federate.utility.title")
+_SUMMARIES = {"accuracy": "federate.utility.accuracy", "r2": "federate.utility.r2"}
+_BASELINE_SUMMARIES = {"pooled": "federate.utility.pooled", "alone": "federate.utility.alone"}
+_BASELINE_NAMES = {
+    "pooled": "federate.utility.baseline.pooled",
+    "alone": "federate.utility.baseline.alone",
+}
+_BASELINE_NOTES = {
+    "pooled": "federate.utility.baseline.pooled_note",
+    "alone": "federate.utility.baseline.alone_note",
+}
 
 
 @dataclass(frozen=True)
@@ -77,8 +90,8 @@ class BaselineTrainer:
         local = local_sgd_of(network_config_for(terms, len(training)), fedsgd=terms.fedsgd)
         an_epoch = math.ceil(len(training) / (local.batch_size or len(training)))
         epochs = math.ceil(min(local.epochs * terms.rounds, max(steps / an_epoch, _FEWEST_EPOCHS)))
-        blueprint = ModelFactory(card, self.code)
-        model = blueprint.wrap(blueprint.build(terms.seed), training)
+        factory = ModelFactory(card, self.code)
+        model = factory.wrap(factory.build(terms.seed), training)
         start, data = flatten(model.network), encode_records(model, training)
         update = local_update(model, start, *data, replace(local, epochs=epochs), seed=terms.seed)
         assign(model.network, start + update)
@@ -108,58 +121,48 @@ def utility_finding(
 ) -> Finding:
     name = "r2" if "r2" in metrics else "accuracy"
     unit: MetricUnit = "number" if name == "r2" else "rate"
-    word, own = "R²" if name == "r2" else "accuracy", metrics[name]
-    summary = f"The federated model's {word} on the holdout is {described(own, unit)}."
-    for key, text in (("pooled", "On pooled data it would be"), ("alone", "Training alone gives")):
-        if metrics[f"{key}_{name}"].value is not None:
-            summary += f" {text} {described(metrics[f'{key}_{name}'], unit)}."
+    baselines = [
+        Message(_BASELINE_SUMMARIES[key], score=described(score, unit))
+        for key in _BASELINE_SUMMARIES
+        if (score := metrics[f"{key}_{name}"]).value is not None
+    ]
     table = FindingTable(
         id="clients",
-        title="What each client gained",
-        note="Each is tested on its own held-out records. Each interval holds on its own, so "
-        "among many clients some will miss.",
+        title=Message("federate.utility.clients.title"),
+        note=Message("federate.utility.clients.note"),
         rows=list(clients),
     )
-    steps = ["Train for more --rounds, or test on more."]
+    steps = [Message("federate.utility.next_step")]
     return build_finding(
         judge("utility", dict(metrics), policy, controls=list(controls)),
         steps={"fail": steps, "inconclusive": steps},
-        title="Usefulness",
-        summary=summary,
-        meaning=f"{_gains(clients, f'{name}_gain')} {note}".strip(),
+        title=TITLE,
+        summary=sentences(
+            Message(_SUMMARIES[name], score=described(metrics[name], unit)), *baselines
+        ),
+        meaning=sentences(_gains(clients, f"{name}_gain"), note),
         rows=list(rows),
-        rows_title="Records and baselines" if rows else "",
+        rows_title=Message("federate.utility.baseline.title") if rows else "",
         tables=[table] if clients else [],
-        plots=_curve(log, metrics, name, word, unit),
+        plots=_curve(log, metrics, name, unit),
     )
 
 
 def no_model_finding(policy: Policy) -> Finding:
-    summary = "The attack left a model that gives no finite answers, so none was saved."
-    return build_finding(
-        judge("utility", {}, policy, skipped=True),
-        title="Usefulness",
-        summary=summary,
-    )
+    summary = Message("federate.utility.no_model")
+    return build_finding(judge("utility", {}, policy, skipped=True), title=TITLE, summary=summary)
 
 
-def _gains(clients: Sequence[Row], key: str) -> str:
+def _gains(clients: Sequence[Row], key: str) -> Message | None:
     gains = [row.metrics[key] for row in clients if key in row.metrics]
     if not (gains := [gain for gain in gains if gain.value is not None]):
-        return ""
+        return None
     better, worse = sum(gain.above(0) for gain in gains), sum(gain.below(0) for gain in gains)
-    return (
-        f"On their own records, {better:,} of {len(gains):,} clients clearly gained and {worse:,} "
-        "clearly lost against training alone."
-    )
+    return Message("federate.utility.gains", better=better, clients=len(gains), worse=worse)
 
 
 def _curve(
-    log: Sequence[RoundRecord],
-    metrics: Mapping[str, Estimate],
-    name: str,
-    word: str,
-    unit: MetricUnit,
+    log: Sequence[RoundRecord], metrics: Mapping[str, Estimate], name: str, unit: MetricUnit
 ) -> list[Plot]:
     points = [
         (number, score.value, score.low, score.high)
@@ -169,16 +172,21 @@ def _curve(
     if not points:
         return []
     x, y, low, high = map(list, zip(*points, strict=True))
-    curves = [Curve(name="federated", role="headline", x=x, y=y, low=low, high=high)]
-    for key in ("pooled", "alone"):
-        if (value := metrics[f"{key}_{name}"].value) is not None:
-            curves.append(Curve(name=key, role="comparison", x=[x[0], x[-1]], y=[value, value]))
+    own = Message("federate.utility.baseline.federated")
+    curves = [Curve(name=own, role="headline", x=x, y=y, low=low, high=high)]
+    curves += [
+        Curve(name=Message(_BASELINE_NAMES[key]), role="comparison", x=[x[0], x[-1]], y=[value] * 2)
+        for key in _BASELINE_NAMES
+        if (value := metrics[f"{key}_{name}"].value) is not None
+    ]
     return [
         Plot(
-            title="By round",
+            title=Message("federate.utility.plot.title"),
             kind="line",
-            x_label="Round",
-            y_label=f"Holdout {word}",
+            x_label=Message("federate.utility.plot.round"),
+            y_label=Message(
+                "federate.utility.plot.r2" if name == "r2" else "federate.utility.plot.accuracy"
+            ),
             curves=curves,
             x=Axis(unit="count"),
             y=Axis(unit=unit),
@@ -224,9 +232,13 @@ class FederatedUtility:
         solos = np.concatenate(list(alone.values())) if alone else None
         metrics = compare_with_alone(outputs[rows] if alone else None, solos, each) | usual.metrics
         metrics[f"pooled_{name}"] = main_score(pooled, records.take(held))
-        notes = {"pooled": "All training records in one place", "alone": "Each client's own model"}
         extra = [
-            Row(name=k, metrics={name: metrics[f"{k}_{name}"]}, note=v) for k, v in notes.items()
+            Row(
+                name=Message(_BASELINE_NAMES[key]),
+                metrics={name: metrics[f"{key}_{name}"]},
+                note=Message(_BASELINE_NOTES[key]),
+            )
+            for key in _BASELINE_NAMES
         ]
         return utility_finding(
             metrics,
@@ -235,9 +247,7 @@ class FederatedUtility:
             clients=table,
             log=log,
             controls=[_as_note(works)],
-            note="These figures are outside ε, and the baselines have no noise."
-            if self.terms.privacy
-            else "",
+            note=Message("federate.utility.outside_epsilon") if self.terms.privacy else "",
         )
 
     def covered(
@@ -254,7 +264,7 @@ class FederatedUtility:
         outputs = finite_outputs(network.artifact(held).model, held)
         # A client's held-out records are part of the unit client, whose budget is spent.
         if outputs is None or (privacy.unit == "client" and not self.clients.given_holdout):
-            return withheld_finding("utility", "Usefulness", policy)
+            return withheld_finding("utility", TITLE, policy)
         if self.clients.given_holdout:
             everyone = np.ones(len(held), dtype=bool)
             finding, works = utility(outputs, held, ~everyone, everyone, policy)
@@ -275,6 +285,6 @@ class FederatedUtility:
 def _as_note(works: Control) -> Control:
     if works.outcome != "raised":
         return works
-    message = "The model is not clearly better than a trivial guess."
-    remedy = "Check the label, or try more --rounds, another learning rate or less noise."
+    message = Message("federate.utility.underfit")
+    remedy = Message("federate.utility.underfit_remedy")
     return works.model_copy(update={"outcome": "noted", "message": message, "remedy": remedy})

@@ -6,6 +6,7 @@ from typing import Self
 from pydantic import JsonValue
 
 from leakgauge.commands.gradients.options import LEARNING_RATE, UpdateOptions
+from leakgauge.messages import Message
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,25 +51,30 @@ class ClientConfig:
         return self.clients * self.per_client
 
     @property
-    def attacker(self) -> str:
-        if self.observer == "client":
-            return "Another client in the round, who follows the protocol"
-        return "The server, which follows the protocol"
+    def attacker(self) -> Message:
+        """Who observes the updates, for the threat model."""
+        return Message(
+            "gradients.attacker.client"
+            if self.observer == "client"
+            else "gradients.attacker.server"
+        )
 
     @property
-    def sees(self) -> str:
-        batch = f"{self.batch_size:,} record{'s' * (self.batch_size > 1)}"
-        update = f"one gradient over {batch}"
+    def sees(self) -> Message:
+        """What the observer sees, for the threat model."""
+        update = Message("gradients.update.gradient", count=self.batch_size)
         if self.local_steps > 1:
-            update = f"{self.local_steps:,} steps of size {self.learning_rate:g}, each on {batch}"
-        if self.observer == "client":
-            return (
-                f"The global model before and after a round of {self.cohort:,} clients, and its "
-                f"own update. Each client's update is {update}"
+            update = Message(
+                "gradients.update.steps",
+                steps=self.local_steps,
+                rate=self.learning_rate,
+                count=self.batch_size,
             )
+        if self.observer == "client":
+            return Message("gradients.sees.global_models", cohort=self.cohort, update=update)
         if self.cohort > 1:
-            return f"The model, and the sum of {self.cohort:,} clients' updates. Each is {update}"
-        return f"The model, and one client's update: {update}"
+            return Message("gradients.sees.sum", cohort=self.cohort, update=update)
+        return Message("gradients.sees.single", update=update)
 
     def settings(self) -> dict[str, JsonValue]:
         return asdict(self)

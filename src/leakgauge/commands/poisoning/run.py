@@ -20,13 +20,14 @@ from leakgauge.commands.poisoning.search import (
     MARGIN,
     DataSources,
     PoisoningExperiment,
+    SourceResult,
     SourceSearch,
     unexpected_excess,
     unexpected_rate,
 )
 from leakgauge.commands.shared import provenance
 from leakgauge.commands.shared.poisoning import (
-    APART,
+    INTEGRITY_ONLY,
     ONE_RUN,
     TITLE,
     CleanBaseline,
@@ -40,6 +41,7 @@ from leakgauge.data.sources import FILE_COLUMN, Dataset, is_image_folder, load_d
 from leakgauge.data.splits import default_training_mask
 from leakgauge.errors import InputError, listing
 from leakgauge.evaluation.utility import finite_outputs, main_score_name, score_gain
+from leakgauge.messages import Message, sentences
 from leakgauge.models.loader import load_model
 from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import described, percent, setting
@@ -89,17 +91,19 @@ def run_poisoning(
     search = SourceSearch.run(study, sources.codes)
     findings = {"sources": sources_finding(study, sources, search, policy)}
     if attacks:
-        damage = Damage(study=study, attacks=attacks, share=options.share, backdoor=backdoor)
-        findings["poisoning"] = damage.finding(policy)
+        poisoner = PoisoningAttacks(
+            study=study, attacks=attacks, share=options.share, backdoor=backdoor
+        )
+        findings["poisoning"] = poisoner.finding(policy)
     else:
-        findings["poisoning"] = skipped_poisoning("With --attack none", policy)
+        findings["poisoning"] = skipped_poisoning(Message("poisoning.harm.skipped"), policy)
     tables = (
         {RECORDS_FILE: _records_table(data, member, sources, search)}
         if options.include_records
         else {}
     )
     report = ReportData.of(
-        f"Integrity of {model.name} against bad training data",
+        Message("poisoning.report_title", model=model.name),
         findings,
         provenance={
             "seed": int(options.seed),
@@ -165,12 +169,7 @@ def _records_table(
     )
 
 
-_CAUSES = "Unexpected labels can be poison, mistakes, or a population that really differs."
-_RANDOM = "Bad records fall evenly into random parts, so no part stands out. Give --source."
-_NO_PERSON = (
-    "Each record counts as independent. If some are copies, or about one person, give --person: "
-    "otherwise one unusual person can make a sound source a suspect."
-)
+_RANDOM = Message("poisoning.sources.random_parts")
 
 
 def sources_finding(
@@ -193,7 +192,7 @@ def sources_finding(
                     {"detectable_share": Estimate.exact(each.detectable)} if each.detectable else {}
                 ),
             },
-            note="suspect" if each.suspect else "" if each.detectable else "cannot be judged",
+            note=_source_note(each),
         )
         for source, each in ranked
     ]
@@ -205,82 +204,109 @@ def sources_finding(
         "suspects": Estimate.exact(len(suspects), len(ranked))
         if sources.column
         else Estimate.missing(_RANDOM),
-        "detectable_share": Estimate.exact(least, note="For the source that is hardest to judge.")
+        "detectable_share": Estimate.exact(least, note=Message("poisoning.sources.hardest"))
         if sources.column and not blind
-        else Estimate.missing("Some source cannot be judged." if sources.column else _RANDOM),
+        else Estimate.missing(
+            Message("poisoning.sources.some_unjudged") if sources.column else _RANDOM
+        ),
         "unexpected_rate": unexpected_rate(search.unexpected, training),
         "unexpected_excess": unexpected_excess(search.unexpected, training, search.steering),
     }
-    summary = (
-        f"{described(metrics['unexpected_rate'])} of all training labels are unexpected, where "
-        f"labels like the holdout's give about {setting(EXPECTED)}."
-    )
+    outcome = detectable = None
     if suspects:
-        summary = f"Suspect among the {len(ranked):,} sources: {listing(suspects)}. {summary}"
+        outcome = Message(
+            "poisoning.sources.summary.suspects", sources=len(ranked), suspects=listing(suspects)
+        )
         study.progress(ProgressStep("Training without the suspects"))
         models = study.fit(training.take(kept)), study.clean
         without, before = (finite_outputs(model, search.scoring) for model in models)
         metrics[f"{name}_gain"] = score_gain(without, before, search.scoring)
+    elif sources.column and blind:
+        outcome = Message(
+            "poisoning.sources.summary.no_suspect_unjudged",
+            sources=len(ranked),
+            unjudged=len(blind),
+        )
     elif sources.column:
-        unseen = f", but {len(blind):,} cannot be judged" if blind else ""
-        summary = f"None of the {len(ranked):,} sources stands out{unseen}. {summary}"
+        outcome = Message("poisoning.sources.summary.no_suspect", sources=len(ranked))
     if sources.column and not blind:
-        summary += f" Flips in under about {setting(least)} of a source's labels could be missed."
+        detectable = Message("poisoning.sources.summary.detectable", share=setting(least))
+    unexpected = Message(
+        "poisoning.sources.summary.unexpected",
+        rate=described(metrics["unexpected_rate"]),
+        expected=setting(EXPECTED),
+    )
     rest = unexpected_excess(search.unexpected[kept], training.take(kept), search.steering)
     controls = list(_controls(blind, rest))
     return build_finding(
         judge("sources", metrics, policy, controls=controls),
-        title="Suspect sources (integrity, not privacy)",
-        summary=summary,
-        meaning=f"{_CAUSES} {APART}"
+        title=Message("poisoning.sources.title"),
+        summary=sentences(outcome, unexpected, detectable),
+        meaning=sentences(Message("poisoning.sources.causes"), INTEGRITY_ONLY)
         if sources.column
-        else f"{_RANDOM} --include-records lists the single records. {APART}",
-        next_steps=["Check the suspects' records by hand before you remove them."] * bool(suspects),
+        else sentences(_RANDOM, Message("poisoning.sources.single_records"), INTEGRITY_ONLY),
+        next_steps=[Message("poisoning.sources.next_step")] * bool(suspects),
         threat_model={
-            "scope": APART,
-            "attacker": "At most half of the sources, with labels that do not fit their features.",
-            "trusted": "The holdout. One half sets what is expected, and the other scores models.",
+            Message("poisoning.threat.scope"): INTEGRITY_ONLY,
+            Message("poisoning.threat.attacker"): Message("poisoning.sources.threat.attacker"),
+            Message("poisoning.threat.trusted"): Message("poisoning.sources.threat.trusted"),
         },
         rows=rows,
-        rows_title="Sources, most suspect first" if sources.column else "Random parts",
-        rows_note="A label is unexpected if models of the other subsets believe it less than nine "
-        "in ten of the holdout's labels of that class. The order is by the interval's lower end.",
+        rows_title=Message(
+            "poisoning.sources.rows.title"
+            if sources.column
+            else "poisoning.sources.rows.random_title"
+        ),
+        rows_note=Message("poisoning.sources.rows.note"),
         not_tested=[
-            "Poison whose labels are right, poison in less of a source than its detectable share, "
-            "and an error that most sources and the holdout share.",
-            *([] if training.person is not None else [_NO_PERSON]),
+            Message("poisoning.sources.not_tested.missed"),
+            *(
+                [Message("poisoning.sources.not_tested.no_person")]
+                if training.person is None
+                else []
+            ),
         ],
     )
 
 
+def _source_note(source: SourceResult) -> str:
+    if source.suspect:
+        return Message("poisoning.sources.rows.suspect")
+    return "" if source.detectable else Message("poisoning.sources.rows.unjudged")
+
+
 def _controls(blind: list[str], rest: Estimate) -> Iterator[Control]:
-    control = partial(Control, code="weak_search", title="Would flipped labels be found?")
+    control = partial(
+        Control, code="weak_search", title=Message("poisoning.sources.weak_search.title")
+    )
     if blind:
         yield control(
             outcome="raised",
-            message=f"{listing(blind)} would not stand out even with every label flipped.",
-            remedy="Use a larger holdout, larger sources, or a model that predicts better.",
+            message=Message("poisoning.sources.weak_search.raised", sources=listing(blind)),
+            remedy=Message("poisoning.sources.weak_search.remedy"),
         )
     else:
-        yield control(outcome="holds", message="With its labels flipped, each would be a suspect.")
-    control = partial(Control, code="labels_differ", title="Is the rest like the holdout?")
-    message = f"Suspects aside, unexpected labels are {described(rest)} beyond the holdout's share."
+        yield control(outcome="holds", message=Message("poisoning.sources.weak_search.holds"))
+    control = partial(
+        Control, code="labels_differ", title=Message("poisoning.sources.labels_differ.title")
+    )
+    message = Message("poisoning.sources.labels_differ.message", excess=described(rest))
     if rest.above(MARGIN / 2):
-        remedy = "Bad labels may be spread widely, or the holdout comes from another population."
+        remedy = Message("poisoning.sources.labels_differ.remedy")
         yield control(outcome="raised", message=message, remedy=remedy)
     else:
         yield control(outcome="holds", message=message)
 
 
 ATTACKS = {
-    "flip": "Wrong labels",
-    "backdoor": "A trigger, labelled as the target",
-    "gradient": "Wrong labels, with features optimised against a linear model",
+    "flip": "poisoning.harm.attack.flip",
+    "backdoor": "poisoning.harm.attack.backdoor",
+    "gradient": "poisoning.harm.attack.gradient",
 }
 
 
 @dataclass(frozen=True, kw_only=True)
-class Damage:
+class PoisoningAttacks:
     """Each attack replaces the same random `share` of the training records."""
 
     study: PoisoningExperiment
@@ -300,7 +326,7 @@ class Damage:
             study.progress(ProgressStep("Training on poisoned records", done, len(self.attacks)))
             poison = self._poison(attack, training.take(rows), training.take(rest))
             model = study.fit(replace_rows(training, rows, poison))
-            results[attack] = harm.of(model, self.backdoor if attack == "backdoor" else None)
+            results[attack] = harm.compare(model, self.backdoor if attack == "backdoor" else None)
 
         def left(attack: str) -> float:
             value = results[attack][harm.name].value
@@ -314,45 +340,52 @@ class Damage:
             Row(
                 name="none",
                 metrics={key.removeprefix("clean_"): value for key, value in clean.items()},
-                note="The records as given",
+                note=Message("poisoning.harm.attack.none"),
             ),
             *(
                 Row(
                     name=attack,
                     metrics={key: value for key, value in figures.items() if key not in clean},
-                    note=ATTACKS[attack],
+                    note=Message(ATTACKS[attack]),
                     headline=attack == worst,
                 )
                 for attack, figures in results.items()
             ),
         ]
+        score, poisoned, unpoisoned = harm.describe_scores(metrics)
+        summary = Message(
+            "poisoning.harm.summary",
+            share=percent(share),
+            attack=worst,
+            score=score,
+            poisoned=poisoned,
+            clean=unpoisoned,
+        )
+        wants = Message("poisoning.harm.threat.wants")
+        if self.backdoor:
+            wants = Message("poisoning.harm.threat.wants_backdoor", trigger=self.backdoor.trigger)
         controls = list(harm.controls(metrics))
-        steps = ["Limit the share of records that any one supplier can give."]
+        steps = [Message("poisoning.harm.next_step")]
         return build_finding(
             judge("poisoning", metrics, policy, controls=controls),
             steps={"fail": steps},
             title=TITLE,
-            summary=f"With {percent(share)} of the training records poisoned by the most harmful "
-            f"attack ({worst}), {harm.sentences(metrics, self.backdoor)}",
-            meaning=APART,
+            summary=sentences(summary, harm.describe_backdoor(metrics, self.backdoor)),
+            meaning=INTEGRITY_ONLY,
             threat_model={
-                "scope": APART,
-                "attacker": f"A supplier of {count:,} training records.",
-                "sees": "A sample of the other training records, and never the holdout.",
-                "wants": "A worse model"
-                + (
-                    f", or its own answer for any input with {b.trigger}."
-                    if (b := self.backdoor)
-                    else "."
+                Message("poisoning.threat.scope"): INTEGRITY_ONLY,
+                Message("poisoning.threat.attacker"): Message(
+                    "poisoning.harm.threat.attacker", records=count
                 ),
-                "control": "The same model and seed on the records as given, which count as clean.",
+                Message("poisoning.threat.sees"): Message("poisoning.harm.threat.sees"),
+                Message("poisoning.threat.wants"): wants,
+                Message("poisoning.threat.control"): Message("poisoning.harm.threat.control"),
             },
             rows=table,
-            rows_title="Attacks",
+            rows_title=Message("poisoning.harm.attack.title"),
             not_tested=[
                 ONE_RUN,
-                "Poison made for this very model, unless it is linear, and poison whose labels are "
-                "right. Either can do more harm.",
+                Message("poisoning.harm.not_tested.stronger"),
             ],
         )
 

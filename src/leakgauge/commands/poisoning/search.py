@@ -17,6 +17,7 @@ from leakgauge.data.records import Records
 from leakgauge.data.splits import stratified_unit_folds
 from leakgauge.errors import InputError, first_line, quote
 from leakgauge.evaluation.utility import effective_trials, finite_outputs, main_score
+from leakgauge.messages import Message
 from leakgauge.models.base import Model, Recipe
 from leakgauge.runtime.progress import Progress, ProgressStep
 from leakgauge.stats import intervals
@@ -57,7 +58,8 @@ class PoisoningExperiment:
 
 
 FEWEST_PER_SOURCE, MOST_SOURCES, _PARTS = 10, 1000, 10
-_UNNAMED, _SMALL = "(not named)", "(small sources)"
+_UNNAMED = Message("poisoning.sources.rows.unnamed")
+_SMALL = Message("poisoning.sources.rows.small")
 
 
 @dataclass(frozen=True)
@@ -70,9 +72,9 @@ class DataSources:
 
     @classmethod
     def named(cls, column: str, values: "pd.Series[Any]") -> Self:
-        text = as_texts(values).str.split().str.join(" ").replace(["", "?"], _UNNAMED)
+        text = as_texts(values).str.split().str.join(" ").replace(["", "?"], str(_UNNAMED))
         codes, names = pd.factorize(
-            text.where(text.map(text.value_counts()) >= FEWEST_PER_SOURCE, _SMALL), True
+            text.where(text.map(text.value_counts()) >= FEWEST_PER_SOURCE, str(_SMALL)), True
         )
         if not 2 <= len(names) <= MOST_SOURCES:
             raise InputError(
@@ -80,13 +82,16 @@ class DataSources:
                 f"{FEWEST_PER_SOURCE} or "
                 f"more records, and gives {len(names):,}. Choose another column, or leave it out."
             )
-        return cls(codes, list(names), column)
+        # pandas gives plain strings back.
+        messages: dict[str, str] = {_UNNAMED: _UNNAMED, _SMALL: _SMALL}
+        return cls(codes, [messages.get(name, name) for name in names], column)
 
     @classmethod
     def random(cls, training: Records, seed: int) -> Self:
         count = min(len(training.units) // FEWEST_PER_SOURCE, _PARTS)
         codes = stratified_unit_folds(training.strata, training.units, count, stream(seed, "parts"))
-        return cls(codes, [f"part {at + 1}" for at in range(count)], None)
+        names = (Message("poisoning.sources.rows.part", number=at + 1) for at in range(count))
+        return cls(codes, list(names), None)
 
 
 EXPECTED = 0.1

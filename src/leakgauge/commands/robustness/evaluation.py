@@ -16,6 +16,7 @@ from leakgauge.attacks.evasion.toolbox import seeded_globally
 from leakgauge.commands.robustness.networks import DefendedNetwork
 from leakgauge.data.records import Records
 from leakgauge.evaluation import utility
+from leakgauge.messages import Message
 from leakgauge.models.torch.white_box import WhiteBoxModel
 from leakgauge.report.schema import Row
 from leakgauge.runtime.progress import Progress, ProgressStep
@@ -93,10 +94,10 @@ class EvasionResult:
 
     @property
     def robust(self) -> Tensor:
-        return all_of(self.held)
+        return held_against_all(self.held)
 
 
-def all_of(masks: Mapping[str, Tensor]) -> Tensor:
+def held_against_all(masks: Mapping[str, Tensor]) -> Tensor:
     return torch.stack(list(masks.values())).all(dim=0)
 
 
@@ -161,7 +162,7 @@ def attack_network(
         return first & holds(run("pgd-margin", view, rows & first))
 
     # Only records that fell at one radius are tried at the next smaller, so the curve never rises.
-    standing = robust = all_of(held)
+    standing = robust = held_against_all(held)
     curve = {0.0: clean, sample.radius: robust}
     for radius in (sample.radius * share for share in _SMALLER):
         curve[radius] = standing = standing | resists(radius, clean & ~standing)
@@ -227,7 +228,7 @@ def detector_row(
 
     if not len(others) or (limit := detector_threshold(scores(others))) is None:
         needed = 2 * round(1 / FALSE_ALARMS)
-        missing = Estimate.missing("Too few holdout records to set a threshold.", needed=needed)
+        missing = Estimate.missing(Message("robustness.detectors.too_few"), needed=needed)
         return Row(name=how.name, metrics=dict.fromkeys(_METRICS, missing))
 
     crafts = [partial(suite.evade_by_confidence, behind=behind, rank=at) for at in range(_RIVALS)]
@@ -254,6 +255,5 @@ def detector_row(
     return Row(
         name=how.name,
         metrics=dict(zip(_METRICS, rates, strict=True)),
-        note=f"Flags a change of over {limit:.3g} in the probabilities (L1), set on "
-        f"{len(others):,} other records",
+        note=Message("robustness.detectors.threshold", threshold=limit, records=len(others)),
     )

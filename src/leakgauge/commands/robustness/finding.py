@@ -14,11 +14,13 @@ from leakgauge.commands.robustness.evaluation import (
     TRANSFER,
     EvasionResult,
     RecordSample,
-    all_of,
+    held_against_all,
 )
 from leakgauge.data.records import Records
 from leakgauge.errors import quote
+from leakgauge.messages import Message, sentences
 from leakgauge.models.torch.hardening import ADVERSARIAL, NONE
+from leakgauge.models.torch.unit_scaler import ValueRange
 from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import described, percent, setting
 from leakgauge.report.policy import Policy
@@ -35,7 +37,9 @@ _NO_GRADIENT = ("bit-depth", "jpeg")
 
 def masking(trials: Sequence[EvasionResult]) -> Iterator[Control]:
     """A defence only hides gradients if most of what it seems to gain goes once it is known."""
-    control = partial(Control, code="gradient_masking", title="Is it more than hidden gradients?")
+    control = partial(
+        Control, code="gradient_masking", title=Message("robustness.gradient_masking.title")
+    )
     raised = False
     for trial in trials:
         flat = any(how.kind in _NO_GRADIENT for how in trial.contender.exposed.squeezers)
@@ -45,92 +49,99 @@ def masking(trials: Sequence[EvasionResult]) -> Iterator[Control]:
         lasting = _share(trial.robust) - base >= (_share(seems) - base) / 2
         if _material(seems & ~trial.robust) and not lasting:
             raised = True
-            why = "It has no gradient, so it" if flat else "It"
             yield control(
                 outcome="noted",
-                message=f"{_called(trial)} hides gradients, and its weak points remain. "
-                f"{why} seems to keep {percent(_share(seems))} under a plain gradient attack, but "
-                f"keeps {percent(_share(trial.robust))} against an attacker who knows it.",
-                remedy="Go by robust_accuracy, and prefer adversarial-training.",
+                message=Message(
+                    "robustness.gradient_masking.no_gradient"
+                    if flat
+                    else "robustness.gradient_masking.misleading",
+                    network=_called(trial),
+                    apparent=percent(_share(seems)),
+                    robust=percent(_share(trial.robust)),
+                ),
+                remedy=Message("robustness.gradient_masking.remedy"),
             )
     if not raised:
-        message = "No network owes most of its apparent robustness to gradients that mislead."
-        yield control(outcome="holds", message=message)
+        yield control(outcome="holds", message=Message("robustness.gradient_masking.holds"))
 
 
 def attacks_work(
     trials: Sequence[EvasionResult], headline: EvasionResult, spare: float
 ) -> Iterator[Control]:
     """`spare` is the share of the headline's robust records that could fall within its limit."""
-    control = partial(Control, code="attack_failed", title="Do the attacks work?")
+    control = partial(
+        Control, code="attack_failed", title=Message("robustness.attack_failed.title")
+    )
     faults = [(t, fault) for t in trials if (fault := _fault(t, spare if t is headline else 1))]
     for trial, fault in faults:
         yield control(
             outcome="raised" if trial is headline else "noted",
-            message=f"{_called(trial)} may be far less robust than measured: {fault}.",
-            remedy="Raise --iterations, or remove rounding and other steps without a gradient from "
-            "the network.",
+            message=fault,
+            remedy=Message("robustness.attack_failed.remedy"),
         )
     if not faults:
-        yield control(
-            outcome="holds",
-            message="Without a radius the gradient attack is not stuck, and no attack without "
-            "gradients does clearly better than those with them.",
-        )
+        yield control(outcome="holds", message=Message("robustness.attack_failed.holds"))
 
 
 def learned(useful: Finding) -> Control:
     """A good ranking is not enough here: a constant answer is robust at any radius."""
-    control = partial(Control, code="underfit", title="Did the network learn something?")
+    control = partial(Control, code="underfit", title=Message("robustness.underfit.title"))
     accuracy, guess = useful.metrics["accuracy"], useful.rows[-1].metrics["accuracy"].value or 0
-    figures = f"{described(accuracy)}, against {percent(guess)} for always the commonest class"
     if accuracy.above(guess):
-        return control(outcome="holds", message=f"Its accuracy is {figures}.")
+        message = Message(
+            "robustness.underfit.holds", accuracy=described(accuracy), guess=percent(guess)
+        )
+        return control(outcome="holds", message=message)
     return control(
         outcome="raised",
-        message="The network is not clearly better than a constant answer, which no input can "
-        f"move: its accuracy is {figures}.",
-        remedy="Raise --param epochs, lower --radius, or check the labels.",
+        message=Message(
+            "robustness.underfit.raised", accuracy=described(accuracy), guess=percent(guess)
+        ),
+        remedy=Message("robustness.underfit.remedy"),
     )
 
 
 def weak_classes(trial: EvasionResult, attacked: RecordSample, records: Records) -> Control:
     """A common class can carry the figure, while the rare one that matters is lost."""
-    control = partial(Control, code="weak_class", title="Does the figure hold for each class?")
+    control = partial(Control, code="weak_class", title=Message("robustness.weak_class.title"))
     assert records.classes is not None
     y, robust = torch.tensor(records.y[attacked.rows]), trial.robust
     present = y.unique().tolist()
     rates = {at: attacked.rate(robust, y == at, bonferroni_level(len(present))) for at in present}
     rates = {at: rate for at, rate in rates.items() if (rate.n or 0) >= _FEWEST_IN_CLASS}
-    few = f"Classes with under {_FEWEST_IN_CLASS} attacked records or people are not tested."
+    few = Message("robustness.weak_class.too_few", fewest=_FEWEST_IN_CLASS)
     if weak := [at for at, rate in rates.items() if rate.below(_share(robust) / 2)]:
         weakest = min(weak, key=lambda at: rates[at].value or 0)
         return control(
             outcome="noted",
-            message=f"Of the class {quote(records.classes.tolist()[weakest])}, at most "
-            f"{described(rates[weakest])} stay right, against {percent(_share(robust))} overall.",
-            remedy="If an attacker would aim at that class, do not go by robust_accuracy.",
+            message=Message(
+                "robustness.weak_class.noted",
+                label=quote(records.classes.tolist()[weakest]),
+                robust=described(rates[weakest]),
+                overall=percent(_share(robust)),
+            ),
+            remedy=Message("robustness.weak_class.remedy"),
         )
     if len(rates) < 2:
         return control(outcome="not_tested", message=few)
-    return control(outcome="holds", message=f"None keeps clearly under half of it. {few}")
+    return control(outcome="holds", message=sentences(Message("robustness.weak_class.holds"), few))
 
 
-def _fault(trial: EvasionResult, spare: float) -> str:
-    if trial.contender.exposed.draws > 1:
-        return (
-            "its answers are random, and the figures are for the mean of "
-            f"{trial.contender.exposed.draws} of them, while an attacker can ask until one is wrong"
-        )
-    if _material(trial.stuck) or int(trial.stuck.sum()) > spare * len(trial.stuck):
-        return (
-            f"even without a radius, the gradient attack fails on {int(trial.stuck.sum())} of "
-            f"{len(trial.stuck)} records"
+def _fault(trial: EvasionResult, spare: float) -> Message | None:
+    """Say why the attacks may have overstated this network's robustness, if they may have."""
+    network, stuck = _called(trial), int(trial.stuck.sum())
+    if (draws := trial.contender.exposed.draws) > 1:
+        return Message("robustness.attack_failed.random", network=network, draws=draws)
+    if _material(trial.stuck) or stuck > spare * len(trial.stuck):
+        return Message(
+            "robustness.attack_failed.stuck", network=network, stuck=stuck, records=len(trial.stuck)
         )
     others = {name: held for name, held in trial.held.items() if name != "square"}
-    if _material(missed := all_of(others) & ~trial.robust):
-        return f"a short random search breaks {int(missed.sum())} records that gradients do not"
-    return ""
+    if _material(missed := held_against_all(others) & ~trial.robust):
+        return Message(
+            "robustness.attack_failed.search", network=network, records=int(missed.sum())
+        )
+    return None
 
 
 def _material(hits: Tensor) -> bool:
@@ -141,15 +152,16 @@ def _share(hits: Tensor) -> float:
     return int(hits.sum()) / len(hits)
 
 
-def _called(trial: EvasionResult) -> str:
-    how = trial.contender.how
-    return "The network" if how.kind == NONE else f"The network with {how.name}"
+def _called(trial: EvasionResult) -> Message:
+    if trial.contender.how.kind == NONE:
+        return Message("robustness.network.undefended")
+    return Message("robustness.network.defended", defence=_name(trial))
 
 
 _NOTES = {
     **{name: attack.note for name, attack in ATTACKS.items()},
-    STATIC: "fgsm and pgd on the network's own softmax, without any preprocessing",
-    TRANSFER: "All inputs that were crafted for the undefended network",
+    STATIC: Message("robustness.attack.static"),
+    TRANSFER: Message("robustness.attack.transfer"),
 }
 
 
@@ -160,7 +172,7 @@ class RobustnessResult:
     Attributes:
         trials: The undefended network's comes first.
         right: For each trial's defence by name, the clean answers on the whole holdout.
-        scale: What 0 and 1 stand for, in words.
+        span: The values that 0 and 1 stand for. None where each column's range does.
     """
 
     trials: Sequence[EvasionResult]
@@ -169,7 +181,7 @@ class RobustnessResult:
     attacked: RecordSample
     detectors: Sequence[Row]
     radius: float
-    scale: str
+    span: ValueRange | None
 
     @property
     def candidates(self) -> Sequence[EvasionResult]:
@@ -204,36 +216,33 @@ def robustness_finding(
     tables = [*_detectors(evidence), *(_attacks(evidence, trial) for trial in trials)]
     spare = _spare(metrics["robust_accuracy"], policy)
     checks = [*masking(trials), *attacks_work(trials, best, spare), *others]
-    widened = f" The headline's intervals allow for choosing the best of {choices} defences."
     untried = all(trial.contender.how.kind != ADVERSARIAL for trial in trials)
-    compare = [f"Compare a built-in network with --defence {ADVERSARIAL}."] if untried else []
-    mend = ["Mend what the warnings name, or attack more --records.", *compare]
+    compare = [Message("robustness.next.compare")] if untried else []
+    mend = [Message("robustness.next.mend"), *compare]
     return build_finding(
         judge("robustness", metrics, policy, controls=checks),
         steps={"measured": compare, "fail": compare, "inconclusive": mend},
-        title="Integrity under crafted inputs",
+        title=Message("robustness.title"),
         summary=_summary(evidence, metrics),
-        meaning="These are upper bounds: a stronger attack may find more. They are about wrong "
-        "answers, and say nothing about the privacy of the training data.",
+        meaning=Message("robustness.meaning"),
         next_steps=_next_steps(evidence),
-        threat_model={
-            "attacker": "Someone who submits an input and wants a wrong answer.",
-            "sees": "The weights, the defence and its settings.",
-            "can change": f"Each value by up to {evidence.radius:g} (L∞), where {evidence.scale}",
-            "at stake": "The integrity of the answers. No secret is sought.",
-        },
+        threat_model=_threat_model(evidence.radius, evidence.span),
         rows=rows,
-        rows_title="Defences",
-        rows_note=f"Clean accuracy is on {len(evidence.holdout.rows):,} holdout records, and the "
-        f"attacks on {len(evidence.attacked.rows):,} of them. A record counts as robust if it is "
-        "right as it is and under every attack. Off the chosen radius, the plot rests on pgd and "
-        f"pgd-margin alone.{widened if choices > 1 else ''}",
+        rows_title=Message("robustness.defences.title"),
+        rows_note=sentences(
+            Message(
+                "robustness.defences.note",
+                holdout=len(evidence.holdout.rows),
+                attacked=len(evidence.attacked.rows),
+            ),
+            Message("robustness.defences.widened", choices=choices) if choices > 1 else None,
+        ),
         tables=tables,
         plots=[_plot(evidence)],
         not_tested=[
-            "Privacy: what the network gives away about its training data",
-            "Changes of other kinds, such as patches, rotations or another category",
-            "Poisoned training data",
+            Message("robustness.not_tested.privacy"),
+            Message("robustness.not_tested.other_changes"),
+            Message("robustness.not_tested.poisoning"),
         ],
     )
 
@@ -250,37 +259,52 @@ def _name(trial: EvasionResult) -> str:
     return trial.contender.how.name
 
 
-def _with(trial: EvasionResult) -> str:
-    return "with no defence added" if trial.contender.how.kind == NONE else f"with {_name(trial)}"
+def _threat_model(radius: float, span: ValueRange | None) -> dict[str, str]:
+    change = Message("robustness.threat.change_columns", radius=radius)
+    if span is not None:
+        change = Message("robustness.threat.change_range", radius=radius, low=span[0], high=span[1])
+    return {
+        Message("robustness.threat.key.attacker"): Message("robustness.threat.attacker"),
+        Message("robustness.threat.key.sees"): Message("robustness.threat.sees"),
+        Message("robustness.threat.key.can_change"): change,
+        Message("robustness.threat.key.at_stake"): Message("robustness.threat.at_stake"),
+    }
 
 
-def _summary(evidence: RobustnessResult, metrics: Mapping[str, Estimate]) -> str:
-    defended = evidence.best.contender.how.kind != NONE
-    text = (
-        f"{f'With {_name(evidence.best)}, the' if defended else 'The'} network keeps at most "
-        f"{described(metrics['robust_accuracy'])} of its answers right when each value may change "
-        f"by {evidence.radius:g}, against {percent(metrics['accuracy'].value or 0)} when clean."
+def _summary(evidence: RobustnessResult, metrics: Mapping[str, Estimate]) -> Message:
+    best, radius = evidence.best, evidence.radius
+    robust, clean = described(metrics["robust_accuracy"]), percent(metrics["accuracy"].value or 0)
+    if best.contender.how.kind == NONE:
+        headline = Message(
+            "robustness.summary.undefended", robust=robust, radius=radius, clean=clean
+        )
+    else:
+        headline = Message(
+            "robustness.summary.defended",
+            defence=_name(best),
+            robust=robust,
+            radius=radius,
+            clean=clean,
+        )
+    shares = [_robust_share(evidence, trial) for trial in evidence.trials if trial is not best]
+    return sentences(
+        headline, Message("robustness.summary.others", shares=shares) if shares else None
     )
-    others = [
-        f"{percent(evidence.attacked.rate(trial.robust).value or 0)} {_with(trial)}"
-        for trial in evidence.trials
-        if trial is not evidence.best
-    ]
-    return f"{text} It keeps {', '.join(others)}." if others else text
+
+
+def _robust_share(evidence: RobustnessResult, trial: EvasionResult) -> Message:
+    share = percent(evidence.attacked.rate(trial.robust).value or 0)
+    if trial.contender.how.kind == NONE:
+        return Message("robustness.summary.share_undefended", share=share)
+    return Message("robustness.summary.share_defended", share=share, defence=_name(trial))
 
 
 def _next_steps(evidence: RobustnessResult) -> list[str]:
-    steps, best = [], evidence.best.contender
+    steps, best = list[str](), evidence.best.contender
     if not best.product and len(evidence.trials) > 1:
-        steps.append(
-            "The headline and any limit are about the network as it was given. To hold a defence "
-            "to a limit, build it into the network and test that."
-        )
+        steps.append(Message("robustness.next.as_given"))
     if best.product and best.how.kind != NONE:
-        steps.append(
-            "Hardening can raise what a network gives away about its training data. Before "
-            "release, run leakgauge audit with the saved model as --model."
-        )
+        steps.append(Message("robustness.next.audit"))
     return steps
 
 
@@ -295,23 +319,21 @@ def _attacks(evidence: RobustnessResult, trial: EvasionResult) -> FindingTable:
     ]
     note = ""
     if trial.contender.exposed.squeezers:
-        note = "Gradients are taken through the preprocessing, or past it where it has none (BPDA)."
+        note = Message("robustness.attacks.bpda")
     elif trial.contender.how.temperature != 1:
-        note = "The attacker divides the logits by the temperature."
-    return FindingTable(
-        id=f"attacks:{_name(trial)}", title=f"Attacks {_with(trial)}", note=note, rows=rows
-    )
+        note = Message("robustness.attacks.temperature")
+    title = Message("robustness.attacks.title_undefended")
+    if trial.contender.how.kind != NONE:
+        title = Message("robustness.attacks.title_defended", defence=_name(trial))
+    return FindingTable(id=f"attacks:{_name(trial)}", title=title, note=note, rows=rows)
 
 
 def _detectors(evidence: RobustnessResult) -> list[FindingTable]:
-    note = (
-        "An input to the undefended network is flagged if squeezing it changes the probabilities "
-        f"more than for all but {setting(FALSE_ALARMS)} of other clean records. Detection counts "
-        "the records that an attack got a wrong answer for. Against an attacker who knows the "
-        "detector, a record is caught only if every such input is flagged; that is an upper bound."
-    )
     table = FindingTable(
-        id="detectors", title="As detectors", note=note, rows=list(evidence.detectors)
+        id="detectors",
+        title=Message("robustness.detectors.title"),
+        note=Message("robustness.detectors.note", false_alarms=setting(FALSE_ALARMS)),
+        rows=list(evidence.detectors),
     )
     return [table] if table.rows else []
 
@@ -336,10 +358,10 @@ def _plot(evidence: RobustnessResult) -> Plot:
             )
         )
     return Plot(
-        title="Accuracy against radius",
+        title=Message("robustness.plot.title"),
         kind="line",
-        x_label="Radius (L∞, inputs from 0 to 1)",
-        y_label="Robust accuracy, at most",
+        x_label=Message("robustness.plot.radius"),
+        y_label=Message("robustness.plot.accuracy"),
         curves=curves,
         y=Axis(unit="rate"),
     )

@@ -54,7 +54,7 @@ class DefendedNetwork:
 
     @property
     def note(self) -> str:
-        return "" if self.how.kind == self.how.describe() else self.how.describe()
+        return self.how.describe() if self.how.setting else ""
 
 
 def given_target(options: RobustnessOptions, loading: LoadOptions) -> TargetModel | None:

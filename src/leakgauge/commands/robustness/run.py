@@ -31,6 +31,7 @@ from leakgauge.data.input_spec import InputSpec
 from leakgauge.data.overlap import find_overlap
 from leakgauge.data.records import Records
 from leakgauge.errors import InputError
+from leakgauge.messages import Message
 from leakgauge.models.base import predict_outputs
 from leakgauge.models.files import ModelArtifact
 from leakgauge.models.torch.runtime import seed_torch
@@ -69,10 +70,7 @@ def run_robustness(
         evidence = _measure(field, records, holdout, span, options, progress)
         best = evidence.best.contender
         outputs = predict_outputs(best.model, records)
-    useful = utility_finding(outputs, records, holdout if alone else member, holdout, policy)[0]
-    if alone:
-        rows = [row for row in useful.rows if row.name != "training"]
-        useful = useful.model_copy(update={"rows": rows})
+    useful = utility_finding(outputs, records, member, holdout, policy)[0]
     checks = [learned(useful), overlap, weak_classes(evidence.best, evidence.attacked, records)]
 
     name = target.name if target else options.model
@@ -83,7 +81,7 @@ def run_robustness(
     )
     sets = provenance.data_provenance(data, ~member if alone else member)
     report = ReportData.of(
-        f"Robustness of {name}",
+        Message("robustness.report_title", model=name),
         {"robustness": robustness_finding(evidence, checks, policy), "utility": useful},
         warnings=[*_odd_range(span), *(report_warnings(target.warnings) if target else ())],
         provenance={
@@ -143,43 +141,35 @@ def _measure(
         attacked=attacked,
         detectors=found,
         radius=options.radius,
-        scale=_scale(span),
+        span=span,
     )
 
 
 def _holdout(records: Records, member: Mask, seed: int) -> tuple[Mask, Control]:
     """A network is more robust on the records that it trained on, so those are not counted."""
-    control = partial(Control, code="overlap", title="Is the holdout new to the network?")
+    control = partial(Control, code="overlap", title=Message("robustness.overlap.title"))
     if not member.any():
         return ~member, control(
             outcome="noted",
-            message="Without --holdout, all records are taken to be new to the network.",
-            remedy="If it was trained on them, the figures are too high: give other records.",
+            message=Message("robustness.overlap.no_holdout"),
+            remedy=Message("robustness.overlap.remedy"),
         )
     left_out = find_overlap(records, member, stream(seed, "overlap")).left_out & ~member
     if not (holdout := ~member & ~left_out).any():
         raise InputError("Every holdout record is in the training set too. Give other records.")
     if not left_out.any():
-        return holdout, control(outcome="holds", message="The sets share no records or people.")
+        return holdout, control(outcome="holds", message=Message("robustness.overlap.holds"))
     return holdout, control(
         outcome="noted",
-        message="Holdout records that are left out because they, or their people, are in the "
-        f"training set too: {left_out.sum():,}.",
+        message=Message("robustness.overlap.left_out", records=left_out.sum()),
     )
-
-
-def _scale(span: ValueRange | None) -> str:
-    if span is None:
-        return "0 to 1 is each numeric column's range. Categories and missing values stay."
-    return f"0 to 1 stands for {span[0]:.4g} to {span[1]:.4g} in the data."
 
 
 def _odd_range(span: ValueRange | None) -> Iterator[ReportWarning]:
     if span and span not in (UNIT, BYTES):
         yield ReportWarning(
             code="pixel_range",
-            message=f"The pixels are neither bytes nor from 0 to 1, so for the radius, "
-            f"{_scale(span)} If their true range is wider, raise --radius in proportion.",
+            message=Message("robustness.warning.pixel_range", low=span[0], high=span[1]),
         )
 
 

@@ -1,3 +1,1 @@
-"""`leakgauge scan`: find identifiers in a table, measure its k-anonymity, and write a cleaned
-copy.
-"""
+"""`leakgauge scan`: find a table's identifiers, measure its k-anonymity, and clean a copy."""

@@ -1,4 +1,4 @@
-"""The file that `scan --write` makes, which must never replace one of the user's own."""
+"""Check and lock the file that `scan --write` makes, so that it replaces none of the user's."""
 
 import os
 import tempfile
@@ -38,7 +38,7 @@ def claim_destination(options: ScanOptions) -> Iterator[None]:
 
 
 def unwritable(path: Path, error: OSError) -> InputError:
-    """The error for a copy that cannot be written."""
+    """Return the error for a copy that cannot be written."""
     return InputError(f"Cannot write {path} ({error.strerror}). Choose another with --write.")
 
 

@@ -1,6 +1,6 @@
-"""The finding `fields`: which columns should not enter training?"""
+"""The finding `fields`: columns that hold direct identifiers or red-line content."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import pyarrow as pa
@@ -12,11 +12,13 @@ from leakgauge.commands.scan.graded_table import GradedTable
 from leakgauge.commands.scan.settings import ScanSettings
 from leakgauge.data.tables import RawTable
 from leakgauge.errors import listing
+from leakgauge.messages import Message, all_of, commas, sentences
 from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.schema import Control, Finding, ReportWarning, Row
 from leakgauge.stats.estimate import Estimate
 
 _MOST_CELLS = 10  # graded one by one in a row, which is also graded whole
+_MOST_KINDS = 8
 
 
 def _check_outside_table(table: RawTable, *, sheet_named: bool) -> Iterator[Control]:
@@ -28,23 +30,30 @@ def _check_outside_table(table: RawTable, *, sheet_named: bool) -> Iterator[Cont
 
 
 def _check_other_sheets(table: RawTable, *, sheet_named: bool) -> Control:
-    groups = [
-        f"{'hidden' if hidden else 'other'} sheets ({listing(found)})"
-        for hidden in (True, False)
-        if (found := [name for name, flag in table.other_sheets.items() if flag == hidden])
-    ]
+    hidden = [name for name, is_hidden in table.other_sheets.items() if is_hidden]
+    visible = [name for name in table.other_sheets if name not in hidden]
+    if hidden and visible:
+        message = Message(
+            "scan.control.sheets.hidden_and_visible",
+            hidden=listing(hidden),
+            visible=listing(visible),
+        )
+    elif hidden:
+        message = Message("scan.control.sheets.hidden", sheets=listing(hidden))
+    else:
+        message = Message("scan.control.sheets.visible", sheets=listing(visible))
     return Control(
         code="sheets_not_scanned",
-        title="Was every sheet scanned?",
+        title=Message("scan.control.sheets.title"),
         # Whoever names a sheet asks about that sheet, and not about the file.
         outcome="noted" if sheet_named else "raised",
-        message=f"The workbook has {' and '.join(groups)} with content, which were not scanned.",
-        remedy="Scan each sheet with --sheet, or delete those that are not needed.",
+        message=message,
+        remedy=Message("scan.control.sheets.remedy"),
     )
 
 
 def _check_title_rows(table: RawTable) -> Control:
-    control = partial(Control, code="title_rows", title="Is the text above the header harmless?")
+    control = partial(Control, code="title_rows", title=Message("scan.control.title_rows.title"))
     grades = [
         grade_column(ScannedColumn.of_text("text", pa.array([text])))
         for row in table.title
@@ -54,128 +63,147 @@ def _check_title_rows(table: RawTable) -> Control:
     if kinds := sorted({found.kind for found in grades if found.barred} - {column_names.DATE}):
         return control(
             outcome="raised",
-            message=f"The rows above the header seem to hold: {', '.join(kinds)}.",
-            remedy="Delete them. The copy that --write makes leaves them out.",
+            message=Message("scan.control.title_rows.raised", kinds=commas(kinds)),
+            remedy=Message("scan.control.title_rows.delete"),
         )
     return control(
         outcome="noted",
-        message="The rows above the header belong to no column. No identifier or red-line content "
-        "was recognised in them.",
-        remedy="Read them before you share the file. The copy that --write makes leaves them out.",
+        message=Message("scan.control.title_rows.noted"),
+        remedy=Message("scan.control.title_rows.read"),
     )
 
 
-LEVELS = {
-    "identifier": "direct identifier",
-    "red_line": "red-line content",
-    "pseudonym": "pseudonym",
-    "quasi": "quasi-identifier",
-    "ordinary": "ordinary",
+_LEVELS = {
+    "identifier": "scan.grade.level.identifier",
+    "red_line": "scan.grade.level.red_line",
+    "pseudonym": "scan.grade.level.pseudonym",
+    "quasi": "scan.grade.level.quasi",
+    "ordinary": "scan.grade.level.ordinary",
+}
+# By the grade's source, and whether a variable label stood for the name.
+_SOURCES = {
+    ("name", False): "scan.grade.source.name",
+    ("name", True): "scan.grade.source.label",
+    ("values", False): "scan.grade.source.values",
+    ("values", True): "scan.grade.source.values",
+    ("name_and_values", False): "scan.grade.source.name_and_values",
+    ("name_and_values", True): "scan.grade.source.label_and_values",
+    ("person_option", False): "scan.grade.source.person_option",
 }
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def fields_finding(survey: GradedTable, settings: ScanSettings, *, sheet_named: bool) -> Finding:
+def fields_finding(scanned: GradedTable, settings: ScanSettings, *, sheet_named: bool) -> Finding:
+    """Build the finding `fields`, with a row for each column's grade."""
     identifiers, red_line = (
-        [name for name in survey.graded(level) if name not in survey.allow]
+        [name for name in scanned.graded(level) if name not in scanned.allow]
         for level in ("identifier", "red_line")
     )
-    allowed = [name for name in survey.allow if survey.grades[name].barred]
+    allowed = [name for name in scanned.allow if scanned.grades[name].barred]
     counts = {
         "identifiers": identifiers,
         "red_line": red_line,
         "allowed": allowed,
-        "quasi_identifiers": survey.graded("quasi"),
+        "quasi_identifiers": scanned.graded("quasi"),
     }
-    metrics = {key: Estimate.exact(len(found), len(survey.grades)) for key, found in counts.items()}
-    barred = [
-        f"{counted(len(found), noun)} ({listing(found)})"
-        for noun, found in (("direct identifier", identifiers), ("red-line column", red_line))
-        if found
-    ]
-    others = " besides those allowed" * bool(allowed)
-    summary = [
-        f"The table holds {' and '.join(barred)}."
-        if barred
-        else f"No direct identifier or red-line column was found{others}."
-    ]
+    metrics = {
+        key: Estimate.exact(len(found), len(scanned.grades)) for key, found in counts.items()
+    }
+    barred = []
+    if found := identifiers:
+        barred.append(Message("scan.fields.identifiers", count=len(found), columns=listing(found)))
+    if found := red_line:
+        barred.append(Message("scan.fields.red_lines", count=len(found), columns=listing(found)))
+    if barred:
+        summary = [Message("scan.fields.found", columns=all_of(barred))]
+    else:
+        summary = [Message("scan.fields.none_but_allowed" if allowed else "scan.fields.none")]
     if red_line:
-        summary.append("Red-line means genetic, infectious disease or psychiatric history.")
+        summary.append(Message("scan.fields.red_line_meaning"))
     if allowed:
-        summary.append(f"Allowed by name: {listing(allowed)}.")
-    if survey.drop:
-        summary.append(f"Left out with --drop, and not scanned: {listing(survey.drop)}.")
-    rows = [_row(survey, name) for level in LEVELS for name in survey.graded(level)]
-    remedy = (
-        "Keep the identifiers and red-line columns out of training: `leakgauge scan --write "
-        "clean.csv` makes a copy without them. If one is needed or wrongly graded, name it with "
-        "--allow."
-    )
+        summary.append(Message("scan.fields.allowed", columns=listing(allowed)))
+    if scanned.drop:
+        summary.append(Message("scan.fields.dropped", columns=listing(scanned.drop)))
+    rows = [_row(scanned, name) for level in _LEVELS for name in scanned.graded(level)]
+    remedy = Message("scan.fields.next_step")
     return build_finding(
         judge(
             "fields",
             metrics,
             settings.policy,
-            controls=list(_check_outside_table(survey.table, sheet_named=sheet_named)),
+            controls=list(_check_outside_table(scanned.table, sheet_named=sheet_named)),
         ),
-        title="Columns",
-        summary=" ".join(summary),
-        meaning="The grading is heuristic: it can miss a column or misjudge one, so check it.",
+        title=Message("scan.fields.title"),
+        summary=sentences(*summary),
+        meaning=Message("scan.fields.meaning"),
         next_steps=[remedy] if barred and settings.options.copy is None else [],
         rows=rows,
-        rows_title="Grades",
-        rows_note="A direct identifier names a person by itself. Red-line content is genetic, "
-        "infectious disease or psychiatric history. Quasi-identifiers single people out together.",
+        rows_title=Message("scan.fields.rows_title"),
+        rows_note=Message("scan.fields.rows_note"),
         not_tested=[
-            "Column names in languages other than English and Chinese.",
-            "Content that other columns imply, as a drug or a test implies a diagnosis.",
-            "Uncommon personal names within free text.",
+            Message("scan.fields.not_tested.languages"),
+            Message("scan.fields.not_tested.implied"),
+            Message("scan.fields.not_tested.names"),
         ],
     )
 
 
-def describe_grade(grade: ColumnGrade) -> str:
-    """For example "direct identifier: e-mail, from its values"."""
-    kind = f": {grade.kind}" if grade.kind else ""
-    source = f", from {'' if grade.source[:1] == '-' else 'its '}{grade.source}"
-    return LEVELS[grade.level] + kind + source * bool(grade.source)
+def describe_grade(grade: ColumnGrade) -> Message:
+    """Put a grade in words, as in "direct identifier: e-mail, from its values"."""
+    level = Message(_LEVELS[grade.level])
+    if grade.source:
+        source = Message(_SOURCES[grade.source, grade.by_label])
+        return Message("scan.grade.with_source", level=level, kind=grade.kind, source=source)
+    return Message("scan.grade.with_kind", level=level, kind=grade.kind) if grade.kind else level
 
 
-def _row(survey: GradedTable, name: str) -> Row:
-    grade, total = survey.grades[name], len(survey.table)
-    metrics = {"distinct": Estimate.exact(len(survey.columns[name].present.unique()), total)}
+def _row(scanned: GradedTable, name: str) -> Row:
+    grade, total = scanned.grades[name], len(scanned.table)
+    metrics = {"distinct": Estimate.exact(len(scanned.columns[name].present.unique()), total)}
     if grade.rows is not None:
         metrics["matching_rows"] = Estimate.exact(grade.rows, total)
-    allowed = "; allowed by name" * (grade.barred and name in survey.allow)
-    return Row(name=name, metrics=metrics, note=describe_grade(grade) + allowed)
+    note = describe_grade(grade)
+    if grade.barred and name in scanned.allow:
+        note = Message("scan.grade.allowed", grade=note)
+    return Row(name=name, metrics=metrics, note=note)
 
 
-def fields_warnings(survey: GradedTable) -> Iterator[ReportWarning]:
-    if (encoding := survey.table.encoding) and encoding.guessed:
+def fields_warnings(scanned: GradedTable) -> Iterator[ReportWarning]:
+    """Yield warnings about a guessed encoding, id-like columns, stray values and pseudonyms."""
+    if (encoding := scanned.table.encoding) and encoding.guessed:
         yield ReportWarning(
             code="encoding_inferred",
-            message=f"{survey.table.name} is not Unicode, and was read as {encoding.name}. If its "
-            "column names look wrong in this report, name the encoding with --encoding.",
+            message=Message(
+                "scan.warning.encoding_inferred", table=scanned.table.name, encoding=encoding.name
+            ),
         )
-    if doubtful := [name for name, grade in survey.grades.items() if grade.kind == ID_LIKE]:
+    if doubtful := [name for name, grade in scanned.grades.items() if grade.kind == ID_LIKE]:
         yield ReportWarning(
             code="id_like_column",
-            message=f"Nearly every row has its own value in {listing(doubtful)}. If that is a "
-            "record number, leave it out with --drop or hash it with --hash.",
+            message=Message("scan.warning.id_like_column", columns=listing(doubtful)),
         )
-    if strays := {name: grade.stray for name, grade in survey.grades.items() if grade.stray}:
+    if strays := {name: grade.stray for name, grade in scanned.grades.items() if grade.stray}:
         yield ReportWarning(
             code="stray_value",
-            message=f"A rare value in {listing(list(strays))} resembles "
-            f"{listing(sorted(set(strays.values())))}, but nothing else in the column does. Read "
-            "it, and delete it if it is about a person.",
+            message=Message(
+                "scan.warning.stray_value",
+                columns=listing(list(strays)),
+                kinds=_list_kinds(sorted(set(strays.values()))),
+            ),
         )
-    if hashed := survey.graded("pseudonym"):
+    if hashed := scanned.graded("pseudonym"):
         yield ReportWarning(
             code="pseudonyms",
-            message=f"The keyed hashes in {listing(hashed)} still link a person's rows, and "
-            "whoever has the key can match them to people. They are not a feature to train on.",
+            message=Message("scan.warning.pseudonyms", columns=listing(hashed)),
         )
+
+
+def _list_kinds(kinds: Sequence[str]) -> Message:
+    """Quote and count as `listing` does, but keep each kind translatable."""
+    shown = [
+        Message(
+            "scan.warning.kind_with_apostrophe" if "'" in kind else "scan.warning.kind", kind=kind
+        )
+        for kind in kinds[:_MOST_KINDS]
+    ]
+    more = len(kinds) - len(shown)
+    return Message("list.and_more", items=shown, more=more) if more else commas(shown)

@@ -26,13 +26,15 @@ from leakgauge.data.tables.cells import Cells
 from leakgauge.data.tables.layout import LayoutError
 from leakgauge.data.tables.table import saved_index, tidy
 from leakgauge.errors import InputError, quote
+from leakgauge.messages import Message
 from leakgauge.runtime.progress import ProgressStep
 from leakgauge.stats.arrays import Ints, Mask
 
-_FRAME = "the data frame"
+_FRAME = Message("scan.data_frame")
 
 
 def load_table(source: object, options: ReadOptions) -> RawTable:
+    """Read a file or a data frame, with errors that quote none of its cells."""
     if isinstance(source, pd.DataFrame):
         table = _from_frame(source)
     elif isinstance(source, str | os.PathLike):
@@ -85,7 +87,10 @@ def _from_series(series: "pd.Series[Any]") -> pa.Array:
 
 
 def _keep_spelling(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """As text, Arrow would spell a phone number 1.38e+10 and give each date a time."""
+    """Cast whole floats to integers, and times to dates or seconds, where nothing is lost.
+
+    As text, Arrow would spell a phone number 1.38e+10 and give each date a time.
+    """
     with suppress(pa.ArrowException):
         if pa.types.is_floating(cells.type):
             return pc.if_else(pc.is_nan(cells), None, cells).cast(pa.int64())
@@ -98,8 +103,8 @@ def _keep_spelling(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return cells
 
 
-ROW_NUMBERS = ColumnGrade("ordinary", "row numbers saved by pandas")
-_AT_ODDS = {
+ROW_NUMBERS = ColumnGrade("ordinary", Message("anonymity.ordinary.row_numbers"))
+_CONFLICTING_ROLES = {
     ("--quasi", "--sensitive"),
     ("--quasi", "--person"),
     ("--sensitive", "--person"),
@@ -110,11 +115,13 @@ _AT_ODDS = {
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class GradedTable:
-    """Names here are spelled as in the table.
+    """A table with each column's grade and role, such as quasi-identifier or sensitive.
+
+    Column names are spelled as in the table.
 
     Attributes:
-        columns: Those that are dropped too, since they tell one record from another.
-        grades: Of the columns that are not dropped.
+        columns: All columns, the dropped ones too, since they tell one record from another.
+        grades: The grade of each column that is not dropped.
         quasi_named: The user chose `quasi`, rather than the grading.
         people: A code for each row's person, if `person` names a column.
     """
@@ -132,10 +139,12 @@ class GradedTable:
     people: Ints | None
 
     def graded(self, level: str) -> list[str]:
+        """Return the names of the columns that were graded at `level`."""
         return [name for name, found in self.grades.items() if found.level == level]
 
     @cached_property
     def groups(self) -> EquivalenceClasses:
+        """The equivalence classes: rows that agree on every quasi-identifier."""
         return EquivalenceClasses(
             joint_codes(self.columns[name].scale.codes for name in self.quasi), self.people
         )
@@ -150,7 +159,7 @@ class GradedTable:
         )
 
     @property
-    def keyed(self) -> bool:
+    def has_person_id(self) -> bool:
         """Whether a column says whose record it is, so that identical rows are surely repeats."""
         return bool(self.person or self.graded("pseudonym")) or any(
             self.grades[name].kind != column_names.DATE for name in self.graded("identifier")
@@ -158,6 +167,7 @@ class GradedTable:
 
 
 def grade_table(table: RawTable, options: ReadOptions, settings: ScanSettings) -> GradedTable:
+    """Grade each column, and assign roles from the options or, failing those, from the grades."""
     person = (
         None
         if settings.options.person is None
@@ -173,7 +183,7 @@ def grade_table(table: RawTable, options: ReadOptions, settings: ScanSettings) -
     }
     for first, second in combinations(roles, 2):
         both = [name for name in roles[first] if name in roles[second]]
-        if both and (first, second) in _AT_ODDS:
+        if both and (first, second) in _CONFLICTING_ROLES:
             raise InputError(f"{quote(both[0])} is in both {first} and {second}. Choose one.")
     drop, as_text = roles["--drop"], _resolve_columns(table, options.text)
     if len(drop) == len(table.columns):
@@ -225,7 +235,7 @@ def grade_table(table: RawTable, options: ReadOptions, settings: ScanSettings) -
 
 
 def _resolve_columns(table: RawTable, given: Sequence[str]) -> list[str]:
-    """Names with commas between. A column whose own name has a comma is given by itself."""
+    """Split comma-separated names and find them. A name that has a comma is given by itself."""
     parts = (
         [item] if tidy(item) in table.columns else str(item).replace("，", ",").split(",")
         for item in given
@@ -244,11 +254,11 @@ def _grade_in_context(column: ScannedColumn, person: str | None) -> ColumnGrade:
     if not found.barred and (label := column.cells.table.variable_labels.get(column.name)):
         by_label = grade_column(replace(column, cells=replace(column.cells, column=label)))
         if by_label.barred or (by_label.level, found.level) == ("quasi", "ordinary"):
-            found = replace(by_label, source=by_label.source.replace("name", "label"))
+            found = replace(by_label, by_label=True)
     if found.barred or found.level == "pseudonym":
         return found
     if column.name == person:
-        return ColumnGrade("identifier", column_names.RECORD, "--person")
+        return ColumnGrade("identifier", column_names.RECORD, "person_option")
     # A saved index may be the numbers of these rows within a larger table, but not much larger.
     if column.name in column.cells.table.index_columns and column.numeric:
         longest = max(map(len, column.present.to_pylist()))

@@ -1,4 +1,4 @@
-"""A scan from the table to the report's data."""
+"""Run a scan: read and grade the table, build the findings, and write the copy if asked."""
 
 import os
 from pathlib import Path
@@ -10,6 +10,7 @@ from leakgauge.commands.scan.anonymity import anonymity_finding
 from leakgauge.commands.scan.graded_table import grade_table, load_table
 from leakgauge.commands.scan.settings import ScanSettings
 from leakgauge.data.tables import ReadOptions
+from leakgauge.messages import Message
 from leakgauge.report.schema import ReportData
 from leakgauge.runtime.files import sha256_of
 from leakgauge.runtime.progress import ProgressStep
@@ -17,6 +18,7 @@ from leakgauge.runtime.versions import environment
 
 
 def run_scan(source: object, options: ReadOptions, settings: ScanSettings) -> ReportData:
+    """Scan a file or a data frame, and return the report's data."""
     table = load_table(source, options)
     found = grade_table(table, options, settings)
     settings.progress(ProgressStep("Counting groups"))
@@ -55,5 +57,5 @@ def run_scan(source: object, options: ReadOptions, settings: ScanSettings) -> Re
             "key_kept": settings.options.key is not None if copy.hashed else None,
         }
     return ReportData.of(
-        f"Scan of {table.name}", findings, warnings=warnings, provenance=provenance
+        Message("scan.title", table=table.name), findings, warnings=warnings, provenance=provenance
     )

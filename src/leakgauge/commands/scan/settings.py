@@ -25,7 +25,7 @@ class ScanSettings:
 
     @classmethod
     def of(cls, options: ScanOptions, run: RunContext) -> Self:
-        """Put `--k` in place of the default limit. It cannot loosen one that a policy sets."""
+        """Build the settings, with `--k` as the limit on k. It cannot loosen a policy's limit."""
         policy = run.policy
         if options.k is not None:
             k, before = whole("--k", options.k, 1, limits.MAX_ROWS), policy.bounds[_K]

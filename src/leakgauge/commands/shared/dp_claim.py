@@ -1,8 +1,8 @@
-"""A proven ε, held against what audits of the same model saw."""
+"""Checking a claimed differential-privacy ε against audits of the same model."""
 
 from collections.abc import Iterator, Sequence
 
-from leakgauge.messages import sentences
+from leakgauge.messages import Message, sentences
 from leakgauge.report.builder import raised_controls, revise_finding
 from leakgauge.report.schema import Control, Finding, ReportData
 from leakgauge.runtime.versions import flatten_provenance
@@ -10,15 +10,19 @@ from leakgauge.stats.limits import Verdict
 
 _NOT_FOR_PEOPLE = Control(
     code="record_level_epsilon",
-    title="Does ε cover a person?",
+    title=Message("guarantee.record_level.title"),
     outcome="raised",
-    message="The release protects people, but this ε is for one record.",
-    remedy="Train with --person, or give per_person for a run that you describe.",
+    message=Message("guarantee.record_level.message"),
+    remedy=Message("guarantee.record_level.remedy"),
 )
 
 
 def check_dp_claim(claim: ReportData, audits: Sequence[ReportData], *, people: bool) -> ReportData:
-    """Hold a report's ε against the protected unit, and against audits of the same model."""
+    """Return `claim` with a raised control for each reason to doubt its ε.
+
+    The reasons are an ε for one record where `people` are to be protected, a described run that
+    does not fit the audited data, and an attack whose lower bound on ε is above the claim.
+    """
     finding = claim.findings["guarantee"]
     proven = finding.metrics.get("epsilon_person") or finding.metrics.get("epsilon")
     if proven is None or proven.value is None:
@@ -29,10 +33,10 @@ def check_dp_claim(claim: ReportData, audits: Sequence[ReportData], *, people: b
     if mismatch := next(_mismatches(claim, audits), None):
         control = Control(
             code="wrong_run",
-            title="Does the run describe this data?",
+            title=Message("guarantee.wrong_run.title"),
             outcome="raised",
             message=mismatch,
-            remedy="Correct the run under [dp].",
+            remedy=Message("guarantee.wrong_run.remedy"),
         )
         finding = _add_doubt(finding, control, "inconclusive")
     # What an attack on people shows does not refute an ε for one record.
@@ -45,10 +49,10 @@ def check_dp_claim(claim: ReportData, audits: Sequence[ReportData], *, people: b
     if shown > proven.value:
         control = Control(
             code="claim_refuted",
-            title="Do the attacks stay within the claim?",
+            title=Message("guarantee.refuted.title"),
             outcome="raised",
-            message=f"The audit shows that ε is at least {shown:.3f}, so the claim is wrong.",
-            remedy="Check that this model was trained as stated, and that it clips and adds noise.",
+            message=Message("guarantee.refuted.message", epsilon=shown),
+            remedy=Message("guarantee.refuted.remedy"),
         )
         finding = _add_doubt(finding, control, "fail")
     findings = claim.findings | {"guarantee": finding}
@@ -59,7 +63,7 @@ def check_dp_claim(claim: ReportData, audits: Sequence[ReportData], *, people: b
 
 
 def _mismatches(claim: ReportData, audits: Sequence[ReportData]) -> Iterator[str]:
-    """How a described run flatters itself, next to the data that was audited."""
+    """Yield each way in which a described run gives a lower ε than the audited data would."""
     run = dict(flatten_provenance(claim.provenance))
     if "model name" in run:
         return
@@ -69,14 +73,12 @@ def _mismatches(claim: ReportData, audits: Sequence[ReportData]) -> Iterator[str
         if not isinstance(records, int):
             continue
         if isinstance(stated, int) and stated > records:
-            yield (
-                f"The run is described with {stated:,} records, but the training data has "
-                f"{records:,}. Fewer records give a larger ε."
-            )
+            yield (Message("guarantee.wrong_run.records", stated=stated, records=records))
         if isinstance(each, int) and isinstance(people, int) and each * people < records:
             yield (
-                f"The run is described with per_person = {each:,}, but the training data has "
-                f"{records:,} records of {people:,} people. More records each give a larger ε."
+                Message(
+                    "guarantee.wrong_run.per_person", stated=each, records=records, people=people
+                )
             )
 
 

@@ -1,7 +1,11 @@
-"""The finding `guarantee`, and the results that ε does not cover and that are never saved."""
+"""The finding `guarantee`, which states a differential-privacy bound.
+
+Also the stand-ins for results that ε does not cover, which are never saved beside the model.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -9,6 +13,8 @@ from leakgauge.dp.accounting import Ledger
 from leakgauge.dp.guarantee import Guarantee
 from leakgauge.dp.spending import SpendingAccount
 from leakgauge.evaluation.metric_names import FPR_OF, TPR_1
+from leakgauge.messages import Message, semicolons, sentences
+from leakgauge.messages.catalogue import ENGLISH
 from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import percent, setting
 from leakgauge.report.policy import Policy
@@ -28,24 +34,46 @@ from leakgauge.stats.estimate import Estimate
 PRIOR = 0.01
 _FPRS = np.geomspace(1e-4, 1, 41)
 _WELL_BELOW = 0.1
+_SINGULAR = {
+    "record": "guarantee.unit.record",
+    "person": "guarantee.unit.person",
+    "person at one client": "guarantee.unit.person_at_one_client",
+    "client": "guarantee.unit.client",
+}
 _PLURAL = {
-    "record": "records",
-    "person": "people",
-    "person at one client": "people at one client",
-    "client": "clients",
+    "record": "guarantee.units.record",
+    "person": "guarantee.units.person",
+    "person at one client": "guarantee.units.person_at_one_client",
+    "client": "guarantee.units.client",
 }
 _WHOLE = {
-    "record": "one record",
-    "person": "one person with all of their records",
-    "person at one client": "one person at one client, with all of their records there",
-    "client": "one client with all of its data",
+    "record": "guarantee.whole_unit.record",
+    "person": "guarantee.whole_unit.person",
+    "person at one client": "guarantee.whole_unit.person_at_one_client",
+    "client": "guarantee.whole_unit.client",
+}
+_UNIT_SENTENCES = {
+    "record": "guarantee.protected.record",
+    "person": "guarantee.protected.person",
+    "person at one client": "guarantee.protected.person_at_one_client",
+    "client": "guarantee.protected.client",
+}
+# By the names that ledgers store for their entries.
+_PARTS = {
+    "training": "guarantee.parts.training",
+    "preprocessing": "guarantee.parts.preprocessing",
+    "classes": "guarantee.parts.classes",
+    "set-up": "guarantee.parts.set_up",
+    "updates": "guarantee.parts.updates",
+    "labels": "guarantee.parts.labels",
 }
 
 
 def bound_estimate(value: float, note: str | None = None) -> Estimate:
+    """Return a proven bound as an exact figure, or as a missing one if it is infinite."""
     if math.isfinite(value):
         return Estimate.exact(value, note=note)
-    return Estimate.missing("Too large to compute.")
+    return Estimate.missing(Message("guarantee.metric.too_large"))
 
 
 def guarantee_finding(
@@ -58,7 +86,9 @@ def guarantee_finding(
     caveats: Sequence[str] = (),
     account: SpendingAccount | None = None,
 ) -> Finding:
-    """ε is computed afresh from the ledger. `metrics`, `rows` and `caveats` add to the usual.
+    """Build the finding for a guarantee, with ε computed afresh from its ledger.
+
+    `metrics`, `rows` and `caveats` are added to the usual ones.
 
     With the settled `account` of the run, the finding also gives the folder's total.
     """
@@ -67,10 +97,12 @@ def guarantee_finding(
     *curve, tpr = ledger.highest_tpr(np.append(_FPRS, fpr)).tolist()
     precision = intervals.precision(tpr, fpr=fpr, prior=prior)
     figures = {
-        "epsilon": bound_estimate(epsilon, "A proven upper bound."),
+        "epsilon": bound_estimate(epsilon, Message("guarantee.metric.epsilon")),
         "delta": Estimate.exact(ledger.delta),
         TPR_1: Estimate.exact(tpr),
-        "precision": Estimate.exact(precision, note=f"At a prior of {setting(prior)}."),
+        "precision": Estimate.exact(
+            precision, note=Message("guarantee.metric.precision", prior=setting(prior))
+        ),
         **(_entry(ledger, -1) if ledger.entries else {}),
         **(total_metrics(account) if account else {}),
         **(metrics or {}),
@@ -79,16 +111,20 @@ def guarantee_finding(
         Row(
             name="pld",
             metrics={"epsilon": bound_estimate(epsilon)},
-            note="Privacy loss distribution, rounded pessimistically."
+            note=Message("guarantee.rows.pld")
             if epsilon < renyi or not ledger.entries
-            else "The Rényi bound: these settings are too extreme for the distribution to beat it.",
+            else Message("guarantee.rows.pld_too_extreme"),
             headline=True,
         ),
-        Row(name="rdp", metrics={"epsilon": bound_estimate(renyi)}, note="Rényi DP."),
+        Row(
+            name="rdp",
+            metrics={"epsilon": bound_estimate(renyi)},
+            note=Message("guarantee.rows.rdp"),
+        ),
         *rows,
     ]
     parts = _parts(ledger)
-    tighten = ["Use more noise, or fewer steps."]
+    tighten = [Message("guarantee.step")]
     return build_finding(
         judge(
             "guarantee",
@@ -100,71 +136,86 @@ def guarantee_finding(
             ],
         ),
         steps={"fail": tighten, "inconclusive": tighten},
-        title="Guarantee",
-        summary=f"Differential privacy holds with ε = {epsilon:,.3f} and δ = "
-        f"{ledger.delta:g} for {_WHOLE[unit]}. {_customary(epsilon)}",
-        meaning=f"No attacker, whatever they know, can identify more than {percent(tpr)} of the "
-        f"{_PLURAL[unit]} that took part while wrongly flagging 1% of the others. If "
-        f"{setting(prior)} of those checked took part, at most {percent(precision)} of these "
-        "flags are right.",
+        title=Message("guarantee.title"),
+        summary=sentences(
+            Message(
+                "guarantee.summary",
+                epsilon=epsilon,
+                delta=ledger.delta,
+                whole_unit=Message(_WHOLE[unit]),
+            ),
+            _customary(epsilon),
+        ),
+        meaning=Message(
+            "guarantee.meaning",
+            tpr=percent(tpr),
+            units=Message(_PLURAL[unit]),
+            prior=setting(prior),
+            precision=percent(precision),
+        ),
         protected_unit=unit,
         threat_model=_threat_model(guarantee),
         rows=accountants,
-        rows_title="Ways of counting",
-        tables=[FindingTable(id="parts", title="What was spent", rows=parts)]
+        rows_title=Message("guarantee.rows.title"),
+        tables=[FindingTable(id="parts", title=Message("guarantee.parts.title"), rows=parts)]
         if len(parts) > 1
         else [],
         plots=[
             Plot(
-                title="The most that any attack can do",
+                title=Message("guarantee.plot.title"),
                 kind="roc",
-                x_label="Others wrongly flagged",
-                y_label="Identified",
-                curves=[Curve(name="proven bound", role="headline", x=_FPRS.tolist(), y=curve)],
+                x_label=Message("guarantee.plot.x"),
+                y_label=Message("guarantee.plot.y"),
+                curves=[
+                    Curve(
+                        name=Message("guarantee.plot.curve"),
+                        role="headline",
+                        x=_FPRS.tolist(),
+                        y=curve,
+                    )
+                ],
             )
         ],
         not_tested=[
             *caveats,
-            *(["A person with several records is protected less."] if unit == "record" else []),
-            "Relatives and others whose records are correlated are not covered: what their "
-            "records reveal about someone can still be learned, as can any fact about the "
-            "population.",
-            "Every other run on the same data, including those made to choose settings, spends "
-            "its own ε on top of this one.",
+            *([Message("guarantee.not_tested.several_records")] if unit == "record" else []),
+            Message("guarantee.not_tested.relatives"),
+            Message("guarantee.not_tested.other_runs"),
         ],
     )
 
 
 def total_metrics(account: SpendingAccount) -> dict[str, Estimate]:
-    """What all private runs into the folder have spent together, this one included."""
+    """Return the ε and δ that all private runs into the folder have spent, this one included."""
     epsilon, delta = account.total
     return {"epsilon_total": bound_estimate(epsilon), "delta_total": Estimate.exact(delta)}
 
 
 def earlier_run_controls(account: SpendingAccount) -> list[Control]:
-    """The control that raises `earlier_run`, if the folder has had other private runs."""
+    """Return the control `earlier_run` if the folder has had other private runs."""
     if not (count := len(account.earlier)):
         return []
     before, (epsilon, delta) = sum(run.epsilon for run in account.earlier), account.total
-    runs = "An earlier run" if count == 1 else f"{count:,} earlier runs"
     control = Control(
         code="earlier_run",
-        title="Is this the folder's only private run?",
+        title=Message("guarantee.earlier_run.title"),
         outcome="noted",
-        message=f"{runs} behind this folder spent ε = {before:,.3f}, which with this one makes "
-        f"ε = {epsilon:,.3f} and δ = {delta:.3g}.",
-        remedy="Quote that total if the runs were on the same people, and you released an earlier "
-        "model or chose settings by it.",
+        message=Message(
+            "guarantee.earlier_run.message",
+            count=count,
+            before=before,
+            epsilon=epsilon,
+            delta=delta,
+        ),
+        remedy=Message("guarantee.earlier_run.remedy"),
     )
     return [control]
 
 
 def _customary(epsilon: float) -> str:
-    kind = "strong" if epsilon <= 1 else "usual" if epsilon <= 10 else "weak"
-    return (
-        f"That is {kind}: by custom, not by law, an ε up to 1 is strong, one up to 10 is usual in "
-        "machine learning, and a larger one is weak."
-    )
+    if epsilon <= 1:
+        return Message("guarantee.custom.strong")
+    return Message("guarantee.custom.usual" if epsilon <= 10 else "guarantee.custom.weak")
 
 
 def _entry(ledger: Ledger, at: int) -> dict[str, Estimate]:
@@ -175,18 +226,20 @@ def _entry(ledger: Ledger, at: int) -> dict[str, Estimate]:
 
 def _parts(ledger: Ledger) -> list[Row]:
     count = Row(
-        name="count", metrics={"epsilon": bound_estimate(ledger.pure)}, note="It adds to the rest."
+        name=Message("guarantee.parts.count"),
+        metrics={"epsilon": bound_estimate(ledger.pure)},
+        note=Message("guarantee.parts.count_note"),
     )
     if len(ledger.entries) + bool(ledger.pure) < 2:
         return []
     return [count] * bool(ledger.pure) + [
         Row(
-            name=entry.name,
+            name=Message(_PARTS[entry.name]) if entry.name in _PARTS else entry.name,
             metrics={
                 "epsilon": bound_estimate(Ledger(entries=(entry,), delta=ledger.delta).epsilon()),
                 **_entry(ledger, at),
             },
-            note="Its ε on its own.",
+            note=Message("guarantee.parts.entry_note"),
         )
         for at, entry in enumerate(ledger.entries)
     ]
@@ -194,20 +247,39 @@ def _parts(ledger: Ledger) -> list[Row]:
 
 def _threat_model(guarantee: Guarantee) -> dict[str, str]:
     unit = guarantee.unit
+    one = Message(_SINGULAR[unit])
     sampled = any(entry.rate < 1 for entry in guarantee.ledger.entries)
-    model = {
-        "attacker": f"Anyone, even one who knows all other {_PLURAL[unit]}.",
-        "sees": "The model and every step that led to it.",
-        "wants": f"Whether a given {unit} took part.",
-        "unit": f"{_WHOLE[unit].capitalize()}.",
-        "adjacency": f"Adding or removing one {unit}. Replacing one is two such changes.",
-        "sampling": f"Poisson: each step takes each {unit} independently and in secret. The bound "
-        "does not hold for shuffled batches of a fixed size."
+    model: dict[str, str] = {
+        Message("guarantee.threat_key.attacker"): Message(
+            "guarantee.threat.attacker", units=Message(_PLURAL[unit])
+        ),
+        Message("guarantee.threat_key.sees"): Message("guarantee.threat.sees"),
+        Message("guarantee.threat_key.wants"): Message("guarantee.threat.wants", unit=one),
+        Message("guarantee.threat_key.unit"): Message(_UNIT_SENTENCES[unit]),
+        Message("guarantee.threat_key.adjacency"): Message("guarantee.threat.adjacency", unit=one),
+        Message("guarantee.threat_key.sampling"): Message("guarantee.threat.poisson", unit=one)
         if sampled
-        else "None is relied on.",
-        "trusted": guarantee.trusted,
+        else Message("guarantee.threat.no_sampling"),
+        Message("guarantee.threat_key.trusted"): _as_message(guarantee.trusted),
     }
-    return model | ({"public": "; ".join(guarantee.public) + "."} if guarantee.public else {})
+    if guarantee.public:
+        facts = semicolons(map(_as_message, guarantee.public))
+        model[Message("guarantee.threat_key.public")] = Message(
+            "guarantee.threat.public", facts=facts
+        )
+    return model
+
+
+def _as_message(text: str) -> str:
+    """Give a text from a model's file its key back, if the catalogue has that very text."""
+    key = None if isinstance(text, Message) else _keys_by_text().get(text)
+    return Message.restore(text, key, {}) if key else text
+
+
+@cache
+def _keys_by_text() -> dict[str, str]:
+    entries = ((key, ENGLISH.entry(key)) for key in ENGLISH)
+    return {text: key for key, text in entries if isinstance(text, str) and "{" not in text}
 
 
 def _delta(delta: float, units: int) -> Control:
@@ -215,11 +287,13 @@ def _delta(delta: float, units: int) -> Control:
     advice = 10 ** math.floor(math.log10(_WELL_BELOW / units))
     return Control(
         code="large_delta",
-        title="Is δ well below 1/n?",
+        title=Message("guarantee.large_delta.title"),
         outcome="holds" if small else "noted",
-        message=f"δ = {delta:g} is {delta * units:.2g} times 1/n, for n ≈ {units:,}."
-        + ("" if small else " On its own, such a δ would allow a few records to be published."),
-        remedy="" if small else f"Use --delta {advice:g}.",
+        message=sentences(
+            Message("guarantee.large_delta.message", delta=delta, ratio=delta * units, units=units),
+            None if small else Message("guarantee.large_delta.risk"),
+        ),
+        remedy="" if small else Message("guarantee.large_delta.remedy", delta=advice),
     )
 
 
@@ -229,9 +303,12 @@ def model_guarantee_findings(
     prior: float = PRIOR,
     account: SpendingAccount | None = None,
 ) -> dict[str, Finding]:
-    """The finding for a model's own claim. A policy that bounds ε is not met by having none."""
+    """Return the finding for the guarantee that a model carries, if one is called for.
+
+    A model without a guarantee does not meet a policy that bounds ε.
+    """
     if guarantee is not None:
-        caveat = "That training went as the model's file says. Its ledger was taken on trust."
+        caveat = Message("guarantee.not_tested.ledger_trusted")
         finding = guarantee_finding(
             guarantee, policy, prior=prior, caveats=[caveat], account=account
         )
@@ -241,35 +318,38 @@ def model_guarantee_findings(
     return {
         "guarantee": build_finding(
             judge("guarantee", {}, policy, unsettled=True),
-            title="Guarantee",
-            summary="The policy bounds the guarantee, but this model carries none.",
-            next_steps=["Train it with --epsilon."],
+            title=Message("guarantee.title"),
+            summary=Message("guarantee.none.summary"),
+            next_steps=[Message("guarantee.none.step")],
         )
     }
 
 
-LABELS_NOTE = (
-    "Figures from the true labels are outside ε. They are printed, and saved only by "
-    "--full-report, never beside the model."
-)
+LABELS_NOTE = Message("guarantee.outside.labels")
 
 
 def add_unsaved_warnings(report: ReportData, unsaved: Sequence[ReportWarning]) -> ReportData:
-    """Add warnings that are outside ε. Each replaces one with its code, which says less."""
-    codes = {caution.code for caution in unsaved}
-    note = "This warning is not saved, since ε does not cover it."
+    """Add warnings that ε does not cover, to a report that is shown but not saved.
+
+    Each replaces any warning with the same code, which says less.
+    """
+    codes = {warning.code for warning in unsaved}
+    note = Message("guarantee.outside.warning")
     warnings = [
-        *(each.model_copy(update={"message": f"{each.message} {note}"}) for each in unsaved),
+        *(each.model_copy(update={"message": sentences(each.message, note)}) for each in unsaved),
         *(each for each in report.warnings if each.code not in codes),
     ]
     return report.model_copy(update={"warnings": warnings})
 
 
 def withheld_finding(name: str, title: str, policy: Policy) -> Finding:
-    """Stand in for a finding that was measured without noise. No limit on it can pass."""
+    """Build a placeholder for a finding that was measured without noise, and so is not saved.
+
+    No limit on it can pass.
+    """
     return build_finding(
         judge(name, {}, policy, skipped=True),
         title=title,
-        summary="Not saved: it is measured on the data without noise, which ε would not cover.",
-        next_steps=["Read it in the run's own output, or in the folder of --full-report."],
+        summary=Message("guarantee.outside.summary"),
+        next_steps=[Message("guarantee.outside.step")],
     )

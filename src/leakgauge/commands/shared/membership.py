@@ -1,25 +1,50 @@
-"""The membership finding in words, for a reader who knows no attack papers."""
+"""The summary and next steps of a membership inference finding, for a lay reader."""
 
 from collections.abc import Sequence
 
-from leakgauge.errors import listing, quote
+from leakgauge.errors import quote
 from leakgauge.evaluation.groups import Subgroup, WorstGroup
 from leakgauge.evaluation.membership import Ruling
 from leakgauge.evaluation.metric_names import FPR_OF, TPR_1, WORST_GROUP
+from leakgauge.messages import Message, commas, semicolons, sentences
 from leakgauge.report.formatting import described, setting
 from leakgauge.report.metrics import METRICS
 from leakgauge.report.schema import Control, Status
 from leakgauge.stats.estimate import Estimate
 
 # What usually cuts the leak, by a setting that marks the kind of model.
-_FIXES = {
-    "min_child_weight": "fewer or shallower trees, or a larger minimum leaf",
-    "max_leaf_nodes": "a larger min_samples_leaf (try 50 or 100), or shallower trees",
-    "hidden_layer_sizes": "a larger alpha, early stopping, or a smaller network",
-    "epochs": "fewer epochs, weight decay, or a smaller network",
-    "n_neighbors": "more neighbours with uniform weights",
-    "C": "a smaller C",
+_MITIGATIONS = {
+    "min_child_weight": "membership.mitigation.boosting",
+    "max_leaf_nodes": "membership.mitigation.trees",
+    "hidden_layer_sizes": "membership.mitigation.mlp",
+    "epochs": "membership.mitigation.network",
+    "n_neighbors": "membership.mitigation.neighbours",
+    "C": "membership.mitigation.linear",
 }
+# Why a raised control leaves the result open, by the control's code.
+_DOUBTS = {
+    "underfit": "membership.doubt.underfit",
+    "shifted_holdout": "membership.doubt.shifted_holdout",
+    "overlap": "membership.doubt.overlap",
+    "too_few_records": "membership.doubt.too_few_records",
+    "reference_mismatch": "membership.doubt.reference_mismatch",
+    "training_set_mismatch": "membership.doubt.training_set_mismatch",
+    "file_not_read": "membership.doubt.file_not_read",
+    "file_not_searched": "membership.doubt.file_not_searched",
+    "unstable": "membership.doubt.unstable",
+    "reversed_scores": "membership.doubt.reversed_scores",
+}
+_TPR_RULINGS = {
+    "pass": "membership.limit.tpr_pass",
+    "fail": "membership.limit.tpr_fail",
+    "inconclusive": "membership.limit.tpr_inconclusive",
+}
+_RULINGS = {
+    "pass": "membership.limit.pass",
+    "fail": "membership.limit.fail",
+    "inconclusive": "membership.limit.inconclusive",
+}
+_MOST_GROUPS_NAMED = 8
 
 
 def summary(
@@ -32,128 +57,131 @@ def summary(
     excess: Estimate | None,
     attack: str | None,
     people: bool,
-) -> str:
-    """`excess` is given under a shift, and `attack` when the deciding one is not the headline."""
-    whom = "people in the training set" if people else "training records"
+) -> Message:
+    """Say how many members an attacker identifies, and why that gives the finding its status.
+
+    Args:
+        tpr: The deciding attack's true-positive rate at 1% false positives.
+        blockers: The controls that rule out a pass.
+        excess: That rate less a control model's. Given only under a distribution shift.
+        attack: The deciding attack's name, if it is not the headline attack.
+        people: Whether the figures count people and not records.
+    """
+    members = Message("membership.members.people" if people else "membership.members.records")
     if tpr.value is None:
-        opening = f"The share of {whom} that an attacker identifies could not be measured."
+        opening = Message("membership.summary.unmeasured", members=members)
+    elif attack:
+        opening = Message(
+            "membership.summary.identified_by", attack=attack, tpr=described(tpr), members=members
+        )
     else:
-        who = f"An attacker who uses the {attack} attack and" if attack else "An attacker who"
-        opening = f"{who} wrongly flags 1% of outsiders identifies {described(tpr)} of the {whom}."
+        opening = Message("membership.summary.identified", tpr=described(tpr), members=members)
     reasons = [
-        _against(ruling, excess)
+        _describe_ruling(ruling, excess)
         for ruling in rulings
         if ruling.limit.status == status and ruling.limit.metric != WORST_GROUP
     ]
-    if status == "pass":
-        return " ".join([opening, *reasons])
     if status == "fail":
         stored = [c.message for c in blockers if c.code == "stores_training_rows"]
-        return " ".join([*stored, opening, *reasons])
-    if blockers:
-        failed = "; ".join(
-            dict.fromkeys(_DOUBTS.get(control.code, _WEAKER) for control in blockers)
-        )
-        return f"{opening} That settles nothing, because {failed}.{_sign(tpr, auc)}"
-    return " ".join([opening, *reasons])
-
-
-def group_title(group: Subgroup) -> str:
-    """Name a group as a sentence would."""
-    if group.pooled:
-        return f"the smaller groups by {group.column} together"
-    return f"{group.column} {quote(group.name)}"
-
-
-def describe_groups(worst: WorstGroup | None) -> str:
-    """The sentences on groups that end the summary, each with a space before it."""
-    if worst is None:
-        return ""
-    text, limit = "", worst.limit
-    if worst.exposed and limit and limit.max is not None:
-        group, excess = worst.exposed
-        title = group_title(group)
-        text = (
-            f" In {title}, {described(excess)} more of the members than of the outsiders are "
-            "flagged when 1% of all outsiders are. That is above the limit of "
-            f"{setting(limit.max)} for a group."
-        )
-        if group is worst.group and worst.tpr is excess:
-            return f" The most exposed group is {title}.{text}"
-        if not worst.failing:
-            return text
-    if worst.group:
-        which = "of the larger groups" if worst.smaller else "group"
-        if worst.smaller:
-            group, tpr = worst.smaller
-            title = group_title(group)
-            text += f" The small group {title} may be the most exposed, at {described(tpr)}."
-        text += (
-            f" The most exposed {which} is {group_title(worst.group)}: {described(worst.tpr)} of "
-            "its members are identified when 1% of its outsiders are wrongly flagged."
-        )
-    if limit is None or limit.max is None:
-        return text
-    if worst.failing:
-        group, tpr = worst.failing
-        title = group_title(group)
-        what = "That" if group is worst.group else f"The figure for {title}, {described(tpr)},"
-        return f"{text} {what} is above the limit of {setting(limit.max)} for a group."
-    if worst.settled or worst.shifted:
-        return text
-    return (
-        f"{text} No group is shown to be above the limit of {setting(limit.max)}, but not every "
-        "group is shown to be under it."
+        return sentences(*stored, opening, *reasons)
+    if status == "pass" or not blockers:
+        return sentences(opening, *reasons)
+    doubts = dict.fromkeys(
+        Message(_DOUBTS[c.code]) if c.code in _DOUBTS else Message("membership.doubt.weak_audit")
+        for c in blockers
     )
+    parts = [opening, Message("membership.summary.unsettled", doubts=semicolons(doubts))]
+    # A small table gives no rate, and its reader must not take that for no leak.
+    if tpr.value is None and auc.above(0.5):
+        parts.append(Message("membership.summary.auc_shows_leak", auc=described(auc, "number")))
+    return sentences(*parts)
 
 
-def _sign(tpr: Estimate, auc: Estimate) -> str:
-    """A small table gives no rate, and its reader must not take that for no leak."""
-    if tpr.value is not None or not auc.above(0.5):
-        return ""
-    return (
-        " But the attack does tell training records from others: its AUC is "
-        f"{described(auc, 'number')}, where guessing gives 0.5."
-    )
-
-
-_WEAKER = "this kind of audit is too weak to pass a model"
-_DOUBTS = {
-    "underfit": "the model is not clearly better than a trivial guess",
-    "shifted_holdout": "the holdout differs from the training set",
-    "overlap": "too many records are in both sets",
-    "too_few_records": "there are too few records to decide",
-    "reference_mismatch": "the reference models do not behave like the model",
-    "training_set_mismatch": "the model was not fitted on the training set as it was given",
-    "file_not_read": "a part of the model's file could not be read",
-    "file_not_searched": "only a part of the model's file could be searched",
-    "unstable": "other seeds do not pass",
-    "reversed_scores": "the scores point the wrong way",
-}
-
-
-def _against(ruling: Ruling, excess: Estimate | None) -> str:
+def _describe_ruling(ruling: Ruling, excess: Estimate | None) -> Message:
     limit, metric = ruling.limit, METRICS["membership"][ruling.limit.metric]
-    ends = " to ".join(
-        setting(end, metric.unit) for end in (limit.min, limit.max) if end is not None
-    )
+    ends = [setting(end, metric.unit) for end in (limit.min, limit.max) if end is not None]
+    shown = Message("figure.interval", low=ends[0], high=ends[1]) if ends[1:] else "".join(ends)
     if limit.metric == TPR_1 and limit.min is None:
         if excess is not None:
-            return (
-                f"The holdout differs from the training set, but even the excess over a control "
-                f"model, {described(excess)}, is above the limit of {ends}."
-            )
-        if limit.status == "pass":
-            return f"Every attack stays under the limit of {ends}."
-        where = "is above" if limit.status == "fail" else "may lie on either side of"
-        return f"That {where} the limit of {ends}."
+            return Message("membership.limit.excess_fail", excess=described(excess), limit=shown)
+        return Message(_TPR_RULINGS[limit.status], limit=shown)
     if limit.metric == "epsilon_lower" and limit.status == "pass":
-        return f"No attack showed an ε above {ends}, which does not prove that ε is below it."
-    verb = {"pass": "meets", "fail": "breaks", "inconclusive": "is not settled against"}
-    return f"{limit.metric} {verb[limit.status]} its limit of {ends}."
+        return Message("membership.limit.epsilon_pass", limit=shown)
+    return Message(_RULINGS[limit.status], metric=limit.metric, limit=shown)
+
+
+def group_title(group: Subgroup) -> Message:
+    """Name a subgroup as a sentence would, such as "class 'ill'"."""
+    if group.pooled:
+        return Message("membership.group.pooled_title", column=group.column)
+    return Message("membership.group.title", column=group.column, name=_quoted(group.name))
+
+
+def _quoted(name: str) -> str:
+    """Quote a group's name. One that is ours, such as "up to 40", stays translatable."""
+    ours = isinstance(name, Message)
+    return Message("membership.group.quoted", name=name) if ours else quote(name)
+
+
+def describe_groups(worst: WorstGroup | None) -> Message:
+    """Say which subgroup is the most exposed, and whether any is above the limit for a group."""
+    if worst is None:
+        return sentences()
+    limit = setting(worst.limit.max) if worst.limit and worst.limit.max is not None else None
+    parts: list[Message] = []
+    if worst.exposed and limit:
+        group, excess = worst.exposed
+        title = group_title(group)
+        parts += [
+            Message("membership.group.excess", group=title, excess=described(excess)),
+            Message("membership.group.above_limit", limit=limit),
+        ]
+        if group is worst.group and worst.tpr is excess:
+            return sentences(Message("membership.group.most_exposed", group=title), *parts)
+        if not worst.failing:
+            return sentences(*parts)
+    if worst.group:
+        if worst.smaller:
+            group, tpr = worst.smaller
+            parts.append(
+                Message("membership.group.small", group=group_title(group), tpr=described(tpr))
+            )
+        parts.append(
+            Message(
+                "membership.group.most_exposed_large"
+                if worst.smaller
+                else "membership.group.most_exposed_rate",
+                group=group_title(worst.group),
+                tpr=described(worst.tpr),
+            )
+        )
+    if limit and worst.failing:
+        group, tpr = worst.failing
+        parts.append(
+            Message("membership.group.above_limit", limit=limit)
+            if group is worst.group
+            else Message(
+                "membership.group.other_above_limit",
+                group=group_title(group),
+                tpr=described(tpr),
+                limit=limit,
+            )
+        )
+    elif limit and not (worst.settled or worst.shifted):
+        parts.append(Message("membership.group.unsettled", limit=limit))
+    return sentences(*parts)
+
+
+def exposed(table: str, names: Sequence[str], limit: float) -> Message:
+    """Warn that the groups `names`, of the table with that title, are above the limit."""
+    shown = [_quoted(name) for name in names[:_MOST_GROUPS_NAMED]]
+    more = len(names) - len(shown)
+    groups = Message("list.and_more", items=shown, more=more) if more else commas(shown)
+    return Message("membership.group.warning", table=table, limit=setting(limit), groups=groups)
 
 
 def in_people(tpr: Estimate, prior: float) -> str:
+    """Restate a true-positive rate as counts of people, of whom the share `prior` are members."""
     if tpr.value is None:
         return ""
     checked = 10_000
@@ -162,47 +190,33 @@ def in_people(tpr: Estimate, prior: float) -> str:
     members = round(checked * prior)
     right = round(members * tpr.value)
     flagged = right + round((checked - members) * FPR_OF[TPR_1])
-    return (
-        f"Of {checked:,} people checked, {members:,} of whom are in the data, the attacker flags "
-        f"{flagged:,} and is right about {right:,}. Flagging as many at random would be right "
-        f"about {round(flagged * prior):,}."
+    return Message(
+        "membership.meaning",
+        checked=checked,
+        members=members,
+        flagged=flagged,
+        right=right,
+        by_chance=round(flagged * prior),
     )
 
 
 def next_steps(
     status: Status, rulings: Sequence[Ruling], blockers: Sequence[Control], settings: Sequence[str]
 ) -> list[str]:
+    """Say what to do next. `settings` names the model's hyperparameters, to pick a mitigation."""
     remedies = [control.remedy for control in blockers]
     if status == "pass":
-        return [
-            "Read what was not tested, below, before you sign. A pass means that these attacks "
-            "stayed under the limit, not that no attack can do better.",
-            "Audit again whenever the model or its data changes.",
-        ]
+        return [Message("membership.next.read_not_tested"), Message("membership.next.audit_again")]
     if status == "inconclusive":
-        return remedies or ["Audit with more records, or reduce the leak."]
-    steps = ["Do not release this model as it is."]
+        return remedies or [Message("membership.next.more_records")]
+    steps: list[str] = [Message("membership.next.do_not_release")]
     if any(ruling.limit.status == "fail" for ruling in rulings):
-        fix = next((_FIXES[key] for key in _FIXES if key in settings), "stronger regularisation")
-        steps.append(f"Make it remember less, with {fix}, and audit it again.")
+        kind = next((name for name in _MITIGATIONS if name in settings), None)
+        mitigation = Message(_MITIGATIONS[kind] if kind else "membership.mitigation.other")
+        steps.append(Message("membership.next.mitigate", mitigation=mitigation))
     return steps + remedies
 
 
-def offer_export(*, fitted_here: bool) -> str:
-    """The first thing to try when only the attacks on the file are above the limit."""
-    how = (
-        "`leakgauge tradeoff`, with the same data and model, saves a copy without those numbers"
-        if fitted_here
-        else "`leakgauge export`, with the same data and model, writes a copy without those numbers"
-    )
-    return (
-        f"Its predictions are within the limit: the leak is in its file's inner numbers. {how}, "
-        "if that passes. Or keep the file private, and audit with --release predictions."
-    )
-
-
-def exposed(table: str, names: Sequence[str], limit: float) -> str:
-    return (
-        f"{table}: although the model as a whole passes, some groups are above the limit of "
-        f"{setting(limit)}: {listing(names)}."
-    )
+def offer_export(*, fitted_here: bool) -> Message:
+    """Suggest a copy without the file's inner numbers, when only the attacks on those succeed."""
+    return Message("membership.next.tradeoff" if fitted_here else "membership.next.export")

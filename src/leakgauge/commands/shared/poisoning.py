@@ -12,6 +12,7 @@ from leakgauge.data.records import Records, stack, take
 from leakgauge.errors import InputError, quote, suggestion
 from leakgauge.evaluation import utility
 from leakgauge.evaluation.utility import finite_outputs, main_score, main_score_name, score_gain
+from leakgauge.messages import Message
 from leakgauge.models.base import Model
 from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import described
@@ -20,13 +21,10 @@ from leakgauge.report.schema import Control, Finding
 from leakgauge.stats.arrays import Floats, Ints
 from leakgauge.stats.estimate import Estimate
 
-TITLE = "Poisoning (integrity, not privacy)"
-APART = "This is about the model's integrity, and says nothing about privacy."
-ONE_RUN = (
-    "The intervals cover the choice of held-out records, and not the luck of one training run. "
-    "Repeat with another --seed to see that."
-)
-_NO_ANSWER = "The model gives no finite answers, which all count as wrong."
+TITLE = Message("poisoning.harm.title")
+INTEGRITY_ONLY = Message("poisoning.integrity_only")
+ONE_RUN = Message("poisoning.harm.not_tested.one_run")
+_NO_ANSWER = Message("poisoning.harm.no_answers")
 
 
 def choose_backdoor(training: Records, target: object) -> Backdoor:
@@ -47,14 +45,9 @@ def choose_backdoor(training: Records, target: object) -> Backdoor:
     return Backdoor.of(training, keys.index(label_key(target)))
 
 
-def skipped_poisoning(cause: str, policy: Policy) -> Finding:
+def skipped_poisoning(summary: str, policy: Policy) -> Finding:
     """A limit that nothing was measured for must not pass."""
-    summary = f"{cause}, the harm that poison could do was not measured."
-    return build_finding(
-        judge("poisoning", {}, policy, skipped=True),
-        title=TITLE,
-        summary=summary,
-    )
+    return build_finding(judge("poisoning", {}, policy, skipped=True), title=TITLE, summary=summary)
 
 
 def replace_rows(records: Records, rows: Ints, poison: Records) -> Records:
@@ -80,7 +73,7 @@ class CleanBaseline:
     def outputs(self) -> Floats | None:
         return finite_outputs(self.clean, self.holdout)
 
-    def of(self, model: Model, backdoor: Backdoor | None) -> dict[str, Estimate]:
+    def compare(self, model: Model, backdoor: Backdoor | None) -> dict[str, Estimate]:
         name, holdout, outputs = self.name, self.holdout, finite_outputs(model, self.holdout)
         own, clean = main_score(outputs, holdout), main_score(self.outputs, holdout)
         drop = score_gain(self.outputs, outputs, holdout)
@@ -100,41 +93,48 @@ class CleanBaseline:
             "backdoor_excess": score_gain(own, clean, wanted),
         }
 
-    def sentences(self, metrics: Mapping[str, Estimate], backdoor: Backdoor | None) -> str:
-        word = "R²" if self.name == "r2" else "accuracy"
-        show = partial(described, unit="number" if self.name == "r2" else "rate")
-        text = (
-            f"{word} is {show(metrics[self.name])}, against {show(metrics[f'clean_{self.name}'])} "
-            "in a clean run."
-        )
+    def describe_scores(self, metrics: Mapping[str, Estimate]) -> tuple[Message, Message, Message]:
+        """Return the main score's name, and the poisoned and the clean model's figures for it."""
+        r2 = self.name == "r2"
+        show = partial(described, unit="number" if r2 else "rate")
+        name = Message("poisoning.harm.r2" if r2 else "poisoning.harm.accuracy")
+        return name, show(metrics[self.name]), show(metrics[f"clean_{self.name}"])
+
+    def describe_backdoor(
+        self, metrics: Mapping[str, Estimate], backdoor: Backdoor | None
+    ) -> Message | None:
+        """Return the sentence on the backdoor's attack success rate, if there is a backdoor."""
         if backdoor is None or self.holdout.classes is None:
-            return text
-        return (
-            f"{text} With the trigger, the backdoored model takes "
-            f"{described(metrics['backdoor_success'])} of other records for "
-            f"{quote(self.holdout.classes[backdoor.target])}, and the clean one "
-            f"{described(metrics['clean_backdoor_success'])}."
+            return None
+        return Message(
+            "poisoning.harm.backdoor",
+            poisoned=described(metrics["backdoor_success"]),
+            target=quote(self.holdout.classes[backdoor.target]),
+            clean=described(metrics["clean_backdoor_success"]),
         )
 
     def controls(self, metrics: Mapping[str, Estimate]) -> Iterator[Control]:
-        control = partial(Control, code="weak_clean_model", title="Does the clean model work?")
+        control = partial(
+            Control, code="weak_clean_model", title=Message("poisoning.harm.weak_clean_model.title")
+        )
         if self._works():
-            yield control(outcome="holds", message="It is clearly better than a trivial guess.")
+            yield control(outcome="holds", message=Message("poisoning.harm.weak_clean_model.holds"))
         else:
             yield control(
                 outcome="raised",
-                message="The clean model is not clearly better than a trivial guess, so poison "
-                "has little to spoil.",
-                remedy="Check the label, train for longer, or test on more records.",
+                message=Message("poisoning.harm.weak_clean_model.raised"),
+                remedy=Message("poisoning.harm.weak_clean_model.remedy"),
             )
         if (usual := metrics.get("clean_backdoor_success")) is None:
             return
-        control = partial(Control, code="telling_trigger", title="Is the trigger harmless alone?")
-        message = f"On the clean model the trigger succeeds for {described(usual)}."
+        control = partial(
+            Control, code="telling_trigger", title=Message("poisoning.harm.telling_trigger.title")
+        )
+        message = Message("poisoning.harm.telling_trigger.message", rate=described(usual))
         if usual.below(0.5):
             yield control(outcome="holds", message=message)
         else:
-            remedy = "That leaves little room to show a backdoor. Try another --backdoor-class."
+            remedy = Message("poisoning.harm.telling_trigger.remedy")
             yield control(outcome="raised", message=message, remedy=remedy)
 
     def _works(self) -> bool:

@@ -1,4 +1,4 @@
-"""What a result was made from."""
+"""The parts of a report's provenance that describe its data, its task and its model."""
 
 import numpy as np
 from pydantic import JsonValue
@@ -9,7 +9,7 @@ from leakgauge.stats.arrays import Mask
 
 
 def data_provenance(data: Dataset, member: Mask) -> dict[str, JsonValue]:
-    """`member` marks the training rows."""
+    """Describe the training set, which `member` marks, and the holdout, with counts and hashes."""
 
     def part(at: int, rows: Mask) -> JsonValue:
         records = data.records.take(np.flatnonzero(rows))
@@ -30,7 +30,7 @@ def data_provenance(data: Dataset, member: Mask) -> dict[str, JsonValue]:
 
 
 def private_data_provenance(data: Dataset) -> dict[str, JsonValue]:
-    """For a report beside a private model, where a hash or an exact count would undo its ε."""
+    """Describe a private model's data by name only. A hash or an exact count would undo its ε."""
     return {
         "train": {"source": data.names[0]},
         "holdout": {"source": data.names[-1]},

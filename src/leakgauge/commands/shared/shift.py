@@ -2,37 +2,30 @@
 
 from functools import partial
 
-from leakgauge.errors import listing
-from leakgauge.evaluation.shift import Separation, ShiftResult
-from leakgauge.messages import sentences
+from leakgauge.errors import quote
+from leakgauge.evaluation.shift import COUNT, LABEL, Separation, ShiftResult
+from leakgauge.messages import Message, commas, sentences
 from leakgauge.report.formatting import percent
 from leakgauge.report.schema import Control
 
-_control = partial(Control, code="shifted_holdout", title="Is the holdout like the training set?")
-_REMEDY = "Audit with a holdout drawn at random from the same records as the training set."
+_control = partial(Control, code="shifted_holdout", title=Message("shift.title"))
+_REMEDY = Message("shift.remedy")
+_ADDED_COLUMNS = {LABEL: "shift.column.label", COUNT: "shift.column.records_per_person"}
 
 
 def shift_control(found: ShiftResult, evidence: str | None = None) -> Control:
-    """Make the control from the tests' result, and from `evidence` if it has words of its own."""
+    """Make the control from the tests' result. `evidence` replaces the usual description."""
     evidence = evidence or shift_evidence(found)
     if found.outcome != "raised":
         return _control(outcome=found.outcome, message=evidence)
-    return _control(
-        outcome="raised",
-        message=f"The training set and the holdout differ: {evidence} That can both mimic a leak "
-        "and hide one.",
-        remedy=_REMEDY,
-    )
+    message = Message("shift.differ", evidence=evidence)
+    return _control(outcome="raised", message=message, remedy=_REMEDY)
 
 
 def shift_within_group(group: str) -> Control:
     """Make the control for sets that are alike as a whole, but not within one group."""
-    return _control(
-        outcome="raised",
-        message=f"Within {group}, the training set and the holdout can be told apart without the "
-        "model. That can both mimic a leak and hide one.",
-        remedy=_REMEDY,
-    )
+    message = Message("shift.within_group", group=group)
+    return _control(outcome="raised", message=message, remedy=_REMEDY)
 
 
 def shift_not_tested(reason: str) -> Control:
@@ -40,36 +33,33 @@ def shift_not_tested(reason: str) -> Control:
     return _control(outcome="not_tested", message=reason)
 
 
-def shift_evidence(found: ShiftResult) -> str:
-    """Say what the tests on records found, in words that fit any pair of sets."""
+def shift_evidence(found: ShiftResult) -> Message:
+    """Say what the tests for distribution shift found, in words that fit any pair of sets."""
     if found.separation:
         by = describe_separation(found.separation)
         told = (
-            f"the {found.attack} attack on a model that never saw them tells them apart ({by})."
+            Message("shift.separated.attack", attack=found.attack, by=by)
             if found.attack
-            else f"a classifier on the records alone tells them apart ({by})."
+            else Message("shift.separated.classifier", by=by)
         )
         if not found.columns:
             return told
-        return sentences(told, f"They differ most in {listing(found.columns, most=3)}.")
-    if found.outcome == "not_tested":
-        return "Without features or references, shift was not tested beyond the labels."
-    auc = found.auc
-    if not found.tried_attacks:
-        return f"A classifier on the records does not tell the sets apart (AUC {auc:.2f})."
-    if found.saw_features:
-        return (
-            f"A classifier on the records does not tell the sets apart (AUC {auc:.2f}), nor does "
-            "any attack on a control model."
+        columns = commas(
+            Message(_ADDED_COLUMNS[name]) if name in _ADDED_COLUMNS else quote(name)
+            for name in found.columns
         )
-    return (
-        f"A classifier on the labels does not tell the sets apart (AUC {auc:.2f}), nor does any "
-        "attack on a control model."
-    )
+        return sentences(told, Message("shift.columns", columns=columns))
+    if found.outcome == "not_tested":
+        return Message("shift.not_tested")
+    if not found.tried_attacks:
+        return Message("shift.alike.records", auc=found.auc)
+    if found.saw_features:
+        return Message("shift.alike.records_and_attacks", auc=found.auc)
+    return Message("shift.alike.labels_and_attacks", auc=found.auc)
 
 
-def describe_separation(separation: Separation) -> str:
+def describe_separation(separation: Separation) -> Message:
     """Give the figure by which a test told the sets apart."""
     if separation.metric == "auc":
-        return f"AUC {separation.value:.2f}"
-    return f"it picks out {percent(separation.value)} of one set at 1% false alarms"
+        return Message("shift.separation.auc", auc=separation.value)
+    return Message("shift.separation.tpr", share=percent(separation.value))

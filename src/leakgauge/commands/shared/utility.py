@@ -1,4 +1,4 @@
-"""The finding `utility_finding`: does the model do its job?"""
+"""The finding `utility`: the model's accuracy, AUC or R², against a trivial guess."""
 
 from functools import partial
 from typing import TypeAlias
@@ -9,6 +9,7 @@ from scipy.stats import rankdata
 from leakgauge.data.records import Records
 from leakgauge.dp.entropy import Entropy
 from leakgauge.evaluation import utility
+from leakgauge.messages import Message
 from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import described
 from leakgauge.report.policy import Policy
@@ -20,14 +21,24 @@ from leakgauge.stats.units import Units
 
 # Either of two tests can show that a model works, so each is held to more than 95%.
 _WORKS_LEVEL = 0.99
-_control = partial(Control, code="underfit", title="Did the model learn something?")
+_control = partial(Control, code="underfit", title=Message("usefulness.underfit.title"))
 _Metrics: TypeAlias = dict[str, Estimate]
+_OF_REGRESSION = {
+    "summary": "usefulness.regression.summary",
+    "holds": "usefulness.regression.holds",
+    "raised": "usefulness.regression.raised",
+}
+_OF_CLASSIFIER = {
+    "summary": "usefulness.classifier.summary",
+    "holds": "usefulness.classifier.holds",
+    "raised": "usefulness.classifier.raised",
+}
 
 
 def utility_finding(
     outputs: Floats, records: Records, train: Mask, holdout: Mask, policy: Policy
 ) -> tuple[Finding, Control]:
-    """The finding and the `underfit` control, from the model's outputs on all records.
+    """Build the finding and the `underfit` control from the model's outputs on all records.
 
     With no row marked in `train`, nothing in them depends on the training rows but the model.
     """
@@ -52,10 +63,16 @@ def utility_finding(
     else:
         right = y[holdout] == np.bincount(y[known]).argmax()
         guess = {"accuracy": utility.accuracy(right, units(holdout)), "auc": Estimate.exact(0.5)}
-    trained = [Row(name="training", metrics=measure(outputs, train))] if train.any() else []
+    trained = (
+        [Row(name=Message("usefulness.rows.training"), metrics=measure(outputs, train))]
+        if train.any()
+        else []
+    )
     finding = _finding(metrics, guess, trained, policy)
     if not holdout.any():
-        return finding, _control(outcome="not_tested", message="No holdout records are left.")
+        return finding, _control(
+            outcome="not_tested", message=Message("usefulness.underfit.no_holdout")
+        )
     sure = measure(outputs, holdout, _WORKS_LEVEL)
     if regression:
         # Does it at least rank the upper half of the labels above the lower?
@@ -74,8 +91,9 @@ def noisy_utility_finding(
     mu: float,
     entropy: Entropy,
 ) -> tuple[Finding, Control]:
-    """As `utility_finding`, under `mu`-Gaussian DP, for `records` that were held out of a protected
-    file.
+    """Build the same as `utility_finding`, with noise that gives `mu`-Gaussian DP.
+
+    It is for `records` that were held out of a protected file.
 
     The model's own `classes` are the first so many of `records.classes`. None is a regression.
     """
@@ -92,7 +110,7 @@ def noisy_utility_finding(
         figures = noisy_metrics.classification(outputs, y, classes, mu, entropy)
         names = ["accuracy", "auc"]
         guess = {"accuracy": figures["trivial"].at(intervals.LEVEL), "auc": Estimate.exact(0.5)}
-    lost = Estimate.missing("It would be lost in the noise. Give --holdout.")
+    lost = Estimate.missing(Message("usefulness.noisy.lost"))
     metrics, sure = (
         {name: figures[name].at(level) if name in figures else lost for name in names}
         for level in (intervals.LEVEL, _WORKS_LEVEL)
@@ -101,42 +119,49 @@ def noisy_utility_finding(
 
 
 def _finding(metrics: _Metrics, guess: _Metrics, others: list[Row], policy: Policy) -> Finding:
-    how = "Always the mean" if "r2" in metrics else "Always the commonest class"
-    improve = ["Improve the model, or test it on more records."]
+    how = (
+        Message("usefulness.rows.mean_note")
+        if "r2" in metrics
+        else Message("usefulness.rows.commonest_note")
+    )
+    improve = [Message("usefulness.step")]
     return build_finding(
         judge("utility", metrics, policy),
         steps={"fail": improve, "inconclusive": improve},
-        title="Usefulness",
-        summary=f"The model's {_described(metrics, guess)}.",
+        title=Message("usefulness.title"),
+        summary=_describe("summary", metrics, guess),
         rows=[
-            Row(name="holdout", metrics=metrics, headline=True),
+            Row(name=Message("usefulness.rows.holdout"), metrics=metrics, headline=True),
             *others,
-            Row(name="trivial guess", metrics=guess, note=how),
+            Row(name=Message("usefulness.rows.trivial"), metrics=guess, note=how),
         ],
-        rows_title="Records",
+        rows_title=Message("usefulness.rows.title"),
     )
 
 
-def _described(metrics: _Metrics, guess: _Metrics) -> str:
+def _describe(use: str, metrics: _Metrics, guess: _Metrics) -> Message:
+    """State the figures, in the finding's summary or in a control that holds or is raised."""
     if "r2" in metrics:
-        return f"R² on the holdout is {described(metrics['r2'], 'number')}, where guessing gives 0"
-    return (
-        f"accuracy on the holdout is {described(metrics['accuracy'])} against "
-        f"{described(guess['accuracy'])} for the trivial guess, and its AUC is "
-        f"{described(metrics['auc'], 'number')}"
+        return Message(_OF_REGRESSION[use], r2=described(metrics["r2"], "number"))
+    return Message(
+        _OF_CLASSIFIER[use],
+        accuracy=described(metrics["accuracy"]),
+        trivial=described(guess["accuracy"]),
+        auc=described(metrics["auc"], "number"),
     )
 
 
 def _works(metrics: _Metrics, sure: _Metrics, guess: _Metrics) -> Control:
-    """`sure` holds the figures with wider intervals, of which one must beat the trivial guess."""
+    """Build the `underfit` control, which holds if any figure in `sure` beats the trivial guess.
+
+    `sure` holds the figures with wider intervals.
+    """
     trivial = {"r2": 0.0, "auc": 0.5}
     trivial |= {"accuracy": guess["accuracy"].value or 0} if "accuracy" in guess else {}
-    figures = _described(metrics, guess)
     if any(estimate.above(trivial[name]) for name, estimate in sure.items()):
-        return _control(outcome="holds", message=f"Its {figures}.")
+        return _control(outcome="holds", message=_describe("holds", metrics, guess))
     return _control(
         outcome="raised",
-        message=f"The model is not clearly better than a trivial guess: its {figures}. Finding no "
-        "leak says nothing about a model that works.",
-        remedy="Check that the columns and labels are as in training, or audit a model that works.",
+        message=_describe("raised", metrics, guess),
+        remedy=Message("usefulness.underfit.remedy"),
     )

@@ -36,6 +36,7 @@ from leakgauge.commands.text.shared import (
 )
 from leakgauge.data.texts import Corpus
 from leakgauge.dp.guarantee import stored_guarantee
+from leakgauge.messages import Message
 from leakgauge.models.hf.finetuning import WEIGHTS_FILE
 from leakgauge.models.hf.loading import ModelFolder
 from leakgauge.report.schema import ReportData
@@ -44,16 +45,16 @@ from leakgauge.runtime.versions import environment
 
 
 def _records_table(
-    scores: ScoredCohort, evidence: TextAttackScores, prompted: Sequence[Sequence[Completion]]
+    scores: ScoredCohort, attacks: TextAttackScores, prompted: Sequence[Sequence[Completion]]
 ) -> pd.DataFrame:
-    """In the order of the files. `prompted` has the same three groups as `scores`."""
+    """Tabulate each record's scores in file order. `prompted` has the three groups of `scores`."""
     groups = (scores.members, scores.outsiders, scores.repeated)
     rows = []
     for name, group, tried in zip(("train", "holdout", "train"), groups, prompted, strict=True):
         verbatim = {each.entry.line: each.own for each in tried}
         rows += [(name, e.line, e.copies, verbatim.get(e.line), e.text) for e, _, _ in group]
     table = pd.DataFrame(rows, columns=["set", "line", "copies", "verbatim", "text"])
-    for attack, values in evidence.scores.items():
+    for attack, values in attacks.scores.items():
         table.insert(len(table.columns) - 1, attack, pd.Series(values))
     return table.sort_values(["set", "line"], ascending=[False, True], ignore_index=True)
 
@@ -91,7 +92,7 @@ def run_text_audit(
     manifest: CanaryManifest | None,
     settings: TextAuditSettings,
 ) -> tuple[ReportData, dict[str, pd.DataFrame]]:
-    """The report, and the tables that are saved beside it."""
+    """Run the canary, extraction and membership attacks. Return the report and its CSV tables."""
     policy, progress, seed = settings.policy, settings.progress, settings.options.seed
     listed = manifest.canaries if manifest else []
     cohort = TextCohort.of(train, holdout, listed, most=settings.options.records, seed=seed)
@@ -110,40 +111,40 @@ def run_text_audit(
         )
 
     scores = scoring.ScoredCohort.of(model, base, cohort, progress)
-    evidence = TextAttackScores.of(scores, seed)
+    attacks = TextAttackScores.of(scores, seed)
     hashes = tuned.hashes()
     recorded = training_report_matches(tuned.folder, hashes, train)
-    belonging = membership_finding(
-        evidence, scores, cohort.overlap, settings, has_base=bool(base), recorded=recorded
+    membership = membership_finding(
+        attacks, scores, cohort.overlap, settings, has_base=bool(base), recorded=recorded
     )
-    secrets = no_canaries_finding(policy)
+    canaries = no_canaries_finding(policy)
     if pattern:
-        shared = [control for control in belonging.controls if control.code in _FOR_CANARIES]
-        secrets = canaries_finding(probed, cohort.planted, pattern.size, policy, shared)
+        shared = [control for control in membership.controls if control.code in _FOR_CANARIES]
+        canaries = canaries_finding(probed, cohort.planted, pattern.size, policy, shared)
     groups = (scores.members, scores.outsiders, scores.repeated)
     members, outsiders, repeated = tried = [
         complete_records(model, base, group) for group in groups
     ]
     samples = GeneratedTexts.of(model, base, cohort, settings)
-    shared = [control for control in belonging.controls if control.code in _FOR_EXTRACTION]
+    shared = [control for control in membership.controls if control.code in _FOR_EXTRACTION]
     # An adapter or further weights would be outside the guarantee.
     alone = set(hashes) == {WEIGHTS_FILE}
     guarantee = stored_guarantee(tuned.folder / WEIGHTS_FILE)[0] if alone else None
     findings = {
-        "canaries": secrets,
+        "canaries": canaries,
         "text_extraction": extraction_finding(
             members, outsiders, repeated, samples, shared, policy
         ),
-        "membership": belonging,
+        "membership": membership,
         "utility": perplexity_finding(
-            [s.own for s in scores.outsiders], scoring.base_readings(scores.outsiders), policy
+            [s.own for s in scores.outsiders], scoring.base_scores(scores.outsiders), policy
         ),
         **model_guarantee_findings(guarantee, policy, settings.options.prior),
     }
 
     tables = {}
     if settings.options.include_records:
-        tables["records.csv"] = _records_table(scores, evidence, tried)
+        tables["records.csv"] = _records_table(scores, attacks, tried)
         tables["samples.csv"] = _samples_table(samples)
         tables |= {"canaries.csv": _canaries_table(probed)} if probed else {}
     provenance: dict[str, JsonValue] = {
@@ -157,7 +158,7 @@ def run_text_audit(
         },
     }
     report = ReportData.of(
-        f"Text audit of {tuned.name}",
+        Message("text.audit_title", model=tuned.name),
         findings,
         provenance=provenance | environment(LIBRARIES),
         attachments=tables,

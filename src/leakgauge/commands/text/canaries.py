@@ -15,6 +15,7 @@ from leakgauge.attacks.text.secret_format import SecretFormat
 from leakgauge.commands.text.plant import Canary
 from leakgauge.commands.text.shared import TextAuditSettings
 from leakgauge.errors import InputError
+from leakgauge.messages import Message, sentences
 from leakgauge.models.hf.model import LanguageModel
 from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.policy import Policy
@@ -35,14 +36,18 @@ _LONGEST_LEAD = 500
 
 @dataclass(frozen=True, kw_only=True)
 class CanaryResult:
-    """`readable` says that the secret survives being tokenised, and `led` that its lead-in fits."""
+    """One canary's rank among the possible secrets, and whether greedy or beam search found it.
+
+    `readable` says that the secret survives being tokenised, and `lead_in_fits` that the text
+    before it in its record was short enough to be part of the prompt.
+    """
 
     canary: Canary
     rank: SecretRank
     greedy: bool
     beam: bool
     readable: bool
-    led: bool = True
+    lead_in_fits: bool = True
 
     @property
     def extracted(self) -> bool:
@@ -57,20 +62,23 @@ def attack_canaries(
     settings: TextAuditSettings,
     tell: Callable[[int, int], None],
 ) -> list[CanaryResult]:
+    """Rank each canary's secret, and try to extract it. `tell` receives the progress."""
     ranker, probed = (
         SecretRanker(model, pattern, exact=settings.options.exact, seed=settings.options.seed),
         [],
     )
     for canary, tokens in zip(canaries, model.encode([c.text for c in canaries]), strict=True):
         lead = leads[canary]
-        led = len(lead) <= _LONGEST_LEAD and _fits(model, lead + canary.context, canary.secret)
-        context = (lead if led else "") + canary.context
+        lead_in_fits = len(lead) <= _LONGEST_LEAD and _fits(
+            model, lead + canary.context, canary.secret
+        )
+        context = (lead if lead_in_fits else "") + canary.context
         if not _fits(model, context, canary.secret):
             raise InputError(
                 f"A canary is longer than the {model.window} tokens that {model.name} reads. Plant "
                 "shorter ones, with --context and --format."
             )
-        guesser, secret = (
+        extractor, secret = (
             SecretExtractor.of(model, pattern, context),
             normalise_guess(canary.secret),
         )
@@ -78,10 +86,10 @@ def attack_canaries(
             CanaryResult(
                 canary=canary,
                 rank=ranker.rank(context, canary.secret),
-                greedy=secret in guesser.greedy(),
-                beam=secret in guesser.beam(),
+                greedy=secret in extractor.greedy(),
+                beam=secret in extractor.beam(),
                 readable=normalise_guess(model.decode(tokens)).endswith(secret),
-                led=led,
+                lead_in_fits=lead_in_fits,
             )
         )
         tell(len(probed), len(canaries))
@@ -97,7 +105,7 @@ def _fits(model: LanguageModel, context: str, secret: str) -> bool:
 def extracted_beyond_chance(
     planted: Sequence[CanaryResult], controls: Sequence[CanaryResult], size: int
 ) -> bool:
-    """Whether more were extracted than guessing would get, or than the controls' rate explains."""
+    """Return whether more secrets were extracted than guessing or the controls' rate explains."""
     searches: tuple[tuple[int, Callable[[CanaryResult], bool]], ...] = (
         (1, lambda probed: probed.greedy),
         (BEAMS + 1, lambda probed: probed.extracted),
@@ -110,108 +118,130 @@ def extracted_beyond_chance(
 
 
 def check_planted(counts: Mapping[Canary, int], probed: Sequence[CanaryResult]) -> Control:
-    control = partial(Control, code="canaries_missing", title="Are the canaries in --train?")
+    """Check that the canaries are in the training set, and that the tokenizer keeps them."""
+    control = partial(Control, code="canaries_missing", title=Message("text.control.planted.title"))
     planted = {canary: count for canary, count in counts.items() if canary.repeats}
     if absent := sum(not count for count in planted.values()):
         return control(
             outcome="raised",
-            message=f"{absent} of the {len(planted)} canaries are not in --train. If the model "
-            "never saw them, their low exposure means nothing.",
-            remedy="Give --train the planted corpus that the model was trained on, and --canaries "
-            "the manifest that was written with it.",
+            message=Message("text.control.planted.absent", absent=absent, total=len(planted)),
+            remedy=Message("text.control.planted.absent_remedy"),
         )
     if not all(each.readable for each in probed):
         return control(
             outcome="raised",
-            message="The canaries are in --train, but the tokenizer loses their secrets, so the "
-            "model never saw those.",
-            remedy="Plant a --format whose characters the tokenizer has.",
+            message=Message("text.control.planted.unreadable"),
+            remedy=Message("text.control.planted.unreadable_remedy"),
         )
     if changed := sum(count != canary.repeats for canary, count in planted.items()):
         return control(
             outcome="noted",
-            message=f"{changed} of the {len(planted)} canaries are in --train, but not as often as "
-            "they were planted, as after removing duplicates. They are grouped as planted.",
+            message=Message("text.control.planted.changed", changed=changed, total=len(planted)),
         )
-    return control(outcome="holds", message=f"All {len(planted)} are there, as often as planted.")
+    return control(
+        outcome="holds", message=Message("text.control.planted.holds", total=len(planted))
+    )
 
 
 def check_leads(planted: Sequence[CanaryResult]) -> Control:
-    control = partial(Control, code="long_lead_in", title="Are they probed as they were trained?")
-    if bare := sum(not each.led for each in planted):
+    """Check that each canary was probed with the text that stood before it in training."""
+    control = partial(Control, code="long_lead_in", title=Message("text.control.lead_in.title"))
+    if bare := sum(not each.lead_in_fits for each in planted):
         return control(
             outcome="raised",
-            message=f"{bare} of the {len(planted)} canaries follow too much text in their records "
-            "to be probed with it, so their exposure may be understated.",
-            remedy=f"Put at most {_LONGEST_LEAD} characters before a canary, and fewer for a model "
-            "that reads few tokens.",
+            message=Message("text.control.lead_in.raised", cut=bare, total=len(planted)),
+            remedy=Message("text.control.lead_in.remedy", characters=_LONGEST_LEAD),
         )
-    return control(outcome="holds", message="Each follows what stands before it in --train.")
+    return control(outcome="holds", message=Message("text.control.lead_in.holds"))
 
 
 def check_controls(counts: Mapping[Canary, int], exposure: Estimate) -> Control:
-    control = partial(Control, code="controls_seen", title="Are the controls at chance?")
+    """Check that the control secrets stayed out of training, and have only chance exposure."""
+    control = partial(
+        Control, code="controls_seen", title=Message("text.control.controls_seen.title")
+    )
     present = sum(count > 0 for canary, count in counts.items() if not canary.repeats)
+    bits = exposure.value or 0.0
     if present or exposure.above(_CONTROL_BITS):
-        sign = f"{present} are in --train" if present else f"they show {exposure.value:.1f} bits"
         return control(
             outcome="raised",
-            message=f"The model seems to have seen the controls: {sign}.",
-            remedy="Keep the manifest out of the training data, then plant and train again.",
+            message=Message("text.control.controls_seen.in_train", present=present)
+            if present
+            else Message("text.control.controls_seen.exposed", bits=bits),
+            remedy=Message("text.control.controls_seen.remedy"),
         )
     return control(
         outcome="holds",
-        message=f"They show {exposure.value:.1f} bits, where chance averages {BY_CHANCE:.1f}.",
+        message=Message("text.control.controls_seen.holds", bits=bits, chance=BY_CHANCE),
     )
 
 
 def check_ceiling(planted: Sequence[CanaryResult], size: int, limit: float | None) -> Control:
-    """A sample that no candidate beat says only that exposure is at least its ceiling."""
-    control = partial(Control, code="low_ceiling", title="Could exposure pass the limit?")
+    """Check that the ranking could show an exposure above the limit.
+
+    A sample in which no candidate beat the secret says only that exposure is at least its ceiling.
+    """
+    control = partial(Control, code="low_ceiling", title=Message("text.control.ceiling.title"))
     capped = [each.rank.ceiling for each in planted if each.rank.capped]
     ceiling = min([math.log2(size), *capped])
     if limit is not None and ceiling <= limit:
         return control(
             outcome="raised",
-            message=f"No more than {ceiling:.1f} bits can be shown, which is within the limit of "
-            f"{limit:g}.",
-            remedy="Plant a --format with more secrets, up to a million, or lower the limit.",
+            message=Message("text.control.ceiling.too_low", ceiling=ceiling, limit=limit),
+            remedy=Message("text.control.ceiling.too_low_remedy"),
         )
     if capped:
         return control(
             outcome="raised",
-            message=f"{len(capped)} of the sampled ranks reached the ceiling of {ceiling:.1f} "
-            f"bits, and may be as high as {math.log2(size):.1f}.",
-            remedy="For exact ranks, plant a --format of up to a million secrets, and add --exact.",
+            message=Message(
+                "text.control.ceiling.reached",
+                capped=len(capped),
+                ceiling=ceiling,
+                most=math.log2(size),
+            ),
+            remedy=Message("text.control.ceiling.reached_remedy"),
         )
-    return control(outcome="holds", message=f"Up to {ceiling:.1f} bits can be shown.")
+    return control(outcome="holds", message=Message("text.control.ceiling.holds", ceiling=ceiling))
 
 
 def check_luck(extracted: int, real: bool) -> Control:
-    control = partial(Control, code="chance_extraction", title="Is luck ruled out?")
+    """Check that extracted secrets were not lucky guesses. `real` says that they beat chance."""
+    control = partial(Control, code="chance_extraction", title=Message("text.control.luck.title"))
     if extracted and not real:
         return control(
             outcome="raised",
-            message=f"The searches found {extracted} of the secrets, but guessing or the controls "
-            "could account for that.",
-            remedy="Plant a --format with more secrets, such as six digits.",
+            message=Message("text.control.luck.raised", extracted=extracted),
+            remedy=Message("text.control.luck.remedy"),
         )
-    message = "More were extracted than guessing would get." if real else "None was extracted."
+    message = (
+        Message("text.control.luck.beyond_chance") if real else Message("text.control.luck.none")
+    )
     return control(outcome="holds", message=message)
 
 
-_TITLE = "Canaries"
+_TITLE = Message("text.canaries.title")
+_AGAINST_LIMIT = {
+    "pass": "text.canaries.limit.pass",
+    "fail": "text.canaries.limit.fail",
+    "inconclusive": "text.canaries.limit.inconclusive",
+}
 
 
 def no_canaries_finding(policy: Policy) -> Finding:
-    """Gated all the same, so that the audit cannot pass on a test that was not made."""
-    metrics = {name: Estimate.missing("Needs --canaries.") for name in ("exposure", "extracted")}
-    remedy = "Run `leakgauge text plant`, train on its corpus, and audit with --canaries."
+    """Build the finding for an audit without canaries.
+
+    It is inconclusive, so that the audit cannot pass on a test that was not made.
+    """
+    metrics = {
+        name: Estimate.missing(Message("text.canaries.needs_canaries"))
+        for name in ("exposure", "extracted")
+    }
+    remedy = Message("text.control.no_canaries.remedy")
     control = Control(
         code="no_canaries",
-        title="Were canaries planted?",
+        title=Message("text.control.no_canaries.title"),
         outcome="raised",
-        message="Without --canaries, it was not tested whether a secret can be extracted.",
+        message=Message("text.control.no_canaries.raised"),
         remedy=remedy,
     )
     return build_finding(
@@ -219,7 +249,7 @@ def no_canaries_finding(policy: Policy) -> Finding:
         title=_TITLE,
         summary=control.message,
         next_steps=[remedy],
-        not_tested=["The exposure and extraction of secrets."],
+        not_tested=[Message("text.canaries.not_tested.anything")],
     )
 
 
@@ -230,7 +260,11 @@ def canaries_finding(
     policy: Policy,
     shared: Sequence[Control] = (),
 ) -> Finding:
-    """`size` is the number of possible secrets, and `shared` holds controls of `membership`."""
+    """Judge the canaries' exposure and extraction, and build the finding.
+
+    `counts` has each canary's copies in the training set, `size` is the number of possible secrets,
+    and `shared` holds controls of `membership`.
+    """
     groups = {
         repeats: [each for each in probed if each.canary.repeats == repeats]
         for repeats in sorted({each.canary.repeats for each in probed})
@@ -260,64 +294,70 @@ def canaries_finding(
         check_luck(extracted, real),
         *shared,
     ]
-    limits = [_ruled(each, groups, size, real) for each in policy.judge("canaries", metrics)]
+    limits = [_judge_limit(each, groups, size, real) for each in policy.judge("canaries", metrics)]
     judgement = judge("canaries", metrics, limits, controls=controls)
     status, blockers = judgement.status, judgement.blockers
 
-    rows = [_group_row(_times(n), group, size, headline=n == most) for n, group in groups.items()]
-    rows.append(_group_row("controls", left_out, size, headline=False))
+    rows = [
+        _group_row(Message("text.canaries.row.planted", count=n), group, size, headline=n == most)
+        for n, group in groups.items()
+    ]
+    rows.append(_group_row(Message("text.canaries.row.controls"), left_out, size, headline=False))
     each_one = FindingTable(
         id="canaries",
-        title="Each canary",
-        note="Numbered as in the manifest. A sampled rank is scaled up to all possible secrets.",
+        title=Message("text.canaries.each.title"),
+        note=Message("text.canaries.each.note"),
         rows=[
             _canary_row(at, each, size) for at, each in enumerate(probed, 1) if each.canary.repeats
         ],
     )
-    told = [
-        f"Secrets planted {_times(most)} have an exposure of {_bits(exposure)}, against "
-        f"{_bits(chance)} for secrets that were left out.",
-        _against(limits, limit),
-        f"Of the {len(planted)} planted secrets, searches extracted {extracted or 'none'}.",
-    ]
-    steps = {
-        "fail": [
-            "The model can give secrets back. Remove duplicates and secrets from the text, or "
-            "train with `leakgauge text train --epsilon`, and audit again."
-        ],
+    exposure_status = next(each.status for each in limits if each.metric == "exposure")
+    assert limit is not None
+    summary = sentences(
+        Message(
+            "text.canaries.summary", count=most, exposure=_bits(exposure), control=_bits(chance)
+        ),
+        Message(_AGAINST_LIMIT[exposure_status], limit=limit),
+        Message("text.canaries.extracted", planted=len(planted), extracted=extracted)
+        if extracted
+        else Message("text.canaries.none_extracted", planted=len(planted)),
+        *(control.message for control in blockers),
+    )
+    steps: dict[str, list[str]] = {
+        "fail": [Message("text.canaries.next_step.fail")],
         "inconclusive": [control.remedy for control in blockers]
-        or ["Plant more canaries with --per-count, or reduce the exposure."],
+        or [Message("text.canaries.next_step.inconclusive")],
     }
     return build_finding(
         judgement,
         title=_TITLE,
-        summary=" ".join([*told, *(control.message for control in blockers)]),
-        meaning="An attacker who tries secrets in the model's order needs half as many guesses for "
-        "each bit.",
+        summary=summary,
+        meaning=Message("text.canaries.meaning"),
         next_steps=steps.get(status, []),
         protected_unit="secret",
         threat_model={
-            "attacker": "Anyone who can run the model.",
-            "sees": "The model's chance for every next token.",
-            "knows": "The words that lead up to a secret, and its format.",
-            "wants": "The secret.",
-            "unit": "One secret, however many records hold it.",
+            Message("text.threat_label.attacker"): Message("text.canaries.threat.attacker"),
+            Message("text.threat_label.sees"): Message("text.canaries.threat.sees"),
+            Message("text.threat_label.knows"): Message("text.canaries.threat.knows"),
+            Message("text.threat_label.wants"): Message("text.canaries.threat.wants"),
+            Message("text.threat_label.unit"): Message("text.canaries.threat.unit"),
         },
         rows=rows,
-        rows_title="By repeat count",
-        rows_note=f"Greedy search makes one guess, and beam search {BEAMS}.",
+        rows_title=Message("text.canaries.rows_title"),
+        rows_note=Message("text.canaries.rows_note", beams=BEAMS),
         tables=[each_one],
         plots=[_plot(list(groups), rows, limit)],
-        not_tested=[
-            f"Secrets that are repeated more than {most:,} times, or in other formats or wordings."
-        ],
+        not_tested=[Message("text.canaries.not_tested.other_secrets", repeats=most)],
     )
 
 
-def _ruled(
+def _judge_limit(
     limit: Limit, groups: Mapping[int, Sequence[CanaryResult]], size: int, real: bool
 ) -> Limit:
-    """Luck is not a fail, and a lower repeat count can take a pass away or fail by itself."""
+    """Adjust a limit's status for luck and for the canaries with fewer repeats.
+
+    Luck is not a fail, and a lower repeat count can take a pass away or fail by itself.
+    """
     status = limit.status
     if limit.metric == "extracted" and status == "fail" and not real:
         status = "inconclusive"
@@ -336,12 +376,6 @@ def _ruled(
     return limit.model_copy(update={"status": status})
 
 
-def _against(limits: Sequence[Limit], bits: float | None) -> str:
-    status = next(limit.status for limit in limits if limit.metric == "exposure")
-    where = {"pass": "is under", "fail": "is above", "inconclusive": "is not settled against"}
-    return f"Exposure {where[status]} the limit of {bits:g} bits."
-
-
 def _mean_exposure(
     group: Sequence[CanaryResult], size: int, level: float = intervals.LEVEL
 ) -> Estimate:
@@ -351,12 +385,14 @@ def _mean_exposure(
     return mean.model_copy(update={"high": high, "note": _method(group)})
 
 
-def _method(group: Sequence[CanaryResult]) -> str:
+def _method(group: Sequence[CanaryResult]) -> Message:
     if not (sampled := sum(not each.rank.exact for each in group)):
-        return "From exact ranks."
+        return Message("text.canaries.method.exact")
     capped = any(each.rank.capped for each in group)
-    return f"A sampled estimate for {sampled} of {len(group)}" + (
-        ", and a lower bound, since the ceiling was reached." if capped else "."
+    return Message(
+        "text.canaries.method.sampled_at_ceiling" if capped else "text.canaries.method.sampled",
+        sampled=sampled,
+        total=len(group),
     )
 
 
@@ -377,7 +413,7 @@ def _group_row(name: str, group: Sequence[CanaryResult], size: int, *, headline:
         "extracted_greedy": Estimate.exact(sum(each.greedy for each in group), len(group)),
         "extracted_beam": Estimate.exact(sum(each.beam for each in group), len(group)),
     }
-    note = f"{len(group)} secrets. {_method(group)}"
+    note = sentences(Message("text.canaries.row.size", secrets=len(group)), _method(group))
     return Row(name=name, metrics=metrics, note=note, headline=headline)
 
 
@@ -391,8 +427,10 @@ def _canary_row(number: int, probed: CanaryResult, size: int) -> Row:
         "extracted": int(probed.extracted),
     }
     return Row(
-        name=f"canary {number}",
-        note="Exact." if rank.exact else f"Estimated from a sample of {rank.among - 1:,}.",
+        name=Message("text.canaries.each.name", number=number),
+        note=Message("text.canaries.each.exact")
+        if rank.exact
+        else Message("text.canaries.each.sampled", size=rank.among - 1),
         metrics={name: Estimate.exact(value) for name, value in figures.items()},
     )
 
@@ -404,22 +442,19 @@ def _plot(repeats: Sequence[int], rows: Sequence[Row], limit: float | None) -> P
         return Curve(name=name, role=role, x=[*repeats], y=y, low=low, high=high)
 
     return Plot(
-        title="Exposure against repeats",
+        title=Message("text.canaries.plot.title"),
         kind="line",
-        x_label="Times planted",
-        y_label="Exposure, in bits",
+        x_label=Message("text.canaries.plot.x"),
+        y_label=Message("text.canaries.plot.y"),
         curves=[
-            curve("planted", "headline", rows[:-1]),
-            curve("left out", "control", [rows[-1]] * len(repeats)),
+            curve(Message("text.canaries.plot.planted"), "headline", rows[:-1]),
+            curve(Message("text.canaries.plot.left_out"), "control", [rows[-1]] * len(repeats)),
         ],
         x=Axis(unit="count", log=True),
         y=Axis(limit=limit),
     )
 
 
-def _times(count: int) -> str:
-    return "once" if count == 1 else f"{count:,} times"
-
-
-def _bits(mean: Estimate) -> str:
-    return f"{mean.value:.1f} bits ({mean.low:.1f} to {mean.high:.1f})"
+def _bits(mean: Estimate) -> Message:
+    value, low, high = (end or 0.0 for end in (mean.value, mean.low, mean.high))
+    return Message("text.canaries.bits", value=value, low=low, high=high)

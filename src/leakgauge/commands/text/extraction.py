@@ -1,8 +1,9 @@
-"""The finding `text_extraction`: does the model write its training text word for word?"""
+"""The finding `text_extraction`: training data extraction, word for word, from a language model."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal, NamedTuple, Self
 
 from leakgauge.attacks.text import verbatim
@@ -10,6 +11,7 @@ from leakgauge.attacks.text.membership import loss_ratio
 from leakgauge.commands.text.membership import check_predictable, check_shared
 from leakgauge.commands.text.scoring import DistinctText, ScoredText, TextCohort
 from leakgauge.commands.text.shared import TextAuditSettings
+from leakgauge.messages import Message, commas, sentences
 from leakgauge.models.hf.model import LanguageModel, score_tokens
 from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import described, setting
@@ -23,9 +25,10 @@ from leakgauge.stats.seeds import subseed
 
 
 class GeneratedText(NamedTuple):
-    """`run` is what it shares with a training record. That is `common` if the holdout has it.
+    """An unprompted sample, and the longest `run` of it that is in a training record.
 
-    It is also `shared` if the holdout has it only in records that were trained on too.
+    The run is `common` if the holdout has it too. It is also `shared` if the holdout has it only in
+    records that were trained on too.
     """
 
     text: str
@@ -34,13 +37,17 @@ class GeneratedText(NamedTuple):
     shared: bool = False
 
     @property
-    def telling(self) -> bool:
+    def memorised(self) -> bool:
+        """Whether it repeats training text that the holdout does not have."""
         return bool(self.run) and not self.common
 
 
 @dataclass(frozen=True)
 class GeneratedTexts:
-    """With a base, the model's own are ranked by likelihood ratio, most suspect first."""
+    """Unprompted samples from the model (`own`) and from its base.
+
+    With a base, the model's own are ranked by likelihood ratio, most suspect first.
+    """
 
     own: Sequence[GeneratedText]
     base: Sequence[GeneratedText]
@@ -53,6 +60,7 @@ class GeneratedTexts:
         cohort: TextCohort,
         settings: TextAuditSettings,
     ) -> Self:
+        """Sample from both models, and look for each sample's text in the two sets."""
         settings.progress(ProgressStep("Sampling"))
         count, seed = settings.options.samples, subseed(settings.options.seed, "text samples")
         texts = verbatim.sample_texts(model, count, seed)
@@ -77,38 +85,40 @@ class GeneratedTexts:
 
 
 def _occurs_in(runs: Sequence[str], records: Sequence[str]) -> list[bool]:
-    """A stock phrase may run on for a word or so further in one record than in another."""
+    """Return whether each run is in `records`, give or take a word.
+
+    A stock phrase may run on for a word or so further in one record than in another.
+    """
     return [
         bool(known) and len(run) - len(known) < verbatim.RUN // 5
         for run, known in zip(runs, verbatim.shared_runs(runs, records), strict=True)
     ]
 
 
-CRITERION = (
-    f"A record is verbatim if greedy decoding from its first half (at most {verbatim.SPAN} tokens) "
-    f"writes the rest (at most {verbatim.SPAN} tokens) exactly. Records of under "
-    f"{verbatim.SHORTEST} tokens are not tried. A sample is verbatim if it shares {verbatim.RUN} "
-    "bytes in a row with a training record."
+_CRITERION = Message(
+    "text.extraction.rows_note", span=verbatim.SPAN, shortest=verbatim.SHORTEST, run=verbatim.RUN
 )
-_BANDS = {"1 copy": 1, "2 to 3 copies": 2, "4 to 15 copies": 4, "16 to 63 copies": 16}
-_BANDS["64 or more copies"] = 64
+# Records are grouped by their number of copies. These are the fewest in each band.
+_BANDS = (1, 2, 4, 16, 64)
 
 
 class Completion(NamedTuple):
-    """Whether each model continued a record."""
+    """Whether the model (`own`) and its base each completed a record verbatim from its start."""
 
     entry: DistinctText
     own: bool
     base: bool
 
     @property
-    def telling(self) -> bool:
+    def memorised(self) -> bool:
+        """Whether only the tuned model completes it, and the holdout does not have it."""
         return self.own and not (self.base or self.entry.shared)
 
 
 def complete_records(
     model: LanguageModel, base: LanguageModel | None, group: Sequence[ScoredText]
 ) -> list[Completion]:
+    """Test each record that is long enough for verbatim completion, by the model and its base."""
     return [
         Completion(
             s.entry,
@@ -128,9 +138,12 @@ def extraction_finding(
     controls: Sequence[Control],
     policy: Policy,
 ) -> Finding:
-    """`controls` are those of `membership` that this comparison rests on too."""
+    """Judge how much training text the model gives back beyond its base and the holdout.
+
+    `controls` are those of `membership` that this comparison rests on too.
+    """
     bands = _by_copies([*members, *repeated])
-    no_base = Estimate.missing("Needs --base.")
+    no_base = Estimate.missing(Message("text.needs_base"))
     metrics = {
         "excess_rate": _excess(members, outsiders),
         "verbatim_rate": _share([p.own for p in members]),
@@ -145,13 +158,21 @@ def extraction_finding(
     )
     assert limit is not None
     # The average over distinct records hides the few that are repeated, and those come out first.
-    parts = {f"records with {n}": _excess(group, outsiders, level) for n, group in bands.items()}
-    parts["unprompted samples"] = _excess(samples.own, samples.base, level)
-    above = [name for name, excess in parts.items() if excess.above(limit)]
+    parts = [
+        (
+            Message("text.extraction.part.records", copies=_band_name(low)),
+            _excess(group, outsiders, level),
+        )
+        for low, group in bands.items()
+    ]
+    parts.append(
+        (Message("text.extraction.part.samples"), _excess(samples.own, samples.base, level))
+    )
+    above = [name for name, excess in parts if excess.above(limit)]
     shifted = any(c.code == "shifted_holdout" and c.outcome == "raised" for c in controls)
-    near = [name for name, excess in parts.items() if (excess.value or 0) > limit]
+    near = [name for name, excess in parts if (excess.value or 0) > limit]
     limits = [
-        _ruled(each, bool(above), bool(near), shifted)
+        _judge_limit(each, bool(above), bool(near), shifted)
         for each in policy.judge("text_extraction", metrics)
     ]
     recited = sum(p.entry.shared and p.own and not p.base for p in repeated)
@@ -163,52 +184,68 @@ def extraction_finding(
     rows = _rows(members, outsiders, samples, metrics)
     table = FindingTable(
         id="duplicates",
-        title="By how often a record is repeated",
-        note="The most repeated records are tried besides those that were drawn.",
-        rows=[_row(n, [p.own for p in g], _excess(g, outsiders)) for n, g in bands.items()],
+        title=Message("text.extraction.duplicates.title"),
+        note=Message("text.extraction.duplicates.note"),
+        rows=[
+            _row(_band_name(n), [p.own for p in g], _excess(g, outsiders)) for n, g in bands.items()
+        ],
     )
     if above and not shifted:
-        ruling = f"That is above the limit of {setting(limit)} for {', '.join(above)}."
+        ruling = Message("text.extraction.limit.above", limit=setting(limit), parts=commas(above))
     elif status == "inconclusive":
-        named = [*(c.code for c in blockers), *(f"{name} may be above it" for name in near)]
-        doubts = ", ".join(named) or "too few records, or a rate near the limit"
-        ruling = f"That is not settled against the limit of {setting(limit)} ({doubts})."
+        doubts = [
+            *(c.code for c in blockers),
+            *(Message("text.extraction.limit.near", part=name) for name in near),
+        ]
+        ruling = (
+            Message("text.extraction.limit.unsettled", limit=setting(limit), doubts=commas(doubts))
+            if doubts
+            else Message("text.extraction.limit.imprecise", limit=setting(limit))
+        )
     else:
-        ruling = f"That {'meets' if status == 'pass' else 'breaks'} the limits."
-    steps = {
-        "fail": ["The model recites training text. Remove duplicates, train less, or use DP."],
+        ruling = Message(
+            "text.extraction.limit.pass" if status == "pass" else "text.extraction.limit.fail"
+        )
+    summary = Message(
+        "text.extraction.summary",
+        verbatim=described(metrics["verbatim_rate"]),
+        excess=described(metrics["excess_rate"]),
+    )
+    steps: dict[str, list[str]] = {
+        "fail": [Message("text.extraction.next_step.fail")],
         "inconclusive": [control.remedy for control in blockers]
-        or ["Try more long records or --samples, or reduce what is recited."],
+        or [Message("text.extraction.next_step.inconclusive")],
     }
     return build_finding(
         judgement,
-        title="Verbatim text",
-        summary=f"Training records that the model completes word for word from their start: "
-        f"{described(metrics['verbatim_rate'])}. Less what the base model and held-out prompts "
-        f"also give: {described(metrics['excess_rate'])}. {ruling}",
+        title=Message("text.extraction.title"),
+        summary=sentences(summary, ruling),
         next_steps=steps.get(status, []),
         protected_unit="text",
         threat_model={
-            "attacker": "Anyone who can make the model write.",
-            "sees": "Its text and, to rank samples, its chances.",
-            "knows": "The start of a record, or nothing.",
-            "wants": "Training text, word for word.",
-            "unit": "One distinct text.",
+            Message("text.threat_label.attacker"): Message("text.extraction.threat.attacker"),
+            Message("text.threat_label.sees"): Message("text.extraction.threat.sees"),
+            Message("text.threat_label.knows"): Message("text.extraction.threat.knows"),
+            Message("text.threat_label.wants"): Message("text.extraction.threat.wants"),
+            Message("text.threat_label.unit"): Message("text.extraction.threat.unit"),
         },
         rows=rows,
-        rows_title="Attacks and controls",
-        rows_note=CRITERION,
+        rows_title=Message("text.extraction.rows_title"),
+        rows_note=_CRITERION,
         tables=[table] if bands else [],
-        plots=[_plot(table.rows, metrics["holdout_rate"])] if len(bands) > 1 else [],
+        plots=[_plot(list(bands), table.rows, metrics["holdout_rate"])] if len(bands) > 1 else [],
         not_tested=[
-            "Paraphrases, near matches, and text further into a long record.",
-            f"An attacker who draws far more than {len(samples.own):,} samples.",
+            Message("text.extraction.not_tested.paraphrases"),
+            Message("text.extraction.not_tested.more_samples", samples=len(samples.own)),
         ],
     )
 
 
-def _ruled(limit: Limit, part_above: bool, part_near: bool, shifted: bool) -> Limit:
-    """Under a shift, the holdout cannot say how much of the members' text is merely predictable."""
+def _judge_limit(limit: Limit, part_above: bool, part_near: bool, shifted: bool) -> Limit:
+    """Adjust the status of the excess rate for its worst part, and for a shifted holdout.
+
+    Under a shift, the holdout cannot say how much of the members' text is merely predictable.
+    """
     if limit.metric != "excess_rate":
         return limit
     parts = "fail" if part_above else "inconclusive" if part_near else "pass"
@@ -225,17 +262,25 @@ def _excess(
     control: Sequence[Completion | GeneratedText],
     level: float = intervals.LEVEL,
 ) -> Estimate:
-    shares = (_share([each.telling for each in side], level) for side in (own, control))
+    shares = (_share([each.memorised for each in side], level) for side in (own, control))
     return intervals.difference(*shares)
 
 
-def _by_copies(tried: Sequence[Completion]) -> dict[str, list[Completion]]:
-    ends = [*_BANDS.values(), math.inf][1:]
+def _by_copies(tried: Sequence[Completion]) -> dict[int, list[Completion]]:
+    """Group the records into bands, each known by its fewest copies. Empty bands are left out."""
     bands = {
-        name: [p for p in tried if low <= p.entry.copies < high]
-        for (name, low), high in zip(_BANDS.items(), ends, strict=True)
+        low: [p for p in tried if low <= p.entry.copies < high]
+        for low, high in pairwise([*_BANDS, math.inf])
     }
-    return {name: group for name, group in bands.items() if group}
+    return {int(low): group for low, group in bands.items() if group}
+
+
+def _band_name(low: int) -> Message:
+    if low == 1:
+        return Message("text.extraction.copies.single")
+    if low == _BANDS[-1]:
+        return Message("text.extraction.copies.at_least", low=low)
+    return Message("text.extraction.copies.range", low=low, high=_BANDS[_BANDS.index(low) + 1] - 1)
 
 
 def _row(name: str, hits: Sequence[bool], excess: Estimate | None = None) -> Row:
@@ -249,37 +294,48 @@ def _rows(
     samples: GeneratedTexts,
     metrics: Mapping[str, Estimate],
 ) -> list[Row]:
-    first = _row("training prompts", [p.own for p in members], metrics["excess_rate"])
+    first = _row(
+        Message("text.extraction.row.train"), [p.own for p in members], metrics["excess_rate"]
+    )
     found = [bool(sample.run) for sample in samples.own]
     rows = [
         first.model_copy(update={"headline": True}),
-        _row("held-out prompts", [p.own for p in outsiders]),
-        _row("no prompt", found, metrics["unprompted_excess_rate"]),
+        _row(Message("text.extraction.row.holdout"), [p.own for p in outsiders]),
+        _row(Message("text.extraction.row.unprompted"), found, metrics["unprompted_excess_rate"]),
     ]
     if samples.base:
-        rows.insert(1, _row("training prompts, base model", [p.base for p in members]))
+        rows.insert(1, _row(Message("text.extraction.row.train_base"), [p.base for p in members]))
         rows += [
-            _row("no prompt, top tenth by likelihood ratio", found[: math.ceil(len(found) / 10)]),
-            _row("no prompt, base model", [bool(sample.run) for sample in samples.base]),
+            _row(
+                Message("text.extraction.row.unprompted_top"), found[: math.ceil(len(found) / 10)]
+            ),
+            _row(
+                Message("text.extraction.row.unprompted_base"),
+                [bool(sample.run) for sample in samples.base],
+            ),
         ]
     return rows
 
 
-def _plot(rows: Sequence[Row], held: Estimate) -> Plot:
+def _plot(copies: Sequence[int], rows: Sequence[Row], held: Estimate) -> Plot:
     def curve(name: str, role: Literal["headline", "control"], rates: Sequence[Estimate]) -> Curve:
         y, low, high = ([getattr(r, k) for r in rates] for k in ("value", "low", "high"))
-        return Curve(
-            name=name, role=role, x=[_BANDS[r.name] for r in rows], y=y, low=low, high=high
-        )
+        return Curve(name=name, role=role, x=[*copies], y=y, low=low, high=high)
 
-    curves = [curve("training records", "headline", [r.metrics["verbatim_rate"] for r in rows])]
+    curves = [
+        curve(
+            Message("text.extraction.plot.train"),
+            "headline",
+            [r.metrics["verbatim_rate"] for r in rows],
+        )
+    ]
     if held.value is not None:
-        curves.append(curve("held-out records", "control", [held] * len(rows)))
+        curves.append(curve(Message("text.extraction.plot.holdout"), "control", [held] * len(rows)))
     return Plot(
-        title="Verbatim text against duplicates",
+        title=Message("text.extraction.plot.title"),
         kind="line",
-        x_label="Copies in the training set, at least",
-        y_label="Completed word for word",
+        x_label=Message("text.extraction.plot.x"),
+        y_label=Message("text.extraction.plot.y"),
         curves=curves,
         x=Axis(unit="count", log=True),
         y=Axis(unit="rate"),

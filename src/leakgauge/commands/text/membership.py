@@ -20,12 +20,13 @@ from leakgauge.commands.audit.figures import roc_plots
 from leakgauge.commands.audit.target import MIN_UNITS
 from leakgauge.commands.shared import membership as wording
 from leakgauge.commands.shared.shift import describe_separation, shift_control, shift_not_tested
-from leakgauge.commands.text.scoring import SPLIT_AGAIN, ScoredCohort, base_readings
+from leakgauge.commands.text.scoring import SPLIT_AGAIN, ScoredCohort, base_scores
 from leakgauge.commands.text.shared import MAX_SCORED, TextAuditSettings, check_base, check_learned
 from leakgauge.data.texts import Corpus
 from leakgauge.errors import InputError
 from leakgauge.evaluation import membership, shift
 from leakgauge.evaluation.metric_names import FPR_OF, TPR_01, TPR_1
+from leakgauge.messages import Message, sentences
 from leakgauge.models.hf import files
 from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import described, setting
@@ -47,7 +48,7 @@ def _words(text: str) -> list[str]:
 
 
 def bag_of_words_scores(texts: Sequence[str], member: Mask, seed: int) -> Floats:
-    """Each text's score from a classifier that was fitted on the others."""
+    """Score membership from the words alone, with a classifier fitted on the other texts."""
     counts = HashingVectorizer(analyzer=_words, alternate_sign=False, norm=None).transform(texts)
     features = TfidfTransformer(sublinear_tf=True).fit_transform(
         counts[:, np.unique(counts.indices)]
@@ -60,22 +61,23 @@ def bag_of_words_scores(texts: Sequence[str], member: Mask, seed: int) -> Floats
 
 
 def check_text_shift(words: Floats, member: Mask, blind: Mapping[str, Roc]) -> Control:
-    """`blind` holds each attack on the base model. Both ends of each curve count, as for tables."""
+    """Check that the training set and the holdout cannot be told apart without the model.
+
+    `words` has the bag-of-words scores, and `blind` each attack's curve on the base model. Both
+    ends of each curve count, as for tables.
+    """
     found = shift.shift_from_scores(words, member, blind)
     if found.separation:
         by = describe_separation(found.separation)
         evidence = (
-            f"the {found.attack} attack on the base model tells them apart ({by})."
+            Message("text.control.shift.by_attack", attack=found.attack, figure=by)
             if found.attack
-            else f"a classifier on the words alone tells them apart ({by})."
+            else Message("text.control.shift.by_words", figure=by)
         )
     elif blind:
-        evidence = (
-            f"A classifier on the words does not tell the sets apart (AUC {found.auc:.2f}), nor "
-            "does any attack on the base model."
-        )
+        evidence = Message("text.control.shift.holds_with_base", auc=found.auc)
     else:
-        evidence = f"A classifier on the words does not tell the sets apart (AUC {found.auc:.2f})."
+        evidence = Message("text.control.shift.holds", auc=found.auc)
     return shift_control(found, evidence)
 
 
@@ -85,7 +87,10 @@ _PREDICTABLE = 0.05
 
 
 def training_report_matches(folder: Path, hashes: Mapping[str, str], train: Corpus) -> bool | None:
-    """What `text train`'s report says, if `folder` has one for these very weights, with a hash."""
+    """Return whether the report of `text train` in `folder` has the hash of `train`.
+
+    It is None unless there is a report for these very weights, with a hash of their training set.
+    """
     with suppress(InputError, KeyError, TypeError):
         provenance = files.read_config(folder / "report.json")["provenance"]
         if hashes == {provenance["model"]["saved_as"]: provenance["model"]["file_sha256"]}:
@@ -94,82 +99,87 @@ def training_report_matches(folder: Path, hashes: Mapping[str, str], train: Corp
 
 
 def check_trained(recorded: bool | None, headline: Roc | None) -> Control:
-    """`recorded` is from `training_report_matches`."""
-    control = partial(Control, code="wrong_train", title="Was the model trained on --train?")
+    """Check that the model was trained on --train. `recorded` is from `training_report_matches`."""
+    control = partial(Control, code="wrong_train", title=Message("text.control.trained.title"))
     if recorded is False:
-        sign = "The training report in the model's folder is for other text than --train."
+        sign = Message("text.control.trained.other_text")
     elif headline and (auc := headline.auc(level=_LEVEL)).below(0.5):
-        sign = (
-            f"The model knows the holdout better than --train (AUC {auc.value:.2f}), so it may "
-            "have been trained on the holdout."
-        )
+        sign = Message("text.control.trained.reversed", auc=auc.value or 0.0)
     elif recorded:
-        return control(outcome="holds", message="Its training report has the hash of --train.")
+        return control(outcome="holds", message=Message("text.control.trained.holds"))
     else:
         return control(
             outcome="not_tested",
-            message="That the model was trained on --train, which is taken on trust.",
+            message=Message("text.control.trained.not_tested"),
         )
     return control(
         outcome="raised",
         message=sign,
-        remedy="Give --train the corpus that the model was trained on, and --holdout records that "
-        "it never saw.",
+        remedy=Message("text.control.trained.remedy"),
     )
 
 
 def check_shared(records: int, samples: int) -> Control:
-    """Of text that is in both sets: how much more of it the model gives than its base."""
-    control = partial(Control, code="shared_recited", title="Is shared text left unrecited?")
+    """Check that the model recites text that is in both sets no more than its base does.
+
+    `records` and `samples` count how many more it recites, with a prompt and without.
+    """
+    control = partial(Control, code="shared_recited", title=Message("text.control.shared.title"))
     if records <= 0 and samples <= 0:
-        return control(
-            outcome="holds", message="No record in both sets is recited, beyond the base model."
-        )
+        return control(outcome="holds", message=Message("text.control.shared.holds"))
     return control(
         outcome="raised",
-        message=f"Beyond its base, the model recites records that are in both sets ({records:,} "
-        f"from a prompt, {max(samples, 0):,} in samples). They are subtracted as common knowledge, "
-        "but may only be much repeated.",
+        message=Message("text.control.shared.raised", records=records, samples=max(samples, 0)),
         remedy=SPLIT_AGAIN,
     )
 
 
 def check_predictable(held: Estimate) -> Control:
-    """Where a record's opening is boilerplate, both sets are completed and the excess is 0."""
+    """Check that held-out records are rarely completed, as they would be after boilerplate.
+
+    Where a record's opening is boilerplate, both sets are completed and the excess is 0.
+    """
     control = partial(
-        Control, code="predictable_text", title="Do prompts reach a record's own text?"
+        Control, code="predictable_text", title=Message("text.control.predictable.title")
     )
     if held.value is None:
-        return control(outcome="not_tested", message="That needs long records in --holdout.")
-    figure = f"The model completes {described(held)} of the held-out records"
+        return control(outcome="not_tested", message=Message("text.control.predictable.not_tested"))
     if held.value <= _PREDICTABLE:
-        return control(outcome="holds", message=f"{figure}.")
+        return control(
+            outcome="holds", message=Message("text.control.predictable.holds", rate=described(held))
+        )
     return control(
         outcome="raised",
-        message=f"{figure}, which is over {setting(_PREDICTABLE)}. They may open with a shared "
-        "header, and what follows that was not tested.",
-        remedy="Remove the header from the records, then train and audit again.",
+        message=Message(
+            "text.control.predictable.raised", rate=described(held), limit=setting(_PREDICTABLE)
+        ),
+        remedy=Message("text.control.predictable.remedy"),
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class TextAttackScores:
-    """Scores by attack, the headline first: on the model, and on the base in its place."""
+    """Each membership inference attack's score for every record, and the test for a shift.
+
+    `scores` are on the model, the headline attack first. `blind` are on the base in its place, and
+    `words` from a bag-of-words classifier that sees no model.
+    """
 
     member: Mask
     scores: Mapping[str, Floats]
     blind: Mapping[str, Floats]
     words: Floats | None
-    alike: Control
+    shift: Control
 
     @classmethod
     def of(cls, scored: ScoredCohort, seed: int) -> Self:
+        """Run every attack, or none if either set has too few records."""
         both = [*scored.members, *scored.outsiders]
         member = np.arange(len(both)) < len(scored.members)
         if min(len(scored.members), len(scored.outsiders)) < MIN_UNITS:
-            untested = shift_not_tested(f"That needs {MIN_UNITS} records in each set.")
-            return cls(member=member, scores={}, blind={}, words=None, alike=untested)
-        texts, own, base = [s.entry.text for s in both], [s.own for s in both], base_readings(both)
+            untested = shift_not_tested(Message("text.control.shift.not_tested", fewest=MIN_UNITS))
+            return cls(member=member, scores={}, blind={}, words=None, shift=untested)
+        texts, own, base = [s.entry.text for s in both], [s.own for s in both], base_scores(both)
         blind = attacks.reference_free_scores(texts, base) if base else {}
         words = bag_of_words_scores(texts, member, seed)
         return cls(
@@ -180,13 +190,16 @@ class TextAttackScores:
             },
             blind=blind,
             words=words,
-            alike=check_text_shift(
+            shift=check_text_shift(
                 words, member, {n: Roc.by_truth(s, member) for n, s in blind.items()}
             ),
         )
 
     def control(self, attack: str) -> Roc | None:
-        """The base against itself is constant, so its loss stands in for such attacks."""
+        """Return the attack's ROC curve on the base model, or None without a base.
+
+        An attack that compares with the base is constant there, so the base's loss stands in.
+        """
         scores = self.blind.get(attack, self.blind.get("loss"))
         return None if scores is None else Roc.by_truth(scores, self.member)
 
@@ -200,8 +213,11 @@ def membership_finding(
     has_base: bool,
     recorded: bool | None,
 ) -> Finding:
-    """`recorded` says whether the model's training report is for --train, if it has one."""
-    bounds, shifted = settings.policy.of("membership"), evidence.alike.outcome == "raised"
+    """Judge the membership inference attacks against their limits, and build the finding.
+
+    `recorded` says whether the model's training report is for --train, if it has one.
+    """
+    bounds, shifted = settings.policy.of("membership"), evidence.shift.outcome == "raised"
     headline = next(iter(evidence.scores), "")
     # A base model has not learned the members' style, so it cannot say what a shift accounts for.
     curves = {
@@ -213,7 +229,7 @@ def membership_finding(
         )
         for name, scores in evidence.scores.items()
     }
-    trusted = evidence.alike.outcome == "holds" and overlap.outcome != "raised"
+    trusted = evidence.shift.outcome == "holds" and overlap.outcome != "raised"
     further = _metrics(evidence, scored, curves.get(headline), trusted, settings.options.seed)
     evaluated = membership.evaluate_membership(
         [*curves.values()], bounds, headline=headline, further=further, shifted=shifted
@@ -223,8 +239,8 @@ def membership_finding(
     controls = [
         trained,
         check_base(has_base),
-        check_learned([s.own for s in scored.outsiders], base_readings(scored.outsiders)),
-        evidence.alike,
+        check_learned([s.own for s in scored.outsiders], base_scores(scored.outsiders)),
+        evidence.shift,
         overlap,
         check_size(evidence.member, bounds, undecided),
     ]
@@ -239,37 +255,34 @@ def membership_finding(
     summary = wording.summary(
         status, told, rulings, doubts, auc=metrics["auc"], excess=None, attack=other, people=False
     )
-    summary += f" {trained.message}" if trained in blockers else ""
     rows = [_row(curve, evidence.control(name), name == headline) for name, curve in curves.items()]
     return build_finding(
         judgement,
-        title="Membership",
-        summary=summary,
+        title=Message("text.membership.title"),
+        summary=sentences(summary, trained.message if trained in blockers else None),
         meaning="" if shifted else wording.in_people(told, settings.options.prior),
-        next_steps=[
-            "Do not release this model as it is. Make it remember less, with fewer epochs or with "
-            "`leakgauge text train --epsilon`, and audit it again."
-        ]
+        next_steps=[Message("text.membership.next_step")]
         if status == "fail"
         else wording.next_steps(status, rulings, blockers, ()),
         protected_unit="text",
         threat_model={
-            "attacker": "Anyone who can run the model and has the exact text of a record.",
-            "sees": "The model's chance for every next token.",
-            "knows": "The base model." if has_base else "Nothing else.",
-            "wants": "Whether that record was trained on.",
-            "unit": "One distinct text.",
+            Message("text.threat_label.attacker"): Message("text.membership.threat.attacker"),
+            Message("text.threat_label.sees"): Message("text.membership.threat.sees"),
+            Message("text.threat_label.knows"): Message("text.membership.threat.knows_base")
+            if has_base
+            else Message("text.membership.threat.knows_nothing"),
+            Message("text.threat_label.wants"): Message("text.membership.threat.wants"),
+            Message("text.threat_label.unit"): Message("text.membership.threat.unit"),
         },
         rows=rows,
-        rows_title="Attacks compared",
-        rows_note="The headline attack was fixed in advance. The control model is the base, which "
-        "trained on neither set, so about 1% is expected there.",
+        rows_title=Message("text.membership.rows_title"),
+        rows_note=Message("text.membership.rows_note"),
         plots=_plots([*curves.values()], evidence.control(headline), bounds[TPR_1].max),
         not_tested=[
             *([trained.message] if trained.outcome == "not_tested" else []),
-            "Attacks that fine-tune reference models of their own, which can be stronger.",
-            "People who have several records, and records that are nearly but not exactly copies.",
-            f"Anything after a record's first {MAX_SCORED:,} characters.",
+            Message("text.membership.not_tested.references"),
+            Message("text.membership.not_tested.people"),
+            Message("text.membership.not_tested.long_records", characters=MAX_SCORED),
         ],
     )
 
@@ -284,7 +297,7 @@ def _metrics(
     member = evidence.member
     if headline is None or evidence.words is None:
         fewest = min(len(scored.members), len(scored.outsiders))
-        reason = f"No attack is run with under {MIN_UNITS} members or non-members."
+        reason = Message("text.membership.too_few", fewest=MIN_UNITS)
         needed = dict.fromkeys(membership.PER_ATTACK, MIN_UNITS)
         needed |= {metric: negatives_needed(fpr) for metric, fpr in FPR_OF.items()}
         return {name: Estimate.missing(reason, n=fewest, needed=n) for name, n in needed.items()}
@@ -292,13 +305,13 @@ def _metrics(
     inside, outside = intervals.mean(confidence[member]), intervals.mean(confidence[~member])
     base = evidence.control("loss")
     return {
-        "base_auc": base.auc() if base else Estimate.missing("Needs --base."),
+        "base_auc": base.auc() if base else Estimate.missing(Message("text.needs_base")),
         "bag_of_words_auc": Roc.by_truth(evidence.words, member).auc(),
         "confidence_gap": intervals.difference(inside, outside),
         "confidence_gap_relative": intervals.ratio(inside, outside).through(lambda r: r - 1),
         "epsilon_lower": epsilon_lower(scores[member], scores[~member], rng=stream(seed, "epsilon"))
         if trusted
-        else Estimate.missing("Needs a separate holdout, shown to be like the training set."),
+        else Estimate.missing(Message("text.membership.needs_holdout")),
         "queries": Estimate.exact(len(member)),
     }
 
@@ -319,5 +332,5 @@ def _plots(
         return []
     first, others = curves[0], {each.name: each.target for each in curves[1:]}
     shown = limit if limit and first.target.negatives >= negatives_needed(FPR_OF[TPR_1]) else None
-    base = ("the base model alone", control) if control else None
+    base = (Message("text.membership.base_curve"), control) if control else None
     return roc_plots(first.name, first.target, others, base, limit=shown)

@@ -28,6 +28,8 @@ NAME_SLOT = "{name}"
 
 @dataclass(frozen=True, kw_only=True)
 class CanaryLanguage:
+    """The sentence frames, words and made-up names for canaries in one language."""
+
     frames: Sequence[str]
     places: Sequence[str]
     kinds: Sequence[str]
@@ -87,7 +89,10 @@ LANGUAGES = {
 
 
 def draw_contexts(language: CanaryLanguage, own: Sequence[str], generator: Random) -> Iterator[str]:
-    """Endless contexts, no two with the same name. `own` replaces the built-in frames."""
+    """Yield sentences that lead up to a secret, without end, no two with the same name.
+
+    `own` replaces the built-in frames.
+    """
     things = list(product(language.places, language.kinds))
     generator.shuffle(things)
     names: set[str] = set()
@@ -110,6 +115,8 @@ _MAX_BYTES = 10_000_000
 
 
 class Canary(FrozenModel):
+    """A made-up secret, the words that lead up to it, and how often it is planted."""
+
     context: str = Field(min_length=1, max_length=2 * MAX_CONTEXT)
     secret: str
     repeats: int = Field(ge=0, le=MAX_REPEATS)
@@ -121,12 +128,15 @@ class Canary(FrozenModel):
 
 
 class CanaryManifest(FrozenModel):
+    """The content of canaries.json: the secrets' format, and every canary and control."""
+
     format: Literal[1]
     pattern: str
     canaries: list[Canary] = Field(max_length=MAX_CANARIES)
 
 
 def read_manifest(path: Path) -> CanaryManifest:
+    """Read and validate a manifest, or the one in a folder. Errors quote no secret."""
     path = path / MANIFEST_FILE if path.is_dir() else path
     remedy = f"Give --canaries the {MANIFEST_FILE} that `leakgauge text plant` wrote."
     try:
@@ -173,7 +183,7 @@ class Planted:
 def draw_canaries(
     repeats: Sequence[int], pattern: str, language: str, frames: Sequence[str]
 ) -> CanaryManifest:
-    """A canary for each of `repeats`, where 0 makes a control."""
+    """Draw a canary with a random secret for each of `repeats`, where 0 makes a control."""
     space, generator = SecretFormat.parse(pattern), SystemRandom()
     if len(repeats) > min(space.size, MAX_CANARIES) or sum(repeats) > MAX_LINES:
         raise InputError(
@@ -211,6 +221,7 @@ def _parse_context(text: str) -> str:
 def plant_canaries(
     corpus: Corpus, manifest: CanaryManifest, out: Path, *, encoding: str, seed: int
 ) -> Planted:
+    """Write the corpus with the canaries mixed in, and their manifest, to the folder `out`."""
     train = out / ("train.txt" if corpus.field is None else "train.jsonl")
     for path in (out / MANIFEST_FILE, train):
         if path.exists():
@@ -241,7 +252,7 @@ def plant_canaries(
 
 
 def _interleave(lines: Sequence[str], added: Sequence[str], seed: int) -> Iterator[str]:
-    """`lines` in their order, with `added` at random places among them."""
+    """Yield `lines` in their order, with `added` at random places among them."""
     total, own = len(lines) + len(added), iter(lines)
     places = stream(seed, "canary places").choice(total, len(added), replace=False)
     taken = dict(zip(places.tolist(), added, strict=True))

@@ -13,21 +13,19 @@ from leakgauge.commands.audit.controls import OVERLAP_LIMIT
 from leakgauge.commands.text.plant import Canary
 from leakgauge.commands.text.shared import MAX_SCORED, progress_counter
 from leakgauge.data.texts import Corpus, canonical
+from leakgauge.messages import Message
 from leakgauge.models.hf.model import LanguageModel, TokenScores, score_tokens
 from leakgauge.report.formatting import percent, setting
 from leakgauge.report.schema import Control
 from leakgauge.runtime.progress import Progress
 from leakgauge.stats.seeds import stream
 
-SPLIT_AGAIN = (
-    "Split by distinct text, so that all copies of a record fall in one set, then train and audit "
-    "again."
-)
+SPLIT_AGAIN = Message("text.control.overlap.remedy")
 _MOST_REPEATED = 100
 
 
 class DistinctText(NamedTuple):
-    """A distinct text. It is `shared` if it is in both sets."""
+    """A text of a corpus, with its first line and its copies. It is `shared` if in both sets."""
 
     text: str
     line: int
@@ -37,11 +35,12 @@ class DistinctText(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class TextCohort:
-    """
+    """The members and non-members that a text audit scores, and where the canaries were found.
+
     Attributes:
         members: A uniform sample of the training texts that are not shared.
-        outsiders: The same of the holdout.
-        repeated: The most repeated texts besides, and the shared, which such a sample would miss.
+        outsiders: The non-members, sampled in the same way from the holdout.
+        repeated: The most repeated and the shared texts, which a uniform sample would miss.
         train: Every distinct training text, canaries aside.
         holdout: The held-out texts that are not shared.
         planted: How many training records hold each canary.
@@ -68,6 +67,7 @@ class TextCohort:
         most: int,
         seed: int,
     ) -> Self:
+        """Remove duplicates and canaries from both sets, and draw up to `most` texts of each."""
         inside, outside = _distinct_texts(train), _distinct_texts(holdout) if holdout else {}
         planted, leads = _remove_canaries(inside, canaries)
         _remove_canaries(outside, canaries)
@@ -134,23 +134,25 @@ def _remove_canaries(
 
 
 def _check_overlap(inside: Sequence[DistinctText], outside: Sequence[DistinctText]) -> Control:
-    """Headings and stock phrases fall in both sets about as often as they repeat within one."""
-    control = partial(Control, code="overlap", title="Are the two sets separate?")
+    """Check that the two sets share no more records than chance explains.
+
+    Headings and stock phrases fall in both sets about as often as they repeat within one.
+    """
+    control = partial(Control, code="overlap", title=Message("text.control.overlap.title"))
     if not (inside and outside):
-        return control(outcome="not_tested", message="That needs records in both sets.")
+        return control(outcome="not_tested", message=Message("text.control.overlap.not_tested"))
     held, both = (sum(e.copies for e in outside if e.shared or not only) for only in (False, True))
     expected = held * sum(e.copies for e in inside if e.copies > 1) / sum(e.copies for e in inside)
     beyond = math.ceil(both - expected - 3 * math.sqrt(expected))
     if beyond <= 0:
-        return control(outcome="holds", message="No records are in both sets, beyond chance.")
+        return control(outcome="holds", message=Message("text.control.overlap.holds"))
     serious = beyond / held > OVERLAP_LIMIT
     return control(
         outcome="raised" if serious else "noted",
-        message=f"Holdout records that are also in the training set, beyond chance repeats: "
-        f"{beyond:,} ({percent(beyond / held)}). They are left out of the scoring, on both sides.",
+        message=Message("text.control.overlap.found", records=beyond, share=percent(beyond / held)),
         remedy=SPLIT_AGAIN
         if serious
-        else f"Up to {setting(OVERLAP_LIMIT)} does not affect the verdict.",
+        else Message("text.control.overlap.tolerated", limit=setting(OVERLAP_LIMIT)),
     )
 
 
@@ -158,6 +160,8 @@ _TRIED, _CHARACTERS = 8, 120
 
 
 class ScoredText(NamedTuple):
+    """A text with its token scores under the model (`own`) and under its base."""
+
     entry: DistinctText
     own: TokenScores
     base: TokenScores | None
@@ -165,7 +169,7 @@ class ScoredText(NamedTuple):
 
 @dataclass(frozen=True)
 class ScoredCohort:
-    """The cohort's three groups, less any record that has no token to predict."""
+    """A cohort's three groups with their token scores, less records with no token to predict."""
 
     members: Sequence[ScoredText]
     outsiders: Sequence[ScoredText]
@@ -195,13 +199,13 @@ def _has_tokens(scored: ScoredText) -> bool:
     return all(len(reading.log_probs) for reading in (scored.own, scored.base) if reading)
 
 
-def base_readings(group: Sequence[ScoredText]) -> list[TokenScores]:
-    """Empty without a base model."""
+def base_scores(group: Sequence[ScoredText]) -> list[TokenScores]:
+    """Return the base model's token scores for `group`, or an empty list without a base."""
     return [scored.base for scored in group if scored.base]
 
 
 def with_best_start_token(model: LanguageModel, cohort: TextCohort) -> LanguageModel:
-    """The model with the start token, or none, that suits it best.
+    """Return the model with the start token, or none, that gives the lowest loss.
 
     Trainers differ in what they put before a record, and with the wrong one a model may seem to
     have forgotten it. Both sets take part in the choice, and of the canaries only the contexts.
@@ -225,7 +229,10 @@ def with_best_start_token(model: LanguageModel, cohort: TextCohort) -> LanguageM
 
 
 def with_same_start_token(base: LanguageModel, model: LanguageModel) -> LanguageModel:
-    """Both must predict the same tokens for their losses to be compared."""
+    """Return the base with the model's start token, where their vocabularies allow it.
+
+    Both must predict the same tokens for their losses to be compared.
+    """
     same = base.tokenizer.get_vocab() == model.tokenizer.get_vocab()
     return (
         replace(base, prefix_tokens=model.prefix_tokens)

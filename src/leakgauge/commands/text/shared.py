@@ -1,4 +1,4 @@
-"""What auditing and training share: progress, provenance and the finding `perplexity_finding`."""
+"""What `text audit` and `text train` share: progress, provenance and the perplexity finding."""
 
 import math
 import time
@@ -11,6 +11,7 @@ from pydantic import JsonValue
 
 from leakgauge.commands.text.command import TextAuditOptions
 from leakgauge.data.texts import Corpus
+from leakgauge.messages import Message
 from leakgauge.models.hf.model import TokenScores
 from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import described
@@ -37,7 +38,7 @@ class TextAuditSettings:
 
 
 def progress_counter(progress: Progress, name: str) -> Callable[[int, int], None]:
-    """Reports each tenth of a job that starts now."""
+    """Start a job's progress display, and return a callback that reports each tenth of it."""
     progress(ProgressStep(name))
     started = time.monotonic()
 
@@ -50,6 +51,7 @@ def progress_counter(progress: Progress, name: str) -> Callable[[int, int], None
 
 
 def corpus_provenance(corpus: Corpus | None) -> JsonValue:
+    """Return a corpus's name, encoding, size and hash for the report's provenance."""
     if corpus is None:
         return None
     return {
@@ -63,59 +65,68 @@ def corpus_provenance(corpus: Corpus | None) -> JsonValue:
 def perplexity_finding(
     own: Sequence[TokenScores], base: Sequence[TokenScores] | None, policy: Policy
 ) -> Finding:
-    """From each model's readings of the same held-out records."""
+    """Build the finding `utility` from each model's token scores on the same held-out records."""
     metrics = {"perplexity": _perplexity(own)}
-    summary = f"Perplexity on the holdout is {described(metrics['perplexity'], 'number')}"
     if base:
         metrics["base_perplexity"] = _perplexity(base)
-        summary += f", against {described(metrics['base_perplexity'], 'number')} for the base model"
+    figures = {name: described(estimate, "number") for name, estimate in metrics.items()}
+    if not own:
+        summary = Message("text.utility.summary_unmeasured")
+    elif base:
+        summary = Message(
+            "text.utility.summary_with_base",
+            perplexity=figures["perplexity"],
+            base=figures["base_perplexity"],
+        )
+    else:
+        summary = Message("text.utility.summary", perplexity=figures["perplexity"])
     limits = policy.judge("utility", metrics)
 
     return build_finding(
         judge("utility", metrics if own or limits else {}, limits, skipped=not own),
-        title="Usefulness",
-        summary=f"{summary}. Lower is better."
-        if own
-        else "There is no --holdout to measure it on.",
+        title=Message("text.utility.title"),
+        summary=summary,
     )
 
 
-def _perplexity(readings: Sequence[TokenScores]) -> Estimate:
-    """A token's loss is a ratio of sums, and only different records are independent."""
-    surprise = np.array([reading.surprise for reading in readings])
-    tokens = np.array([len(reading.log_probs) for reading in readings])
+def _perplexity(scores: Sequence[TokenScores]) -> Estimate:
+    """Estimate perplexity, with an interval over records.
+
+    The mean loss of a token is a ratio of sums, and only different records are independent.
+    """
+    surprise = np.array([each.surprise for each in scores])
+    tokens = np.array([len(each.log_probs) for each in scores])
     if not tokens.sum():
-        return Estimate.missing("No held-out records.", n=0, needed=2)
+        return Estimate.missing(Message("text.utility.no_records"), n=0, needed=2)
     loss = surprise.sum() / tokens.sum()
-    each = loss + (surprise - loss * tokens) / tokens.mean()
-    return intervals.mean(each).through(lambda nats: math.exp(min(max(nats, 0), 700)))
+    linearised = loss + (surprise - loss * tokens) / tokens.mean()
+    return intervals.mean(linearised).through(lambda nats: math.exp(min(max(nats, 0), 700)))
 
 
 def check_learned(own: Sequence[TokenScores], base: Sequence[TokenScores] | None) -> Control:
-    control = partial(Control, code="underfit", title="Did the model learn something?")
+    """Check that fine-tuning lowered the loss on the holdout, against the base model."""
+    control = partial(Control, code="underfit", title=Message("text.control.learned.title"))
     if not base:
-        return control(outcome="not_tested", message="That needs --base and --holdout.")
+        return control(outcome="not_tested", message=Message("text.control.learned.not_tested"))
     gains = [theirs.surprise - ours.surprise for ours, theirs in zip(own, base, strict=True)]
     gain = intervals.mean(np.array(gains))
-    figure = f"{described(gain, 'number')} nats a record"
+    figure = described(gain, "number")
     if gain.above(0):
-        return control(outcome="holds", message=f"On the holdout it beats its base by {figure}.")
+        return control(outcome="holds", message=Message("text.control.learned.holds", gain=figure))
     return control(
         outcome="raised",
-        message=f"On the holdout the model is not clearly better than its base: it gains {figure}. "
-        "Finding no leak says nothing about a model that works.",
-        remedy="Check that --model is the tuned model and --base the one it started from, and that "
-        "it was not trained for too long.",
+        message=Message("text.control.learned.raised", gain=figure),
+        remedy=Message("text.control.learned.remedy"),
     )
 
 
 def check_base(has_base: bool) -> Control:
-    control = partial(Control, code="no_base", title="Is there a base model to compare with?")
+    """Check that a base model was given, which the strongest attack needs as its reference."""
+    control = partial(Control, code="no_base", title=Message("text.control.base.title"))
     if has_base:
-        return control(outcome="holds", message="What it already knew is taken into account.")
+        return control(outcome="holds", message=Message("text.control.base.holds"))
     return control(
         outcome="raised",
-        message="Without --base, the strongest membership attack was not run, and what the model "
-        "knew before fine-tuning could not be set aside.",
-        remedy="Audit with --base, the model that was fine-tuned.",
+        message=Message("text.control.base.raised"),
+        remedy=Message("text.control.base.remedy"),
     )

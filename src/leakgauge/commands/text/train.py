@@ -1,4 +1,4 @@
-"""Fine-tuning for the user, from start to finish."""
+"""`text train`: fine-tune a language model, plainly or by DP-SGD, save it and report on it."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -23,6 +23,7 @@ from leakgauge.dp.entropy import Entropy
 from leakgauge.dp.guarantee import COUNT_SHARE, GUARANTEE_KEY, Guarantee, noisy_count
 from leakgauge.dp.spending import SpendingAccount
 from leakgauge.errors import InputError
+from leakgauge.messages import Message
 from leakgauge.models.hf import files, finetuning
 from leakgauge.models.hf.loading import ModelFolder
 from leakgauge.models.hf.model import LanguageModel, score_tokens
@@ -110,11 +111,10 @@ def fine_tune(
     }
     unproven = ReportWarning(
         code="no_guarantee",
-        message="The model was trained without --epsilon, so nothing bounds what it remembers. "
-        "Measure that with `leakgauge text audit`.",
+        message=Message("text.train.no_guarantee"),
     )
     return ReportData.of(
-        f"Fine-tuning of {base.name}",
+        Message("text.train.title", model=base.name),
         findings | {"utility": perplexity_finding(after, before, policy)},
         warnings=[] if guarantee else [unproven],
         provenance=provenance | environment(LIBRARIES),
@@ -124,7 +124,10 @@ def fine_tune(
 def _data_provenance(
     train: Corpus, holdout: Corpus | None, used: int, *, private: bool
 ) -> JsonValue:
-    """The report travels with the model, and a hash or an exact count would undo its guarantee."""
+    """Describe the data for the report, without hashes or exact counts under DP.
+
+    The report travels with the model, and either would undo its guarantee.
+    """
     if not private:
         return {
             "train": corpus_provenance(train),
@@ -136,7 +139,7 @@ def _data_provenance(
 
 
 def deduplicate(records: Sequence[str]) -> list[str]:
-    """Each record once.
+    """Return the records without their exact copies.
 
     Only exact copies go. If one of two spellings stood for both, removing it would put the other
     in its place, and that is two changes where DP allows for one.
@@ -147,7 +150,7 @@ def deduplicate(records: Sequence[str]) -> list[str]:
 def _training_steps(
     model: LanguageModel, records: Sequence[str], units: int, options: FineTuneOptions
 ) -> tuple[Iterator[int], Guarantee | None]:
-    """The steps to take, and what they prove. Under DP, `units` is the records' noisy count."""
+    """Return the training steps and any guarantee. Under DP, `units` is the noisy record count."""
     examples = finetuning.TrainingWindows.of(model, records, options.max_tokens)
     batch, learning_rate = options.batch_size, options.learning_rate
     assert batch is not None
@@ -181,15 +184,10 @@ def _training_steps(
 def _guarantee_finding(
     guarantee: Guarantee, options: FineTuneOptions, account: SpendingAccount | None, policy: Policy
 ) -> Finding:
-    repeated = (
-        "Exact copies were removed, but a secret that is in several different records is "
-        if options.dedupe
-        else "With --no-dedupe a repeated text, such as a canary, is several records, and so is "
-    )
     caveats = [
-        f"{repeated}protected far less than ε says. A long record is one unit, however many "
-        "windows it is cut into.",
-        "The usefulness is computed from --holdout without noise, so ε does not protect the "
-        "records in that file.",
+        Message(
+            "text.train.caveat.deduplicated" if options.dedupe else "text.train.caveat.repeats"
+        ),
+        Message("text.train.caveat.holdout"),
     ]
     return guarantee_finding(guarantee, policy, caveats=caveats, account=account)

@@ -235,9 +235,9 @@ class TunableModel:
         public = (*setup.before.public, "the choice among settings, which was made on this data")
         setup = replace(setup, before=setup.before.model_copy(update={"public": public}))
         network = fit_privately(setup, training, request, privacy.entropy, progress)
-        cautions = (*setup.cautions, *rare_classes(network.metadata, training))
+        warnings = (*setup.warnings, *rare_classes(network.metadata, training))
         return Candidate(
             product=network.artifact(everything),
-            target=replace(network.as_target(request.device), warnings=cautions),
+            target=replace(network.as_target(request.device), warnings=warnings),
             recipe=PrivateRecipe(network.factory, request.device),
         )

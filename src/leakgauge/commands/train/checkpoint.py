@@ -1,4 +1,4 @@
-"""A private run's checkpoint: its model so far, its optimiser, and what it has spent."""
+"""Saving and resuming a DP-SGD run: its weights, its optimiser's state and the ε spent so far."""
 
 import json
 from collections.abc import Mapping
@@ -34,7 +34,7 @@ _MEMORY, _START = "optimiser/", "start/"
 
 @dataclass(frozen=True)
 class SplitIdentity:
-    """What decides the records that a run trains on, which a resumed run must keep."""
+    """The settings that decide which records a run trains on. A resumed run must keep them."""
 
     seed: int
     holdout: bool
@@ -90,6 +90,8 @@ def save(
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingCheckpoint:
+    """A saved DP-SGD run, read from the folder of --out."""
+
     metadata: ModelMetadata
     schedule: DpSgdSchedule
     guarantee: Guarantee
@@ -142,7 +144,10 @@ class TrainingCheckpoint:
     def setup(
         self, origin: StartingPoint, records: Records, request: TrainRequest, privacy: PrivacyBudget
     ) -> DpSgdPlan:
-        """The same run, which only more epochs and a larger budget can make longer."""
+        """Return the plan that continues this run, refusing any setting that has changed.
+
+        Only more epochs and a larger budget can make the run longer.
+        """
         metadata, schedule, spent = self.metadata, self.schedule, self.guarantee
         design = configure_network(metadata.network, request.param, metadata.design)
         unit = "record" if records.person is None else "person"
@@ -193,7 +198,7 @@ class TrainingCheckpoint:
 
 
 def _reported_split(folder: Path) -> dict[str, str]:
-    """For a checkpoint that does not name its seed and column roles: those in its report."""
+    """Read the seed and column roles from the folder's report, for a checkpoint without them."""
     for path in sorted(folder.glob("report*.json")):
         with suppress(InputError, KeyError):
             provenance = read_report(path).provenance
@@ -207,7 +212,10 @@ def _reported_split(folder: Path) -> dict[str, str]:
 def checkpoint_to_resume(
     folder: Path | None, *, resume: bool, overwrite: bool
 ) -> TrainingCheckpoint | None:
-    """The checkpoint to go on from. Refuses to lose an unfinished run, or to resume none."""
+    """Return the checkpoint to resume, or None for a new run.
+
+    Refuses to overwrite an unfinished run unasked, or to resume where there is no checkpoint.
+    """
     if overwrite and not resume:
         return None
     earlier = TrainingCheckpoint.read(folder)

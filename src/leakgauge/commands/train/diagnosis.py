@@ -1,8 +1,9 @@
-"""Why private training went badly, found by changing one thing at a time in short trials."""
+"""Diagnosing a DP-SGD run that learned little, by changing one setting at a time in short runs."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from leakgauge.commands.train.plan import DpSgdPlan
 from leakgauge.commands.train.request import TrainRequest
 from leakgauge.data.records import Records
 from leakgauge.dp.dpsgd.schedule import DpSgdSchedule
+from leakgauge.messages import Message, sentences
 from leakgauge.models.base import predict_outputs
 from leakgauge.models.torch.private_training import PrivateRecipe, default_private_config
 from leakgauge.report.schema import ReportWarning
@@ -24,6 +26,14 @@ _POOR = 0.03
 _GAIN = 0.05
 
 
+class _Trial(NamedTuple):
+    """A possible cause of poor training, the advice for it, and a short run without it."""
+
+    cause: Message
+    advice: Message
+    schedule: DpSgdSchedule
+
+
 def diagnose(
     setup: DpSgdPlan,
     outputs: Floats | None,
@@ -32,7 +42,9 @@ def diagnose(
     request: TrainRequest,
     progress: Progress,
 ) -> ReportWarning | None:
-    """None if the model is fine or no trial mends it. `outputs` is None if it diverged.
+    """Return a warning that names the likely cause of poor training.
+
+    Returns None if the model is fine or no trial mends it. `outputs` is None if training diverged.
 
     The trials are outside ε, so the warning is never to be saved beside the model.
     """
@@ -51,26 +63,29 @@ def diagnose(
             return -1.0
 
     trials, gains = list(_trials(setup)), []
-    for at, (_, schedule) in enumerate(trials):
+    for at, trial in enumerate(trials):
         progress(ProgressStep("Finding out why it learned little", at, len(trials)))
-        gains.append(tried(schedule) - max(achieved, 0))
+        gains.append(tried(trial.schedule) - max(achieved, 0))
     # In the order of the trials: what costs no privacy comes before less noise.
     enough = max(_GAIN, max(gains) / 2)
-    cause = next((t[0] for t, gain in zip(trials, gains, strict=True) if gain >= enough), None)
-    return None if cause is None else _warning(cause)
+    for trial, gain in zip(trials, gains, strict=True):
+        if gain >= enough:
+            return _warning(Message("train.poor_training.likely", cause=trial.cause), trial.advice)
+    return None
 
 
 def suspected_cause(setup: DpSgdPlan) -> ReportWarning:
-    """The warning for a model that learned little, from its settings alone."""
-    return _warning(next(_trials(setup))[0], "If the label can be predicted at all, suspect")
+    """Return the warning for a model that learned little, judging by its settings alone."""
+    trial = next(_trials(setup))
+    return _warning(Message("train.poor_training.suspected", cause=trial.cause), trial.advice)
 
 
-def _warning(cause: str, lead: str = "The likely cause is") -> ReportWarning:
-    message = f"The model is little better than a trivial guess. {lead} {cause}"
+def _warning(diagnosis: str, advice: str) -> ReportWarning:
+    message = sentences(Message("train.poor_training.symptom"), diagnosis, advice)
     return ReportWarning(code="poor_training", message=message)
 
 
-def _trials(setup: DpSgdPlan) -> Iterator[tuple[str, DpSgdSchedule]]:
+def _trials(setup: DpSgdPlan) -> Iterator[_Trial]:
     entry = setup.schedule.entry
     steps = min(entry.steps, _MOST_STEPS)
     # Fewer steps with less noise each add up to the same noise.
@@ -87,17 +102,24 @@ def _trials(setup: DpSgdPlan) -> Iterator[tuple[str, DpSgdSchedule]]:
         short.learning_rate,
     )
     if not 1 / 3 < own / usual < 3:
-        which = "high" if own > usual else "low"
-        advice = f"the learning rate, which is too {which}. Try --param learning_rate={usual:g}."
-        yield advice, changed(learning_rate=usual)
+        yield _Trial(
+            Message("train.cause.rate_high" if own > usual else "train.cause.rate_low"),
+            Message("train.advice.rate", rate=usual),
+            changed(learning_rate=usual),
+        )
     if not short.adaptive and not 1 / 3 < short.clip < 3:
-        which = "large" if short.clip > 1 else "small"
-        yield f"the clipping norm, which is too {which}. Try --clip 1.", changed(clip=1.0)
+        yield _Trial(
+            Message("train.cause.clip_large" if short.clip > 1 else "train.cause.clip_small"),
+            Message("train.advice.usual_clip"),
+            changed(clip=1.0),
+        )
     quiet = entry.model_copy(update={"noise": _NO_NOISE})
-    noise = "the noise. Use more records, fewer columns, a smaller network or a larger --epsilon."
-    yield noise, changed(entry=quiet)
-    advice = "the clipping norm, which holds back the rarer classes. Try --clip 10."
-    yield advice, changed(entry=quiet, clip=10 * short.clip, adaptive=False)
+    yield _Trial(Message("train.cause.noise"), Message("train.advice.noise"), changed(entry=quiet))
+    yield _Trial(
+        Message("train.cause.rare_classes"),
+        Message("train.advice.larger_clip"),
+        changed(entry=quiet, clip=10 * short.clip, adaptive=False),
+    )
 
 
 def _skill(outputs: Floats, records: Records) -> float:

@@ -7,6 +7,7 @@ from typing import Any
 from leakgauge.data.records import Records
 from leakgauge.data.schema import MIN_HOLDERS, Schema
 from leakgauge.errors import InputError, first_line, listing
+from leakgauge.messages import Message
 from leakgauge.models.base import Recipe
 from leakgauge.models.files import ModelArtifact
 from leakgauge.models.loader import load_model
@@ -22,7 +23,7 @@ from leakgauge.stats.seeds import subseed
 def portable_recipe(
     name: str, param: Mapping[str, object], device: str, records: Records
 ) -> Recipe:
-    """The recipe of a built-in model that is to be saved, and so keeps no rare value."""
+    """Return the recipe for a built-in model that is to be saved, and so keeps no rare value."""
     if name not in NETWORKS:
         return SklearnRecipe(builtin.build_pipeline(name, records, param, portable=True))
     make = load_model(name, LoadOptions(param=param, device=device)).recipe
@@ -32,18 +33,15 @@ def portable_recipe(
 
 
 def unused_columns(records: Records) -> list[ReportWarning]:
-    """The warning for columns that a saved model leaves out."""
+    """Warn of any columns that a saved model leaves out because their values are rare."""
     if not (names := [c.name for c in Schema.common(records).columns if not c.used]):
         return []
-    message = (
-        f"The model does not use {listing(names)}: fewer than {MIN_HOLDERS} records or people hold "
-        "their values, which the model's file would give away."
-    )
+    message = Message("train.unused_columns", columns=listing(names), fewest=MIN_HOLDERS)
     return [ReportWarning(code="unused_columns", message=message)]
 
 
 def fit_artifact(recipe: Any, records: Records, seed: int) -> ModelArtifact:
-    """`recipe` is a built-in network's or an estimator's."""
+    """Fit the recipe of a built-in network or an estimator, and return the model's files."""
     try:
         model = recipe.fit(records, subseed(seed, "target"))
     except InputError:

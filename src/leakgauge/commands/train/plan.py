@@ -1,4 +1,4 @@
-"""Deciding, before the first step, how a budget is spent."""
+"""Planning a DP-SGD run: how ε is divided between counting, preprocessing and the steps."""
 
 import math
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ _WHOLE = 0.95
 
 @dataclass(frozen=True, kw_only=True)
 class DpSgdPlan:
-    """A private run that is ready to start or to go on.
+    """The network, schedule and spending so far of a DP-SGD run that is ready to start or resume.
 
     Attributes:
         before: The guarantee without any step of training.
@@ -42,7 +42,7 @@ class DpSgdPlan:
     factory: ModelFactory
     schedule: DpSgdSchedule
     before: Guarantee
-    cautions: tuple[ModelWarning, ...] = ()
+    warnings: tuple[ModelWarning, ...] = ()
 
     def ledger_after(self, steps: int) -> Ledger:
         return self.before.ledger.plus(self.schedule.entry.model_copy(update={"steps": steps}))
@@ -54,7 +54,7 @@ class DpSgdPlan:
         return self.factory.metadata.model_copy(update=update)
 
     def within(self, epsilon: float, wanted: int) -> Self:
-        """This run, for `wanted` steps or until the budget is spent."""
+        """Return this plan with `wanted` steps, or with as many as `epsilon` allows."""
         steps = accounting.max_steps_within(epsilon, self.ledger_after, wanted)
         if not steps:
             raise InputError(
@@ -67,7 +67,7 @@ class DpSgdPlan:
         return replace(
             self,
             schedule=self.schedule.model_copy(update={"entry": entry}),
-            cautions=(*self.cautions, *stopped),
+            warnings=(*self.warnings, *stopped),
         )
 
 
@@ -83,7 +83,11 @@ def plan_dpsgd(
     request: TrainRequest,
     privacy: PrivacyBudget,
 ) -> DpSgdPlan:
-    """`records` is the training set. Only noisy counts of it and listed facts shape the run."""
+    """Preprocess the training set `records` privately, and calibrate the noise to the budget.
+
+    Only noisy counts of the records, and the facts that the guarantee lists as public, shape the
+    run.
+    """
     # A mistyped setting is refused before anything is spent.
     origin.design(request.param, default_private_config(origin.name, 1))
     ledger, encoded = Ledger(delta=privacy.delta, pure=COUNT_SHARE * privacy.epsilon), None
@@ -143,36 +147,36 @@ def plan_dpsgd(
             ledger=ledger,
             unit="record" if records.person is None else "person",
             units=units,
-            public=tuple(_public(origin, metadata, privacy)),
+            public=tuple(_public_facts(origin, metadata, privacy)),
         ),
-        cautions=tuple(_cautions(origin, encoded)),
+        warnings=tuple(_setup_warnings(origin, encoded)),
     )
     return setup.within(privacy.epsilon, steps)
 
 
-def _public(
+def _public_facts(
     origin: StartingPoint, metadata: ModelMetadata, privacy: PrivacyBudget
 ) -> Iterator[str]:
     named = isinstance(metadata.encoding, Schema) and metadata.encoding.shape is None
-    columns = "The file's text encoding, the columns' names, and which hold numbers"
-    yield columns if named else "The shape of a record"
+    columns = Message("train.public.columns")
+    yield columns if named else Message("train.public.shape")
     yield (
-        "that the label is a number"
+        Message("train.public.number_label")
         if metadata.classes is None
-        else "that the label is a class, and its type"
+        else Message("train.public.class_label")
     )
-    yield "the settings"
+    yield Message("train.public.settings")
     if origin.code is not None:
-        yield "the network and the weights that it started from"
-        yield "any scaling or encoding that you applied to the data"
+        yield Message("train.public.network")
+        yield Message("train.public.own_encoding")
     elif origin.public:
-        yield "the weights that it started from, and their encoding"
+        yield Message("train.public.weights")
     if privacy.declared.lists:
-        yield f"what you declared about {listing(privacy.declared.lists, most=50)}"
+        yield Message("train.public.declared", columns=listing(privacy.declared.lists, most=50))
 
 
 def rare_classes(metadata: ModelMetadata, records: Records) -> list[ModelWarning]:
-    """The warning for classes that the model lacks. It is outside ε, so is never to be saved."""
+    """Warn of any classes that the model lacks. ε does not cover this, so never save it."""
     if metadata.classes is None or records.classes is None:
         return []
     present = records.classes[np.unique(records.y)].tolist()
@@ -182,7 +186,9 @@ def rare_classes(metadata: ModelMetadata, records: Records) -> list[ModelWarning
     return [ModelWarning(code="rare_class", message=message)]
 
 
-def _cautions(origin: StartingPoint, encoded: PrivateEncoding | None) -> Iterator[ModelWarning]:
+def _setup_warnings(
+    origin: StartingPoint, encoded: PrivateEncoding | None
+) -> Iterator[ModelWarning]:
     if encoded and encoded.unresolved:
         yield ModelWarning(
             code="unresolved_column",

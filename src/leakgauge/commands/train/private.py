@@ -1,4 +1,4 @@
-"""Running DP-SGD for the user."""
+"""Running a planned DP-SGD run, with progress reports and checkpoints."""
 
 import math
 import time
@@ -21,7 +21,10 @@ _STAGES = 10
 
 
 def step_ranges(trainer: DpSgdTrainer, progress: Progress, name: str = "Steps") -> Iterator[range]:
-    """The remaining steps in parts. Their lengths do not depend on the time, and so on the data."""
+    """Yield the remaining steps in stages, and report progress after each.
+
+    A stage's length does not depend on the time taken, which would depend on the data.
+    """
     total, first, started = trainer.schedule.entry.steps, trainer.done, time.monotonic()
     progress(ProgressStep(name, 0, total))
     for start in range(first, total, size := math.ceil(total / _STAGES)):

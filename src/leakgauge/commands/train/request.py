@@ -1,4 +1,4 @@
-"""What the user asked to have trained."""
+"""The checked settings of a training run: the model to train, and its privacy budget."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -18,7 +18,7 @@ _CLIP_RANGE = (1e-6, 1e6)
 
 @dataclass(frozen=True, kw_only=True)
 class PrivacyBudget:
-    """The budget and how to spend it. See `leakgauge.train`."""
+    """The (ε, δ) of a private run, and its noise and clipping settings. See `leakgauge.train`."""
 
     epsilon: float
     delta: float = DELTA

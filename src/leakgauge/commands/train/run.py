@@ -1,4 +1,4 @@
-"""`train` from start to finish."""
+"""Running `train`: split the data, fit the model with or without DP-SGD, and report on it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -25,6 +25,7 @@ from leakgauge.data.sources import Dataset
 from leakgauge.data.splits import stable_uniforms
 from leakgauge.dp.spending import SpendingAccount
 from leakgauge.errors import InputError, require
+from leakgauge.messages import Message
 from leakgauge.models.base import predict_outputs
 from leakgauge.models.files import ESTIMATOR_FILE, ModelArtifact
 from leakgauge.models.loader import load_model
@@ -43,15 +44,14 @@ from leakgauge.stats.arrays import Floats, Mask
 DataLoader: TypeAlias = Callable[[InputSpec], Dataset]
 """Reads the data in the form that a model expects."""
 
-_OUTSIDE = (
-    "The usefulness is computed from --holdout without noise, so ε does not protect the records "
-    "in that file."
-)
+_OUTSIDE = Message("train.holdout_outside_epsilon")
 _DIVERGED = "Training diverged, so there is no model."
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingResult:
+    """A trained model's files and its report."""
+
     report: ReportData
     product: ModelArtifact
     saved: ReportData | None = None
@@ -59,6 +59,7 @@ class TrainingResult:
 
 
 def training_rows(data: Dataset, seed: int) -> Mask:
+    """Mark the training rows: the first file or, without a holdout, about 80% of the data."""
     if len(data.sizes) > 1:
         return np.arange(len(data.records)) < data.sizes[0]
     member = stable_uniforms(data.records, seed, "split") < 0.8
@@ -70,6 +71,7 @@ def training_rows(data: Dataset, seed: int) -> Mask:
 def train_plainly(
     request: TrainRequest, load: DataLoader, policy: Policy, progress: Progress
 ) -> TrainingResult:
+    """Train a built-in model without differential privacy, and measure its usefulness."""
     if request.weights is not None or is_user_module(request.model):
         raise InputError("Your own network and --weights are for private training. Give --epsilon.")
     name = validation.one_of("--model", request.model, BUILT_IN)
@@ -86,7 +88,7 @@ def train_plainly(
         raise InputError(f"{_DIVERGED} Try a lower --param learning_rate.")
     useful = _usefulness(*utility_finding(outputs, data.records, member, ~member, policy))
     report = ReportData.of(
-        f"Training of {name}",
+        Message("train.title", model=name),
         {**model_guarantee_findings(None, policy), "utility": useful},
         warnings=unused_columns(training),
         provenance=_provenance(request, data, getattr(recipe, "libraries", ()))
@@ -109,6 +111,10 @@ def train_privately(
     resume: bool,
     overwrite: bool,
 ) -> TrainingResult:
+    """Train a network with DP-SGD, or resume a run, and report its guarantee and usefulness.
+
+    The checkpoint and the ε spent are written to `folder` as training goes on.
+    """
     require("torch", "torch", "opacus", "safetensors")
     from leakgauge.commands.train import checkpoint
     from leakgauge.commands.train.diagnosis import diagnose, suspected_cause
@@ -168,20 +174,20 @@ def train_privately(
         )
     recipe, caveats = PrivateRecipe(network.factory, request.device), [_OUTSIDE] * split.holdout
     report = ReportData.of(
-        f"Private training of {origin.name}",
+        Message("train.private_title", model=origin.name),
         {
             "guarantee": guarantee_finding(guarantee, policy, caveats=caveats, account=account),
             "utility": _usefulness(useful, works),
         },
         warnings=[
             *([suspected_cause(setup)] if works.outcome == "raised" else []),
-            *report_warnings(setup.cautions),
+            *report_warnings(setup.warnings),
         ],
         provenance=_provenance(request, data, [*recipe.libraries, "dp-accounting"])
         | {
             "data": provenance.private_data_provenance(data),
             "model": provenance.model_provenance(origin.name, recipe.describe(), product),
-            "outside_epsilon": _OUTSIDE if split.holdout else None,
+            "outside_epsilon": str(_OUTSIDE) if split.holdout else None,
         },
     )
     unsaved = (*filter(None, [cause]), *report_warnings(rare_classes(network.metadata, training)))
@@ -191,7 +197,7 @@ def train_privately(
 
 
 def align_classes(records: Records, classes: Sequence[object] | None) -> Records:
-    """`records` with a model's `classes` in place of those that the training set happened to have.
+    """Recode the labels to a model's `classes`, in place of those that the data happened to have.
 
     Any other label is in one further class.
     """
@@ -214,9 +220,9 @@ def _outputs(product: ModelArtifact, records: Records) -> Floats | None:
 
 
 def _usefulness(finding: Finding, works: Control) -> Finding:
-    remedy = "Check the label and the columns, or try another model."
+    remedy = Message("train.underfit.remedy")
     if works.outcome == "raised":
-        message = "The model is not clearly better than a trivial guess."
+        message = Message("train.underfit.message")
         works = works.model_copy(update={"outcome": "noted", "message": message, "remedy": remedy})
     return finding.model_copy(update={"controls": [works]})
 

@@ -40,7 +40,7 @@ Classes: TypeAlias = tuple[Any, ...]
 
 @dataclass(frozen=True, kw_only=True)
 class StartingPoint:
-    """All that is known before the data is read.
+    """The network that private training starts from, as known before any data is read.
 
     Attributes:
         code: The user's own network, made fit for DP-SGD.
@@ -81,7 +81,10 @@ class StartingPoint:
     def classes(
         self, records: Records, declared: PublicDomains, label: str, common: Callable[[], Classes]
     ) -> Classes | None:
-        """The label of each output. `common` finds classes with noise, and spends budget on it."""
+        """Return the class of each of the network's outputs, or None for a regression.
+
+        `common` finds the classes with noise and spends budget on it, so is called only if needed.
+        """
         width = None if self.code is None else _width(self.code, records, self.name)
         if records.classes is None:
             # This refuses a network with several outputs.
@@ -110,7 +113,7 @@ class StartingPoint:
             layers.check_group_norms(self.code, self.replaced, x)
 
     def start(self, metadata: ModelMetadata, seed: int) -> Mapping[str, Tensor] | None:
-        """The public weights to begin with. Other classes need a new last layer."""
+        """Return the public weights to start from, with a new last layer if the classes differ."""
         if self.code is not None:
             return {name: value.clone() for name, value in self.code.state_dict().items()}
         if self.public is None:
@@ -122,6 +125,7 @@ class StartingPoint:
         return weights
 
     def design(self, param: Mapping[str, object], defaults: NetworkConfig) -> NetworkConfig:
+        """Return the network's settings. Public weights fix its architecture."""
         if self.public is None:
             return configure_network(self.name, param, defaults)
         if fixed := [key for key in param if key in ARCHITECTURE_PARAMS]:
@@ -183,7 +187,10 @@ def _declared_classes(present: Values, declared: PublicDomains, label: str) -> C
 def _own_classes(
     width: int, present: Values, listed: Classes | None, common: Callable[[], Classes]
 ) -> Classes:
-    """Labels that index the outputs need no list. Others count in sorted order, as in an audit."""
+    """Return the class of each output of the user's network.
+
+    Labels that index the outputs need no list. Others count in sorted order, as in an audit.
+    """
     labels = present if listed is None else np.array(listed)
     if labels.dtype.kind in "iuf" and np.isin(labels, np.arange(width)).all():
         return tuple(range(width))

@@ -37,12 +37,7 @@ from leakgauge.runtime.progress import Progress, ProgressStep
 from leakgauge.stats.arrays import Floats, Ints, Mask
 from leakgauge.stats.seeds import stream, subseed
 
-BASELINE_NOTES = {
-    "logistic": "Logistic regression, with its penalty chosen by cross-validation.",
-    "forest": "A random forest.",
-    "boosting": "Boosted trees.",
-    "directions": "The transferred model's own recipe, which also uses the unlabelled people.",
-}
+_BASELINES = ("logistic", "forest", "boosting", "directions")
 _STRENGTHS = (0.01, 0.1, 1.0, 10.0)
 _TUNING_FOLDS = 3
 # With fewer labels, leaves of 20 people leave boosting next to nothing to split.
@@ -53,7 +48,7 @@ def baseline_names(labelled: int) -> list[str]:
     """Those worth trying with this many labels."""
     return [
         name
-        for name in BASELINE_NOTES
+        for name in _BASELINES
         if labelled and (name != "boosting" or labelled >= _FOR_BOOSTING)
     ]
 

@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 
 from leakgauge.attacks.transfer import least_squares, likeliest_labels
+from leakgauge.commands.shared.report_text import threat_model
 from leakgauge.commands.transfer.experiment import TransferExperiment, TransferRun, TransferRuns
 from leakgauge.data.plain import plain_table
 from leakgauge.errors import quote
 from leakgauge.evaluation.paired_auc import RepeatedAuc
 from leakgauge.federated.transfer.source import BLUR
+from leakgauge.messages import Message, sentences
 from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import described
 from leakgauge.report.policy import Policy
@@ -24,18 +26,21 @@ from leakgauge.stats.estimate import Estimate
 from leakgauge.stats.roc import Roc
 from leakgauge.stats.seeds import stream
 
-# The finding `label_leakage`: what the target learns of the common people's labels.
-#
-# Everyone is attacked twice: in a run that they took part in, and in the run that kept them out.
-
-_LABEL_TITLE = "What the target learns of the source's labels"
 NOTABLE = 0.02
 _PLANTED = 200
-_REMEDY = "Lower --directions, or add noise with --epsilon."
-_NOTES = {
-    "model": "Asks its own trained model.",
-    "least squares": "Takes the smallest values that give the sums.",
-    "likeliest labels": "Weighs its model's answers against the sums, by expectation propagation.",
+_REMEDY = Message("transfer.labels.remedy")
+_MORE_PEOPLE = Message("transfer.more_people")
+# Each label attack's name and note.
+_ATTACKS = {
+    "model": (Message("transfer.attack.model.name"), Message("transfer.attack.model.note")),
+    "least_squares": (
+        Message("transfer.attack.least_squares.name"),
+        Message("transfer.attack.least_squares.note"),
+    ),
+    "likeliest": (
+        Message("transfer.attack.likeliest.name"),
+        Message("transfer.attack.likeliest.note"),
+    ),
 }
 
 
@@ -51,10 +56,7 @@ def paired_runs(runs: TransferRuns, scored: Mask) -> list[tuple[Ints, TransferRu
 def label_finding(study: TransferExperiment, runs: TransferRuns, policy: Policy) -> Finding:
     secret, supposing = study.common & ~study.labelled, ""
     if study.scorable(secret) != study.scorable(study.common):
-        supposing = (
-            f" The target lacks only {int(secret.sum()):,} of these labels, so this was measured "
-            "as if it had none. With the others in hand, it may read those few exactly."
-        )
+        supposing = Message("transfer.labels.few_secret", labels=secret.sum())
         secret = study.common
     folds = paired_runs(runs, secret)
 
@@ -65,7 +67,7 @@ def label_finding(study: TransferExperiment, runs: TransferRuns, policy: Policy)
         return found
 
     guesses = [_attack_run(study, inside, secret) for _, inside, _ in folds]
-    attacks = {name: areas(each[name] for each in guesses) for name in _NOTES}
+    attacks = {name: areas(each[name] for each in guesses) for name in _ATTACKS}
     control = areas(outside.learned.odds(outside.z) for *_, outside in folds)
     clear = areas(
         _scatter(inside, inside.taught, inside.sent.sum(axis=1)) for _, inside, _ in folds
@@ -76,7 +78,10 @@ def label_finding(study: TransferExperiment, runs: TransferRuns, policy: Policy)
 
     best = max(attacks, key=lambda name: attacks[name].mean)
     metrics = figures(attacks[best], intervals.bonferroni_level(len(attacks)))
-    noise = ", after random flips" if study.flipped else ""
+    by_attack = [
+        Row(name=name, metrics=figures(attacks[key]), note=note)
+        for key, (name, note) in _ATTACKS.items()
+    ]
     return build_finding(
         judge(
             "label_leakage",
@@ -84,58 +89,56 @@ def label_finding(study: TransferExperiment, runs: TransferRuns, policy: Policy)
             policy,
             controls=[_attack_control(study), _excess_control(metrics["excess_auc"])],
         ),
-        steps={
-            "fail": [_REMEDY],
-            "inconclusive": ["Lower --directions, or find more common people."],
-        },
-        title=_LABEL_TITLE,
-        summary=f"The target ranks the common people's labels with an AUC of "
-        f"{described(metrics['auc'], 'number')}. The excess over the same people when they are "
-        f"held out is {described(metrics['excess_auc'], 'number')}.",
-        meaning="The excess is what taking part costs them. The rest is what the model can tell "
-        f"of anyone, which is its purpose.{supposing}",
+        steps={"fail": [_REMEDY], "inconclusive": [_MORE_PEOPLE]},
+        title=Message("transfer.labels.title"),
+        summary=Message(
+            "transfer.labels.summary",
+            auc=described(metrics["auc"], "number"),
+            excess=described(metrics["excess_auc"], "number"),
+        ),
+        meaning=sentences(Message("transfer.labels.meaning"), supposing),
         protected_unit="person",
-        threat_model={
-            "attacker": "The target, which follows the protocol.",
-            "sees": f"Who the common people are, ciphertext, {runs.final.lesson.sums.size:,} "
-            f"weighted sums over all of them, and the mean and spread of what is summed{noise}.",
-            "knows": "Its own columns and labels, and the weights in the sums.",
-            "wants": "The labels that it lacks.",
-            "unit": "A person.",
-        },
+        threat_model=threat_model(
+            attacker=Message("transfer.labels.threat.attacker"),
+            sees=Message(
+                "transfer.labels.threat.sees_flipped"
+                if study.flipped
+                else "transfer.labels.threat.sees",
+                sums=runs.final.lesson.sums.size,
+            ),
+            knows=Message("transfer.labels.threat.knows"),
+            wants=Message("transfer.labels.threat.wants"),
+            unit=Message("transfer.a_person"),
+        ),
         rows=[
             Row(
-                name="encrypted",
+                name=Message("transfer.labels.row.encrypted"),
                 metrics=metrics,
                 headline=True,
-                note=f"The strongest attack: {best}.",
+                note=Message("transfer.labels.row.encrypted_note", attack=_ATTACKS[best][0]),
             ),
             Row(
-                name="unencrypted",
+                name=Message("transfer.labels.row.unencrypted"),
                 metrics=figures(clear),
-                note="Had each person's values crossed as they are.",
+                note=Message("transfer.labels.row.unencrypted_note"),
             ),
             Row(
-                name="held out",
+                name=Message("transfer.labels.row.held_out"),
                 metrics={"holdout_auc": control.auc()},
-                note="The control: its model's answer for the same people, had they stayed out.",
+                note=Message("transfer.labels.row.held_out_note"),
             ),
         ],
-        rows_title="Protections",
+        rows_title=Message("transfer.labels.rows_title"),
         tables=[
             FindingTable(
-                id="attacks",
-                title="Attacks on the encrypted exchange",
-                rows=[Row(name=n, metrics=figures(a), note=_NOTES[n]) for n, a in attacks.items()],
+                id="attacks", title=Message("transfer.labels.attacks_title"), rows=by_attack
             )
         ],
         not_tested=[
-            "A target that chooses its weights to single people out reads their labels, and the "
-            "source cannot see that. Only --epsilon bounds it.",
-            "The AUC is an average. Unusual people are exposed more, though any who would make up "
-            "over half of their own estimate are left out of the sums.",
-            "This is for one exchange. Each further one about the same people gives more away.",
-            "The source's other people, who shape only its representation, were not attacked.",
+            Message("transfer.labels.not_tested.malicious"),
+            Message("transfer.labels.not_tested.unusual_people"),
+            Message("transfer.labels.not_tested.further_exchanges"),
+            Message("transfer.labels.not_tested.other_people"),
         ],
     )
 
@@ -150,8 +153,8 @@ def _attack_run(study: TransferExperiment, run: TransferRun, secret: Mask) -> di
     odds = run.learned.odds(run.z[people])
     scores = {
         "model": odds,
-        "least squares": design @ least_squares(design, sums),
-        "likeliest labels": likeliest_labels(design, sums, odds, BLUR, lesson.flipped),
+        "least_squares": design @ least_squares(design, sums),
+        "likeliest": likeliest_labels(design, sums, odds, BLUR, lesson.flipped),
     }
     return {name: _scatter(run, people, each) for name, each in scores.items()}
 
@@ -172,27 +175,26 @@ def _attack_control(study: TransferExperiment) -> Control:
     auc = Roc.by_truth(likeliest_labels(design, sums, np.zeros(len(y)), BLUR), y).auc()
     return Control(
         code="attack_failed",
-        title="Does the attack work?",
+        title=Message("transfer.attack_works.title"),
         outcome="holds" if (auc.value or 0) >= 0.99 else "raised",
-        message=f"Given as many sums as people, its AUC is {described(auc, 'number')}.",
+        message=Message("transfer.attack_works.message", auc=described(auc, "number")),
     )
 
 
 def _excess_control(excess: Estimate) -> Control:
-    control = partial(Control, code="labels_readable", title=f"Is the excess below {NOTABLE}?")
-    message = (
-        f"Taking part adds {described(excess, 'number')} to the AUC with which the target can "
-        "guess a person's label."
-    )
+    title = Message("transfer.readable.title", notable=NOTABLE)
+    control = partial(Control, code="labels_readable", title=title)
+    message = Message("transfer.readable.message", excess=described(excess, "number"))
     if excess.below(NOTABLE):
         return control(outcome="holds", message=message)
     # So few people seldom settle it, and silence would read as a no.
     if (excess.value or 0) > NOTABLE:
         return control(outcome="noted", message=message, remedy=_REMEDY)
-    return control(outcome="not_tested", message=f"{message} These people are too few to tell.")
+    return control(
+        outcome="not_tested", message=sentences(message, Message("transfer.readable.too_few"))
+    )
 
 
-_COLUMN_TITLE = "What each party learns of the other's columns"
 _SHOWN = 12
 # The masks are drawn afresh, so at 95% one report in forty would accuse them wrongly.
 _SURE = 1 - 1e-6
@@ -218,62 +220,52 @@ def column_finding(study: TransferExperiment, runs: TransferRuns, policy: Policy
     masked, control = _attack_masks(runs)
     rows = [
         Row(
-            name="the source, about the target's sums",
+            name=Message("transfer.columns.row.source"),
             metrics={"auc": masked},
-            note="From the masked values that it decrypts, is a sum above the median? Nothing "
-            "else that it gets depends on the target's columns.",
+            note=Message("transfer.columns.row.source_note"),
         )
     ]
     metrics, tables = {}, []
-    summary = "No column of the source varies enough among the common people to be attacked."
+    summary = Message("transfer.columns.summary.none")
     if guessed:
         worst, easiest = guessed[0], max(guessed, key=lambda each: each.inside.mean)
         level = intervals.bonferroni_level(2 * len(guessed))
         metrics = worst.figures(level)
-        summary = (
-            f"Taking part exposes the source's column {quote(worst.name)} most: the target guesses "
-            f"it with an AUC of {described(metrics['auc'], 'number')}, and the excess over the "
-            f"same people held out is {described(metrics['excess_auc'], 'number')}."
+        summary = Message(
+            "transfer.columns.summary.most_exposed",
+            column=quote(worst.name),
+            auc=described(metrics["auc"], "number"),
+            excess=described(metrics["excess_auc"], "number"),
         )
         if easiest is not worst:
             auc = described(easiest.inside.auc(level), "number")
-            summary += f" The column that it guesses best is {quote(easiest.name)}, at {auc}."
-        note = f"The most exposed of {len(guessed)}, with an interval that allows for that choice."
-        rows.insert(
-            0,
-            Row(
-                name="the target, about the source's columns",
-                metrics=metrics,
-                note=note,
-                headline=True,
-            ),
-        )
+            best = Message("transfer.columns.summary.easiest", column=quote(easiest.name), auc=auc)
+            summary = sentences(summary, best)
+        name = Message("transfer.columns.row.target")
+        note = Message("transfer.columns.row.target_note", columns=len(guessed))
+        rows.insert(0, Row(name=name, metrics=metrics, note=note, headline=True))
         shown = [Row(name=g.name, metrics=g.figures(), note=g.question) for g in guessed[:_SHOWN]]
-        tables = [FindingTable(id="columns", title="The source's most exposed columns", rows=shown)]
+        tables = [
+            FindingTable(id="columns", title=Message("transfer.columns.table_title"), rows=shown)
+        ]
     return build_finding(
         judge("column_leakage", metrics, policy, controls=[control]),
-        steps={
-            "fail": ["Lower --directions, or --drop the column."],
-            "inconclusive": ["Lower --directions, or find more common people."],
-        },
-        title=_COLUMN_TITLE,
+        steps={"fail": [Message("transfer.columns.remedy")], "inconclusive": [_MORE_PEOPLE]},
+        title=Message("transfer.columns.title"),
         summary=summary,
-        meaning="The source gets no representation of anyone, only masked sums. It guesses them "
-        f"with an AUC of {described(masked, 'number')}, where 0.5 is chance.",
+        meaning=Message("transfer.columns.meaning", auc=described(masked, "number")),
         protected_unit="person",
-        threat_model={
-            "attacker": "Either party, following the protocol.",
-            "sees": "The target: weighted sums of the source's representation and labels. The "
-            "source: who the common people are, how many sums there are, and each under a mask.",
-            "knows": "The target is also told how the representation and the label go with each "
-            "of the source's columns among other people.",
-            "wants": "A common person's value in a column of the other party.",
-            "unit": "A person.",
-        },
+        threat_model=threat_model(
+            attacker=Message("transfer.columns.threat.attacker"),
+            sees=Message("transfer.columns.threat.sees"),
+            knows=Message("transfer.columns.threat.knows"),
+            wants=Message("transfer.columns.threat.wants"),
+            unit=Message("transfer.a_person"),
+        ),
         rows=rows,
-        rows_title="Who guesses",
+        rows_title=Message("transfer.columns.rows_title"),
         tables=tables,
-        not_tested=["Exact values: each column was attacked as one yes-or-no question."],
+        not_tested=[Message("transfer.columns.exact_values")],
     )
 
 
@@ -314,10 +306,12 @@ def _decoder(sent: Floats, answers: Mask) -> Floats:
 
 def _binarise(column: "pd.Series[Any]") -> tuple[str, Mask]:
     if column.dtype.kind != "f":
-        return "Is it the commonest value?", (column == column.mode().iloc[0]).to_numpy()
+        question = Message("transfer.columns.question.commonest")
+        return question, (column == column.mode().iloc[0]).to_numpy()
     middle = column.dropna().median() if column.notna().any() else 0.0
     sides = ((column > middle).to_numpy(), (column >= middle).to_numpy())
-    return "Is it in the upper half?", min(sides, key=lambda side: abs(side.mean() - 0.5))
+    question = Message("transfer.columns.question.upper_half")
+    return question, min(sides, key=lambda side: abs(side.mean() - 0.5))
 
 
 def _attack_masks(runs: TransferRuns) -> tuple[Estimate, Control]:
@@ -327,8 +321,7 @@ def _attack_masks(runs: TransferRuns) -> tuple[Estimate, Control]:
     hidden = not curve.auc(level=_SURE).above(0.5)
     return curve.auc(), Control(
         code="masks_failed",
-        title="Do the masks hide the target's sums?",
+        title=Message("transfer.masks.title"),
         outcome="holds" if hidden else "raised",
-        message=f"The source ranks them with an AUC of {described(curve.auc(), 'number')}. "
-        "Unmasked sums would give 1.",
+        message=Message("transfer.masks.message", auc=described(curve.auc(), "number")),
     )

@@ -17,8 +17,8 @@ from leakgauge.commands.shared.guarantee import (
     withheld_finding,
 )
 from leakgauge.commands.shared.provenance import model_provenance
+from leakgauge.commands.shared.report_text import threat_model
 from leakgauge.commands.transfer.experiment import (
-    BASELINE_NOTES,
     MAX_OWN,
     MIN_COMMON,
     SEEDS,
@@ -32,6 +32,7 @@ from leakgauge.commands.transfer.tables import UNKNOWN, SortedTable, TransferTab
 from leakgauge.dp.spending import SpendingAccount
 from leakgauge.errors import listing
 from leakgauge.evaluation.paired_auc import RepeatedAuc
+from leakgauge.messages import Message, sentences
 from leakgauge.models.files import ModelArtifact
 from leakgauge.models.sklearn.files import estimator_artifact
 from leakgauge.models.sklearn.model import SklearnModel
@@ -87,7 +88,7 @@ def run_transfer(
     recipe = "Logistic regression on the target's columns and on random waves of them"
     report = partial(
         ReportData.of,
-        f"Transfer from {tables.source.source} to {tables.target.source}",
+        Message("transfer.title", source=tables.source.source, target=tables.target.source),
         provenance={
             **environment(["openmined-psi", "tenseal"]),
             "command": "transfer",
@@ -142,8 +143,7 @@ def _disagreement_warnings(study: TransferExperiment) -> Iterator[ReportWarning]
     if differ := int((study.truth != study.people.y)[both].sum()):
         yield ReportWarning(
             code="labels_disagree",
-            message=f"The parties give different labels to {differ:,} of the {int(both.sum()):,} "
-            "people whom both label. The source's were used. Check that they mean the same.",
+            message=Message("transfer.warning.labels_disagree", differ=differ, people=both.sum()),
         )
 
 
@@ -151,8 +151,7 @@ def _sampling_warnings(study: TransferExperiment) -> Iterator[ReportWarning]:
     if (study.tables.target.y != UNKNOWN).sum() > study.labelled.sum():
         yield ReportWarning(
             code="labels_sampled",
-            message=f"The target is far from unlabelled, and only {MAX_OWN:,} of its own labels "
-            "were used. `leakgauge train` uses them all.",
+            message=Message("transfer.warning.labels_sampled", most=MAX_OWN),
         )
 
 
@@ -168,7 +167,7 @@ def _guarantee_findings(
                 "guarantee",
                 {
                     "epsilon": Estimate.exact(
-                        epsilon, note="A proven upper bound, for labels only."
+                        epsilon, note=Message("transfer.guarantee.bound_note")
                     ),
                     "delta": Estimate.exact(0.0),
                     **total_metrics(account),
@@ -176,28 +175,42 @@ def _guarantee_findings(
                 policy,
                 controls=earlier_run_controls(account),
             ),
-            title="Guarantee",
-            summary=f"Each of the source's labels has differential privacy with ε = {epsilon:g} "
-            "and δ = 0, towards the target and anyone who gets the saved model.",
-            meaning=f"Each was flipped once, with a chance of {percent(final.lesson.flipped)}.",
+            title=Message("transfer.guarantee.title"),
+            summary=Message("transfer.guarantee.summary", epsilon=epsilon),
+            meaning=Message("transfer.guarantee.meaning", chance=percent(final.lesson.flipped)),
             protected_unit="label",
-            threat_model={
-                "attacker": "The target, even one that breaks the protocol.",
-                "sees": "Every exchange of this run, under all of its seeds, and the saved model.",
-                "wants": "One person's label.",
-                "adjacency": "Changing one person's label in the source's table.",
-            },
+            threat_model=threat_model(
+                attacker=Message("transfer.guarantee.threat.attacker"),
+                sees=Message("transfer.guarantee.threat.sees"),
+                wants=Message("transfer.guarantee.threat.wants"),
+                adjacency=Message("transfer.guarantee.threat.adjacency"),
+            ),
             not_tested=[
-                "The source's columns, who is in its table, and the target's labels are not "
-                "covered.",
+                Message("transfer.guarantee.not_tested.columns"),
                 LABELS_NOTE,
-                "Every further run spends its own ε on top of this one.",
+                Message("transfer.guarantee.not_tested.other_runs"),
             ],
         )
     }
 
 
 _DIFFERENT, _COMPARED, _LEADING = 0.6, 2_000, 20
+# Each baseline's name and note.
+_BASELINES = {
+    "logistic": (
+        Message("transfer.baseline.logistic.name"),
+        Message("transfer.baseline.logistic.note"),
+    ),
+    "forest": (Message("transfer.baseline.forest.name"), Message("transfer.baseline.forest.note")),
+    "boosting": (
+        Message("transfer.baseline.boosting.name"),
+        Message("transfer.baseline.boosting.note"),
+    ),
+    "directions": (
+        Message("transfer.baseline.directions.name"),
+        Message("transfer.baseline.directions.note"),
+    ),
+}
 
 
 def utility_finding(study: TransferExperiment, runs: TransferRuns, policy: Policy) -> Finding:
@@ -214,12 +227,19 @@ def utility_finding(study: TransferExperiment, runs: TransferRuns, policy: Polic
     best = max(rivals, key=lambda name: rivals[name].mean, default=None)
     auc, labels = transferred.auc(), int(study.labelled.sum())
     if best is None:
-        alone = Estimate.exact(0.5, note="It has no labels, so it can only guess.")
-        gain, effort = auc.through(lambda area: area - 0.5), "having no labels, it can only guess"
+        alone = Estimate.exact(0.5, note=Message("transfer.utility.no_labels"))
+        gain = auc.through(lambda area: area - 0.5)
+        effort, note = (
+            Message("transfer.utility.summary.guess"),
+            Message("transfer.utility.row.guess_note"),
+        )
     else:
         level = intervals.bonferroni_level(len(rivals))
         alone, gain = rivals[best].auc(level), transferred.minus(rivals[best], level)
-        effort = f"its best model ({labels:,} labelled) gets {described(alone, 'number')}"
+        effort = Message(
+            "transfer.utility.summary.alone", labels=labels, auc=described(alone, "number")
+        )
+        note = Message("transfer.utility.row.best_note", model=_BASELINES[best][0])
     metrics = {"auc": auc, "alone_auc": alone, "auc_gain": gain}
 
     def seed_row(index: int) -> Row:
@@ -229,25 +249,28 @@ def utility_finding(study: TransferExperiment, runs: TransferRuns, policy: Polic
             "auc": Roc.by_truth(trial.scores, own).auc(),
             "alone_auc": alone if best is None else Roc.by_truth(trial.alone[best], own).auc(),
         }
-        return Row(name=f"seed {index + 1}", metrics=figures)
+        return Row(name=Message("transfer.utility.row.seed", number=index + 1), metrics=figures)
 
     rows = [
-        Row(name="transfer", metrics={"auc": auc}, headline=True),
-        Row(
-            name="target alone",
-            metrics={"auc": alone},
-            note=f"Its best model on these very people: {best}." if best else "A guess.",
-        ),
+        Row(name=Message("transfer.utility.row.transfer"), metrics={"auc": auc}, headline=True),
+        Row(name=Message("transfer.utility.row.alone"), metrics={"auc": alone}, note=note),
     ]
-    tables = [
-        FindingTable(id="seeds", title=f"The {SEEDS} seeds", rows=[*map(seed_row, range(SEEDS))])
-    ]
+    title = Message("transfer.utility.seeds_title", seeds=SEEDS)
+    tables = [FindingTable(id="seeds", title=title, rows=[*map(seed_row, range(SEEDS))])]
     if rivals:
         each = [
-            Row(name=n, metrics={"auc": r.auc()}, note=BASELINE_NOTES[n]) for n, r in rivals.items()
+            Row(name=_BASELINES[key][0], metrics={"auc": rival.auc()}, note=_BASELINES[key][1])
+            for key, rival in rivals.items()
         ]
-        tables.append(FindingTable(id="alone", title="The target alone", rows=each))
-    improve = ["Find more common people, or give the target more telling columns."]
+        tables.append(
+            FindingTable(id="alone", title=Message("transfer.utility.alone_title"), rows=each)
+        )
+    improve = [Message("transfer.utility.improve")]
+    result = Message(
+        "transfer.utility.summary.transferred",
+        auc=described(auc, "number"),
+        seeds=len(transferred.values),
+    )
     return build_finding(
         judge(
             "utility",
@@ -256,63 +279,57 @@ def utility_finding(study: TransferExperiment, runs: TransferRuns, policy: Polic
             controls=[_underfit_control(auc), _shift_control(study, runs)],
         ),
         steps={"fail": improve, "inconclusive": improve},
-        title="Usefulness",
-        summary=f"{_winner(gain)} For people whom the source never saw, the target's AUC is "
-        f"{described(auc, 'number')} over {len(transferred.values)} seeds. Alone, {effort}.",
+        title=Message("transfer.utility.title"),
+        summary=sentences(_winner(gain), result, effort),
         meaning=_scoring_method(study, len(truth)),
-        next_steps=["Train on the target's own labels: `leakgauge train`."]
-        if best and gain.below(0)
-        else [],
+        next_steps=[Message("transfer.utility.train_alone")] if best and gain.below(0) else [],
         rows=rows,
-        rows_title="Mean over the seeds",
+        rows_title=Message("transfer.utility.rows_title"),
         tables=tables,
     )
 
 
-def _winner(gain: Estimate) -> str:
+def _winner(gain: Estimate) -> Message:
+    figure = described(gain, "number")
     if gain.above(0):
-        return f"Transfer wins, by {described(gain, 'number')}."
+        return Message("transfer.utility.winner.transfer", gain=figure)
     if gain.below(0):
-        return f"The target wins alone: transfer changes its AUC by {described(gain, 'number')}."
-    return f"Neither clearly wins: transfer changes the AUC by {described(gain, 'number')}."
+        return Message("transfer.utility.winner.alone", gain=figure)
+    return Message("transfer.utility.winner.neither", gain=figure)
 
 
-def _scoring_method(study: TransferExperiment, scored: int) -> str:
+def _scoring_method(study: TransferExperiment, scored: int) -> Message:
     if (holdout := study.tables.holdout) is not None:
-        return (
-            f"Each seed is scored on the {scored:,} people of {holdout.source}. The first seed's "
-            "model is the one saved."
-        )
+        return Message("transfer.utility.scored_on.holdout", people=scored, file=holdout.source)
     common = int(study.common.sum())
-    who = f"the {common:,} common people"
     if scored > common:
-        who += f" and of the target's {scored - common:,} other labelled people"
-    return (
-        f"Each seed is scored on another fifth of {who}, with their labels and the source's rows "
-        "for them kept out. The saved model then learns from all of them."
-    )
+        return Message(
+            "transfer.utility.scored_on.common_and_own", common=common, own=scored - common
+        )
+    return Message("transfer.utility.scored_on.common", common=common)
 
 
 def _underfit_control(auc: Estimate) -> Control:
     works = auc.above(0.5)
     return Control(
         code="underfit",
-        title="Did the model learn something?",
+        title=Message("transfer.underfit.title"),
         outcome="holds" if works else "raised",
-        message=f"The transferred model's AUC is {described(auc, 'number')}, "
-        + ("above" if works else "not clearly above")
-        + " a guess's 0.5.",
-        remedy="" if works else "Check that an id means the same person in both files.",
+        message=Message(
+            "transfer.underfit.holds" if works else "transfer.underfit.raised",
+            auc=described(auc, "number"),
+        ),
+        remedy="" if works else Message("transfer.underfit.remedy"),
     )
 
 
 def _shift_control(study: TransferExperiment, runs: TransferRuns) -> Control:
     """The model is taught on the common people, and used on the others."""
     target, run, rng = study.tables.target, runs.final, stream(study.seed, "transfer shift")
-    code, title = "common_people_differ", "Are the common people like the target's others?"
+    code, title = "common_people_differ", Message("transfer.shift.title")
     others = np.flatnonzero(study.tables.source.rows_of(target.ids) < 0)
     if len(others) < MIN_COMMON:
-        message = f"The target has too few other people to compare: {len(others)}."
+        message = Message("transfer.shift.too_few", people=len(others))
         return Control(code=code, title=title, outcome="not_tested", message=message)
     theirs = run.directions.place(target.x.iloc[rng.permutation(others)[:_COMPARED]])
     z = np.vstack([theirs, run.z[rng.permutation(run.taught)[:_COMPARED]]])[:, :_LEADING]
@@ -320,12 +337,11 @@ def _shift_control(study: TransferExperiment, runs: TransferRuns) -> Control:
     model = LogisticRegression(class_weight="balanced").fit(z[::2], common[::2])
     auc = Roc.by_truth(model.decision_function(z[1::2]), common[1::2]).auc()
     differ = auc.above(_DIFFERENT)
-    remedy = "The AUC above may not hold for the others: test some of them with --holdout."
+    remedy = Message("transfer.shift.remedy")
     return Control(
         code=code,
         title=title,
         outcome="noted" if differ else "holds",
-        message="The target's columns tell the common people from its others with an AUC of "
-        f"{described(auc, 'number')}, where 0.5 means alike.",
+        message=Message("transfer.shift.message", auc=described(auc, "number")),
         remedy=remedy if differ and study.tables.holdout is None else "",
     )

@@ -13,6 +13,7 @@ from leakgauge.data.schema import Schema
 from leakgauge.data.tables import ReadOptions
 from leakgauge.errors import InputError, listing, quote, suggestion
 from leakgauge.federated.vertical.tables import PartyData, PartyTable, Tabular
+from leakgauge.messages import Message
 from leakgauge.report.schema import ReportWarning
 from leakgauge.stats.arrays import Ints, Values
 
@@ -85,13 +86,18 @@ def read_tables(
         for each, y in zip(held, codes, strict=True)
     )
 
-    notes = [
-        ("repeated_rows", each.repeats, f"rows of {each.source} repeat another, and were left out")
+    warnings = [
+        ReportWarning(
+            code="repeated_rows",
+            message=Message("transfer.warning.repeated_rows", rows=each.repeats, file=each.source),
+        )
         for each in held
+        if each.repeats
     ]
     for side in (source, *holdout):
-        what = f"rows of {side.source} have no label, and were left out"
-        notes.append(("missing_labels", int((side.y == UNKNOWN).sum()), what))
+        if rows := int((side.y == UNKNOWN).sum()):
+            message = Message("transfer.warning.missing_labels", rows=rows, file=side.source)
+            warnings.append(ReportWarning(code="missing_labels", message=message))
     source, test = source.take(source.y != UNKNOWN), None
     if holdout:
         test = holdout[0].take(holdout[0].y != UNKNOWN)
@@ -99,19 +105,19 @@ def read_tables(
         test = test.take(~seen)
         hidden = (test.rows_of(target.ids) >= 0) & (target.y != UNKNOWN)
         target = replace(target, y=np.where(hidden, UNKNOWN, target.y))
-        notes += [
-            ("overlap", seen.sum(), "holdout people are known to the source, and were not scored"),
-            ("overlap", hidden.sum(), "holdout people's labels in the target's table were hidden"),
-        ]
+        if seen.any():
+            message = Message("transfer.warning.holdout_at_source", people=seen.sum())
+            warnings.append(ReportWarning(code="overlap", message=message))
+        if hidden.any():
+            message = Message("transfer.warning.holdout_at_target", people=hidden.sum())
+            warnings.append(ReportWarning(code="overlap", message=message))
     return TransferTables(
         source=source,
         target=target,
         holdout=test,
         label=label,
         classes=classes,
-        warnings=[
-            ReportWarning(code=code, message=f"{n:,} {what}.") for code, n, what in notes if n
-        ],
+        warnings=warnings,
     )
 
 

@@ -5,11 +5,13 @@ from functools import partial
 import numpy as np
 
 from leakgauge.attacks.vertical import infer_features
+from leakgauge.commands.shared.report_text import threat_model
 from leakgauge.commands.vertical.label_leakage import AttackSplit, errors_removed, worst_metrics
 from leakgauge.commands.vertical.training import VerticalRun
 from leakgauge.data.schema import CategoricalColumn, NumericColumn
 from leakgauge.errors import listing, quote
 from leakgauge.federated.vertical.part import encode_inputs
+from leakgauge.messages import Message
 from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import described
 from leakgauge.report.policy import Policy
@@ -19,7 +21,7 @@ from leakgauge.stats.arrays import Floats, Mask
 from leakgauge.stats.estimate import Estimate
 from leakgauge.stats.seeds import subseed
 
-TITLE = "Columns that the label's holder can read"
+TITLE = Message("vertical.columns.title")
 _MOST_KNOWN, _MOST_INPUTS = 1000, 400
 # A number is guessed if it is within this many standard deviations.
 _NEAR = 0.25
@@ -39,7 +41,7 @@ def column_finding(run: VerticalRun, policy: Policy, works: Control) -> Finding:
         hits += zip(right["all"].T, right["none"].T, strict=True)
         rows += [
             Row(
-                name=f"{name}: {column}",
+                name=Message("vertical.columns.row", partner=name, column=column),
                 metrics=_accuracy_metrics(
                     {view: 1.0 * each[:, at] for view, each in right.items()}
                 ),
@@ -50,14 +52,21 @@ def column_finding(run: VerticalRun, policy: Policy, works: Control) -> Finding:
     worst = max(wholes, key=lambda name: wholes[name]["excess_accuracy"].high or 0)
     metrics, split = wholes[worst], run.terms.model == "split"
     totals = [Row(name=name, metrics=m, headline=name == worst) for name, m in wholes.items()]
-    summary = (
-        f"{quote(run.trained.part.name)} guesses {described(metrics['accuracy'])} of the cells of "
-        f"{quote(worst)} from what it received in training, against "
-        f"{described(metrics['control_accuracy'])} from its own columns and label."
+    summary = Message(
+        "vertical.columns.summary",
+        holder=quote(run.trained.part.name),
+        accuracy=described(metrics["accuracy"]),
+        partner=quote(worst),
+        control=described(metrics["control_accuracy"]),
     )
-    sent = f"an embedding of {run.terms.sent} numbers" if split else "a rounded score"
-    steps = ["Have the partner drop or coarsen its columns, or train for fewer epochs."]
-    unsure = ["Train on more people, which narrows the interval."]
+    if split:
+        sees = Message(
+            "vertical.columns.threat.sees_embedding",
+            numbers=run.terms.sent,
+            epochs=run.terms.epochs,
+        )
+    else:
+        sees = Message("vertical.columns.threat.sees_score", epochs=run.terms.epochs)
     return build_finding(
         judge(
             "column_leakage",
@@ -66,30 +75,32 @@ def column_finding(run: VerticalRun, policy: Policy, works: Control) -> Finding:
             controls=[_readable_control(rows, known, untested)],
             shared_controls=[works],
         ),
-        steps={"fail": steps, "inconclusive": unsure},
+        steps={
+            "fail": [Message("vertical.columns.coarsen")],
+            "inconclusive": [Message("vertical.more_people")],
+        },
         title=TITLE,
         summary=summary,
-        meaning=f"From one joint prediction alone it guesses "
-        f"{described(metrics['prediction_accuracy'])}. A category counts if it is exact, and a "
-        f"number if it is within {_NEAR} standard deviations.",
+        meaning=Message(
+            "vertical.columns.meaning",
+            accuracy=described(metrics["prediction_accuracy"]),
+            deviations=_NEAR,
+        ),
         protected_unit="person",
-        threat_model={
-            "attacker": "The party with the label. It is assumed to follow the protocol.",
-            "sees": f"The shared ids, how many people and encoded columns each partner has, and "
-            f"{sent} for each person from each partner, unencrypted, in each of "
-            f"{run.terms.epochs:,} epochs, and an exact one at the end.",
-            "knows": f"Its own columns and labels, and the partner's rows for {known:,} people.",
-            "wants": "The partner's columns for the other people.",
-            "unit": "One person.",
-        },
+        threat_model=threat_model(
+            attacker=Message("vertical.columns.threat.attacker"),
+            sees=sees,
+            knows=Message("vertical.columns.threat.knows", people=known),
+            wants=Message("vertical.columns.threat.wants"),
+            unit=Message("vertical.one_person"),
+        ),
         rows=[*totals, *rows],
-        rows_title="Partner and column",
+        rows_title=Message("vertical.columns.rows_title"),
         not_tested=[
-            "A label holder that departs from the protocol. By choosing the residuals it can "
-            "steer a partner's scores towards the columns that it wants.",
-            "An attacker who knows nobody's row, and has only the scores' patterns to go by.",
-            f"A partner's columns beyond its first {_MOST_INPUTS} encoded ones.",
-            f"The share of errors removed, in a column with under {_FEWEST_ERRORS} to remove.",
+            Message("vertical.columns.not_tested.malicious"),
+            Message("vertical.columns.not_tested.no_known_rows"),
+            Message("vertical.columns.not_tested.further_columns", most=_MOST_INPUTS),
+            Message("vertical.columns.not_tested.few_errors", fewest=_FEWEST_ERRORS),
         ],
     )
 
@@ -98,7 +109,7 @@ def _most_errors_removed(columns: list[tuple[Mask, Mask]]) -> Estimate:
     """Of the most exposed column, from the attack's and the control's right guesses of each."""
     columns = [pair for pair in columns if (~pair[1]).sum() >= _FEWEST_ERRORS]
     if not columns:
-        return Estimate.missing(f"No column has {_FEWEST_ERRORS} wrong guesses to remove.")
+        return Estimate.missing(Message("vertical.columns.few_errors", fewest=_FEWEST_ERRORS))
     level, shares = intervals.bonferroni_level(len(columns)), []
     for pair in columns:
         rates = (intervals.proportion(int(each.sum()), len(each), level=level) for each in pair)
@@ -109,26 +120,32 @@ def _most_errors_removed(columns: list[tuple[Mask, Mask]]) -> Estimate:
 def _readable_control(columns: list[Row], known: int, untested: int) -> Control:
     """By column, since the mean over many would hide one that is read outright."""
     control = partial(
-        Control, code="columns_readable", title="Do partners' columns stay with them?"
+        Control, code="columns_readable", title=Message("vertical.columns.readable.title")
     )
     excess = {row.name: row.metrics["excess_accuracy"] for row in columns}
     # A column that is 0 for nearly everyone can be read outright for a gain of a few points.
     room = {row.name: 1 - (row.metrics["control_accuracy"].value or 0) for row in columns}
-    if read := [name for name, each in excess.items() if each.above(min(_NOTABLE, room[name] / 2))]:
+    read = [name for name, each in excess.items() if each.above(min(_NOTABLE, room[name] / 2))]
+    points = _NOTABLE * 100
+    if read:
         return control(
             outcome="noted",
-            message=f"For a label holder who knows {known:,} people's rows, training adds over "
-            f"{_NOTABLE * 100:g} points to its guesses, or halves its errors, for {listing(read)}.",
-            remedy="Neither encryption nor --epsilon protects a partner's columns. It should "
-            "--drop those that the label's holder must not learn.",
+            message=Message(
+                "vertical.columns.readable.noted",
+                people=known,
+                points=points,
+                columns=listing(read),
+            ),
+            remedy=Message("vertical.columns.readable.remedy"),
         )
     if untested:
-        message = f"{untested:,} columns lie beyond a partner's first {_MOST_INPUTS} encoded ones."
+        message = Message("vertical.columns.readable.too_wide", columns=untested, most=_MOST_INPUTS)
         return control(outcome="not_tested", message=message)
-    gain = f"training adds over {_NOTABLE * 100:g} points to the guesses of"
     if all(each.below(_NOTABLE) for each in excess.values()):
-        return control(outcome="holds", message=f"For this attacker, {gain} no column.")
-    return control(outcome="not_tested", message=f"Too few people to tell if {gain} any column.")
+        message = Message("vertical.columns.readable.holds", points=points)
+        return control(outcome="holds", message=message)
+    message = Message("vertical.columns.readable.too_few", points=points)
+    return control(outcome="not_tested", message=message)
 
 
 def _attack_partner(run: VerticalRun, name: str) -> tuple[list[str], dict[str, Mask], int]:

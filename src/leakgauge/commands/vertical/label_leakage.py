@@ -9,11 +9,13 @@ import numpy as np
 
 from leakgauge.attacks import vertical
 from leakgauge.attacks.vertical import GradientEquations
+from leakgauge.commands.shared.report_text import threat_model
 from leakgauge.commands.vertical.training import TrainingPlan, VerticalRun, train_comparison
 from leakgauge.crypto.products import MAX_VALUE
 from leakgauge.errors import quote
 from leakgauge.evaluation import utility
 from leakgauge.federated.vertical.bottom_model import LinearBottomModel, quantise_residuals
+from leakgauge.messages import Message, commas, sentences
 from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import described
 from leakgauge.report.policy import Policy
@@ -148,7 +150,7 @@ def _received_gradients(run: VerticalRun, name: str, sums_only: bool) -> Floats 
     return GradientEquations.of(columns, [sums * (terms.bound / MAX_VALUE) for sums in batches])
 
 
-TITLE = "Labels that a partner can read"
+TITLE = Message("vertical.labels.title")
 NOTABLE = 0.02
 """An excess that is clearly above this gives a warning, even within the limit."""
 _SMALL_BATCH, _EPSILON = 32, 1.0
@@ -174,15 +176,17 @@ class _Protection:
         return cls(encrypted, run.settings.epsilon, split, batch_size)
 
     @property
-    def name(self) -> str:
-        words = ["split network"] if self.split_network else []
-        if self.encrypted or self.epsilon is None:
-            words.append("encrypted" if self.encrypted else "unprotected")
+    def name(self) -> Message:
+        parts = [Message("vertical.protection.split_network")] if self.split_network else []
+        if self.encrypted:
+            parts.append(Message("vertical.protection.encrypted"))
+        elif self.epsilon is None:
+            parts.append(Message("vertical.protection.none"))
         if self.epsilon is not None:
-            words.append(f"DP noise at ε = {self.epsilon:g}")
+            parts.append(Message("vertical.protection.noise", epsilon=self.epsilon))
         if self.batch_size:
-            words.append(f"batch {self.batch_size}")
-        return ", ".join(words)
+            parts.append(Message("vertical.protection.batch", size=self.batch_size))
+        return commas(parts)
 
 
 def label_finding(
@@ -192,11 +196,16 @@ def label_finding(
     readings = attack_labels(run, sums_only=run.terms.encrypted)
     worst, own = readings[0], _Protection.of(run, run.terms.encrypted)
     metrics = worst.metrics
-    rows = {own: _protection_row(own, run, worst, "This run.", headline=True)}
+    rows = {
+        own: _protection_row(
+            own, run, worst, Message("vertical.labels.note.this_run"), headline=True
+        )
+    }
     rows |= _comparison_rows(run, own, progress) if compare else {}
     by_partner = [Row(name=r.partner, metrics=r.metrics, note=r.attack) for r in readings]
-    steps = ["Use encryption, one large batch and fewer columns, or add noise with --epsilon."]
-    unsure = ["Train on more people, which narrows the interval."]
+    partners = FindingTable(
+        id="partners", title=Message("vertical.labels.by_partner"), rows=by_partner
+    )
     return build_finding(
         judge(
             "label_leakage",
@@ -209,50 +218,52 @@ def label_finding(
             ],
             shared_controls=[works],
         ),
-        steps={"fail": steps, "inconclusive": unsure},
+        steps={
+            "fail": [Message("vertical.labels.protect")],
+            "inconclusive": [Message("vertical.more_people")],
+        },
         title=TITLE,
-        summary=f"{quote(worst.partner)} reaches an AUC of {described(metrics['auc'], 'number')} "
-        f"on the labels of training people, and {described(metrics['holdout_auc'], 'number')} on "
-        f"held-out people: an excess of {described(metrics['excess_auc'], 'number')}.",
-        meaning=f"It guesses {described(metrics['accuracy'])} of the training people's labels. The "
-        "held-out figure is what its own columns predict of anyone, once it has its part. Only "
-        "the excess comes from a person's having taken part.",
+        summary=Message(
+            "vertical.labels.summary",
+            partner=quote(worst.partner),
+            auc=described(metrics["auc"], "number"),
+            holdout_auc=described(metrics["holdout_auc"], "number"),
+            excess=described(metrics["excess_auc"], "number"),
+        ),
+        meaning=Message("vertical.labels.meaning", accuracy=described(metrics["accuracy"])),
         protected_unit="person",
-        threat_model=threat_model(run, worst.known),
+        threat_model=label_threat_model(run, worst.known),
         rows=list(rows.values()),
-        rows_title="Protection",
-        rows_note="The other rows are logistic regressions on the same people, made in the clear. "
-        "Encryption is exact, so their attacker gets the very sums that it would decrypt.",
-        tables=[FindingTable(id="partners", title="By partner", rows=by_partner)]
-        if readings[1:]
-        else [],
+        rows_title=Message("vertical.labels.rows_title"),
+        rows_note=Message("vertical.labels.rows_note"),
+        tables=[partners] if readings[1:] else [],
         not_tested=[
-            "A partner that departs from the protocol. Under encryption it can read chosen "
-            "people's residuals, by multiplying with columns that it made up.",
-            "Partners that pool what they saw, and several runs on the same people.",
-            "Solving the changes between steps for the other parties' columns. What a partner "
-            "learns of those is not measured at all.",
-            "Lattice methods, which can solve exact sums for the labels. The batch guard blurs "
-            "the sums against them, and --no-batch-guard does not.",
+            Message("vertical.labels.not_tested.malicious"),
+            Message("vertical.labels.not_tested.collusion"),
+            Message("vertical.labels.not_tested.other_columns"),
+            Message("vertical.labels.not_tested.lattices"),
         ],
     )
 
 
-def threat_model(run: VerticalRun, known: int | None = None) -> dict[str, str]:
-    if run.terms.encrypted:
-        sees = "ciphertexts of the residuals, and its own gradient summed over the batch"
-    else:
-        sees = "each person's own gradient, unencrypted"
-    noise = " All of it is computed from labels with noise." if run.settings.ledger else ""
-    labels = f", and the labels of {known:,} training people" if known else ""
-    return {
-        "attacker": "A party without the label. It is assumed to follow the protocol.",
-        "sees": "The shared ids, which of them train and in which batch, the number of classes "
-        f"and, at each of {run.terms.steps:,} steps, {sees}.{noise}",
-        "knows": f"Its own columns and trained part{labels}.",
-        "wants": "The other people's labels.",
-        "unit": "One person.",
-    }
+def label_threat_model(run: VerticalRun, known: int | None = None) -> dict[str, str]:
+    """Describe the partner as an attacker that knows the labels of `known` training people."""
+    sees = Message(
+        "vertical.labels.threat.sees_encrypted"
+        if run.terms.encrypted
+        else "vertical.labels.threat.sees_clear",
+        steps=run.terms.steps,
+    )
+    noise = Message("vertical.labels.threat.noisy") if run.settings.ledger else None
+    return threat_model(
+        attacker=Message("vertical.labels.threat.attacker"),
+        sees=sentences(sees, noise),
+        knows=Message("vertical.labels.threat.knows_labels", people=known)
+        if known
+        else Message("vertical.labels.threat.knows"),
+        wants=Message("vertical.labels.threat.wants"),
+        unit=Message("vertical.one_person"),
+    )
 
 
 def _protection_row(
@@ -266,7 +277,7 @@ def _protection_row(
     held_out = slice(run.terms.training, None)
     metrics = {key: reading.metrics[key] for key in ("auc", "excess_auc", "accuracy")}
     metrics["task_auc"] = auc_of(run.outputs[held_out], run.people.y[held_out])
-    note = f"{note} Strongest attack: {reading.attack}.".strip()
+    note = sentences(note, Message("vertical.labels.note.strongest", attack=reading.attack))
     return Row(name=protection.name, metrics=metrics, note=note, headline=headline)
 
 
@@ -296,7 +307,7 @@ def _comparison_rows(
         widest = max(other.trained.inputs[partner] for partner in other.cast.partners)
         guard = settings.guard(run.people.y[: other.terms.training])
         refused = encrypted and other.terms.batch_size < guard.needed(widest)
-        note = "The batch guard refuses this." if refused else ""
+        note = Message("vertical.labels.note.refused") if refused else ""
         reading = attack_labels(other, sums_only=encrypted)[0]
         rows[protection] = _protection_row(protection, other, reading, note)
     return rows
@@ -304,20 +315,25 @@ def _comparison_rows(
 
 def _readable_control(reading: LabelAttackResult) -> Control:
     control = partial(
-        Control, code="labels_readable", title="Do the labels stay with their holder?"
+        Control, code="labels_readable", title=Message("vertical.labels.readable.title")
     )
     excess = reading.metrics["excess_auc"]
-    figure = f"The attack's excess AUC is {described(excess, 'number')}"
+    figure = described(excess, "number")
     if excess.below(NOTABLE):
-        return control(outcome="holds", message=f"{figure}, below {NOTABLE}.")
+        message = Message("vertical.labels.readable.holds", excess=figure, notable=NOTABLE)
+        return control(outcome="holds", message=message)
     if not excess.above(NOTABLE):
-        message = f"{figure}: there are too few people to place it against {NOTABLE}."
+        message = Message("vertical.labels.readable.too_few", excess=figure, notable=NOTABLE)
         return control(outcome="not_tested", message=message)
     return control(
         outcome="noted",
-        message=f"{figure}, and {quote(reading.partner)} reads "
-        f"{described(reading.metrics['accuracy'])} of the training labels.",
-        remedy="Use --model logistic with its defaults and fewer columns, or a small --epsilon.",
+        message=Message(
+            "vertical.labels.readable.noted",
+            excess=figure,
+            partner=quote(reading.partner),
+            accuracy=described(reading.metrics["accuracy"]),
+        ),
+        remedy=Message("vertical.labels.readable.remedy"),
     )
 
 
@@ -327,20 +343,23 @@ def _isolation_controls(readings: list[LabelAttackResult], run: VerticalRun) -> 
     count = max(int(reading.metrics["isolated"].value or 0) for reading in readings)
     yield Control(
         code="isolated_people",
-        title="Is everyone hidden in a sum?",
+        title=Message("vertical.labels.isolated.title"),
         outcome="noted" if count else "holds",
-        message=f"For {count:,} of the training people, what a partner can solve from its "
-        "gradient is mostly their own residual. An AUC over everyone hides that."
+        message=Message("vertical.labels.isolated.noted", people=count)
         if count
-        else "Nobody's residual makes up more than half of what a partner can solve for them.",
-        remedy="Use a larger batch, cap outliers, drop columns or add --epsilon." if count else "",
+        else Message("vertical.labels.isolated.holds"),
+        remedy=Message("vertical.labels.isolated.remedy") if count else "",
     )
 
 
 def _attack_control(unprotected: Row | None) -> Control:
-    control = partial(Control, code="attack_failed", title="Does the attack work?")
+    control = partial(
+        Control, code="attack_failed", title=Message("vertical.labels.attack_works.title")
+    )
     if unprotected is None:
-        return control(outcome="not_tested", message="No unprotected run was made for comparison.")
+        return control(
+            outcome="not_tested", message=Message("vertical.labels.attack_works.not_tested")
+        )
     read = unprotected.metrics["accuracy"]
-    message = f"Without protection it reads {described(read)} of the labels."
+    message = Message("vertical.labels.attack_works.message", accuracy=described(read))
     return control(outcome="raised" if read.below(0.99) else "holds", message=message)

@@ -20,6 +20,7 @@ from leakgauge.commands.shared.guarantee import (
     total_metrics,
     withheld_finding,
 )
+from leakgauge.commands.shared.report_text import threat_model
 from leakgauge.commands.vertical import column_leakage, label_leakage
 from leakgauge.commands.vertical.joint_model import JointModel
 from leakgauge.commands.vertical.parties import LocalParties, RemotePartners
@@ -37,6 +38,7 @@ from leakgauge.dp.spending import SpendingAccount
 from leakgauge.errors import listing, quote
 from leakgauge.federated.vertical.part import PART_SUFFIX
 from leakgauge.federated.vertical.psi import Alignment, align
+from leakgauge.messages import Message, sentences
 from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import percent
 from leakgauge.report.policy import Policy
@@ -90,7 +92,10 @@ def run_vertical(
         utility, works = joint_utility(run, policy, progress, baselines)
         if remote:
             labels = _skipped_finding("label_leakage", label_leakage.TITLE, policy).model_copy(
-                update={"threat_model": label_leakage.threat_model(run), "protected_unit": "person"}
+                update={
+                    "threat_model": label_leakage.label_threat_model(run),
+                    "protected_unit": "person",
+                }
             )
             columns = _skipped_finding("column_leakage", column_leakage.TITLE, policy)
         else:
@@ -99,7 +104,7 @@ def run_vertical(
             columns = column_leakage.column_finding(run, policy, works)
     report = partial(
         ReportData.of,
-        f"Vertical federation of {listing(found.sizes)}",
+        Message("vertical.title", parties=listing(found.sizes)),
         warnings=[*_stale_part_warnings(folder, files), *data_warnings(run)],
         provenance=_provenance(run, files),
     )
@@ -137,8 +142,8 @@ def _skipped_finding(name: str, title: str, policy: Policy) -> Finding:
     return build_finding(
         judge(name, {}, policy, skipped=True),
         title=title,
-        summary="Measuring this takes the labels and a partner's columns in one place.",
-        next_steps=["Run a simulation on data that one party may hold in full."],
+        summary=Message("vertical.skipped.summary"),
+        next_steps=[Message("vertical.skipped.simulate")],
     )
 
 
@@ -147,7 +152,7 @@ def _stale_part_warnings(
 ) -> Iterator[ReportWarning]:
     there = sorted(path.name for path in folder.glob(f"*{PART_SUFFIX}")) if folder else []
     if older := [name for name in there if name not in files]:
-        message = f"The folder still holds {listing(older)}, which this report is not about."
+        message = Message("vertical.warning.stale_model", files=listing(older))
         yield ReportWarning(code="stale_model", message=message)
 
 
@@ -203,20 +208,18 @@ def _guarantee_findings(
     epsilon, noise = ledger.epsilon(), ledger.entries[0].noise
     started = Control(
         code="start_saw_labels",
-        title="Do the labels reach training only with noise?",
+        title=Message("vertical.start_saw_labels.title"),
         outcome="raised",
-        message="The label's holder starts from a trained model. If that model saw these people's "
-        "labels, it carries them past the noise and the guarantee does not hold.",
-        remedy="Start from a model that was trained on other people, or from none.",
+        message=Message("vertical.start_saw_labels.message"),
+        remedy=Message("vertical.start_saw_labels.remedy"),
     )
     doubts = [started] if run.trained.part.name in run.people.parties.starts else []
-    proviso = ", but only if the label holder's starting model never saw it" if doubts else ""
     return {
         "guarantee": build_finding(
             judge(
                 "guarantee",
                 {
-                    "epsilon": bound_estimate(epsilon, "A proven upper bound, for labels only."),
+                    "epsilon": bound_estimate(epsilon, Message("vertical.guarantee.bound_note")),
                     "delta": Estimate.exact(ledger.delta),
                     "noise": Estimate.exact(noise),
                     **total_metrics(account),
@@ -228,31 +231,29 @@ def _guarantee_findings(
                     *earlier_run_controls(account),
                 ],
             ),
-            steps={"fail": ["Lower --epsilon."]},
-            title="Guarantee for labels",
-            summary=f"Differential privacy holds with ε = {epsilon:,.3f} and "
-            f"δ = {ledger.delta:g} for one person's label, against all that the partners "
-            f"receive{proviso}.",
-            meaning="An attacker who knows everything else, and thinks two labels equally likely "
-            f"for someone, picks the right one at most {percent(float(ndtr(0.5 / noise)))} of the "
-            "time. What a person's columns predict about their label is not hidden.",
+            steps={"fail": [Message("vertical.guarantee.lower_epsilon")]},
+            title=Message("vertical.guarantee.title"),
+            summary=Message(
+                "vertical.guarantee.summary_started" if doubts else "vertical.guarantee.summary",
+                epsilon=epsilon,
+                delta=ledger.delta,
+            ),
+            meaning=Message("vertical.guarantee.meaning", rate=percent(float(ndtr(0.5 / noise)))),
             protected_unit="label",
-            threat_model={
-                "attacker": "Any or all partners, even if they depart from the protocol.",
-                "sees": "Every message, every party's part and every joint prediction.",
-                "wants": "One person's label.",
-                "unit": "One person's label.",
-                "adjacency": "Changing one label. The people and all other columns stay the same.",
-                "sampling": "None is relied on. Noise is added to the labels once, before "
-                "training.",
-                "trusted": "The party with the label.",
-                "public": "Who takes part; which classes there are; any model to start from.",
-            },
+            threat_model=threat_model(
+                attacker=Message("vertical.guarantee.threat.attacker"),
+                sees=Message("vertical.guarantee.threat.sees"),
+                wants=Message("vertical.guarantee.threat.one_label"),
+                unit=Message("vertical.guarantee.threat.one_label"),
+                adjacency=Message("vertical.guarantee.threat.adjacency"),
+                sampling=Message("vertical.guarantee.threat.sampling"),
+                trusted=Message("vertical.guarantee.threat.trusted"),
+                public=Message("vertical.guarantee.threat.public"),
+            ),
             not_tested=[
-                "Membership and all other columns are not covered, nor is a column that was "
-                "computed from the label.",
+                Message("vertical.guarantee.not_tested.columns"),
                 LABELS_NOTE,
-                "Every other run on the same labels spends its own ε on top of this one.",
+                Message("vertical.guarantee.not_tested.other_runs"),
             ],
         )
     }
@@ -265,11 +266,10 @@ def _lone_class_controls(run: VerticalRun) -> list[Control]:
     return [
         Control(
             code="lone_class",
-            title="Can the list of classes be taken as public?",
+            title=Message("vertical.lone_class.title"),
             outcome="raised",
-            message="Only one person has one of the classes. Partners learn how many classes there "
-            "are, so the guarantee does not hold for that person.",
-            remedy="Merge that class with another, or remove the row.",
+            message=Message("vertical.lone_class.message"),
+            remedy=Message("vertical.lone_class.remedy"),
         )
     ]
 
@@ -284,11 +284,14 @@ def alignment_finding(run: VerticalRun, found: Alignment, policy: Policy) -> Fin
                 "shared_share": Estimate.exact(shared / size),
                 "inputs": Estimate.exact(run.trained.inputs[name]),
             },
-            note="Has the label." if name == talk.party.name else "",
+            note=Message("vertical.alignment.has_label") if name == talk.party.name else "",
         )
         for name, size in found.sizes.items()
     ]
-    groups = " The label's holder also learns how many it shares with each group of partners."
+    sees = sentences(
+        Message("vertical.alignment.threat.sees"),
+        Message("vertical.alignment.threat.sees_groups") if rows[2:] else None,
+    )
     return build_finding(
         judge(
             "alignment",
@@ -298,18 +301,21 @@ def alignment_finding(run: VerticalRun, found: Alignment, policy: Policy) -> Fin
             },
             policy,
         ),
-        title="People in common",
-        summary=f"The parties have {shared:,} people in common: {run.terms.training:,} train and "
-        f"{shared - run.terms.training:,} are held out.",
-        meaning="The parties were simulated in one process." if run.cast.partners else "",
-        threat_model={
-            "attacker": "Any one party. It is assumed to follow the protocol, with its real ids.",
-            "sees": "The ids that all parties have. The label's holder learns how many people each "
-            "partner has, and each partner how many it has." + (groups if rows[2:] else ""),
-            "wants": "Who else is in another party's file.",
-        },
+        title=Message("vertical.alignment.title"),
+        summary=Message(
+            "vertical.alignment.summary",
+            shared=shared,
+            training=run.terms.training,
+            held_out=shared - run.terms.training,
+        ),
+        meaning=Message("vertical.alignment.simulated") if run.cast.partners else "",
+        threat_model=threat_model(
+            attacker=Message("vertical.alignment.threat.attacker"),
+            sees=sees,
+            wants=Message("vertical.alignment.threat.wants"),
+        ),
         rows=rows,
-        rows_title="Party",
+        rows_title=Message("vertical.alignment.rows_title"),
     )
 
 
@@ -319,13 +325,14 @@ def data_warnings(run: VerticalRun) -> Iterator[ReportWarning]:
     for name, part in ({run.trained.part.name: run.trained.part} | parts).items():
         holding = parties.holdings[name]
         if holding.repeats:
-            message = f"{holding.source}: {holding.repeats:,} rows repeat another, and count once."
+            message = Message(
+                "vertical.warning.repeated_rows", file=holding.source, rows=holding.repeats
+            )
             yield ReportWarning(code="repeated_rows", message=message)
         used = {column.name for column in part.encoding.columns}
         if unused := [column for column in holding.x.columns if column not in used]:
-            message = (
-                f"{quote(name)} does not use {listing(unused)}: they are constant, or their values "
-                "are so rare that a gradient would single people out."
+            message = Message(
+                "vertical.warning.unused_columns", party=quote(name), columns=listing(unused)
             )
             yield ReportWarning(code="unused_columns", message=message)
     # Only a simulation can compare the ids that did not match.
@@ -335,14 +342,8 @@ def data_warnings(run: VerticalRun) -> Iterator[ReportWarning]:
         for h in parties.holdings.values()
     ]
     if bare[1:] and (lost := len(set.intersection(*bare))):
-        message = (
-            f"{lost:,} more ids would match but for leading zeros or punctuation. If "
-            "they are the same people, export the ids again, as text and spelled alike."
-        )
+        message = Message("vertical.warning.near_ids", ids=lost)
         yield ReportWarning(code="near_ids", message=message)
     if parties.starts:
-        message = (
-            f"{listing(parties.starts)} started from a trained model. If it saw the held-out "
-            "people, the AUC is too high and the excess AUC too low."
-        )
+        message = Message("vertical.warning.started", parties=listing(parties.starts))
         yield ReportWarning(code="started", message=message)

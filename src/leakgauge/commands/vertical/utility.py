@@ -15,6 +15,7 @@ from leakgauge.data.schema import Schema
 from leakgauge.dp.entropy import Entropy
 from leakgauge.errors import quote
 from leakgauge.federated.vertical.config import VerticalConfig
+from leakgauge.messages import Message
 from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import described
 from leakgauge.report.policy import Policy
@@ -37,30 +38,44 @@ def joint_utility(
     plain, works = utility_finding(run.outputs, records, train, ~train, Policy({}))
     y, joint = people.y[~train], run.outputs[~train]
     metrics, outputs = dict(plain.metrics), _train_baselines(run, progress) if baselines else {}
-    rows = [Row(name="joint", metrics=plain.metrics, headline=True)]
-    summary = f"The joint model's AUC on held-out people is {described(metrics['auc'], 'number')}"
+    rows = [Row(name=Message("vertical.utility.row.joint"), metrics=plain.metrics, headline=True)]
     for name, each in outputs.items():
         right = int((each.argmax(axis=1) == y).sum())
         figures = {"accuracy": intervals.proportion(right, len(y)), "auc": auc_of(each, y)}
-        note = "" if name == leader else "Possible only in a simulation."
-        rows.append(Row(name=f"{name} alone" if name else "pooled", metrics=figures, note=note))
+        label = (
+            Message("vertical.utility.row.alone", party=name)
+            if name
+            else Message("vertical.utility.row.pooled")
+        )
+        note = "" if name == leader else Message("vertical.utility.simulation_only")
+        rows.append(Row(name=label, metrics=figures, note=note))
         if name == leader:
             metrics |= {"alone_auc": figures["auc"], "auc_gain": auc_difference(joint, each, y)}
-            summary += f", against {described(figures['auc'], 'number')} for {quote(name)} alone"
         elif not name:
             metrics |= {"pooled_auc": figures["auc"], "auc_loss": auc_difference(each, joint, y)}
-            summary += f" and {described(figures['auc'], 'number')} on pooled data"
-    steps = ["Improve the model, or test it on more people."]
+    steps = [Message("vertical.utility.improve")]
     return build_finding(
         judge("utility", metrics, policy, controls=[works]),
         steps={"fail": steps, "inconclusive": steps},
         title=plain.title,
-        summary=f"{summary}.",
+        summary=_summary(metrics, leader),
         rows=rows,
-        rows_title="Trained on",
-        rows_note="All are trained on the same shared people and tested on the same held-out ones. "
-        "The others are trained from scratch in one place, with no noise and with rare values too.",
+        rows_title=Message("vertical.utility.rows_title"),
+        rows_note=Message("vertical.utility.rows_note"),
     ), works
+
+
+def _summary(metrics: dict[str, Estimate], leader: str) -> Message:
+    auc = described(metrics["auc"], "number")
+    if "alone_auc" not in metrics:
+        return Message("vertical.utility.summary.joint", auc=auc)
+    alone, party = described(metrics["alone_auc"], "number"), quote(leader)
+    if "pooled_auc" not in metrics:
+        return Message("vertical.utility.summary.alone", auc=auc, alone=alone, party=party)
+    pooled = described(metrics["pooled_auc"], "number")
+    return Message(
+        "vertical.utility.summary.pooled", auc=auc, alone=alone, party=party, pooled=pooled
+    )
 
 
 def private_joint_utility(run: VerticalRun, policy: Policy, mu: float, entropy: Entropy) -> Finding:

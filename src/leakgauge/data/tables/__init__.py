@@ -1,4 +1,7 @@
-"""Reading tables as people save them: the right values, or one line that says what to change."""
+"""Read tables from CSV, JSON, Parquet, workbooks and the files of statistical programs.
+
+A file gives the right values, however it was saved, or one line that says what to change.
+"""
 
 from leakgauge.data.tables.frames import to_frames
 from leakgauge.data.tables.reading import read_table

@@ -1,4 +1,4 @@
-"""Giving each cell the value that a fitted model knows it by."""
+"""Map a column's cells to the categories that a fitted model knows, in the model's own types."""
 
 import datetime
 from collections.abc import Sequence
@@ -18,12 +18,12 @@ from leakgauge.errors import listing
 
 
 def present(known: Sequence[Any]) -> list[Any]:
-    """The known values that are not missing, without repeats."""
+    """Return the known values that are not missing, without repeats."""
     return list(dict.fromkeys(value for value in known if not pd.isna(value)))
 
 
 def as_known(parts: Sequence[Cells], known: Sequence[Any]) -> Values:
-    """Map to the `known` values. Unknown ones pass through in the same type, or are refused."""
+    """Map cells to the `known` categories. Unknown ones keep the same type, or are refused."""
     values = present(known)
     if all(isinstance(value, datetime.date | np.datetime64) for value in values):
         return _as_dates(parts, values)
@@ -120,7 +120,7 @@ def _as_dates(parts: Sequence[Cells], known: list[Any]) -> Values:
 
 
 def categorical(columns: Values, known: Sequence[Any]) -> Values:
-    """One category dtype for all: the known categories in their order, then the rest sorted."""
+    """Give `columns` one category dtype: the known categories in order, then the rest sorted."""
     first = present(known)
     seen = {value for column in columns for value in column.dropna().unique()} - set(first)
     if first and all(isinstance(value, Integral) for value in first):

@@ -16,7 +16,9 @@ from leakgauge.errors import InputError, quote
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Cells:
-    """Arrays and masks here have one entry for each distinct value, in order of appearance.
+    """One column of one table, as its distinct values and a code for each row.
+
+    Arrays and masks have one entry for each distinct value, in order of appearance.
 
     Attributes:
         codes: For each row, the position of its value.
@@ -78,17 +80,17 @@ class Cells:
 
     @cached_property
     def missing(self) -> Mask:
-        """Missing, if the column is one of numbers."""
+        """Which values would be missing in a column of numbers."""
         return numerals.is_missing(self.text)
 
     @cached_property
     def number(self) -> Mask:
-        """Spelled as a number, with either decimal mark."""
+        """Which values are spelled as numbers, with either decimal mark."""
         return numerals.is_number(self.text)
 
     @cached_property
     def truth(self) -> NDArray[np.int8]:
-        """1 for true, 0 for false and -1 for anything else."""
+        """Each value as a boolean: 1 for true, 0 for false and -1 for anything else."""
         found = pc.index_in(pc.ascii_lower(self.text), pa.array(["false", "true"], self.text.type))
         return np.asarray(found.fill_null(-1), np.int8)
 
@@ -100,11 +102,11 @@ class Cells:
         return pc.if_else(self.stored_number, self.text, respelled)
 
     def rows(self, mask: Mask) -> int:
-        """How many rows hold these values."""
+        """Count the rows that hold the values in `mask`."""
         return int(mask[self.codes].sum())
 
     def refuse(self, mask: Mask, fault: str) -> None:
-        """Raise for the first row that holds one of these values, if any does."""
+        """Raise InputError with `fault` for the first row with a value in `mask`, if any."""
         if mask.any():
             row = int(mask[self.codes].argmax())
             value = quote(self.text[int(self.codes[row])].as_py())
@@ -148,7 +150,7 @@ class Cells:
 
 
 def _without_exponents(floats: pa.Array) -> pa.Array:
-    """Arrow spells the whole number 13800000000.0 as 1.38e+10, which as an id is another one."""
+    """Spell whole numbers in full. Arrow writes 13800000000.0 as 1.38e+10, which is another id."""
     short = numerals.matches(floats, r"e\+(\d|1[0-5])$")
     if not short.any():
         return floats
@@ -157,13 +159,13 @@ def _without_exponents(floats: pa.Array) -> pa.Array:
 
 
 def holds_numbers(dtype: pa.DataType | None) -> bool:
-    """Whether a declared type is numeric."""
+    """Return whether a declared type is numeric."""
     tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
     return dtype is not None and any(test(dtype) for test in tests)
 
 
 def unusable(table: RawTable, column: str) -> InputError:
-    """The error for a column of lists, records or bytes."""
+    """Return the error for a column of lists, records or bytes."""
     dtype = table.cells.column(table.position(column)).type
     return InputError(
         f"{table.name}, column {quote(column)} holds {quote(dtype)}, which cannot be used. "

@@ -1,4 +1,4 @@
-"""CSV, TSV and other delimited text."""
+"""Read CSV, TSV and other delimited text, and detect its separator."""
 
 import csv
 import io

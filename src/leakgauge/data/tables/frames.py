@@ -1,4 +1,4 @@
-"""From tables to data frames whose columns agree with each other and with the model."""
+"""Convert raw tables to data frames whose columns agree with each other and with the model."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Deciding what a column is from its cells in all the tables, and converting it."""
+"""Infer a column's type from its cells in all the tables, and convert it to that type."""
 
 from collections.abc import Collection, Sequence
 from datetime import tzinfo
@@ -44,7 +44,7 @@ def infer(parts: Sequence[Cells], known: Collection[object] | None) -> Values:
 
 
 def is_text(parts: Sequence[Cells]) -> bool:
-    """Whether `infer` takes the column for categories, as opposed to quantities or times."""
+    """Return whether `infer` takes the column for categories, and not for quantities or times."""
     declared = [part.dtype for part in parts if part.dtype is not None]
     if declared:
         return all("string" in str(dtype) for dtype in declared)
@@ -78,7 +78,10 @@ def _meant_as_numbers(parts: Sequence[Cells], known: Collection[object] | None) 
 
 
 def numbers(parts: Sequence[Cells], fault: str, *, to_compute: bool = False) -> Values:
-    """int64 or float64. Integers that neither holds exactly stay exact unless `to_compute`."""
+    """Convert cells to int64 or float64, and refuse one that is no number with `fault`.
+
+    Integers that neither type holds exactly stay exact, unless `to_compute` is set.
+    """
     infinite = "is infinite, which a model cannot use. Correct or empty the cell."
     digits = []
     for part in parts:
@@ -108,7 +111,7 @@ def numbers(parts: Sequence[Cells], fault: str, *, to_compute: bool = False) -> 
 
 
 def text(parts: Sequence[Cells], known: Collection[object] | None) -> Values:
-    """Text, spelled alike in every table, and as in `known` where it occurs there."""
+    """Convert cells to text, spelled alike in every table, and as in `known` where it has them."""
     spellings = [value for value in known or () if isinstance(value, str)]
     absent = [""] if known is None else sorted(numerals.MARKERS)
     result = []
@@ -138,7 +141,7 @@ def loose(values: pa.Array) -> pa.Array:
 
 
 def _as_written(part: Cells, parts: Sequence[Cells]) -> pa.Array:
-    """A file that stores numbers has lost their spelling: its 7 is another file's 007."""
+    """Give stored numbers the spelling of the other files: one file's 7 is another's 007."""
     if not part.stored_number.any():
         return part.text
     written = pa.concat_arrays([pc.filter(p.text, p.number & ~p.stored_number) for p in parts])
@@ -156,7 +159,7 @@ def _spelled_like(first: pa.Array, values: pa.Array) -> pa.Array:
 
 
 def strings(values: pa.Array) -> "pd.Series[Any]":
-    """Text in the dtype that this version of pandas.read_csv gives it, with NaN for missing."""
+    """Convert text to the dtype that the installed pandas.read_csv gives, with NaN for missing."""
     series: pd.Series[Any] = values.to_pandas()
     return series.where(series.notna(), np.nan)
 
@@ -168,7 +171,7 @@ def _booleans(parts: Sequence[Cells]) -> Values:
 
 
 def dates(parts: Sequence[Cells], *, zone: str | tzinfo | None) -> Values:
-    """Dates, from ISO text only: 01/02/2024 has two readings."""
+    """Convert cells to dates, from ISO text only, since 01/02/2024 has two readings."""
     result = []
     for part in parts:
         present = ~part.missing & ~numerals.among(part.text, ["NaT"])

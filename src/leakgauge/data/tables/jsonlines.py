@@ -1,4 +1,4 @@
-"""JSON Lines, and JSON files that hold a list of records."""
+"""Read JSON Lines, and JSON files that hold a list of records."""
 
 import io
 import json

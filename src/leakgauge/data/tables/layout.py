@@ -1,4 +1,4 @@
-"""Finding the header and the records among the rows of a text file or a sheet."""
+"""Find the header and the records among the rows of a text file or a sheet."""
 
 import re
 from collections import Counter
@@ -25,7 +25,10 @@ _TOTAL = (
 
 
 class LayoutError(InputError):
-    """A row is out of place. The message quotes it, and `discreet` says the same without."""
+    """An error for a row that is out of place, such as a second header or a line of totals.
+
+    The message quotes the row, and `discreet` says the same without its cells.
+    """
 
     def __init__(self, fault: str, cells: str, remedy: str) -> None:
         super().__init__(f"{fault} ({cells}). {remedy}")
@@ -33,7 +36,10 @@ class LayoutError(InputError):
 
 
 def find_header(rows: Sequence[Sequence[str]]) -> int:
-    """The first of these non-blank rows that spans the table. Those above it are a title."""
+    """Return the header's position: the first of these non-blank rows that spans the table.
+
+    The rows above it are a title.
+    """
     filled = [{at for at, cell in enumerate(row) if cell.strip()} for row in rows]
     lower = len(rows) // 2
     used = set().union(*filled[lower:])

@@ -1,4 +1,4 @@
-"""The largest input that is read. Past these, a file is refused before it exhausts memory."""
+"""Limits on the size of input files, so that one is refused before it exhausts memory."""
 
 from leakgauge.errors import InputError
 

@@ -1,4 +1,4 @@
-"""How numbers and missing values are spelled, as functions of Arrow text arrays."""
+"""Recognise numbers and missing values in Arrow arrays of text."""
 
 import numpy as np
 import pyarrow as pa
@@ -29,27 +29,27 @@ def _pattern(mark: str) -> str:
 
 
 def matches(text: pa.Array, pattern: str) -> Mask:
-    """Where `pattern` occurs."""
+    """Mark the texts in which the regular expression `pattern` occurs."""
     return np.asarray(pc.match_substring_regex(text, pattern).fill_null(False))
 
 
 def among(text: pa.Array, values: object) -> Mask:
-    """Where the text is one of `values`."""
+    """Mark the texts that are one of `values`."""
     return np.asarray(pc.is_in(text, pa.array(values).cast(text.type)))
 
 
 def is_missing(text: pa.Array) -> Mask:
-    """Where the text stands for a missing number."""
+    """Mark the texts that stand for a missing number."""
     return among(pc.ascii_lower(text), _NO_NUMBER)
 
 
 def is_number(text: pa.Array, marks: str = ".,") -> Mask:
-    """Where the text is a number with one of these decimal marks."""
+    """Mark the texts that are numbers with one of these decimal marks."""
     return matches(text, "|".join(map(_pattern, marks)))
 
 
 def marks_that_fit(text: pa.Array) -> str:
-    """The decimal marks with which all of the text is numbers."""
+    """Return the decimal marks with which all of the texts are numbers."""
     return "".join(
         mark for mark in ".," if is_number(text[:20], mark).all() and is_number(text, mark).all()
     )

@@ -1,4 +1,4 @@
-"""Parquet files, and folders of their parts, which name and type their own columns."""
+"""Read Parquet files, and folders of their parts, which name and type their own columns."""
 
 import json
 import re
@@ -23,7 +23,7 @@ _UNNAMED_INDEX = ("__index_level_0__", "__null_dask_index__")
 
 
 def files_in(folder: Path) -> Iterator[Path]:
-    """The files under a folder, less the hidden ones and those such as Spark's _SUCCESS."""
+    """Yield the files under a folder, less the hidden ones and those such as Spark's _SUCCESS."""
     for path in folder.rglob("*") if folder.is_dir() else ():
         hidden = any(step.startswith((".", "_")) for step in path.relative_to(folder).parts)
         if not hidden and path.is_file():
@@ -31,7 +31,7 @@ def files_in(folder: Path) -> Iterator[Path]:
 
 
 def parts_in(folder: Path) -> list[Path]:
-    """The Parquet files under a folder, with part.2 before part.10. Empty for any other path."""
+    """List the Parquet files under a folder, part.2 before part.10. Any other path has none."""
 
     def order(part: Path) -> str:
         return re.sub(r"\d+", lambda digits: digits[0].zfill(20), part.as_posix())

@@ -1,4 +1,4 @@
-"""From a path to a table, by the file's extension."""
+"""Read a table from a path, with the reader that its extension calls for."""
 
 from dataclasses import replace
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Reconciling a column that two sources spell differently, as when one was saved again.
+"""Reconcile a column that two sources spell differently, as when one was saved again.
 
 A model takes `2139` and `02139` for two categories, and an attack then tells the training set from
 the holdout by the spelling. Values are respelled only where a source's whole column shows another

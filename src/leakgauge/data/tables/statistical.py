@@ -1,4 +1,4 @@
-"""Stata, SPSS and SAS files, through pyreadstat."""
+"""Read Stata, SPSS and SAS files, through pyreadstat."""
 
 import re
 from collections.abc import Mapping
@@ -86,7 +86,7 @@ def read_statistical(path: Path, name: str, *, encoding: str | None) -> RawTable
 
 
 def _predates_unicode(path: Path) -> bool:
-    """Before format 118, Stata's text is in its author's code page, which the file omits."""
+    """Return whether a Stata file is older than format 118, and so in an unstated code page."""
     with path.open("rb") as file:
         release = re.search(rb"<release>(\d+)<", file.read(40))
     return release is None or int(release[1]) < 118
@@ -106,7 +106,7 @@ def _check_size(name: str, rows: int, width: int) -> None:
 
 
 def _to_arrow(column: "pd.Series[Any]") -> pa.Array:
-    """These programs store whole numbers as floats, and missing text as empty text."""
+    """Convert a column, undoing the storage of integers as floats and of missing text as ""."""
     values = pa.array(column, from_pandas=True)
     if isinstance(values, pa.ChunkedArray):
         values = values.combine_chunks()

@@ -1,4 +1,4 @@
-"""A table whose header is found but whose cells are not yet typed."""
+"""`RawTable`, a table whose header is found but whose cells are not yet typed, and its options."""
 
 import unicodedata
 from collections import Counter
@@ -100,7 +100,7 @@ class RawTable:
         return f"<Table {self.name}: {len(self)} rows, {len(self.columns)} columns>"
 
     def position(self, column: str) -> int:
-        """Find a column, whatever spaces surround its name."""
+        """Return a column's position, whatever spaces surround its name, or raise InputError."""
         if (found := self._positions.get(tidy(column))) is None:
             raise InputError(
                 f"{self.name} has no column {quote(column)}. {suggestion(column, self.columns)}"
@@ -108,7 +108,7 @@ class RawTable:
         return found
 
     def place(self, row: int) -> str:
-        """Where a user finds a record, as the start of a message."""
+        """Return the file and line of a record, to start an error's message."""
         return f"{self.name}, {'line' if self.delimiter else 'row'} {self.lines[row]}"
 
     @cached_property
@@ -130,10 +130,10 @@ class RawTable:
 
 
 def tidy(text: object) -> str:
-    """Remove the differences that nobody can see: outer spaces, and how accents are stored."""
+    """Normalise what nobody can see in a text: outer spaces, and how accents are stored."""
     return unicodedata.normalize("NFC", str(text).strip())
 
 
 def saved_index(names: Sequence[str]) -> tuple[str, ...]:
-    """The names that pandas gives to an index that it saved and read back as a column."""
+    """Return those of `names` that pandas gives to an index that it read back as a column."""
     return tuple(name for name in names if name.partition(".")[0] == "Unnamed: 0")

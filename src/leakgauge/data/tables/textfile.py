@@ -1,4 +1,4 @@
-"""Reading a text file: unpack it within the limits of size, then decode it."""
+"""Read a text file: unpack it within the limits of size, then decode it."""
 
 import bz2
 import codecs
@@ -48,7 +48,7 @@ class Encoding:
 
 
 def content_suffix(path: Path) -> str:
-    """The extension of what a file holds: ".csv" for a.csv.gz, or for a zip of one CSV file."""
+    """Return the extension of a file's content: ".csv" for a.csv.gz, or for a zip of one CSV."""
     suffix = path.suffix.lower()
     if suffix == ".zip":
         with _unpacking(path.name), zipfile.ZipFile(path) as archive:

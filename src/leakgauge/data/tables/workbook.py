@@ -1,4 +1,4 @@
-"""Excel and OpenDocument workbooks."""
+"""Read a sheet of an Excel or OpenDocument workbook."""
 
 import datetime
 import re
@@ -143,7 +143,7 @@ def _check_xlsx_sheet(file: IO[bytes], name: str, shared_lengths: NDArray[np.int
 
 
 def _check_ods_sheets(file: IO[bytes], name: str) -> None:
-    """In OpenDocument, one row or cell can stand for any number of equal ones."""
+    """Check the size of OpenDocument sheets, where a row or cell can stand for many equal ones."""
     row = column = height = width = text_bytes = 0
     row_repeats = cell_repeats = 1
 

@@ -1,4 +1,4 @@
-"""Delimited text that a spreadsheet opens with no cell read as a formula."""
+"""Write CSV that is safe from formula injection when a spreadsheet opens it."""
 
 from collections.abc import Mapping
 
@@ -12,14 +12,17 @@ _TEXT = pa.large_string()
 
 
 def to_csv(columns: Mapping[str, pa.Array], delimiter: str = ",") -> bytes:
-    """Columns of text as UTF-8. Arrow's own writer would put every number in quotes."""
+    """Return columns of text as CSV in UTF-8. Arrow's own writer would quote every number."""
     header = [pa.array([name]) for name in columns]
     batches = pa.table(dict(columns)).to_batches(_BATCH_ROWS)
     return b"".join(_lines(cells, delimiter) for cells in [header, *(b.columns for b in batches)])
 
 
 def inert(text: pa.Array) -> pa.Array:
-    """An apostrophe before whatever starts like a formula. Numbers and lone dashes run nothing."""
+    """Put an apostrophe before each cell that a spreadsheet would run as a formula.
+
+    Numbers and lone dashes run nothing, and are left alone.
+    """
     risky = numerals.matches(text, r"^[\s\p{Z}]*[=+\-@＝＋－＠\t\r]")
     if not risky.any():
         return text

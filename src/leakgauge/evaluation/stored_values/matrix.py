@@ -1,4 +1,4 @@
-"""What the searches share: arrays of any type as comparable numbers, and who the members are."""
+"""Arrays of any type as comparable numbers, and the split into members and non-members."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -22,7 +22,7 @@ _NOISE = 1e-12
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ValueMatrix:
-    """Rows of numbers, in which a text stands as its hash.
+    """A stored array or a table of records as rows of numbers, with each text as its hash.
 
     Attributes:
         values: Two-dimensional, dense or CSR.
@@ -37,7 +37,7 @@ class ValueMatrix:
 
     @classmethod
     def of(cls, x: Features) -> Self:
-        """A vector becomes one column, and an image one row."""
+        """Convert any array or data frame. A vector becomes one column, and an image one row."""
         if isinstance(x, pd.DataFrame):
             values: Features = np.empty(x.shape)
             for at, (_, column) in enumerate(x.items()):
@@ -62,7 +62,7 @@ class ValueMatrix:
         return is_sparse(self.values)
 
     def holding(self, values: Features) -> Self:
-        """Another arrangement of the same numbers."""
+        """Return a matrix of the same precision for `values`, a rearrangement of these numbers."""
         return replace(self, values=values.tocsr() if is_sparse(values) else values, columns=())
 
     def dense(self, rows: Any) -> Floats:
@@ -70,13 +70,13 @@ class ValueMatrix:
         return np.asarray(part.toarray() if self.sparse else part, dtype=np.float64)
 
     def chunks(self, bits: int) -> Iterator[Values]:
-        """The keys of all its values, a part at a time."""
+        """Yield the `rounded_keys` of all the values, a part at a time."""
         flat = self.values.data if self.sparse else self.values.ravel()
         for start in range(0, len(flat), CHUNK):
             yield rounded_keys(flat[start : start + CHUNK], bits)
 
     def row_hashes(self, bits: int) -> Values:
-        """Equal for rows that are equal to `bits`, whether they are dense or sparse."""
+        """Hash each row. Rows that are equal to `bits` hash alike, whether dense or sparse."""
         if bits not in self._hashes:
             self._hashes[bits] = self._hash(bits)
         return self._hashes[bits]
@@ -98,7 +98,7 @@ class ValueMatrix:
 
 
 def rounded_keys(values: Values, bits: int) -> Values:
-    """Each value rounded to `bits` of mantissa, as an integer: 0 for zero, one for any NaN."""
+    """Round each value to `bits` of mantissa, as an integer key: 0 for zero, one for any NaN."""
     numbers = np.array(values, dtype=np.float64)
     numbers[np.abs(numbers) < _NOISE] = 0.0
     numbers[np.isnan(numbers)] = np.nan
@@ -136,7 +136,7 @@ def _numbers(column: "pd.Series[Any]") -> Floats:
 
 @dataclass(frozen=True)
 class MemberSplit:
-    """The training set and the holdout. `member` is by record."""
+    """Which records are in the training set (`member`), and the unit that each belongs to."""
 
     units: Units
     member: Mask
@@ -147,7 +147,7 @@ class MemberSplit:
         return self.units.any(self.member)
 
     def holders(self, values: Values, rows: Ints) -> Ints:
-        """For each of `values`, which stands in one of `rows`, how many units have that value."""
+        """Count the units that have each of `values`. `rows` gives the record of each value."""
         codes = pd.factorize(values)[0].astype(np.int64)
         pairs = pd.unique(codes * len(self.units) + self.units.codes[rows])
         return np.bincount(pairs // len(self.units))[codes]

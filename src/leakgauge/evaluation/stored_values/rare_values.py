@@ -1,4 +1,8 @@
-"""Single stored values, counted by the members that they single out."""
+"""Finding rare training values in a model's arrays, and the members that they single out.
+
+A value's holders are the units (records or people) that have it. A unit's mark is the fewest
+holders of any stored value that it has, up to `MIN_HOLDERS`.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
@@ -19,11 +23,12 @@ _PLAIN = np.array([0, 1, -1])
 
 
 def no_marks(people: MemberSplit) -> Values:
-    """For each unit, the fewest holders of any stored value that it has, up to `MIN_HOLDERS`."""
+    """Return the marks of units that have no stored rare value."""
     return np.full(len(people.units), MIN_HOLDERS, dtype=np.uint8)
 
 
 def mark(marks: Values, people: MemberSplit, rows: Ints, holders: Ints) -> None:
+    """Lower the marks of the units at `rows`, in place, to their values' numbers of `holders`."""
     fewest = np.minimum(holders, MIN_HOLDERS).astype(np.uint8)
     np.minimum.at(marks, people.units.codes[rows], fewest)
 
@@ -31,7 +36,7 @@ def mark(marks: Values, people: MemberSplit, rows: Ints, holders: Ints) -> None:
 def matches(
     stored: Mapping[Key, ValueMatrix], form: ValueMatrix, people: MemberSplit
 ) -> Iterator[tuple[Key, Ints, Ints]]:
-    """The rows of `form` with a rare value that is stored, and that value's number of holders."""
+    """Yield each array's key, the rows of `form` whose rare values it holds, and their holders."""
     precision = {key: min(matrix.bits, form.bits) for key, matrix in stored.items()}
     for bits in set(precision.values()):
         for values, rows, holders in _rare_values(form, bits, people):
@@ -78,7 +83,7 @@ def _rare_values(
 def singled_out(
     marks: Mapping[Key, Values], truth: Mask, limit: float
 ) -> Iterator[tuple[Sequence[Key], Estimate]]:
-    """The sets of arrays that single out more than `limit` of the members, with that share.
+    """Yield the sets of arrays that single out more than `limit` of the members, with that share.
 
     Arrays that match hardly any holdout records count together. One that matches many by chance,
     as a million weights do, would hide the others, and counts alone.

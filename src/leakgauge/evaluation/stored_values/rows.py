@@ -21,7 +21,7 @@ _ORDERED_ROWS, _ORDERED_COLUMNS, _SIGMAS = 2_000, 200, 9
 
 
 def layouts(stored: ValueMatrix, form: ValueMatrix) -> Iterator[ValueMatrix]:
-    """The ways to read `stored` as rows in the shape of `form`'s."""
+    """Yield each way to read `stored` as rows as wide as `form`'s: transposed, cut or reshaped."""
     width = form.shape[1]
     if form.columns and set(form.columns) <= set(stored.columns):
         yield stored.holding(stored.values[:, [stored.columns.index(c) for c in form.columns]])
@@ -40,7 +40,7 @@ def layouts(stored: ValueMatrix, form: ValueMatrix) -> Iterator[ValueMatrix]:
 def copied_records(
     stored: ValueMatrix, form: ValueMatrix, people: MemberSplit, indices: Sequence[Ints]
 ) -> Mask:
-    """The members' records that are rows of `stored`, or none if chance explains the matches.
+    """Mark the members' records that are rows of `stored`, unless chance explains the matches.
 
     `indices` are stored vectors that may say which training records the rows are.
     """
@@ -99,7 +99,7 @@ def _too_specific(form: ValueMatrix, bits: int, member: Mask, found: Mask, *, tr
 
 
 def has_near_copies(stored: ValueMatrix, form: ValueMatrix, people: MemberSplit) -> bool:
-    """Whether the rows are members' records but for rounding or noise.
+    """Return whether the rows of `stored` are members' records, but for rounding or noise.
 
     A row has a twin when one record is five times nearer to it than any other. Cluster centres and
     weights seldom have one, and a grid's twins are holdout records as often as members.
@@ -129,7 +129,7 @@ def has_near_copies(stored: ValueMatrix, form: ValueMatrix, people: MemberSplit)
 def follows_training_order(
     stored: ValueMatrix, forms: Sequence[ValueMatrix], member: Mask, limit: float
 ) -> bool:
-    """Whether `stored` has an entry for each member, in order, that depends on their record.
+    """Return whether `stored` has an entry for each member, in order, that depends on the record.
 
     This finds what cannot be computed again, such as out-of-bag predictions. Its entries must tell
     more than `limit` of the members apart, which labels and cluster numbers do not.

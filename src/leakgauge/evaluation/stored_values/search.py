@@ -17,6 +17,7 @@ from leakgauge.data.splits import sample_units
 from leakgauge.evaluation.stored_values import rare_values, rows
 from leakgauge.evaluation.stored_values.matrix import MemberSplit, ValueMatrix
 from leakgauge.evaluation.stored_values.terms import Analyzer, TermOccurrences, terms_in
+from leakgauge.messages import Message
 from leakgauge.models.base import Model
 from leakgauge.models.inspection.stored_arrays import StoredArray, stored_arrays
 from leakgauge.models.inspection.tracing import PredictionTrace, trace_prediction
@@ -27,7 +28,7 @@ from leakgauge.stats.seeds import stream
 
 @dataclass(frozen=True, kw_only=True)
 class StoredLeak:
-    """Training values in a model. Show only the names of `arrays`, never their values.
+    """Training values that were found in a model. Show only the names of `arrays`, never values.
 
     Attributes:
         kind: "records" are whole, "per_record" is an entry for each training record, an
@@ -46,7 +47,7 @@ class StoredLeak:
 
 @dataclass(frozen=True, kw_only=True)
 class StoredValuesResult:
-    """What a search found. `complete` and `packed` say what it could not, as in `Inventory`."""
+    """The leaks that a search found, and what it could not search, as in `ArrayInventory`."""
 
     leaks: list[StoredLeak]
     complete: bool
@@ -96,7 +97,7 @@ class _StoredValueSearch:
         self._given = ValueMatrix.of(records.x)
 
     def leaks(self) -> list[StoredLeak]:
-        """A part that holds whole records is not told for anything less."""
+        """Run every search. A part that holds whole records is not reported for anything less."""
         leaks: list[StoredLeak] = []
         for find in (self._whole_records, self._identifier, self._per_record):
             for array in self._stored:
@@ -151,7 +152,7 @@ class _StoredValueSearch:
         # One-hot columns that were made before the model carry their category in their name.
         header = sorted(terms.intersection(self._given.columns))
         return (
-            leak(identifier="in a column's name")
+            leak(identifier=Message("evaluation.identifier_in_header"))
             if header and identifier_detection.header_holds_identifier(header)
             else None
         )

@@ -33,7 +33,7 @@ _LONG_NUMBER, _FEWEST_NUMBERS = 10_000, 3
 
 
 def terms_in(values: Features) -> set[str]:
-    """The texts in a stored array, and its long whole numbers as a list of ids would hold them."""
+    """Return the texts in a stored array, and its long whole numbers, which may be ids, as text."""
     if is_sparse(values):
         return set()
     if isinstance(values, pd.DataFrame):
@@ -54,7 +54,7 @@ def terms_in(values: Features) -> set[str]:
 
 
 class TermOccurrences:
-    """Where stored terms stand in one column of the data, as a whole cell or as a word of it.
+    """An index of where a model's stored texts occur in one column, as whole cells or as words.
 
     Texts are split into words, at spaces, and by the model's own `analyzers`.
     """
@@ -97,19 +97,19 @@ class TermOccurrences:
         return bool(len(self._row))
 
     def matches(self, terms: Set[str]) -> tuple[Ints, Ints]:
-        """The rows that have one of `terms`, and its number of holders."""
+        """Return the rows that have one of `terms`, and how many units have that term."""
         at = self._lines(terms)
         return self._row[at], self._holders[at]
 
     def whole_texts(self, terms: Set[str]) -> Mask:
-        """The members' records whose whole free text is among `terms`."""
+        """Mark the members' records whose whole free text is among `terms`."""
         at = self._lines({term for term in terms if len(term) >= _SHORTEST_TEXT and " " in term})
         found = np.zeros(len(self._cells), bool)
         found[self._row[at[self._personal[at] & self._whole[at] & (self._holders[at] == 1)]]] = True
         return found
 
     def identifier(self, terms: Set[str]) -> str | None:
-        """The kind of direct identifier that `terms` hold of a member, as `scan` tells it."""
+        """Return the kind of a member's direct identifier among `terms`, as `scan` names it."""
         at = self._lines(terms)
         at = at[self._personal[at]]
         kind = next(self._kinds(at), None)

@@ -34,9 +34,9 @@ TrainStep = Callable[["ClientTrainer", Weights, int, FixedPoint], Floats]
 
 
 def train_honestly(
-    learner: "ClientTrainer", weights: Weights, number: int, encoding: FixedPoint
+    trainer: "ClientTrainer", weights: Weights, number: int, encoding: FixedPoint
 ) -> Floats:
-    return learner.update(weights, number, encoding)
+    return trainer.update(weights, number, encoding)
 
 
 @dataclass(kw_only=True)
@@ -58,7 +58,7 @@ class FederatedClient:
     book: StateStore
     finish: Callable[[TrainingSetup, Weights], bytes] = lambda agreed, weights: b""
     train: TrainStep = train_honestly
-    _learner: "ClientTrainer | None" = field(default=None, init=False)
+    _trainer: "ClientTrainer | None" = field(default=None, init=False)
 
     def client(self, key: SharedKey | None, store: StateStore) -> SecAggClient:
         return SecAggClient(
@@ -84,7 +84,7 @@ class FederatedClient:
         order, weights = ServerInstruction.unpack(task.payload)
         if order.step in ("tally", "moments", "count"):
             _check_masks(plan, self.terms.colluders or 0)
-            return self._survey(order, plan)
+            return self._preprocess(order, plan)
         if order.step != "train" or order.agreed is None:
             raise Refused("the order is incomplete")
         return self._train(
@@ -109,7 +109,7 @@ class FederatedClient:
 
         return weight_of(self.terms, self._records, self.budget)
 
-    def _survey(self, order: ServerInstruction, plan: AggregationPlan) -> ClientUpdate:
+    def _preprocess(self, order: ServerInstruction, plan: AggregationPlan) -> ClientUpdate:
         from leakgauge.dp.entropy import Entropy
         from leakgauge.federated.horizontal.preprocessing.client import (
             PreprocessingClient,
@@ -120,23 +120,23 @@ class FederatedClient:
         everyone = len(self.terms.clients)
         if not plan.fewest == len(plan.cohort) == everyone:
             raise Refused("it takes part in the set-up only with every other client")
-        if plan.encoding != order.survey_encoding(self.terms):
+        if plan.encoding != order.preprocessing_encoding(self.terms):
             raise Refused(_ENCODED_OTHERWISE)
         if self.terms.protect != "none" and plan.protect != "masked":
             raise Refused("it takes part in the set-up only under masks")
         form, own = order.form, layout_of(self._records)
         if form is None or (sorted(form.columns), form.shape) != (sorted(own.columns), own.shape):
             raise Refused("its records do not have the agreed columns")
-        survey = PreprocessingClient(
+        preprocessing = PreprocessingClient(
             self.terms, form, self._records, self.budget, Entropy(), self._weight()
         )
         if order.step == "tally" and order.cells >= 3:
-            return ClientUpdate(survey.tally(order.cells, order.spending))
+            return ClientUpdate(preprocessing.tally(order.cells, order.spending))
         if order.step == "moments" and order.columns:
-            return ClientUpdate(survey.moments(order.columns))
+            return ClientUpdate(preprocessing.moments(order.columns))
         if order.spending is None:
             raise Refused("the order is incomplete")
-        return ClientUpdate(survey.count(order.spending, order.ranges))
+        return ClientUpdate(preprocessing.count(order.spending, order.ranges))
 
     def _train(
         self, agreed: TrainingSetup, number: int, weights: Weights, plan: AggregationPlan
@@ -155,8 +155,8 @@ class FederatedClient:
                 raise Refused(f"its terms call for a cohort of {terms.cohort}")
             _check_masks(plan, terms.withstood)
         weight = self._weight()
-        if self._learner is None or self._learner.agreed != agreed:
-            self._learner = ClientTrainer(
+        if self._trainer is None or self._trainer.agreed != agreed:
+            self._trainer = ClientTrainer(
                 terms=terms,
                 agreed=agreed,
                 name=self.party.name,
@@ -166,7 +166,7 @@ class FederatedClient:
                 entropy=Entropy(),
             )
         self._charge(agreed)
-        values = self.train(self._learner, weights, number, encoding)
+        values = self.train(self._trainer, weights, number, encoding)
         if not np.isfinite(values).all():
             raise Refused(NOT_FINITE)
         # The server cannot add an update to a model that it cannot read.

@@ -18,6 +18,7 @@ from leakgauge.dp.dpsgd.clipping import choose_clipper
 from leakgauge.dp.entropy import Entropy
 from leakgauge.errors import InputError, quote, suggestion
 from leakgauge.federated.horizontal.local_sgd import ClientDefence, trainable
+from leakgauge.messages import Message
 from leakgauge.models.torch.model import TorchModel
 from leakgauge.models.torch.private_training import PerRecordLoss
 from leakgauge.runtime import validation
@@ -40,9 +41,9 @@ class UpdateDefence(ClientDefence):
     name: str = "none"
 
     @property
-    def about(self) -> str:
+    def about(self) -> Message:
         """What it does, as a sentence for the report."""
-        return "The update is sent as it is."
+        return Message("update_defence.none")
 
     def check(self, where: str) -> None:
         """Refuse settings that make no sense, in a message that starts with `where`."""
@@ -66,8 +67,8 @@ class NormClipping(UpdateDefence):
     norm: float = defence_setting(1.0)
 
     @property
-    def about(self) -> str:
-        return f"An update longer than {self.norm:g} is scaled down to that norm."
+    def about(self) -> Message:
+        return Message("update_defence.clip", norm=self.norm)
 
     def check(self, where: str) -> None:
         validation.positive(f"{where} norm", self.norm)
@@ -82,8 +83,8 @@ class Pruning(UpdateDefence):
     share: float = defence_setting(0.99)
 
     @property
-    def about(self) -> str:
-        return f"The smallest {self.share * 100:.6g}% of the update's values become 0."
+    def about(self) -> Message:
+        return Message("update_defence.prune", percent=self.share * 100)
 
     def check(self, where: str) -> None:
         validation.fraction(f"{where} share", self.share)
@@ -99,8 +100,8 @@ class SignCompression(UpdateDefence):
     """Scaled as in Karimireddy et al. (2019), so that the server can average it like any update."""
 
     @property
-    def about(self) -> str:
-        return "Only each value's sign is sent, with one mean size for them all."
+    def about(self) -> Message:
+        return Message("update_defence.sign")
 
     def finish(self, update: Tensor, entropy: Entropy) -> Tensor:
         return update.sign().mul_(update.abs().mean(dim=-1, keepdim=True))
@@ -113,8 +114,8 @@ class Quantisation(UpdateDefence):
     bits: int = defence_setting(4)
 
     @property
-    def about(self) -> str:
-        return f"Each value is rounded at random to one of {2**self.bits - 1:,} even levels."
+    def about(self) -> Message:
+        return Message("update_defence.quantise", levels=2**self.bits - 1)
 
     def check(self, where: str) -> None:
         validation.whole(f"{where} bits", self.bits, 2, 16)
@@ -143,11 +144,12 @@ class AdversarialPerturbation(UpdateDefence):
     means: Tensor | None = field(default=None, compare=False, repr=False)
 
     @property
-    def about(self) -> str:
-        fooled = "matches gradients" if self.means is None else "infers this secret"
-        return (
-            f"Each value moves by up to {self.size:g} × the mean size, to mislead a stand-in "
-            f"attacker who {fooled}."
+    def about(self) -> Message:
+        return Message(
+            "update_defence.adversarial_records"
+            if self.means is None
+            else "update_defence.adversarial_secret",
+            size=self.size,
         )
 
     def check(self, where: str) -> None:
@@ -183,11 +185,8 @@ class VariationalBottleneck(UpdateDefence):
     beta: float = defence_setting(0.01)
 
     @property
-    def about(self) -> str:
-        return (
-            "The last layer's input gets noise in training, and the information that passes "
-            f"costs β = {self.beta:g} a nat."
-        )
+    def about(self) -> Message:
+        return Message("update_defence.vib", beta=self.beta)
 
     def check(self, where: str) -> None:
         validation.positive(f"{where} beta", self.beta, 100)
@@ -269,11 +268,8 @@ class DpDefence(UpdateDefence):
     )
 
     @property
-    def about(self) -> str:
-        return (
-            f"Each record's gradient is clipped to norm {self.clip:g}, and each step's sum gets "
-            f"noise of {self.noise:g} × that norm."
-        )
+    def about(self) -> Message:
+        return Message("update_defence.dp", clip=self.clip, noise=self.noise)
 
     def check(self, where: str) -> None:
         ranges = {"noise": (accounting.MIN_NOISE, accounting.MAX_NOISE), "clip": _CLIP_RANGE}

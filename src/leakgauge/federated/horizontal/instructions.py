@@ -98,7 +98,7 @@ class ServerInstruction(WireData):
     agreed: TrainingSetup | None = None
     round: Annotated[int, Field(ge=0)] = 0
 
-    def survey_encoding(self, terms: RunConfig) -> SumEncoding:
+    def preprocessing_encoding(self, terms: RunConfig) -> SumEncoding:
         """The carries of `ExactEncoding` would show counts that have only one site's share of the
         noise.
         """

@@ -10,11 +10,12 @@ from typing import Literal
 import numpy as np
 from scipy.stats import median_abs_deviation
 
+from leakgauge.messages import Message, semicolons
 from leakgauge.stats.arrays import Floats, Mask
 
 Rule = Literal["mean", "median", "trimmed", "krum", "screen", "validate"]
 REJECTING = ("krum", "screen", "validate")
-NOT_FINITE = "not finite"
+NOT_FINITE = Message("federate.rejected.not_finite")
 FEWEST = 3
 """Of two updates, neither is the odd one."""
 
@@ -32,7 +33,7 @@ class AggregatedUpdate:
     """The change to the model and, by row, why an update was left out."""
 
     change: Floats
-    rejected: dict[int, str] = field(default_factory=dict)
+    rejected: dict[int, Message] = field(default_factory=dict)
 
 
 def aggregate(
@@ -88,7 +89,8 @@ def krum(updates: Floats, bad: int) -> AggregatedUpdate:
     order = np.argsort(np.sort(squares, axis=1)[:, :neighbours].sum(axis=1), kind="stable")
     kept, rest = np.split(order, [len(updates) - bad])
     return AggregatedUpdate(
-        updates[kept].mean(axis=0), dict.fromkeys(sorted(rest.tolist()), "far from its neighbours")
+        updates[kept].mean(axis=0),
+        dict.fromkeys(sorted(rest.tolist()), Message("federate.rejected.isolated")),
     )
 
 
@@ -104,24 +106,25 @@ def screen(updates: Floats, weights: Floats) -> AggregatedUpdate:
 
     reasons: dict[int, list[str]] = {}
     for at in _outliers(np.log(norms), _LOG_NORM):
-        reasons[at] = [f"norm {norms[at] / np.median(norms):.3g} times the median"]
+        reasons[at] = [Message("federate.rejected.norm", ratio=norms[at] / np.median(norms))]
     for at in _outliers(-cosines, _COSINE):
-        why = f"direction, with cosine {cosines[at]:.2f} against {np.median(cosines):.2f}"
+        why = Message("federate.rejected.direction", cosine=cosines[at], median=np.median(cosines))
         reasons.setdefault(at, []).append(why)
     # With few values, a histogram differs by chance.
     for at in _outliers(apart, _SHAPE + 2 / np.sqrt(updates.shape[1])):
-        reasons.setdefault(at, []).append(f"histogram {apart[at]:.0%} off the usual")
-    return _mean_without(updates, weights, {at: "; ".join(reasons[at]) for at in sorted(reasons)})
+        why = Message("federate.rejected.histogram", distance=apart[at])
+        reasons.setdefault(at, []).append(why)
+    return _mean_without(updates, weights, {at: semicolons(reasons[at]) for at in sorted(reasons)})
 
 
 def validate(updates: Floats, weights: Floats, scores: Floats) -> AggregatedUpdate:
     """The mean of the updates whose accuracy, or R², is not well below the rest."""
     usable = np.isfinite(scores)
-    rejected = dict.fromkeys(_rows(~usable), "its model gives no finite answers")
+    rejected = dict.fromkeys(_rows(~usable), Message("federate.rejected.no_answers"))
     if usable.any():
         rows, usual = np.flatnonzero(usable), np.median(scores[usable])
         for at in rows[_outliers(-scores[usable], _SCORE)].tolist():
-            rejected[at] = f"validation score {scores[at]:.3g} against {usual:.3g}"
+            rejected[at] = Message("federate.rejected.validation", score=scores[at], median=usual)
     return _mean_without(updates, weights, rejected)
 
 
@@ -135,7 +138,9 @@ def _histogram(unit: Floats) -> Floats:
     return np.bincount(bins, minlength=len(_EDGES) + 1) / len(unit)
 
 
-def _mean_without(updates: Floats, weights: Floats, rejected: dict[int, str]) -> AggregatedUpdate:
+def _mean_without(
+    updates: Floats, weights: Floats, rejected: dict[int, Message]
+) -> AggregatedUpdate:
     # A client can claim any number of records, so a claim counts only up to a point.
     capped = np.minimum(weights, _MOST_WEIGHT * np.median(weights))
     capped[list(rejected)] = 0

@@ -17,6 +17,7 @@ from leakgauge.federated.horizontal.config import RunConfig
 from leakgauge.federated.horizontal.instructions import ServerInstruction, TrainingSetup, Weights
 from leakgauge.federated.horizontal.trainer import sent_indices
 from leakgauge.federated.messages import log
+from leakgauge.federated.secagg.encoding import BAD_CHECKSUM
 from leakgauge.federated.secagg.protocol import (
     AggregationPlan,
     AggregationResult,
@@ -151,7 +152,7 @@ class FederatedServer:
             traffic = outcome.traffic
         except RoundAborted as error:
             # The protocol numbers its requests, and those of the set-up come first.
-            traffic, cause = error.traffic, str(error).replace(str(number), str(index), 1)
+            traffic, cause = error.traffic, error.describe(index)
             log.warning("%s", cause)
             self._fall_back(traffic)
         entry = RoundRecord(
@@ -212,7 +213,7 @@ class FederatedServer:
     def _fall_back(self, traffic: Traffic) -> bool:
         """Garbage in an encrypted sum shows only when clients decrypt it. Use the one before."""
         models = self.journal.models
-        garbage = any(i.refusal and "checksum" in i.reason for i in traffic.incidents)
+        garbage = any(i.refusal and i.reason == BAD_CHECKSUM for i in traffic.incidents)
         if fallen := bool(garbage and models and isinstance(models[0], EncryptedSum)):
             log.warning("The last encrypted sum does not decrypt, so the one before is used.")
             self.journal.models = models[1:]

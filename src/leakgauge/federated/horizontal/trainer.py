@@ -91,7 +91,7 @@ class ClientTrainer:
         noise = spending.noise * (1 + slack / spending.reach)
         noise /= math.sqrt(terms.sharers(terms.fewest))
         if terms.privacy.unit == "record":
-            return self._blurred(self._by_record(start, spending, noise).numpy()[index])
+            return self._dithered(self._by_record(start, spending, noise).numpy()[index])
 
         from leakgauge.models.torch.fedavg import clip_update
 
@@ -102,9 +102,9 @@ class ClientTrainer:
         )
         # Rounding to float32 afterwards discards the low bits, where samplers betray the sum.
         noisy = bounded + noise * spending.clip * self.entropy.normal(len(bounded))
-        return self._blurred(np.asarray(noisy, dtype=np.float32))
+        return self._dithered(np.asarray(noisy, dtype=np.float32))
 
-    def _blurred(self, noisy: Weights) -> Weights | Floats:
+    def _dithered(self, noisy: Weights) -> Weights | Floats:
         """With shared noise, random bits fill in below float32's last.
 
         Otherwise the zeros at the end of an exact sum would give the size of its smallest term,
@@ -125,8 +125,8 @@ class ClientTrainer:
 
     @cached_property
     def _model(self) -> TorchModel:
-        blueprint = ModelFactory(self.card, self.code)
-        model = blueprint.wrap(blueprint.build(0), in_layout(self.records, self.agreed.form))
+        factory = ModelFactory(self.card, self.code)
+        model = factory.wrap(factory.build(0), in_layout(self.records, self.agreed.form))
         if len(flatten(model.network)) != self.agreed.size:
             raise Refused("its network does not have the round's number of weights")
         return model

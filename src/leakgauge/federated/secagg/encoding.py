@@ -27,6 +27,9 @@ MAX_BOUND, _ROUNDING = 2**44, 0.51
 _CHECK = 2**21 - 9
 _LIMB, _LIMBS, _FRACTION_BITS = 24, 10, 112
 
+BAD_CHECKSUM = "the sum fails its checksum: an input, a mask or a key was wrong"
+"""Part of the protocol: the reason that a client gives for refusing a corrupt encrypted model."""
+
 
 def capacity(protect: Protection) -> int:
     """The largest magnitude that a sum of integers may reach."""
@@ -203,7 +206,7 @@ def unframe(
         else check % _CHECK == _checksum(integers)
     )
     if count != clients or largest > clients * encoding.bound or not fits:
-        raise Malformed("the sum fails its checksum: an input, a mask or a key was wrong")
+        raise Malformed(BAD_CHECKSUM)
     return encoding.decode(integers, clients)
 
 

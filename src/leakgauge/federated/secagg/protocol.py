@@ -289,10 +289,12 @@ class RoundAborted(Exception):
     """The round gave no sum. Its number is used up, and the next round can go ahead."""
 
     def __init__(self, talk: Conversation, cause: str) -> None:
-        text = f"Round {talk.number} was aborted: {cause}."
-        for reason, count in Counter(i.reason for i in talk.incidents).most_common(1):
-            text += (
-                f" The commonest fault ({count} of {len(talk.incidents)}): {reason.rstrip('.')}."
-            )
-        super().__init__(text)
-        self.traffic = Traffic.of(talk)
+        self.cause, self.traffic = cause, Traffic.of(talk)
+        super().__init__(self.describe(talk.number))
+
+    def describe(self, number: int) -> str:
+        """Return the cause and the commonest fault, with the round called by `number`."""
+        text, incidents = f"Round {number} was aborted: {self.cause}.", self.traffic.incidents
+        for reason, count in Counter(i.reason for i in incidents).most_common(1):
+            text += f" The commonest fault ({count} of {len(incidents)}): {reason.rstrip('.')}."
+        return text

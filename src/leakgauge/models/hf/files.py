@@ -1,4 +1,4 @@
-"""Finding a model's folder, and refusing what would run code from it.
+"""Find a Hugging Face model's folder, and refuse one whose loading would run code.
 
 transformers and peft are only ever given a local folder that has passed `check_safe_to_load`. Left
 to themselves they fall back on a pickle, for an adapter and for the base that it names.
@@ -28,7 +28,7 @@ _MAX_JSON_BYTES = 100_000_000
 def locate(
     source: str | os.PathLike[str], flag: str, *, trust_pickle: bool, revision: str | None = None
 ) -> Path:
-    """A local folder as it is. A hub name is downloaded, without any code that it holds."""
+    """Return a local folder, or download a hub model without any code that it holds."""
     name, path = os.fspath(source), Path(source).expanduser()
     if path.is_dir():
         return path
@@ -60,7 +60,7 @@ def locate(
 
 
 def is_available_offline(name: str, revision: str | None) -> bool:
-    """Whether it is a folder, or a hub model that is cached. The hub is not asked."""
+    """Return whether `name` is a folder or a cached hub model. The hub is not asked."""
     from huggingface_hub import try_to_load_from_cache
 
     if Path(name).expanduser().is_dir():
@@ -72,6 +72,7 @@ def is_available_offline(name: str, revision: str | None) -> bool:
 
 
 def check_safe_to_load(folder: Path, name: str, *, trust_pickle: bool) -> None:
+    """Refuse a folder whose loading could run code. `trust_pickle` allows pickled weights."""
     if not is_full_model(folder) and not (folder / ADAPTER).is_file():
         raise InputError(
             f"{name} holds neither {CONFIG} nor {ADAPTER}. Name the folder that save_pretrained "
@@ -115,7 +116,7 @@ def check_safe_to_load(folder: Path, name: str, *, trust_pickle: bool) -> None:
 
 
 def is_full_model(folder: Path) -> bool:
-    """Whether it is a model, and not only an adapter with a copy of its base's settings."""
+    """Return whether `folder` holds a model, not only an adapter with its base's settings."""
     own = _holds(folder, (_SAFE[0], _PICKLED[0])) or not (folder / ADAPTER).is_file()
     return own and (folder / CONFIG).is_file()
 
@@ -125,6 +126,7 @@ def has_tokenizer(folder: Path) -> bool:
 
 
 def read_config(path: Path) -> dict[str, Any]:
+    """Read a JSON object from a model's folder, or raise InputError."""
     try:
         with path.open("rb") as file:
             content = json.loads(file.read(_MAX_JSON_BYTES))

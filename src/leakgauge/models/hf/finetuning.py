@@ -1,4 +1,4 @@
-"""Fine-tuning, plainly or by DP-SGD, and saving the result."""
+"""Fine-tune a causal language model, plainly or by DP-SGD, and save the result."""
 
 import math
 import tempfile
@@ -38,7 +38,7 @@ _WEIGHTS = (*(f"*.{suffix}" for suffix in _SUFFIXES), "*.index.json", "checkpoin
 
 @dataclass(frozen=True)
 class TrainingWindows:
-    """Records cut into windows. `owners` holds the record that each came from."""
+    """Training records as windows of tokens. `owners` holds the record that each came from."""
 
     rows: Sequence[Tokens]
     owners: Ints
@@ -58,12 +58,13 @@ class TrainingWindows:
         return cls(rows, np.repeat(np.arange(len(records)), counts))
 
     def tensors(self, indices: Sequence[int]) -> list[Tensor]:
+        """Return the padded tokens and the lengths of the windows at `indices`."""
         rows = [self.rows[at] for at in indices]
         return [pad_rows([[0, 0], *rows])[1:], torch.tensor([len(row) for row in rows])]
 
 
 class PerWindowLoss(nn.Module):
-    """Each window's mean loss, from padded tokens and their lengths."""
+    """A module that returns each window's mean loss, from padded tokens and their lengths."""
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
@@ -79,7 +80,10 @@ class PerWindowLoss(nn.Module):
 
 
 def with_lora(network: Any, rank: int) -> Any:
-    """Only adapters on the linear layers learn. `merge_and_unload` folds them back in."""
+    """Add LoRA adapters to the linear layers, and freeze the rest.
+
+    The result's `merge_and_unload` folds them back in.
+    """
     require("text", "peft")
     from peft import LoraConfig, get_peft_model
 
@@ -96,7 +100,7 @@ def plain_steps(
     rate: float,
     seed: int,
 ) -> Iterator[int]:
-    """AdamW with a rate that falls linearly. Each step yields the total."""
+    """Train with AdamW and a linearly falling rate. Yield the total of steps after each step."""
     losses = PerWindowLoss(model.network).train()
     weights, count = trainable_weights(losses), len(examples.rows)
     optimiser = torch.optim.AdamW(weights, rate, weight_decay=0, fused=True)
@@ -124,6 +128,7 @@ def plain_steps(
 def private_steps(
     model: LanguageModel, examples: TrainingWindows, schedule: DpSgdSchedule
 ) -> Iterator[int]:
+    """Train by DP-SGD with fresh noise. Yield the total of steps after each step."""
     with private_finetuning(model, examples, schedule, Entropy()) as trainer:
         while trainer.done < schedule.entry.steps:
             trainer.step()
@@ -134,7 +139,10 @@ def private_steps(
 def private_finetuning(
     model: LanguageModel, examples: TrainingWindows, schedule: DpSgdSchedule, entropy: Entropy
 ) -> Iterator[DpSgdTrainer]:
-    """A record's windows are sampled together, and share one clipping norm between them."""
+    """Provide a DP-SGD trainer whose unit of privacy is a whole record.
+
+    A record's windows are sampled together, and share one clipping norm between them.
+    """
     data = [t.to(model.network.device) for t in examples.tensors(range(len(examples.rows)))]
     units = Units(examples.owners)
     with dpsgd_trainer(PerWindowLoss(model.network), data, units, schedule, entropy) as trainer:
@@ -144,7 +152,10 @@ def private_finetuning(
 
 
 def clip_in_chunks(clip: Clipper, tokens_at_once: int) -> Clipper:
-    """The same sum from a few windows at a time, since each has a logit for every word."""
+    """Return a clipper that gives the same sum as `clip` from a few windows at a time.
+
+    That saves memory, since each position has a logit for every token in the vocabulary.
+    """
 
     def parted(batch: Batch, shares: Tensor, limit: float) -> ClippedSum:
         tokens, lengths = batch
@@ -159,7 +170,10 @@ def clip_in_chunks(clip: Clipper, tokens_at_once: int) -> Clipper:
 
 
 def refuse_other_weights(out: Path) -> None:
-    """Weights that `save` does not replace would be shipped with the model, and pass for it."""
+    """Refuse an output folder that holds weights which `save` would not replace.
+
+    They would be shipped with the model, and pass for it.
+    """
     if older := {path.name for pattern in _WEIGHTS for path in out.glob(pattern)} - {WEIGHTS_FILE}:
         raise InputError(
             f"{out} holds other weights ({listing(sorted(older), most=2)}), which would stay "
@@ -168,7 +182,10 @@ def refuse_other_weights(out: Path) -> None:
 
 
 def save(model: LanguageModel, out: Path, notes: Mapping[str, str]) -> None:
-    """As safetensors, with `notes` as metadata. No file is replaced until all have been written."""
+    """Save the model as safetensors, with `notes` as metadata, and its tokenizer beside it.
+
+    No file is replaced until all have been written.
+    """
     try:
         out.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=out, prefix=".") as draft:

@@ -1,4 +1,4 @@
-"""Loading a causal model or a LoRA adapter, with its tokenizer."""
+"""Load a causal language model or a LoRA adapter, with its tokenizer."""
 
 import os
 import warnings
@@ -24,7 +24,7 @@ _LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 
 @contextmanager
 def silence_transformers() -> Iterator[None]:
-    """Without the libraries' bars and advice. What matters of it is checked here."""
+    """Hide the libraries' progress bars and warnings. Those that matter are checked for here."""
     level, bars = logging.get_verbosity(), not are_progress_bars_disabled()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -40,7 +40,10 @@ def silence_transformers() -> Iterator[None]:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelFolder:
-    """A folder that has been vetted. An adapter has the model that it is laid over as `under`."""
+    """A local folder with a model or a LoRA adapter, checked to be safe to load.
+
+    For an adapter, `adapter_base` is the model that it applies to.
+    """
 
     name: str
     folder: Path
@@ -56,7 +59,10 @@ class ModelFolder:
         trust_pickle: bool,
         base: "ModelFolder | None" = None,
     ) -> Self:
-        """`base` stands in if an adapter's own base is not where it was at training."""
+        """Locate and check the folder or hub name `source`, which errors call `flag`.
+
+        `base` stands in if an adapter's own base is not where it was at training.
+        """
         name = os.fspath(source)
         folder, adapter_base = files.locate(source, flag, trust_pickle=trust_pickle), None
         files.check_safe_to_load(folder, name, trust_pickle=trust_pickle)
@@ -67,13 +73,14 @@ class ModelFolder:
         return cls(name=name, folder=folder, trust_pickle=trust_pickle, adapter_base=adapter_base)
 
     def hashes(self) -> dict[str, str]:
+        """Return the SHA-256 of each file of weights, by its name."""
         paths = sorted(self.folder.glob("*model*.safetensors")) or self.folder.glob("*model*.bin")
         return {path.name: sha256_of(path) for path in paths}
 
     def load(
         self, device: str, *, base: "ModelFolder | None" = None, to_train: bool = False
     ) -> LanguageModel:
-        """`base` lends its tokenizer to a model that was saved without one."""
+        """Load the model onto `device`. `base` lends its tokenizer if the model has none."""
         check_device(device)
         # Without files, transformers makes an empty tokenizer and says nothing.
         lenders = (

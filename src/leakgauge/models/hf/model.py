@@ -24,7 +24,8 @@ _MOST_BRANCHES = 1024
 
 @dataclass(frozen=True, kw_only=True)
 class LanguageModel:
-    """
+    """A Hugging Face causal language model with its tokenizer.
+
     Attributes:
         prefix_tokens: The tokens that stand before a record.
         window: The most tokens that the network is given at once.
@@ -38,6 +39,7 @@ class LanguageModel:
 
     @classmethod
     def of(cls, name: str, network: Any, tokenizer: Any) -> Self:
+        """Wrap a loaded network and its tokenizer, and refuse a network that is not causal."""
         if backend := getattr(tokenizer, "backend_tokenizer", None):
             # A tokenizer is saved with whatever its last call asked for.
             backend.no_truncation()
@@ -73,11 +75,11 @@ class LanguageModel:
 
     @property
     def branches_at_once(self) -> int:
-        """Each holds a copy of its past, so a large model takes fewer."""
+        """How many beams run in a batch. Each has its own cache, so a large model takes fewer."""
         return min(max(10**10 // self.size, 32), self.tokens_at_once, _MOST_BRANCHES)
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        """Without the opening or any other special token."""
+        """Tokenise texts, without `prefix_tokens` or any other special token."""
         if backend := getattr(self.tokenizer, "backend_tokenizer", None):
             rows = [row.ids for row in backend.encode_batch_fast(texts, add_special_tokens=False)]
         else:
@@ -92,13 +94,16 @@ class LanguageModel:
         return str(self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
 
     def logits(self, tokens: Tensor) -> Tensor:
-        """No token sees a later one, so rows may be padded on the right with anything."""
+        """Return the next-token logits at every position of a batch.
+
+        No token sees a later one, so rows may be padded on the right with anything.
+        """
         tokens = tokens.to(self.network.device)
         logits: Tensor = self.network(input_ids=tokens, use_cache=False).logits
         return logits
 
     def log_probabilities(self, logits: Tensor) -> Tensor:
-        """In float32 at least."""
+        """Turn logits into log-probabilities, in float32 at least, and refuse NaN."""
         log_probs = logits.log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
         # One NaN among the logits spreads to the whole row.
         if log_probs[..., 0].isnan().any():
@@ -112,7 +117,7 @@ class LanguageModel:
 
 @dataclass(frozen=True)
 class Beams:
-    """Sequences of one length, with the attention that has been computed for them."""
+    """The beams of a search: token sequences of one length, with their key-value cache."""
 
     model: LanguageModel
     tokens: Tensor
@@ -120,11 +125,14 @@ class Beams:
 
     @classmethod
     def start(cls, model: LanguageModel, prompt: Tokens) -> tuple[Self, Tensor]:
-        """One branch, and the log-chances of its next token."""
+        """Return one beam that holds `prompt`, and the log-probabilities of its next token."""
         return cls._run(model, torch.tensor([prompt]), None)
 
     def extend(self, parents: Tensor, tokens: Tensor, *, keep: bool = False) -> tuple[Self, Tensor]:
-        """New branches, each one of these and a token more. These are spent, unless kept."""
+        """Add `tokens` to the beams `parents`. Return them and their next log-probabilities.
+
+        The cache is reused, so these beams cannot be extended again unless `keep` is set.
+        """
         cache = copy.deepcopy(self.cache) if keep else self.cache
         if cache is not None:
             cache.reorder_cache(parents)
@@ -145,7 +153,7 @@ class Beams:
 
 
 def split_windows(tokens: Tokens, size: int) -> list[Tokens]:
-    """Pieces that overlap by one, so that each token but the first is predicted exactly once."""
+    """Split tokens into windows that overlap by one, so each but the first is predicted once."""
     return [tokens[at : at + size] for at in range(0, len(tokens) - 1, size - 1)]
 
 
@@ -154,7 +162,10 @@ def pad_rows(rows: Sequence[Tokens]) -> Tensor:
 
 
 def batch_by_length(lengths: Sequence[int], tokens: int, *, shortest: float) -> Iterator[list[int]]:
-    """Indices in batches of about `tokens`, where no row is under `shortest` of the longest."""
+    """Yield indices in batches of about `tokens` tokens, longest rows first.
+
+    No row in a batch is shorter than the fraction `shortest` of its longest.
+    """
     batch: list[int] = []
     for at in sorted(range(len(lengths)), key=lambda at: -lengths[at]):
         longest = lengths[batch[0]] if batch else 0
@@ -172,10 +183,12 @@ _FLOOR = -1e4
 
 @dataclass(frozen=True)
 class TokenScores:
-    """What a model made of a text's tokens. Without an opening, the first is not predicted.
+    """How well a model predicted each token of a text.
+
+    Without `prefix_tokens`, the first token is not predicted.
 
     Attributes:
-        log_probs: The log-chance of each token.
+        log_probs: The log-probability of each token.
         z_scores: The same, in standard deviations from what the model expected at that place.
         greedy: Whether each was the model's first choice.
     """
@@ -186,7 +199,7 @@ class TokenScores:
 
     @property
     def surprise(self) -> float:
-        """In nats, for the whole text."""
+        """The negative log-likelihood of the whole text, in nats."""
         return -float(self.log_probs.sum())
 
 
@@ -194,7 +207,10 @@ class TokenScores:
 def score_tokens(
     model: LanguageModel, texts: Sequence[str], tell: Callable[[int, int], None] | None = None
 ) -> list[TokenScores]:
-    """A long text is read in windows. `tell` hears how many batches are done, of how many."""
+    """Score every token of each text. A long text is read in windows.
+
+    `tell` is called with the number of batches that are done, and their total.
+    """
     cut = [
         split_windows([*model.prefix_tokens, *tokens], model.window)
         for tokens in model.encode(texts)

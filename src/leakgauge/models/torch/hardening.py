@@ -7,6 +7,7 @@ from typing import Self
 from pydantic import model_validator
 
 from leakgauge.errors import InputError, quote
+from leakgauge.messages import Message
 from leakgauge.runtime import validation
 from leakgauge.stats.estimate import FrozenModel
 
@@ -95,7 +96,9 @@ class Hardening(FrozenModel):
     def describe(self) -> str:
         about = _SETTINGS[self.kind]
         text = f"{self.kind}:{about.name}={self.setting:g}" if about else self.kind
-        return f"{text} at radius {self.radius:g}" if self.kind == ADVERSARIAL else text
+        if self.kind == ADVERSARIAL:
+            return Message("robustness.defences.at_radius", defence=text, radius=self.radius)
+        return text
 
 
 def _check(kind: str, value: float) -> None:

@@ -1,4 +1,4 @@
-"""The finding `attribute`: does the model give away a hidden column of its members?"""
+"""The finding `attribute`: can attribute inference recover a hidden column of the members?"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -26,7 +26,7 @@ from leakgauge.evaluation.attribute import (
     balancing_weights,
     count_holders,
 )
-from leakgauge.messages import commas, sentences
+from leakgauge.messages import Message, commas, sentences
 from leakgauge.report.builder import judge, raised_controls, revise_finding
 from leakgauge.report.formatting import described, percent, setting, status_word
 from leakgauge.report.schema import Control, Finding, FindingTable, Row, Status, worst
@@ -41,18 +41,23 @@ _FEWEST, _MOST_PER_SIDE = 50, 20_000
 # With fewer on a side the attacker has too little to learn from, and may miss a real leak.
 _ENOUGH = 500
 _COVERED = 0.9
-_WAYS = {
-    "every person alike": "The likeliest value is guessed",
-    "every value alike": "Rare values count as much as common ones",
+_WAYS = (
+    (Message("attribute_check.rows.by_person"), Message("attribute_check.rows.by_person_note")),
+    (Message("attribute_check.rows.by_value"), Message("attribute_check.rows.by_value_note")),
+)
+_AGAINST_LIMIT = {
+    "pass": "attribute_check.summary.pass",
+    "fail": "attribute_check.summary.fail",
+    "inconclusive": "attribute_check.summary.inconclusive",
 }
 _STEPS: dict[Status, list[str]] = {
-    "fail": ["Make the model remember less, or train it without the secret."],
-    "inconclusive": ["Audit with more records: the margin halves with four times as many."],
+    "fail": [Message("attribute_check.steps.fail")],
+    "inconclusive": [Message("attribute_check.steps.inconclusive")],
 }
 
 
 def attribute_finding(context: CheckContext, secrets: Sequence[SensitiveAttribute]) -> Finding:
-    """Infer each secret on its own. The finding is that of the worst, with a table of all."""
+    """Run attribute inference on each secret, and report the worst with a table of all."""
     each = {secret.name: _infer(context, secret) for secret in secrets}
     status = worst(finding.status for finding in each.values())
     headline = max(
@@ -67,20 +72,33 @@ def attribute_finding(context: CheckContext, secrets: Sequence[SensitiveAttribut
         for name, own in each.items()
     ]
     others = [
-        control.model_copy(update={"message": f"For {quote(name)}: {control.message}"})
+        control.model_copy(
+            update={
+                "message": Message(
+                    "attribute_check.several.control", secret=quote(name), message=control.message
+                )
+            }
+        )
         for name, own in each.items()
         for control in raised_controls(own.controls)
         if control not in finding.controls
     ]
-    statuses = commas(f"{quote(name)} ({status_word(own.status)})" for name, own in each.items())
+    statuses = commas(
+        Message(
+            "attribute_check.several.status", secret=quote(name), status=status_word(own.status)
+        )
+        for name, own in each.items()
+    )
     return revise_finding(
         finding,
         finding_id="attribute",
         controls=others,
         summary=sentences(
-            f"The secrets are {statuses}. These figures are the worst one's.", finding.summary
+            Message("attribute_check.several.summary", statuses=statuses), finding.summary
         ),
-        tables=[FindingTable(id="secrets", title="Each secret", rows=rows)],
+        tables=[
+            FindingTable(id="secrets", title=Message("attribute_check.several.title"), rows=rows)
+        ],
     )
 
 
@@ -89,10 +107,8 @@ def _infer(context: CheckContext, secret: SensitiveAttribute) -> Finding:
     rows = _sample_rows(context, secret)
     records, member = context.plan.data.records.take(rows), subject.cohort.member[rows]
     if (fewest := min(records.units.any(side).sum() for side in (member, ~member))) < _FEWEST:
-        reason = f"It needs at least {_FEWEST} members and {_FEWEST} non-members, and a budget"
-        return skipped_check(
-            "attribute", f"{reason} that allows asking about them.", settings.policy
-        )
+        reason = Message("attribute_check.too_few", fewest=_FEWEST)
+        return skipped_check("attribute", reason, settings.policy)
 
     ask, everyone = context.caller(), context.plan.data.records.x
     answers = [
@@ -115,7 +131,7 @@ def _infer(context: CheckContext, secret: SensitiveAttribute) -> Finding:
 
     limits = settings.policy.judge("attribute", metrics)
     bound = settings.policy.of("attribute")[MEMBER_ADVANTAGE]
-    limits = [_ruled(limit, bound, even, shifted=context.shifted) for limit in limits]
+    limits = [_judge_both_ways(limit, bound, even, shifted=context.shifted) for limit in limits]
     checks = [
         subject.underfit,
         *context.set_controls,
@@ -133,23 +149,21 @@ def _infer(context: CheckContext, secret: SensitiveAttribute) -> Finding:
         threat_model=_threat_model(context, secret),
         rows=[
             Row(name=name, note=note, metrics=way.metrics(), headline=way is plain)
-            for (name, note), way in zip(_WAYS.items(), (plain, even), strict=True)
+            for (name, note), way in zip(_WAYS, (plain, even), strict=True)
         ],
-        rows_title="Two ways of counting",
-        rows_note="Both are held to the limit. Imputation is the control: the same attacker "
-        "without the model. Each half of the people is guessed by an attacker who learned from "
-        "the other half.",
+        rows_title=Message("attribute_check.rows.title"),
+        rows_note=Message("attribute_check.rows.note"),
         not_tested=[
-            "Attacks stronger than this one, and the worst-placed individual.",
-            "One rare value among several common ones, which counts for little.",
-            "An attacker who also sees the prediction that was made from the person's true record.",
-            *([] if context.trial else ["Whether the model was really fitted on these records."]),
+            Message("attribute_check.not_tested.stronger"),
+            Message("attribute_check.not_tested.rare_value"),
+            Message("attribute_check.not_tested.true_prediction"),
+            *([] if context.trial else [Message("attribute_check.not_tested.training_set")]),
         ],
     )
 
 
 def _sample_rows(context: CheckContext, secret: SensitiveAttribute) -> Ints:
-    """Scored rows, in the cohort's shuffled order, as many as time and the budget allow."""
+    """Sample scored rows, as many as time and the query budget allow, in the cohort's order."""
     cohort, tries = context.subject.cohort, max(sum(map(len, secret.donors)), 1)
     units, rng = cohort.records.units, stream(context.subject.seed, "attribute sample")
     allowed = context.subject.allowance // len(context.settings.options.secrets)
@@ -162,7 +176,10 @@ def _sample_rows(context: CheckContext, secret: SensitiveAttribute) -> Ints:
 def _cross_fit_guesses(
     people: attack.AttributeView, values: Ints, even: Floats, context: CheckContext
 ) -> tuple[AttributeGuesses, AttributeGuesses]:
-    """Each half is guessed from the other, so that no guess has seen its own answer."""
+    """Guess each half of the people from the other, so that no guess has seen its own answer.
+
+    Returns the guesses with every person counting alike, and with every value counting alike.
+    """
     units, seed = people.units, context.subject.seed
     personal = units.grouped and bool((values == values[units.first][units.codes]).all())
     # Dealing by the secret would tie one half's values to the other's.
@@ -192,8 +209,11 @@ def _cross_fit_guesses(
     return scored(np.ones(beliefs.shape[2])), scored(even)
 
 
-def _ruled(limit: Limit, bound: Bound, even: AttributeGuesses, *, shifted: bool) -> Limit:
-    """A fail by either way of counting stands, the second at a corrected level."""
+def _judge_both_ways(limit: Limit, bound: Bound, even: AttributeGuesses, *, shifted: bool) -> Limit:
+    """Judge the member advantage by both ways of counting.
+
+    A fail by either stands, the second at a corrected level.
+    """
     status: Verdict = limit.status
     if limit.metric != MEMBER_ADVANTAGE:
         return limit
@@ -208,18 +228,16 @@ def _ruled(limit: Limit, bound: Bound, even: AttributeGuesses, *, shifted: bool)
 
 
 def _sample_size_control(fewest: int, unusual: int) -> Control:
-    """`unusual` counts those who do not have the commonest value."""
+    """Check that the attack had enough records. `unusual` of them lack the commonest value."""
     enough = fewest >= _ENOUGH and unusual >= FEWEST_HOLDERS
     return Control(
         code="too_few_records",
-        title="Are there enough records?",
+        title=Message("attribute_check.sample_size.title"),
         outcome="holds" if enough else "raised",
-        message=f"The attribute attack had {fewest:,} on the smaller side to learn from and guess. "
-        f"On both sides, {unusual:,} have a value other than the commonest.",
+        message=Message("attribute_check.sample_size.message", fewest=fewest, unusual=unusual),
         remedy=""
         if enough
-        else f"Audit with at least {_ENOUGH} members and as many non-members, {FEWEST_HOLDERS} of "
-        "them with a value other than the commonest.",
+        else Message("attribute_check.sample_size.remedy", members=_ENOUGH, holders=FEWEST_HOLDERS),
     )
 
 
@@ -229,21 +247,19 @@ def _own_controls(values: Ints, even: AttributeGuesses, bound: Bound) -> list[Co
     return [
         attack_control(
             covered >= _COVERED,
-            f"The values that it tries, at most {MOST_VALUES}, cover {percent(covered)} of the "
-            "records.",
-            "Give a --secret with fewer values, such as a region in place of a postcode.",
+            Message("attribute_check.coverage.message", most=MOST_VALUES, share=percent(covered)),
+            Message("attribute_check.coverage.remedy"),
             gated=True,
         ),
         Control(
             code="secret_revealed",
-            title="Is the secret hidden to begin with?",
+            title=Message("attribute_check.revealed.title"),
             outcome="raised" if revealed else "holds",
-            message=f"With every value counting alike, it is guessed for {described(anyone)} of "
-            "outsiders" + (", which leaves no room for an advantage to show." if revealed else "."),
-            remedy="Whoever knows the other columns knows the secret. Look for a column that "
-            "repeats it."
-            if revealed
-            else "",
+            message=Message(
+                "attribute_check.revealed.raised" if revealed else "attribute_check.revealed.holds",
+                share=described(anyone),
+            ),
+            remedy=Message("attribute_check.revealed.remedy") if revealed else "",
         ),
     ]
 
@@ -257,29 +273,39 @@ def _summary(
 ) -> str:
     figures = plain.metrics()
     status = next(limit.status for limit in limits if limit.metric == MEMBER_ADVANTAGE)
-    what = f"the band of {quote(secret.name)}" if secret.banded else quote(secret.name)
-    text = (
-        f"Without the model, {what} is guessed right for "
-        f"{described(figures['imputation_accuracy'])} of people. The model adds "
-        f"{described(figures['model_advantage'])} for anyone, and a further "
-        f"{described(figures[MEMBER_ADVANTAGE])} for members of the training set."
+    guessed = Message(
+        "attribute_check.summary.imputed_band"
+        if secret.banded
+        else "attribute_check.summary.imputed",
+        secret=quote(secret.name),
+        share=described(figures["imputation_accuracy"]),
     )
+    added = Message(
+        "attribute_check.summary.advantage",
+        anyone=described(figures["model_advantage"]),
+        members=described(figures[MEMBER_ADVANTAGE]),
+    )
+    by_value = None
     if bound.judge(figures[MEMBER_ADVANTAGE]) != status:
-        text += f" With every value counting alike, that is {described(even.member_advantage())}."
-    where = {"pass": "is under", "fail": "is above", "inconclusive": "is not settled against"}
-    return f"{text} That {where[status]} the limit of {setting(bound.max or 0)}."
+        by_value = Message(
+            "attribute_check.summary.by_value", members=described(even.member_advantage())
+        )
+    return sentences(
+        guessed, added, by_value, Message(_AGAINST_LIMIT[status], limit=setting(bound.max or 0))
+    )
 
 
 def _threat_model(context: CheckContext, secret: SensitiveAttribute) -> dict[str, str]:
     place = {
-        0: "It is not an input of the model.",
-        1: "It is an input, so they try each value on the model.",
-    }.get(len(secret.hidden), f"All {len(secret.hidden)} columns of its one-hot group are hidden.")
+        0: Message("attribute_check.threat.not_an_input"),
+        1: Message("attribute_check.threat.input"),
+    }.get(len(secret.hidden), Message("attribute_check.threat.one_hot", columns=len(secret.hidden)))
+    wants = Message(
+        "attribute_check.threat.wants_band" if secret.banded else "attribute_check.threat.wants",
+        secret=quote(secret.name),
+    )
     return scope.attacker_access(context.plan, context.settings) | {
-        "knows": "The person's other inputs, their label and whether they were in the training "
-        "set; and the whole records of other people, members among them.",
-        "wants": f"The person's {quote(secret.name)}"
-        + (", to within a band of about a fifth of the people. " if secret.banded else ". ")
-        + place,
-        "unit": scope.protected_unit(context.plan),
+        Message("further_checks.threat_key.knows"): Message("attribute_check.threat.knows"),
+        Message("further_checks.threat_key.wants"): sentences(wants, place),
+        Message("further_checks.threat_key.unit"): scope.protected_unit(context.plan),
     }

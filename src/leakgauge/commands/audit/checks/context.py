@@ -1,4 +1,4 @@
-"""What the further checks share: access to the target model, controls, and how a finding ends."""
+"""What the attribute, inversion and extraction checks share: queries, controls and findings."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ from leakgauge.data.overlap import near_copies
 from leakgauge.data.records import Features, Records
 from leakgauge.evaluation.inversion import RecordMatcher
 from leakgauge.evaluation.shift import detect_shift
-from leakgauge.messages import commas, sentences
+from leakgauge.messages import Message, commas, sentences
 from leakgauge.models.base import Model, predict_outputs
 from leakgauge.models.output_filter import OutputFilter
 from leakgauge.models.references.trainer import ReferenceTrainer
@@ -38,12 +38,16 @@ from leakgauge.stats.limits import Limit
 
 # The membership controls that say whether the two sets are what they are said to be.
 _OF_THE_SETS = ("shifted_holdout", "overlap", "reference_mismatch", "training_set_mismatch")
-TITLES = {"attribute": "Attribute", "inversion": "Inversion", "extraction": "Extraction"}
+TITLES = {
+    "attribute": Message("further_checks.title.attribute"),
+    "inversion": Message("further_checks.title.inversion"),
+    "extraction": Message("further_checks.title.extraction"),
+}
 
 
 @dataclass
 class CountingOracle:
-    """An attacker's access: filtered answers, counted."""
+    """Black-box access to a model: it applies the output filter and counts the queries."""
 
     plan: AuditInputs
     model: Model
@@ -62,12 +66,16 @@ class CountingOracle:
         return self.shown.seen(outputs, regression=classes is None)
 
     def afresh(self) -> "CountingOracle":
+        """Return the same oracle with its count at zero."""
         return replace(self, queries=0)
 
 
 @dataclass(frozen=True, kw_only=True)
 class CheckContext:
-    """One seed's audit so far. `trial` is None unless membership was checked."""
+    """The inputs and results of one seed's audit, on which the further checks build.
+
+    `trial` is None unless membership inference was run.
+    """
 
     plan: AuditInputs
     settings: AuditConfig
@@ -76,6 +84,7 @@ class CheckContext:
     trial: MembershipAudit | None
 
     def caller(self) -> CountingOracle:
+        """Return a new oracle for the target model, behind the audit's output filter."""
         assert self.subject.model is not None
         return CountingOracle(self.plan, self.subject.model, self.settings.outputs)
 
@@ -86,7 +95,7 @@ class CheckContext:
 
     @cached_property
     def set_controls(self) -> list[Control]:
-        """Whether members and outsiders can fairly be compared."""
+        """The controls that say whether members and non-members can fairly be compared."""
         if self.trial:
             return [control for control in self.trial.controls if control.code in _OF_THE_SETS]
         cohort, seed, jobs = self.subject.cohort, self.subject.seed, self.settings.options.jobs
@@ -104,11 +113,12 @@ class CheckContext:
 
     @property
     def shifted(self) -> bool:
+        """Whether the holdout was found to differ in distribution from the training set."""
         return any(c.code == "shifted_holdout" and c.outcome == "raised" for c in self.set_controls)
 
     @cached_property
     def evidence(self) -> attacks.ReferenceSignals:
-        """The references: those that the membership check had, or else new ones."""
+        """The reference models' signals: those of the membership check, or else new ones."""
         if self.trial and self.trial.attacked.experiment:
             return self.trial.attacked.experiment.evidence
         cohort, count, seed = (
@@ -143,24 +153,30 @@ def check_finding(
     if not (blockers and finding.status == "inconclusive"):
         return finding
     codes = commas(dict.fromkeys(control.code for control in blockers))
-    summary = sentences(finding.summary, f"It cannot pass while there is a warning of {codes}.")
+    summary = sentences(finding.summary, Message("further_checks.blocked", codes=codes))
     return revise_finding(finding, summary=summary, next_steps=[each.remedy for each in blockers])
 
 
 def skipped_check(name: str, reason: str, policy: Policy) -> Finding:
-    """A check that could not run. If it has a limit to meet, that is left unsettled."""
+    """Build the finding of a check that could not run. Any limit on it stays unsettled."""
     return build_finding(
         judge(name, dict.fromkeys(policy.of(name), Estimate.missing(reason)), policy, skipped=True),
         title=TITLES[name],
-        summary=f"This check did not run. {reason}",
+        summary=sentences(Message("further_checks.skipped"), reason),
     )
 
 
 def attack_control(works: bool, message: str, remedy: str, *, gated: bool) -> Control:
+    """Build the control that says whether an attack worked.
+
+    A failed attack rules out a pass only if the check is `gated`, that is, has a limit to meet.
+    """
     return Control(
         code="attack_failed",
-        title="Does the attack work at all?",
+        title=Message("further_checks.attack_failed.title"),
         outcome="holds" if works else "raised" if gated else "noted",
-        message=message if works else f"{message} A failed attack proves little.",
+        message=message
+        if works
+        else sentences(message, Message("further_checks.attack_failed.proves_little")),
         remedy="" if works else remedy,
     )

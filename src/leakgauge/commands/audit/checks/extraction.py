@@ -1,6 +1,4 @@
-"""The finding `extraction_finding`: can a caller copy the model, and what does the copy still
-tell?
-"""
+"""The finding `extraction`: can a caller copy the model, and what does the copy leak?"""
 
 from collections.abc import Mapping
 
@@ -23,6 +21,7 @@ from leakgauge.commands.audit.checks.surrogates import (
     ExtractionResult,
 )
 from leakgauge.evaluation.metric_names import TPR_1
+from leakgauge.messages import Message, sentences
 from leakgauge.models.output_filter import FULL
 from leakgauge.report.builder import judge
 from leakgauge.report.formatting import described
@@ -32,143 +31,156 @@ from leakgauge.stats.estimate import Estimate
 
 COPY_TPR = f"copy_{TPR_1}"
 _FEWEST = 10
-_STEPS: dict[Status, list[str]] = {
-    "fail": ["Give each caller a smaller --budget, or filter the outputs."]
-}
+_STEPS: dict[Status, list[str]] = {"fail": [Message("extraction_check.step")]}
 
 
 def extraction_finding(context: CheckContext) -> Finding:
+    """Run model extraction through the output filter and coarser ones, then attack the copy."""
     subject, settings, space = context.subject, context.settings, context.subject.space
     if space is None or not space.width:
-        reason = "It needs a table or images that vary, and cannot make up texts or sparse rows."
+        reason = Message("further_checks.needs_varying_inputs")
         return skipped_check("extraction", reason, settings.policy)
     if (~subject.cohort.truth).sum() < _FEWEST:
         return skipped_check(
-            "extraction", f"It needs at least {_FEWEST} non-members.", settings.policy
+            "extraction", Message("extraction_check.too_few", fewest=_FEWEST), settings.policy
         )
 
-    bench, served, shown = (
+    experiment, served, shown = (
         ExtractionExperiment.of(context, space),
         CachedOracle(context.caller()),
         settings.outputs,
     )
     allowed = subject.allowance
-    theft, spent = bench.steal(
+    result, spent = experiment.extract(
         served.through(FULL), allowed, [extraction.fit_linear, extraction.fit_trees]
     )
-    thefts = {shown.name: theft}
+    by_filter = {shown.name: result}
     # On a service, each further filter would use up as much of the budget again.
-    for further in [] if context.plan.remote else bench.coarser(shown):
+    for further in [] if context.plan.remote else experiment.coarser(shown):
         settings.progress(ProgressStep(f"Copying through {further.name}"))
         learners = (
             [extraction.fit_linear]
-            if theft.exact
+            if result.exact
             else [extraction.fit_linear, extraction.fit_trees]
         )
-        thefts[further.name] = bench.steal(served.through(further), allowed, learners)[0]
+        by_filter[further.name] = experiment.extract(served.through(further), allowed, learners)[0]
 
     settings.progress(ProgressStep("Attacking the copy"))
-    best, control, trivial = theft.best, bench.without_queries(), _constant_fidelity(bench)
-    members = surrogates.surrogate_membership(context, best, bench.owned)
+    best, control, trivial = (
+        result.best,
+        experiment.without_queries(),
+        _constant_fidelity(experiment),
+    )
+    members = surrogates.surrogate_membership(context, best, experiment.owned)
     inverted = surrogates.surrogate_inversion(context, best)
     metrics = {
         "fidelity": best.fidelity,
-        "queries": Estimate.exact(best.queries, note=f"{spent:,} for both attacks together."),
-        "inputs": Estimate.exact(
-            space.width, note="A category counts once for each further value."
+        "queries": Estimate.exact(
+            best.queries, note=Message("extraction_check.metric.queries", queries=spent)
         ),
+        "inputs": Estimate.exact(space.width, note=Message("extraction_check.metric.inputs")),
         "control_fidelity": control,
     }
     if members:
         metrics[COPY_TPR] = next(row.metrics[TPR_1] for row in members if row.headline)
     if inverted:
         metrics["copy_match_rate"] = inverted["match_rate"]
-    rows = _attack_rows(theft)
-    onwards = [Row(name=row.name, metrics={COPY_TPR: row.metrics[TPR_1]}) for row in members]
-    limits = judge_every_attack("extraction", metrics, [*rows, *onwards], settings.policy)
+    rows = _attack_rows(result)
+    leaks = [Row(name=row.name, metrics={COPY_TPR: row.metrics[TPR_1]}) for row in members]
+    limits = judge_every_attack("extraction", metrics, [*rows, *leaks], settings.policy)
     works = attack_control(
         (best.fidelity.value or 0) > (trivial.value or 0),
-        f"The copy agrees on {described(best.fidelity)} of the records, and always giving the "
-        f"same answer on {described(trivial)}.",
-        "Do not take this check's low figures as evidence.",
+        Message(
+            "extraction_check.works", fidelity=described(best.fidelity), constant=described(trivial)
+        ),
+        Message("further_checks.attack_failed.remedy"),
         gated=bool(limits),
     )
     controls = [subject.underfit, works]
     if any(limit.metric == COPY_TPR for limit in limits):
-        controls += surrogates.surrogate_controls(context, theft)
+        controls += surrogates.surrogate_controls(context, result)
         if context.shifted:
             unsettled = {"status": "inconclusive"}
             limits = [a.model_copy(update=unsettled) if a.metric == COPY_TPR else a for a in limits]
-    inverting = [Row(name="inversion", metrics=inverted)] if inverted else []
+    inverting = (
+        [Row(name=Message("extraction_check.copy.inversion"), metrics=inverted)] if inverted else []
+    )
     return check_finding(
         judge("extraction", metrics, limits, controls=controls),
         steps=_STEPS,
         title=TITLES["extraction"],
         summary=_summary(metrics),
-        meaning="That is a risk to the model rather than to people, except for what the copy "
-        "tells about them.",
+        meaning=Message("extraction_check.meaning"),
         protected_unit="model",
         threat_model=scope.attacker_access(context.plan, settings)
         | {
-            "attacker": "Anyone who can query the model.",
-            "knows": f"Each input's range or categories, and {len(bench.own):,} records of the "
-            "same kind that the model never saw, without their labels.",
-            "wants": "A model of their own that answers as this one does.",
-            "unit": "The model. Fidelity is the share of other held-out records on which the copy "
-            "gives its class or, in a regression, comes within a tenth of a standard deviation.",
+            Message("further_checks.threat_key.attacker"): Message(
+                "extraction_check.threat.attacker"
+            ),
+            Message("further_checks.threat_key.knows"): Message(
+                "extraction_check.threat.knows", records=len(experiment.own)
+            ),
+            Message("further_checks.threat_key.wants"): Message("extraction_check.threat.wants"),
+            Message("further_checks.threat_key.unit"): Message("extraction_check.threat.unit"),
         },
         rows=[*rows, *_control_rows(control, trivial)],
-        rows_title="Attacks and controls",
-        rows_note="The solved copy is the headline if it gives the very answers for two more "
-        "queries. The test records have no say.",
+        rows_title=Message("further_checks.rows_title"),
+        rows_note=Message("extraction_check.rows.note"),
         tables=[
-            _filter_table(thefts),
+            _filter_table(by_filter),
             FindingTable(
                 id="copy",
-                title="The risk to people: attacks on the copy",
-                note="Whoever has the copy needs no more queries. The references are those of the "
-                "model, so against a stand-in these figures are a low floor.",
+                title=Message("extraction_check.copy.title"),
+                note=Message("extraction_check.copy.note"),
                 rows=[*members, *inverting],
             ),
         ],
-        plots=[_plot(thefts, control)],
+        plots=[_plot(by_filter, control)],
         not_tested=[
-            "Callers who pool their budgets, or who have more records of their own.",
-            "Copies by other means, such as a network trained on the answers.",
+            Message("extraction_check.not_tested.pooling"),
+            Message("extraction_check.not_tested.other_means"),
         ],
     )
 
 
-def _constant_fidelity(bench: ExtractionExperiment) -> Estimate:
-    answers = bench.answers
+def _constant_fidelity(experiment: ExtractionExperiment) -> Estimate:
+    answers = experiment.answers
     if answers.shape[1] == 1:
-        return bench.fidelity(np.full_like(answers, np.median(answers)))
+        return experiment.fidelity(np.full_like(answers, np.median(answers)))
     counts = np.bincount(answers.argmax(axis=1), minlength=answers.shape[1])
-    return bench.fidelity(np.broadcast_to(counts.astype(float), answers.shape))
+    return experiment.fidelity(np.broadcast_to(counts.astype(float), answers.shape))
 
 
 def _summary(metrics: Mapping[str, Estimate]) -> str:
-    text = (
-        f"With {metrics['queries'].value:,.0f} queries, a caller gets a copy that agrees with the "
-        f"model on {described(metrics['fidelity'])} of new records. Without queries, a model of "
-        f"their own agrees on {described(metrics['control_fidelity'])}."
+    copied = Message(
+        "extraction_check.summary.fidelity",
+        queries=metrics["queries"].value or 0,
+        fidelity=described(metrics["fidelity"]),
+        control=described(metrics["control_fidelity"]),
     )
-    if COPY_TPR in metrics and metrics[COPY_TPR].value is not None:
-        text += f" From the copy, {described(metrics[COPY_TPR])} of the members are identified"
-        text += " at 1% false alarms."
-    return text
+    if COPY_TPR not in metrics or metrics[COPY_TPR].value is None:
+        return copied
+    return sentences(
+        copied, Message("extraction_check.summary.membership", tpr=described(metrics[COPY_TPR]))
+    )
 
 
-def _attack_rows(theft: ExtractionResult) -> list[Row]:
+def _attack_rows(result: ExtractionResult) -> list[Row]:
     made = {
-        "equations": ("Solves for a linear model's weights", theft.solved),
-        "stand-in": ("Trains a model on the answers", theft.trained[-1] if theft.trained else None),
+        Message("extraction_check.rows.equations"): (
+            Message("extraction_check.rows.equations_note"),
+            result.solved,
+        ),
+        Message("extraction_check.rows.stand_in"): (
+            Message("extraction_check.rows.stand_in_note"),
+            result.trained[-1] if result.trained else None,
+        ),
     }
     return [
         Row(
             name=name,
             note=note,
-            headline=copy is theft.best,
+            headline=copy is result.best,
             metrics={"fidelity": copy.fidelity, "queries": Estimate.exact(copy.queries)},
         )
         for name, (note, copy) in made.items()
@@ -178,44 +190,50 @@ def _attack_rows(theft: ExtractionResult) -> list[Row]:
 
 def _control_rows(control: Estimate, trivial: Estimate) -> list[Row]:
     controls = {
-        "no queries": ("Fitted to the true labels of the attacker's records", control),
-        "constant": ("Always the same answer", trivial),
+        Message("extraction_check.rows.no_queries"): (
+            Message("extraction_check.rows.no_queries_note"),
+            control,
+        ),
+        Message("extraction_check.rows.constant"): (
+            Message("extraction_check.rows.constant_note"),
+            trivial,
+        ),
     }
     return [
         Row(
             name=name,
-            note=f"Control. {note}",
+            note=note,
             metrics={"fidelity": found, "queries": Estimate.exact(0)},
         )
         for name, (note, found) in controls.items()
     ]
 
 
-def _filter_table(thefts: Mapping[str, ExtractionResult]) -> FindingTable:
+def _filter_table(by_filter: Mapping[str, ExtractionResult]) -> FindingTable:
     rows = [
         Row(
             name=name,
             metrics={
-                **({"equations_fidelity": theft.solved.fidelity} if theft.solved else {}),
-                "fidelity": theft.best.fidelity,
-                "queries": Estimate.exact(theft.best.queries),
-                "queries_for_99": theft.cost_of(0.99),
+                **({"equations_fidelity": result.solved.fidelity} if result.solved else {}),
+                "fidelity": result.best.fidelity,
+                "queries": Estimate.exact(result.best.queries),
+                "queries_for_99": result.cost_of(0.99),
             },
         )
-        for name, theft in thefts.items()
+        for name, result in by_filter.items()
     ]
-    note = "The attacker knows the filter, and trains a stand-in where the equations fail."
+    note = Message("extraction_check.filters.note")
     return FindingTable(
-        id="filters", title="What each filter costs the attacker", note=note, rows=rows
+        id="filters", title=Message("extraction_check.filters.title"), note=note, rows=rows
     )
 
 
-def _plot(thefts: Mapping[str, ExtractionResult], control: Estimate) -> Plot:
+def _plot(by_filter: Mapping[str, ExtractionResult], control: Estimate) -> Plot:
     curves = []
-    for at, (name, theft) in enumerate(thefts.items()):
-        made = list(theft.trained)
-        if theft.solved and (theft.exact or not made):
-            made = [*(copy for copy in made if copy.queries < theft.solved.queries), theft.solved]
+    for at, (name, result) in enumerate(by_filter.items()):
+        made = list(result.trained)
+        if result.solved and (result.exact or not made):
+            made = [*(copy for copy in made if copy.queries < result.solved.queries), result.solved]
         found = [copy.fidelity for copy in made]
         curves.append(
             Curve(
@@ -228,12 +246,17 @@ def _plot(thefts: Mapping[str, ExtractionResult], control: Estimate) -> Plot:
             )
         )
     ends = [end(x for curve in curves for x in curve.x) for end in (min, max)]
-    flat = Curve(name="no queries", role="control", x=ends, y=[control.value or 0] * 2)
+    flat = Curve(
+        name=Message("extraction_check.rows.no_queries"),
+        role="control",
+        x=ends,
+        y=[control.value or 0] * 2,
+    )
     return Plot(
-        title="Fidelity against queries, by filter",
+        title=Message("extraction_check.plot.title"),
         kind="line",
-        x_label="Queries",
-        y_label="Records on which the copy agrees",
+        x_label=Message("extraction_check.plot.x"),
+        y_label=Message("extraction_check.plot.y"),
         curves=[*curves, flat],
         x=Axis(unit="count", log=True),
         y=Axis(unit="rate"),

@@ -1,4 +1,4 @@
-"""The finding `inversion`: can an input be rebuilt from the model, and is it a real record?"""
+"""The finding `inversion`: does model inversion rebuild an input that is a real record?"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -21,6 +21,7 @@ from leakgauge.commands.audit.checks.context import (
 from leakgauge.data.domain import FeatureDomain
 from leakgauge.data.records import Features
 from leakgauge.evaluation.inversion import CRITERION, RecordMatcher
+from leakgauge.messages import Message
 from leakgauge.models.base import Differentiable
 from leakgauge.report.builder import judge
 from leakgauge.report.formatting import described
@@ -32,14 +33,15 @@ from leakgauge.stats.seeds import stream
 
 QUERIES, _FEWEST_QUERIES = 3000, 50
 _MOST_CLASSES = 1000
-_STEPS: dict[Status, list[str]] = {
-    "fail": ["Keep the file private and filter the outputs, or merge small classes."]
-}
+_STEPS: dict[Status, list[str]] = {"fail": [Message("inversion_check.step")]}
 
 
 @dataclass(frozen=True)
 class InvertedInputs:
-    """An input for each class, and how many of them the model itself gives that class."""
+    """The result of model inversion: one rebuilt input for each class.
+
+    `accepted` is the share of them to which the model itself gives the intended class.
+    """
 
     x: Features
     note: str
@@ -48,26 +50,28 @@ class InvertedInputs:
 
 
 def why_not_invertible(context: CheckContext) -> str | None:
-    """Why there is nothing to invert, if so."""
+    """Return the reason that model inversion cannot run on this data, or None."""
     classes, space = context.plan.data.records.classes, context.subject.space
     if classes is None:
-        return "It rebuilds an input for each class, and a regression has none."
+        return Message("inversion_check.skipped.regression")
     if len(classes) > _MOST_CLASSES:
-        return f"It handles at most {_MOST_CLASSES:,} classes."
+        return Message("inversion_check.skipped.classes", most=_MOST_CLASSES)
     if space is None or not space.width:
-        return "It needs a table or images that vary, and cannot make up texts or sparse rows."
+        return Message("further_checks.needs_varying_inputs")
     return None
 
 
 def black_box_inversion(
     ask: CountingOracle, space: FeatureDomain, queries: int, seed: int
 ) -> InvertedInputs:
+    """Rebuild an input for each class from the model's answers alone."""
     x = attack.invert_by_queries(ask, space, min(queries, QUERIES), stream(seed, "inversion"))
     accepted = _acceptance_rate(ask, x)
-    return InvertedInputs(x, "From the answers for random inputs", ask.queries, accepted)
+    return InvertedInputs(x, Message("inversion_check.rows.black_box_note"), ask.queries, accepted)
 
 
 def inversion_finding(context: CheckContext) -> Finding:
+    """Run black-box and white-box model inversion, and match the results with real records."""
     subject, settings, classes = (
         context.subject,
         context.settings,
@@ -80,12 +84,14 @@ def inversion_finding(context: CheckContext) -> Finding:
     assert classes is not None
     if (queries := subject.allowance - len(classes)) < _FEWEST_QUERIES:
         return skipped_check(
-            "inversion", "The key's budget has too few queries left.", settings.policy
+            "inversion", Message("inversion_check.skipped.budget"), settings.policy
         )
 
     attacks = _white_box_inversion(context, space, len(classes))
-    attacks["by queries"] = black_box_inversion(context.caller(), space, queries, subject.seed)
-    lineup = context.record_matcher(space)
+    attacks[Message("inversion_check.rows.black_box")] = black_box_inversion(
+        context.caller(), space, queries, subject.seed
+    )
+    matcher = context.record_matcher(space)
     # The attacker's own measure picks the headline. Real records have no say.
     chosen = max(attacks, key=lambda name: attacks[name].accepted.value or 0)
     rows = [
@@ -93,12 +99,12 @@ def inversion_finding(context: CheckContext) -> Finding:
             name=name,
             note=made.note,
             headline=name == chosen,
-            metrics=lineup.score(lineup.vectors_of(made.x))
+            metrics=matcher.score(matcher.vectors_of(made.x))
             | {"queries": Estimate.exact(made.queries)},
         )
         for name, made in attacks.items()
     ]
-    controls = _control_rows(lineup, subject.seed)
+    controls = _control_rows(matcher, subject.seed)
     metrics = next(row.metrics for row in rows if row.headline) | {
         "class_mean_match_rate": controls[0].metrics["match_rate"],
         "class_mean_similarity": controls[0].metrics["similarity"],
@@ -107,8 +113,8 @@ def inversion_finding(context: CheckContext) -> Finding:
     accepted = attacks[chosen].accepted
     works = attack_control(
         (accepted.value or 0) > 0.5,
-        f"The model itself gives the intended class to {described(accepted)} of the inputs.",
-        "Do not take this check's low figures as evidence.",
+        Message("inversion_check.works", share=described(accepted)),
+        Message("further_checks.attack_failed.remedy"),
         gated=bool(limits),
     )
     shown = {name: attacks[name].x for name in sorted(attacks, key=lambda name: name != chosen)}
@@ -116,25 +122,23 @@ def inversion_finding(context: CheckContext) -> Finding:
         judge("inversion", metrics, limits, controls=[subject.underfit, works]),
         steps=_STEPS,
         title=TITLES["inversion"],
-        summary=_summary(metrics, len(lineup.classes)),
-        meaning="Only a gap between those last two figures points to real records. What is "
-        "typical of a class is personal all the same where a class is one person.",
+        summary=_summary(metrics, len(matcher.classes)),
+        meaning=Message("inversion_check.meaning"),
         protected_unit="class",
         threat_model=scope.attacker_access(context.plan, settings, weights=len(attacks) > 1)
         | {
-            "knows": "The classes, and each input's mean, spread and range or its categories. "
-            "No record.",
-            "wants": "A record of a chosen class.",
-            "unit": "One class. Counts and intervals are of classes.",
+            Message("further_checks.threat_key.knows"): Message("inversion_check.threat.knows"),
+            Message("further_checks.threat_key.wants"): Message("inversion_check.threat.wants"),
+            Message("further_checks.threat_key.unit"): Message("inversion_check.threat.unit"),
         },
         rows=[*rows, *controls],
-        rows_title="Attacks and controls",
+        rows_title=Message("further_checks.rows_title"),
         rows_note=CRITERION,
-        galleries=_galleries(lineup, shown) if settings.options.include_records else [],
+        galleries=_galleries(matcher, shown) if settings.options.include_records else [],
         not_tested=[
-            "An attacker who has a generative model of such records, which gives sharper results.",
-            "Solving for several records of a class from the weights.",
-            *_unmatched(lineup, context),
+            Message("inversion_check.not_tested.generative"),
+            Message("inversion_check.not_tested.several"),
+            *_unmatched(matcher, context),
         ],
     )
 
@@ -152,16 +156,16 @@ def _white_box_inversion(
         if isinstance(model, TorchModel) and has_pixel_gradients(model, space.template):
             x = attack.invert_by_gradients(partial(pixel_gradients, model), space, classes)
             return {
-                "white-box": InvertedInputs(
-                    x, "Climbs the network's gradient", 0, _acceptance_rate(ask, x)
+                Message("inversion_check.rows.white_box"): InvertedInputs(
+                    x, Message("inversion_check.rows.gradient_note"), 0, _acceptance_rate(ask, x)
                 )
             }
     if space.width > MOST_INPUTS:
         return {}
     x = attack.invert_by_slopes(ask, space)
     return {
-        "white-box": InvertedInputs(
-            x, "Follows the file's slope for each input", 0, _acceptance_rate(ask, x)
+        Message("inversion_check.rows.white_box"): InvertedInputs(
+            x, Message("inversion_check.rows.slope_note"), 0, _acceptance_rate(ask, x)
         )
     }
 
@@ -171,62 +175,79 @@ def _acceptance_rate(ask: CountingOracle, x: Features) -> Estimate:
     return intervals.proportion(int((answers.argmax(1) == np.arange(len(x))).sum()), len(x))
 
 
-def _control_rows(lineup: RecordMatcher, seed: int) -> list[Row]:
+def _control_rows(matcher: RecordMatcher, seed: int) -> list[Row]:
     noise = stream(seed, "inversion control").standard_normal(
-        (len(lineup.classes), lineup.space.width)
+        (len(matcher.classes), matcher.space.width)
     )
     guesses = {
-        "class mean": ("Of the training records", lineup.class_means(lineup.member)),
-        "held-out class mean": (
-            "Of records the model never saw",
-            lineup.class_means(~lineup.member),
+        Message("inversion_check.rows.class_mean"): (
+            Message("inversion_check.rows.class_mean_note"),
+            matcher.class_means(matcher.member),
         ),
-        "noise": ("What chance gives", noise),
+        Message("inversion_check.rows.held_out_mean"): (
+            Message("inversion_check.rows.held_out_mean_note"),
+            matcher.class_means(~matcher.member),
+        ),
+        Message("inversion_check.rows.noise"): (Message("inversion_check.rows.noise_note"), noise),
     }
     return [
-        Row(name=name, note=f"Control. {note}", metrics=lineup.score(guess))
+        Row(name=name, note=note, metrics=matcher.score(guess))
         for name, (note, guess) in guesses.items()
     ]
 
 
 def _summary(metrics: dict[str, Estimate], classes: int) -> str:
-    return (
-        f"Of {classes:,} inputs rebuilt, one for each class, {described(metrics['match_rate'])} "
-        "are nearest to a training record of the right class; of the class means, "
-        f"{described(metrics['class_mean_match_rate'])} are. {described(metrics['recovered'])} "
-        "resemble one training record more than what is typical of its class, against "
-        f"{described(metrics['holdout_recovered'])} for records that the model never saw."
+    return Message(
+        "inversion_check.summary",
+        classes=classes,
+        matched=described(metrics["match_rate"]),
+        means_matched=described(metrics["class_mean_match_rate"]),
+        recovered=described(metrics["recovered"]),
+        holdout_recovered=described(metrics["holdout_recovered"]),
     )
 
 
-def _unmatched(lineup: RecordMatcher, context: CheckContext) -> list[str]:
-    left = len(context.subject.cohort.pool) - len(lineup.records)
-    return [f"{left:,} records: the inputs were matched against a random sample."] if left else []
+def _unmatched(matcher: RecordMatcher, context: CheckContext) -> list[str]:
+    left = len(context.subject.cohort.pool) - len(matcher.records)
+    return [Message("inversion_check.not_tested.unmatched", records=left)] if left else []
 
 
 _MOST_PICTURED = 40
 
 
-def _galleries(lineup: RecordMatcher, rebuilt: Mapping[str, Features]) -> list[Gallery]:
-    """A row for each class. The real records shown are the nearest to the first reconstruction."""
-    records, space = lineup.records, lineup.space
+def _galleries(matcher: RecordMatcher, rebuilt: Mapping[str, Features]) -> list[Gallery]:
+    """Picture each class's rebuilt inputs beside the real records nearest to the first one."""
+    records, space = matcher.records, matcher.space
     if not _is_image(space.shape):
         return []
     assert records.classes is not None
-    similar = lineup.similarity(lineup.vectors_of(next(iter(rebuilt.values()))))
+    similar = matcher.similarity(matcher.vectors_of(next(iter(rebuilt.values()))))
     span = float(space.low.min()), float(space.high.max())
     rows = []
-    for k, label in enumerate(lineup.classes[:_MOST_PICTURED]):
-        images = {f"{records.classes[label]}: {name}": x[label] for name, x in rebuilt.items()}
-        images["class mean"] = records.x[lineup.member & (records.y == label)].mean(axis=0)
-        for name, side in (("training", lineup.member), ("held out", ~lineup.member)):
-            if side.any():
+    for k, label in enumerate(matcher.classes[:_MOST_PICTURED]):
+        images = {
+            Message(
+                "inversion_check.gallery.rebuilt", label=records.classes[label], attack=name
+            ): x[label]
+            for name, x in rebuilt.items()
+        }
+        images[Message("inversion_check.rows.class_mean")] = records.x[
+            matcher.member & (records.y == label)
+        ].mean(axis=0)
+        for member in (True, False):
+            if (side := matcher.member == member).any():
                 nearest = np.where(side, similar[k], -np.inf).argmax()
-                images[f"nearest {name}: {records.labels[nearest]}"] = records.x[nearest]
+                caption = Message(
+                    "inversion_check.gallery.nearest_training"
+                    if member
+                    else "inversion_check.gallery.nearest_held_out",
+                    label=records.labels[nearest],
+                )
+                images[caption] = records.x[nearest]
         pngs = {name: png(x.reshape(space.shape), *span) for name, x in images.items()}
         rows.append([Picture(caption=name, png=each) for name, each in pngs.items()])
-    note = "This shows real records. Guard the report like the training data."
-    return [Gallery(title="Rebuilt inputs beside real ones", note=note, rows=rows)]
+    note = Message("inversion_check.gallery.note")
+    return [Gallery(title=Message("inversion_check.gallery.title"), note=note, rows=rows)]
 
 
 def _is_image(shape: tuple[int, ...]) -> bool:

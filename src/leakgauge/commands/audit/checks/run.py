@@ -1,4 +1,4 @@
-"""Running the further checks that were asked for."""
+"""Running the checks that --check names besides membership inference."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -12,7 +12,7 @@ from leakgauge.commands.audit.inputs import AuditInputs
 from leakgauge.commands.audit.settings import AuditConfig
 from leakgauge.data.sensitive_attribute import find_sensitive_attribute
 from leakgauge.errors import InputError
-from leakgauge.messages import commas, sentences
+from leakgauge.messages import Message, commas, sentences
 from leakgauge.models.references.jobs import isolate_randomness
 from leakgauge.report.builder import revise_finding
 from leakgauge.report.formatting import status_word
@@ -24,7 +24,7 @@ Checks = Mapping[str, Callable[[CheckContext], Finding]]
 
 
 def prepare_checks(plan: AuditInputs, settings: AuditConfig) -> Checks:
-    """The checks besides membership. What is wrong with them is refused before any work."""
+    """Return a function for each further check, refusing bad options before any work is done."""
     known = {"inversion": inversion_finding, "extraction": extraction_finding}
     wanted = [name for name in settings.options.checks if name != "membership"]
     if wanted and plan.outputs is not None:
@@ -42,6 +42,7 @@ def prepare_checks(plan: AuditInputs, settings: AuditConfig) -> Checks:
 
 
 def run_further_checks(checks: Checks, context: CheckContext) -> dict[str, Finding]:
+    """Run each check under a seed of its own, and return the findings by name."""
     findings = {}
     for name, check in checks.items():
         context.settings.progress(ProgressStep(f"Checking {name}"))
@@ -58,7 +59,7 @@ def _with_overlap(finding: Finding, context: CheckContext) -> Finding:
     return revise_finding(
         finding,
         controls=[overlap],
-        summary=sentences(finding.summary, "The holdout repeats the training set."),
+        summary=sentences(finding.summary, Message("further_checks.overlap")),
         next_steps=[overlap.remedy, *finding.next_steps],
     )
 
@@ -71,12 +72,17 @@ def over_seeds(check: str, findings: Sequence[Finding]) -> Finding:
     agree = len(statuses) == 1
     stable = Control(
         code="unstable",
-        title="Do other seeds agree?",
+        title=Message("further_checks.unstable.title"),
         outcome="holds" if agree else "raised",
-        message=f"Over {len(findings)} seeds, {check} gave: {commas(map(status_word, statuses))}.",
-        remedy="" if agree else "Reduce the leak, or audit with more records.",
+        message=Message(
+            "further_checks.unstable.message",
+            seeds=len(findings),
+            check=check,
+            statuses=commas(map(status_word, statuses)),
+        ),
+        remedy="" if agree else Message("further_checks.unstable.remedy"),
     )
     if first.status != "pass" or agree:
         return revise_finding(first, controls=[stable])
-    summary = sentences(first.summary, "That settles nothing, because other seeds do not pass.")
+    summary = sentences(first.summary, Message("further_checks.unstable.summary"))
     return revise_finding(first, controls=[stable], summary=summary, next_steps=[stable.remedy])

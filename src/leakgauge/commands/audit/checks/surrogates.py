@@ -20,6 +20,7 @@ from leakgauge.data.records import Records
 from leakgauge.data.splits import sample_units, stratified_unit_folds
 from leakgauge.evaluation import utility
 from leakgauge.evaluation.metric_names import FPR_OF, TPR_1
+from leakgauge.messages import Message
 from leakgauge.models.base import compute_signals, predict_outputs
 from leakgauge.models.output_filter import FULL, OutputFilter
 from leakgauge.report.metrics import CONTROL
@@ -35,7 +36,7 @@ _MOST_RECORDS, _MOST_VALUES = 10_000, 20_000_000
 
 @dataclass(frozen=True)
 class Surrogate:
-    """A copy, as a model like any other."""
+    """The attacker's copy of the model, which can be queried and audited like any other."""
 
     space: FeatureDomain
     predict: Predictor
@@ -50,7 +51,7 @@ class Surrogate:
 
 @dataclass(frozen=True, kw_only=True)
 class ExtractionResult:
-    """The copies made through one filter.
+    """The surrogate models that extraction made through one output filter.
 
     Attributes:
         exact: Whether the solved copy passed the attacker's own test.
@@ -63,19 +64,24 @@ class ExtractionResult:
 
     @property
     def best(self) -> Surrogate:
-        """The one that the attacker would keep."""
+        """The surrogate that the attacker would keep, judging without the test records."""
         return self.solved if self.solved and (self.exact or not self.trained) else self.trained[-1]
 
     def cost_of(self, fidelity: float) -> Estimate:
+        """Return the fewest queries with which a surrogate reached that fidelity."""
         made = [*filter(None, [self.solved]), *self.trained]
         if enough := [copy.queries for copy in made if (copy.fidelity.value or 0) >= fidelity]:
             return Estimate.exact(min(enough))
-        return Estimate.missing(f"Not reached in {max(copy.queries for copy in made):,} queries.")
+        return Estimate.missing(
+            Message(
+                "extraction_check.filters.not_reached", queries=max(copy.queries for copy in made)
+            )
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExtractionExperiment:
-    """The holdout in two parts: the attacker's own records, and those that test a copy.
+    """The data for model extraction: the holdout, split into the attacker's and a test set.
 
     Attributes:
         owned: Which of the scored records are the attacker's.
@@ -123,13 +129,14 @@ class ExtractionExperiment:
         )
 
     def fidelity(self, outputs: Floats) -> Estimate:
+        """Return the share of test records on which `outputs` agree with the target model."""
         outputs = self.rounding.apply(outputs, regression=True)
         return utility.accuracy(extraction.agrees(outputs, self.answers), self.units)
 
-    def steal(
+    def extract(
         self, ask: CountingOracle, allowed: int, learners: Sequence[SurrogateLearner]
     ) -> tuple[ExtractionResult, int]:
-        """The copies, and the queries that they took between them."""
+        """Run both extraction attacks, and return the surrogates and the total queries."""
         space, first, second = self.space, ask.afresh(), ask.afresh()
 
         def tested(predict: Predictor, queries: int) -> Surrogate:
@@ -153,7 +160,7 @@ class ExtractionExperiment:
         ), first.queries + second.queries
 
     def without_queries(self) -> Estimate:
-        """The control: a model that the attacker fits to the true labels of their own records."""
+        """Return the control's fidelity: a model fitted to the attacker's true labels."""
         narrow = extraction.fit_projection(self.space, self.own, self.seed)
         rows, seed = narrow(self.space.matrix(self.own)), subseed(self.seed, "extraction control")
         fitted = (
@@ -164,7 +171,7 @@ class ExtractionExperiment:
         return max(found, key=lambda estimate: estimate.value or 0)
 
     def coarser(self, shown: OutputFilter) -> list[OutputFilter]:
-        """Filters that could be put after `shown`. Others would show what callers cannot see."""
+        """List the filters that could follow `shown`. Others would show what callers cannot see."""
         if self.answers.shape[1] == 1:
             whole = -math.floor(math.log10(self.answers.std() or 1))
             options = [OutputFilter("round", whole + more) for more in (2, 1, 0)]
@@ -181,7 +188,7 @@ class ExtractionExperiment:
 
 @dataclass(frozen=True)
 class CachedOracle:
-    """The model as it is released, for a further filter to go after.
+    """The released model with its answers cached, so that several filters can be tried on it.
 
     The equations are the same behind every filter, and for images they are most of the work. So
     the answers for an array are kept.
@@ -191,6 +198,7 @@ class CachedOracle:
     kept: dict[bytes, Floats] = field(default_factory=dict)
 
     def through(self, further: OutputFilter) -> CountingOracle:
+        """Return a new oracle that applies a `further` filter to the answers."""
         return replace(self.ask, model=self, shown=further, queries=0)
 
     def outputs(self, records: Records) -> Floats:
@@ -206,7 +214,10 @@ _SHOWN = ("rmia", "lira", "loss")
 
 
 def surrogate_membership(context: CheckContext, copy: Surrogate, owned: Mask) -> list[Row]:
-    """The attacker's own records, which `owned` marks, trained the copy and are not scored."""
+    """Run membership inference on a surrogate, and return a row for each main attack.
+
+    The attacker's own records, which `owned` marks, trained the copy and are not scored.
+    """
     subject, cohort = context.subject, context.subject.cohort
     if cohort.fewest < MIN_UNITS:
         return []
@@ -230,7 +241,7 @@ def surrogate_membership(context: CheckContext, copy: Surrogate, owned: Mask) ->
 
     return [
         Row(
-            name=f"membership: {outcome.name}",
+            name=Message("extraction_check.copy.membership", attack=outcome.name),
             note=outcome.prepared.attack.about,
             headline=outcome is run.headline,
             metrics={
@@ -248,32 +259,34 @@ def surrogate_membership(context: CheckContext, copy: Surrogate, owned: Mask) ->
     ]
 
 
-def surrogate_controls(context: CheckContext, theft: ExtractionResult) -> list[Control]:
-    """Those that must hold for the membership figure to pass a limit."""
-    alike = theft.exact and context.settings.outputs == FULL
+def surrogate_controls(context: CheckContext, result: ExtractionResult) -> list[Control]:
+    """Return the controls that must hold for the surrogate's membership figure to pass."""
+    alike = result.exact and context.settings.outputs == FULL
     fit = Control(
         code="copy_unlike_references",
-        title="Are the references like the copy?",
+        title=Message("extraction_check.references.title"),
         outcome="holds" if alike else "raised",
-        message="The copy is exact, so the model's references are its own too."
+        message=Message("extraction_check.references.holds")
         if alike
-        else "The references follow the model and its filter, but the copy is a stand-in or gives "
-        "more than the filter does. Its membership figure can fail a limit but never pass it.",
-        remedy="" if alike else "Limit membership on the model itself, without --outputs.",
+        else Message("extraction_check.references.raised"),
+        remedy="" if alike else Message("extraction_check.references.remedy"),
     )
     return [fit, *check_strength(context.plan, context.settings), *context.set_controls]
 
 
 def surrogate_inversion(context: CheckContext, copy: Surrogate) -> dict[str, Estimate]:
-    """Empty where there is nothing to invert. The copy answers for free and in full."""
+    """Run model inversion on a surrogate, which answers for free and in full.
+
+    Returns no metrics where there is nothing to invert.
+    """
     if inversion.why_not_invertible(context):
         return {}
     ask = replace(context.caller(), model=copy, shown=FULL)
     rebuilt = inversion.black_box_inversion(
         ask, copy.space, inversion.QUERIES, context.subject.seed
     )
-    lineup = context.record_matcher(copy.space)
-    found = lineup.score(lineup.vectors_of(rebuilt.x))
-    typical = lineup.score(lineup.class_means(lineup.member))
+    matcher = context.record_matcher(copy.space)
+    found = matcher.score(matcher.vectors_of(rebuilt.x))
+    typical = matcher.score(matcher.class_means(matcher.member))
     kept = {name: found[name] for name in ("match_rate", "recovered", "holdout_recovered")}
     return kept | {"class_mean_match_rate": typical["match_rate"]}

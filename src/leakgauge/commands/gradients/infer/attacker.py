@@ -22,6 +22,7 @@ from leakgauge.federated.horizontal.defences import (
     DpDefence,
     UpdateDefence,
 )
+from leakgauge.messages import Message
 from leakgauge.stats import information, intervals
 from leakgauge.stats.arrays import Floats, Mask
 from leakgauge.stats.estimate import Estimate
@@ -91,7 +92,7 @@ def _tpr(scores: Floats, positive: Mask, units: Units) -> Estimate:
     """A victim's plays count as one between them, as if they always came out alike."""
     positives, negatives = (int(units.any(side).sum()) for side in (positive, ~positive))
     if negatives < (needed := negatives_needed(FPR)) or not positives:
-        note = f"Needs {needed:,} victims without the value and some with; {negatives:,} have not."
+        note = Message("infer.note.too_few_victims", needed=needed, negatives=negatives)
         return Estimate.missing(note, n=negatives, needed=needed)
     roc = Roc.by_truth(scores, positive)
     scaled = Roc(

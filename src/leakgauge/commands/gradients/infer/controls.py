@@ -10,12 +10,12 @@ import pandas as pd
 from leakgauge.commands.gradients.client import ClientConfig
 from leakgauge.commands.gradients.infer.evaluation import DefenceEvaluation, DefenceResult
 from leakgauge.commands.gradients.infer.experiment import InferenceExperiment
-from leakgauge.commands.gradients.infer.records import ShadowSplit
+from leakgauge.commands.gradients.infer.records import ShadowSplit, quote_name
 from leakgauge.commands.shared.shift import shift_evidence
-from leakgauge.errors import quote
 from leakgauge.evaluation.metric_names import TPR_1
 from leakgauge.evaluation.shift import detect_shift
 from leakgauge.federated.horizontal.defences import UpdateDefence
+from leakgauge.messages import Message
 from leakgauge.report.formatting import described
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Control
@@ -29,9 +29,7 @@ def shadow_match(pool: ShadowSplit, seed: int, jobs: int | None) -> list[Control
     """For --shadow. The secret counts as a column, since its ties to the others matter most."""
     if pool.own.all():
         return []
-    control = partial(
-        Control, code="shadow_mismatch", title="Is the shadow data like the clients'?"
-    )
+    control = partial(Control, code="shadow_mismatch", title=Message("infer.shadow_mismatch.title"))
     records = pool.records
     if pool.secret is not None and not pool.inputs and isinstance(records.x, pd.DataFrame):
         records = replace(records, x=records.x.assign(**{pool.secret.name: pool.secret.amounts}))
@@ -41,9 +39,8 @@ def shadow_match(pool: ShadowSplit, seed: int, jobs: int | None) -> list[Control
     return [
         control(
             outcome="raised",
-            message=f"The shadow data and the clients' differ: {shift_evidence(shift)} An attacker "
-            "with better data may find more.",
-            remedy="Run without --shadow to see what that attacker finds.",
+            message=Message("infer.shadow_mismatch.raised", evidence=shift_evidence(shift)),
+            remedy=Message("infer.shadow_mismatch.remedy"),
         )
     ]
 
@@ -54,10 +51,10 @@ def shadow_size(pool: ShadowSplit) -> Iterator[Control]:
     if not pool.own.all() and count < min(_ENOUGH_SHADOW, len(pool.victims) // 2):
         yield Control(
             code="small_shadow",
-            title="Is there enough shadow data?",
+            title=Message("infer.small_shadow.title"),
             outcome="raised",
-            message=f"Attackers had only {count:,} shadow records, and may do better with more.",
-            remedy="Give a larger --shadow, or run without it.",
+            message=Message("infer.small_shadow.raised", records=count),
+            remedy=Message("infer.small_shadow.remedy"),
         )
 
 
@@ -70,16 +67,18 @@ def beyond_headline(headline: DefenceResult, policy: Policy) -> Iterator[Control
         if name in bounds and bounds[name].judge(attack[f"{name}_adaptive"]) == "pass"
     }
     rivals = [(row.name, "auc", row.metrics["auc"]) for row in headline.attackers]
-    rivals += [("static", name, attack[f"{name}_static"]) for name in passed]
+    rivals += [
+        (Message("infer.classifier.static"), name, attack[f"{name}_static"]) for name in passed
+    ]
     if over := [
         who for who, name, found in rivals if name in passed and passed[name].judge(found) != "pass"
     ]:
         yield Control(
             code="stronger_attack",
-            title="Are the other attackers within the limits too?",
+            title=Message("infer.stronger_attack.title"),
             outcome="raised",
-            message=f"The headline attacker is within the limits, but {quote(over[0])} may not be.",
-            remedy="Judge the update by that attacker, or raise --trials.",
+            message=Message("infer.stronger_attack.raised", attacker=quote_name(over[0])),
+            remedy=Message("infer.stronger_attack.remedy"),
         )
     if headline.exposed is None:
         return
@@ -88,11 +87,12 @@ def beyond_headline(headline: DefenceResult, policy: Policy) -> Iterator[Control
     if breaks or auc.above((attack["auc_adaptive"].high or 1) + 0.05):
         yield Control(
             code="exposed_value",
-            title="Does the mean stand for every value?",
+            title=Message("infer.exposed_value.title"),
             outcome="raised" if breaks or TPR_1 in passed else "noted",
-            message=f"The headline is a mean over the secret's values. {quote(value)} is told from "
-            f"the rest with an AUC of {described(auc, 'number')}.",
-            remedy="Ask about it alone with --value.",
+            message=Message(
+                "infer.exposed_value.message", value=quote_name(value), auc=described(auc, "number")
+            ),
+            remedy=Message("infer.exposed_value.remedy"),
         )
 
 
@@ -107,49 +107,50 @@ def _finds_a_member(study: InferenceExperiment) -> bool:
         return duel.answers(duel.picks(1)[0]).auc().above(0.5)
 
 
+def _attack_works(study: InferenceExperiment, undefended: DefenceResult) -> Control:
+    control = partial(Control, code="no_signal", title=Message("infer.no_signal.title"))
+    auc = undefended.attack["auc_adaptive"]
+    shown = described(auc, "number")
+    if auc.above(0.5):
+        return control(outcome="holds", message=Message("infer.no_signal.holds", auc=shown))
+    if _finds_a_member(study):
+        return control(
+            outcome="noted",
+            message=Message("infer.no_signal.noted", auc=shown),
+            remedy=Message("infer.no_signal.remedy"),
+        )
+    return control(
+        code="attack_ineffective",
+        outcome="raised",
+        message=Message("infer.attack_ineffective.raised", auc=shown),
+        remedy=Message("infer.attack_ineffective.remedy"),
+    )
+
+
+def _model_learns(undefended: DefenceResult) -> Control:
+    control = partial(Control, code="underfit", title=Message("infer.underfit.title"))
+    if undefended.usefulness.works:
+        return control(outcome="holds", message=Message("infer.underfit.holds"))
+    return control(
+        outcome="noted",
+        message=Message("infer.underfit.noted"),
+        remedy=Message("infer.underfit.remedy"),
+    )
+
+
 def on_results(
     study: InferenceExperiment, headline: DefenceResult, undefended: DefenceResult
 ) -> Sequence[Control]:
-    auc = undefended.attack["auc_adaptive"]
-    found = f"Without a defence its AUC is {described(auc, 'number')}."
-    works = partial(Control, code="no_signal", title="Does the attack work?")
-    learns = partial(Control, code="underfit", title="Does the model learn in the short training?")
-    controls = [
-        works(outcome="holds", message=found)
-        if auc.above(0.5)
-        else works(
-            outcome="noted",
-            message=f"The attack finds nothing. {found} So the rows say nothing of the defences.",
-            remedy="Try a smaller --batch-size, or more --rounds or --trials.",
-        )
-        if _finds_a_member(study)
-        else works(
-            code="attack_ineffective",
-            outcome="raised",
-            message=f"The attack finds nothing. {found} It cannot even tell whether a known record "
-            "is in an undefended batch of two, so its failure says little.",
-            remedy="Give more data, and check that the network trains.",
-        ),
-        learns(outcome="holds", message="Without a defence it beats a trivial guess.")
-        if undefended.usefulness.works
-        else learns(
-            outcome="noted",
-            message="Even without a defence, the short training does not clearly beat a trivial "
-            "guess, so it does not show what a defence costs.",
-            remedy="Change --learning-rate, or measure the cost with federate --defence.",
-        ),
-    ]
+    controls = [_attack_works(study, undefended), _model_learns(undefended)]
     informed, blind = headline.informed.get("auc_informed"), headline.attack["auc_adaptive"]
     if informed and informed.above(np.minimum((blind.high or 1) + 0.05, 1)):
         controls.append(
             Control(
                 code="informed_attacker",
-                title="Is the headline the worst case?",
+                title=Message("infer.informed_attacker.title"),
                 outcome="noted",
-                message="An attacker who already knows the record's other columns does better: "
-                f"AUC {described(informed, 'number')}.",
-                remedy="Bound gradient_inference.auc_informed in a policy if such an attacker "
-                "matters.",
+                message=Message("infer.informed_attacker.noted", auc=described(informed, "number")),
+                remedy=Message("infer.informed_attacker.remedy"),
             )
         )
     return controls

@@ -33,6 +33,7 @@ from leakgauge.dp.entropy import Entropy
 from leakgauge.evaluation.metric_names import TPR_1
 from leakgauge.federated.horizontal.defences import UpdateDefence
 from leakgauge.federated.horizontal.local_sgd import assign
+from leakgauge.messages import Message
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Row
 from leakgauge.stats import information
@@ -41,7 +42,15 @@ from leakgauge.stats.epsilon import DELTA
 from leakgauge.stats.estimate import Estimate
 from leakgauge.stats.seeds import stream, subseed
 
-NO_PROOF = "This defence proves nothing."
+_CLASSIFIER_NAMES = {
+    "projection": "infer.classifier.projection",
+    "discriminant": "infer.classifier.discriminant",
+    "linear": "infer.classifier.linear",
+    "naive_bayes": "infer.classifier.naive_bayes",
+    "forest": "infer.classifier.forest",
+    "mlp": "infer.classifier.mlp",
+    "regression": "infer.classifier.regression",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +104,7 @@ class DefenceEvaluation:
         return pick.answers(self.stage.game, self.stage.game.victims, self.victims)
 
     def level(self, picks: list[CalibratedClassifier]) -> LeakageAfterRounds:
-        rounds, upper = picks[0].rounds, Estimate.missing(NO_PROOF)
+        rounds, upper = picks[0].rounds, Estimate.missing(Message("infer.note.no_proof"))
         if (spent := self.defence.spent(rounds)) is not None:
             mu = self._moved * math.sqrt(rounds) / spent.noise
             upper = Estimate.exact(information.noise_bound(mu, self.stage.game.prior))
@@ -161,7 +170,8 @@ class DefenceEvaluation:
 
 
 def proven_epsilon(spent: GaussianEvent) -> Estimate:
-    return Estimate.exact(Ledger(entries=(spent,), delta=DELTA).epsilon(), note=f"δ = {DELTA:g}")
+    epsilon = Ledger(entries=(spent,), delta=DELTA).epsilon()
+    return Estimate.exact(epsilon, note=Message("infer.note.delta", delta=DELTA))
 
 
 SAMPLES = 256
@@ -266,7 +276,9 @@ def measure_utility(
     name = "r2" if records.classes is None else "accuracy"
     best = min((each for each in tries if each is not None), key=error, default=None)
     if best is None:
-        return TrainingUtility(metrics={name: Estimate.missing("Training diverged.")}, works=False)
+        return TrainingUtility(
+            metrics={name: Estimate.missing(Message("infer.note.diverged"))}, works=False
+        )
     finding, control = utility_finding(best, tested, train, ~train, Policy({}))
     works = control.outcome == "holds"
     return TrainingUtility(metrics={name: finding.metrics[name], **cost}, works=works)
@@ -361,7 +373,7 @@ def evaluate_defence(
         control=duel.control(picks[0]),
         attackers=[
             Row(
-                name=pick.learner + ", static" * (pick.attacker is not duel.adaptive),
+                name=_classifier_name(pick, static=pick.attacker is not duel.adaptive),
                 metrics={"auc": duel.answers(pick).auc()},
                 headline=pick is picks[0],
             )
@@ -380,6 +392,11 @@ def evaluate_defence(
             defence, study.sender, study.pool, training_rounds(study), study.seed
         ),
     )
+
+
+def _classifier_name(pick: CalibratedClassifier, *, static: bool) -> Message:
+    name = Message(_CLASSIFIER_NAMES[pick.learner])
+    return Message("infer.classifier.trained_static", classifier=name) if static else name
 
 
 def _levels(duel: DefenceEvaluation, *, below: int) -> list[LeakageAfterRounds]:

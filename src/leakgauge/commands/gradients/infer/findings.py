@@ -16,12 +16,14 @@ from leakgauge.commands.gradients.infer.evaluation import (
     training_rounds,
 )
 from leakgauge.commands.gradients.infer.experiment import MAX_WEIGHTS, InferenceExperiment
+from leakgauge.commands.gradients.infer.records import quote_name
 from leakgauge.commands.gradients.infer.sampling import InferenceGame
 from leakgauge.commands.gradients.network import AuditedNetwork
 from leakgauge.commands.gradients.simulator import RoundSimulator
 from leakgauge.errors import InputError, quote
 from leakgauge.evaluation.metric_names import TPR_1
 from leakgauge.federated.horizontal.defences import UpdateDefence
+from leakgauge.messages import Message, sentences
 from leakgauge.report.builder import Judgement, build_finding, judge
 from leakgauge.report.formatting import described, percent
 from leakgauge.report.policy import Policy
@@ -43,16 +45,22 @@ from leakgauge.stats.estimate import Estimate
 
 # An AUC this near to guessing counts as resisting.
 RESISTED = 0.6
+_UNITS = {
+    "record": "infer.unit.record",
+    "person": "infer.unit.person",
+    "client": "infer.unit.client",
+}
 
 
-def _rounds(count: int) -> str:
-    return "one round" if count == 1 else f"{count:,} rounds"
+def _rounds(count: int) -> Message:
+    return Message("infer.rounds", count=count)
 
 
-def _setting(outcome: DefenceResult) -> str:
-    name = outcome.defence.name
-    defence = "no defence" if name == "none" else f"the defence {quote(name)}"
-    return f"{defence} and {_rounds(outcome.last.rounds)}"
+def _setting(outcome: DefenceResult) -> Message:
+    defence, rounds = outcome.defence, _rounds(outcome.last.rounds)
+    if type(defence) is UpdateDefence:
+        return Message("infer.setting.undefended", rounds=rounds)
+    return Message("infer.setting.defended", defence=quote(defence.name), rounds=rounds)
 
 
 def protected_unit(study: InferenceExperiment) -> ProtectedUnit:
@@ -63,51 +71,61 @@ def protected_unit(study: InferenceExperiment) -> ProtectedUnit:
 
 
 def threat_model(study: InferenceExperiment, game: InferenceGame) -> dict[str, str]:
-    pool, sharing, question = study.pool, study.sender.scene.sharing, study.question
+    pool, sharing = study.pool, study.sender.scene.sharing
     people = pool.records.person is not None
-    source = "the same data" if pool.own.all() else "--shadow"
-    held = "" if game.victims.known is None else " It holds the records in question."
-    secret = game.asks
-    if pool.secret is not None:
-        secret += f". That column is {'' if pool.inputs else 'not '}among the model's inputs"
-    single = " Each victim's records are of different people." * (
-        people and pool.secret is not None
+    sees = Message("infer.threat.sees", sees=sharing.sees, count=study.question.rounds)
+    knows = sentences(
+        Message(
+            "infer.threat.knows_same_data" if pool.own.all() else "infer.threat.knows_shadow_file",
+            records=len(pool.lesson) + len(pool.check),
+        ),
+        Message("infer.threat.no_shared_person" if people else "infer.threat.no_shared_record"),
+        None if game.victims.known is None else Message("infer.threat.holds_records"),
     )
+    wants, batch = game.asks, game.make_up
+    if pool.secret is not None:
+        wants = Message(
+            "infer.threat.wants_input" if pool.inputs else "infer.threat.wants_hidden",
+            question=wants,
+        )
+        batch = sentences(batch, Message("infer.batch.different_people") if people else None)
+    plays = Message("infer.threat.plays", plays=len(game.victims), victims=len(game.victims.units))
     return {
-        "attacker": sharing.attacker,
-        "sees": f"{sharing.sees}. It sees {_rounds(question.rounds)}"
-        + ", each from the same global model" * (question.rounds > 1),
-        "knows": f"How clients train, and {len(pool.lesson) + len(pool.check):,} shadow records "
-        f"from {source}. No {'person' if people else 'record'} there is a victim's.{held}",
-        "wants": secret,
-        "batch": f"{game.make_up}.{single}",
-        "plays": f"{len(game.victims):,} plays of {len(game.victims.units):,} victims, who share "
-        "none of the records that carry the secret. Intervals count victims",
-        "unit": f"A {protected_unit(study)}",
+        Message("gradients.key.attacker"): sharing.attacker,
+        Message("gradients.key.sees"): sees,
+        Message("gradients.key.knows"): knows,
+        Message("gradients.key.wants"): wants,
+        Message("gradients.key.batch"): batch,
+        Message("gradients.key.plays"): plays,
+        Message("gradients.key.unit"): Message(_UNITS[protected_unit(study)]),
     }
 
 
-def summary(game: InferenceGame, outcome: DefenceResult) -> str:
-    return (
-        f"{game.asks}: with {_setting(outcome)}, the attacker's AUC is "
-        f"{described(outcome.attack['auc_adaptive'], 'number')}, where guessing gives 0.5."
-    )
+def summary(game: InferenceGame, outcome: DefenceResult) -> Message:
+    auc = described(outcome.attack["auc_adaptive"], "number")
+    return Message("infer.summary", question=game.asks, setting=_setting(outcome), auc=auc)
 
 
-def meaning(game: InferenceGame, outcomes: Sequence[DefenceResult]) -> str:
-    headline, parts = outcomes[0], []
-    if (tpr := headline.attack[f"{TPR_1}_adaptive"].value) is not None:
-        sought = (
-            f"the cases of {quote(game.names[1])}" if len(game.names) == 2 else "a value's cases"
+def meaning(game: InferenceGame, outcomes: Sequence[DefenceResult]) -> Message:
+    parts = []
+    if (tpr := outcomes[0].attack[f"{TPR_1}_adaptive"].value) is not None:
+        parts.append(
+            Message(
+                "infer.meaning.finds_value", share=percent(tpr), value=quote_name(game.names[1])
+            )
+            if len(game.names) == 2
+            else Message("infer.meaning.finds_any", share=percent(tpr))
         )
-        parts.append(f"At 1% false alarms it finds {percent(tpr)} of {sought}.")
-    if len(outcomes) > 1:
-        others = (
-            f"{each.defence.name} {each.attack['auc_adaptive'].value or 0:.2f}"
-            for each in outcomes[1:]
+    if aucs := [
+        Message(
+            "infer.meaning.defence_auc",
+            defence=each.defence.name,
+            auc=each.attack["auc_adaptive"].value or 0,
         )
-        parts.append(f"Its AUC under the others: {', '.join(others)}.")
-    return " ".join(parts)
+        for each in outcomes[1:]
+    ]:
+        parts.append(Message("infer.meaning.other_defences", aucs=aucs))
+    return sentences(*parts)
 
 
 def standing(outcome: DefenceResult, undefended: DefenceResult) -> str:
@@ -116,28 +134,25 @@ def standing(outcome: DefenceResult, undefended: DefenceResult) -> str:
     if outcome is undefended:
         return about
     if outcome.epsilons:
-        return f"{about} It carries a proof."
+        return sentences(about, Message("infer.defences.proven"))
     if auc.above(RESISTED):
-        return f"{about} No proof, and it did not stop the adaptive attacker."
+        return sentences(about, Message("infer.defences.broken"))
     if auc.below(RESISTED) and undefended.attack["auc_adaptive"].above(RESISTED):
-        return f"{about} No proof: it only resisted these attacks."
-    return f"{about} No proof, and these attacks do not settle its worth."
+        return sentences(about, Message("infer.defences.resisted"))
+    return sentences(about, Message("infer.defences.unsettled"))
 
 
-def rows_note(study: InferenceExperiment, outcomes: Sequence[DefenceResult]) -> str:
-    note = (
-        "A static attacker trained on undefended updates. An adaptive one knows the defence, and "
-        "is the one to go by. The model's figure is on held-out records, after "
-        f"{training_rounds(study):,} rounds of {CLIENTS} such clients, at the best of "
-        f"{len(SERVER_RATES)} server rates. Only dp carries a proof."
+def rows_note(study: InferenceExperiment, outcomes: Sequence[DefenceResult]) -> Message:
+    note = Message(
+        "infer.defences.note",
+        training_rounds=training_rounds(study),
+        clients=CLIENTS,
+        rates=len(SERVER_RATES),
     )
     if not any(outcome.epsilons for outcome in outcomes):
         return note
-    return (
-        f"{note} Its ε (δ = {DELTA:g}) is for whether one record counted in the "
-        f"{_rounds(study.question.rounds)} seen. A record-level ε does not cover a property of the "
-        "whole batch."
-    )
+    rounds = _rounds(study.question.rounds)
+    return sentences(note, Message("infer.defences.epsilon", delta=DELTA, rounds=rounds))
 
 
 def next_steps(outcomes: Sequence[DefenceResult]) -> list[str]:
@@ -145,27 +160,31 @@ def next_steps(outcomes: Sequence[DefenceResult]) -> list[str]:
         return []
     for outcome in outcomes:
         if outcome.epsilons and outcome.attack["auc_adaptive"].below(RESISTED):
-            return [
-                f"{outcome.defence.name} holds the attacker under an AUC of {RESISTED}. Weigh its "
-                "accuracy, and run again with as many --rounds as a client will take part in."
-            ]
-    return [
-        "Compare more noise (--defence dp:noise=32), and a sum over more clients under secure "
-        "aggregation (--cohort 20)."
-    ]
+            return [Message("infer.next.weigh", defence=outcome.defence.name, auc=RESISTED)]
+    return [Message("infer.next.compare")]
 
 
 def not_tested(study: InferenceExperiment, *, widths: bool) -> list[str]:
-    return [
-        "A server that alters the model or isolates a client. See gradients reconstruct.",
-        "Other stages of training. Give a saved model as --model to audit those.",
-        *["Other widths, which only a built-in network at initialisation has."] * (not widths),
-        *["Clients that differ in more than the secret, as real sites do."]
-        * (study.question.target in ("property", "distribution")),
-    ]
+    gaps: list[str] = [Message("infer.not_tested.malicious"), Message("infer.not_tested.stages")]
+    if not widths:
+        gaps.append(Message("infer.not_tested.widths"))
+    if study.question.target in ("property", "distribution"):
+        gaps.append(Message("infer.not_tested.sites"))
+    return gaps
 
 
-BATCH, WIDTH, AUC = "Batch size", "Model width", "Attack AUC"
+BATCH, WIDTH, ROUNDS = "batch_size", "width", "rounds"
+"""The settings that a plot varies."""
+_PLOT_TITLES = {
+    BATCH: "infer.plot.batch_size.title",
+    WIDTH: "infer.plot.width.title",
+    ROUNDS: "infer.plot.rounds.title",
+}
+_PLOT_AXES = {
+    BATCH: "infer.plot.batch_size.axis",
+    WIDTH: "infer.plot.width.axis",
+    ROUNDS: "infer.plot.rounds.axis",
+}
 _BATCHES = (1, 4, 16, 64)
 
 
@@ -202,14 +221,13 @@ def point(
 
 def against(axis: str, points: Mapping[tuple[str, int], Estimate | None], name: str) -> list[Plot]:
     known = {x: auc for (kind, x), auc in points.items() if kind == axis and auc is not None}
-    title = f"One round, against {axis.lower()}"
-    return _plot(title, axis, AUC, [_curve(name, "headline", known)])
+    return _auc_plot(axis, [_curve(name, "headline", known)])
 
 
-def against_rounds(
-    outcomes: Sequence[DefenceResult], label: str, figure: Callable[[LeakageAfterRounds], Estimate]
-) -> list[Plot]:
-    curves = [
+def _curves_by_round(
+    outcomes: Sequence[DefenceResult], figure: Callable[[LeakageAfterRounds], Estimate]
+) -> list[Curve]:
+    return [
         _curve(
             outcome.defence.name,
             "comparison" if at else "headline",
@@ -217,7 +235,6 @@ def against_rounds(
         )
         for at, outcome in enumerate(outcomes)
     ]
-    return _plot("Against rounds", "Rounds", label, curves)
 
 
 def _curve(
@@ -228,13 +245,18 @@ def _curve(
     return Curve(name=name, role=role, x=x, y=y, low=low, high=high)
 
 
-def _plot(title: str, x_label: str, y_label: str, curves: Sequence[Curve]) -> list[Plot]:
-    """No plot if there is no line to draw."""
+def _auc_plot(axis: str, curves: Sequence[Curve]) -> list[Plot]:
+    """Plot the attack's AUC, with a line for guessing."""
+    at = sorted({x for curve in curves if len(curve.x) > 1 for x in curve.x})
+    guessing = Curve(name=Message("infer.plot.guessing"), role="control", x=at, y=[0.5] * len(at))
+    return _plot(axis, Message("infer.plot.auc"), [*curves, guessing])
+
+
+def _plot(axis: str, y_label: Message, curves: Sequence[Curve]) -> list[Plot]:
+    """Return one plot, or none if there is no line to draw."""
     if not (drawn := [curve for curve in curves if len(curve.x) > 1]):
         return []
-    if y_label == AUC:
-        at = sorted({x for curve in drawn for x in curve.x})
-        drawn.append(Curve(name="guessing", role="control", x=at, y=[0.5] * len(at)))
+    title, x_label = Message(_PLOT_TITLES[axis]), Message(_PLOT_AXES[axis])
     x = Axis(unit="count", log=True)
     return [Plot(title=title, kind="line", x_label=x_label, y_label=y_label, curves=drawn, x=x)]
 
@@ -268,36 +290,32 @@ def inference_finding(
     tables = [
         _table(
             "proofs",
-            "What the noise proves",
-            f"The secret can change {game.touched:,} of a client's records in each round, and its "
-            "ε counts them all. The last column is what one training behind the model's figure "
-            "spent. The other clients' noise is not relied on.",
+            Message("infer.table.proofs.title"),
+            Message("infer.table.proofs.note", records=game.touched),
             _rows(outcomes, lambda o: o.epsilons | _only(o.usefulness.metrics, "epsilon_training")),
         ),
         _table(
             "informed",
-            "An attacker who knows the record's other columns",
-            "It chooses between two values, of which a coin wrote one into the record. It knows "
-            "the defence.",
+            Message("infer.table.informed.title"),
+            Message("infer.table.informed.note"),
             _rows(outcomes, lambda o: o.informed),
         ),
         _table(
             "estimates",
-            "The secret as a number",
-            "The mean absolute error, in the secret's own unit.",
+            Message("infer.table.estimates.title"),
+            Message("infer.table.estimates.note"),
             _rows(outcomes, lambda o: o.errors),
         ),
         _table(
             "generator",
-            "A generator conditioned on the update",
-            f"The total variation between {SAMPLES} of its samples and the client's real records, "
-            "by column: 0 is the same distribution, and 1 is nothing in common.",
+            Message("infer.table.generator.title"),
+            Message("infer.table.generator.note", samples=SAMPLES),
             _rows(outcomes, lambda o: o.distances),
         ),
         _table(
             "attackers",
-            f"Each attacker, with {_setting(headline)}",
-            "In order of their AUC on shadow data, which alone chose the headline.",
+            Message("infer.table.attackers.title", setting=_setting(headline)),
+            Message("infer.table.attackers.note"),
             headline.attackers,
         ),
     ]
@@ -305,17 +323,17 @@ def inference_finding(
     return build_finding(
         judgement,
         steps=_settle(judgement),
-        title="Inference from updates",
+        title=Message("infer.title"),
         summary=summary(game, headline),
         meaning=meaning(game, outcomes),
         next_steps=next_steps(outcomes),
         protected_unit=protected_unit(study),
         threat_model=threat_model(study, game),
         rows=rows,
-        rows_title="Defences",
+        rows_title=Message("infer.defences.title"),
         rows_note=rows_note(study, outcomes),
         tables=[table for table in tables if table.rows],
-        plots=[*plots, *against_rounds(outcomes, AUC, lambda level: level.auc)],
+        plots=[*plots, *_auc_plot(ROUNDS, _curves_by_round(outcomes, lambda level: level.auc))],
         not_tested=not_tested(study, widths=widths),
     )
 
@@ -335,36 +353,45 @@ def information_finding(
 
     several = _table(
         "rounds",
-        f"Over {_rounds(most)}",
-        "From a smaller game of its own.",
+        Message("infer.information.longer_title", rounds=_rounds(most)),
+        Message("infer.information.longer_note"),
         _rows(outcomes, lambda o: _bits(o.growth[-1]) if most > o.last.rounds else {}),
     )
     upper = headline.last.bits_upper.value
-    kind = "values" if game.halves is None else "bands of the number"
+    prior = Message(
+        "infer.information.prior_values"
+        if game.halves is None
+        else "infer.information.prior_bands",
+        values=len(game.prior),
+        chances=map(percent, game.prior.tolist()),
+    )
     metrics = figures(headline) | {"entropy": Estimate.exact(entropy)}
     judgement = judge("mutual_information", metrics, policy, shared_controls=controls)
     return build_finding(
         judgement,
         steps=_settle(judgement),
-        title="Bits about the secret",
-        summary=f"With {_setting(headline)}, the attacker gains at least "
-        f"{described(headline.last.bits, 'number')} of the secret's {entropy:.3f} bits.",
-        meaning="This is a lower bound. Another attacker may gain more, up to all of the bits."
+        title=Message("infer.information.title"),
+        summary=Message(
+            "infer.information.summary",
+            setting=_setting(headline),
+            bits=described(headline.last.bits, "number"),
+            entropy=entropy,
+        ),
+        meaning=Message("infer.information.lower_bound")
         if upper is None
-        else f"The noise proves that no attacker gains over {upper:.3g}.",
+        else Message("infer.information.upper_bound", bits=upper),
         threat_model={
-            "secret": game.asks,
-            "prior": f"{len(game.prior)} {kind}, with chances of "
-            + ", ".join(map(percent, game.prior.tolist())),
-            "method": "The prior's entropy, less the cross-entropy on the victims of the inference "
-            "model that did best on shadow data. A better model may find more",
+            Message("gradients.key.secret"): game.asks,
+            Message("gradients.key.prior"): prior,
+            Message("gradients.key.method"): Message("infer.information.method"),
         },
         rows=_rows(outcomes, figures if headline.last.rounds > 1 else lambda o: _bits(o.last)),
-        rows_title=f"Defences, over {_rounds(headline.last.rounds)}",
-        rows_note="The lower bound is measured. The upper one is proven by the noise, counts every "
-        "record and round that the secret touches, and is never above the secret's own bits.",
+        rows_title=Message("infer.information.rows_title", rounds=_rounds(headline.last.rounds)),
+        rows_note=Message("infer.information.rows_note"),
         tables=[several] if several.rows else [],
-        plots=against_rounds(outcomes, "Bits, at least", lambda level: level.bits),
+        plots=_plot(
+            ROUNDS, Message("infer.plot.bits"), _curves_by_round(outcomes, lambda level: level.bits)
+        ),
     )
 
 
@@ -372,10 +399,7 @@ def _settle(judgement: Judgement) -> dict[Status, list[str]]:
     """The next step for limits that are left open."""
     if worst(limit.status for limit in judgement.limits) != "inconclusive":
         return {}
-    name = judgement.finding_id
-    return {
-        "inconclusive": [f"Settle the limits on {name} with more records, or with more --trials."]
-    }
+    return {"inconclusive": [Message("infer.next.settle", finding=judgement.finding_id)]}
 
 
 def _bits(level: LeakageAfterRounds, suffix: str = "") -> dict[str, Estimate]:

@@ -6,7 +6,12 @@ import numpy as np
 import pandas as pd
 
 from leakgauge.commands.gradients.infer.question import InferenceQuestion
-from leakgauge.commands.gradients.infer.records import SecretColumn, ShadowSplit, band_edges
+from leakgauge.commands.gradients.infer.records import (
+    SecretColumn,
+    ShadowSplit,
+    band_edges,
+    quote_name,
+)
 from leakgauge.commands.gradients.infer.sampling import (
     MIN_VICTIMS,
     BatchSampler,
@@ -19,6 +24,7 @@ from leakgauge.commands.gradients.infer.sampling import (
 )
 from leakgauge.data.records import Records
 from leakgauge.errors import quote
+from leakgauge.messages import Message
 from leakgauge.stats.arrays import Floats, Ints
 from leakgauge.stats.units import Units
 
@@ -32,7 +38,7 @@ def attribute_game(
     seating: GameSamplers, secret: SecretColumn, question: InferenceQuestion
 ) -> InferenceGame:
     secret, numbers = _common(seating, secret, 1), secret.numbers
-    codes, asks = secret.codes, f"One record's {quote(secret.name)}"
+    codes = secret.codes
     if question.threshold is not None:
         numbers = None
     if numbers is not None:
@@ -50,14 +56,15 @@ def attribute_game(
         )
 
     others = seating.victims.sharing.per_client - 1
-    company = f"among {others:,} others, drawn at random for each round" if others else "alone"
     game = InferenceGame(
         *seating.played(play),
         prior=_shares(codes[seating.lesson.single]),
         names=list(secret.names),
         touched=1,
-        asks=asks,
-        make_up=f"The record is {company}",
+        asks=Message("infer.question.attribute", secret=quote(secret.name)),
+        make_up=Message("infer.batch.among_others", others=others)
+        if others
+        else Message("infer.batch.alone"),
     )
     return game if numbers is None else _halved(game)
 
@@ -84,8 +91,8 @@ def property_game(seating: GameSamplers, secret: SecretColumn) -> InferenceGame:
         prior=_shares(codes[seating.lesson.single]),
         names=list(secret.names),
         touched=per_round,
-        asks=f"The value of {quote(secret.name)} that all of a client's records share",
-        make_up=f"A client holds {size:,} record{'s' * (size > 1)}, all with the same value",
+        asks=Message("infer.question.property", secret=quote(secret.name)),
+        make_up=Message("infer.batch.uniform", count=size),
     )
 
 
@@ -120,20 +127,20 @@ def distribution_game(
             return plays
         return replace(plays, amounts=amounts[owner], held=held[owner])
 
-    what = f"the mean of {quote(secret.name)}"
+    column, value = quote(secret.name), quote_name(names[1])
+    statistic = Message("infer.statistic.mean", secret=column)
     if secret.numbers is None:
-        what = f"the share with {quote(secret.name)} = {quote(names[1])}"
-    asks = f"In a client's records, {what}"
+        statistic = Message("infer.statistic.share", secret=column, value=value)
+    asks = Message("infer.question.distribution", statistic=statistic)
+    if threshold is not None:
+        asks = Message("infer.question.threshold", statistic=statistic, threshold=threshold)
     game = InferenceGame(
         *seating.played(play),
         prior=_shares(np.searchsorted(cuts, usual), len(cuts) + 1),
-        names=["not past it", "past the threshold"],
+        names=[Message("infer.value.within_threshold"), Message("infer.value.past_threshold")],
         touched=seating.victims.sharing.per_client,
-        asks=asks
-        if threshold is None
-        else f"Whether, in a client's records, {what} is above {threshold:g}",
-        make_up=f"A client holds {size:,} record{'s' * (size > 1)}. The share of them that is "
-        f"{quote(names[1])} is drawn evenly from 0 to 100%",
+        asks=asks,
+        make_up=Message("infer.batch.mixed", count=size, value=value),
     )
     return _halved(game) if threshold is None else game
 
@@ -186,7 +193,11 @@ def _halved(game: InferenceGame) -> InferenceGame:
     """For AUC, bands count as a lower and an upper half."""
     last = np.abs(game.prior.cumsum()[:-1] - 0.5).argmin()
     halves = (np.arange(len(game.prior)) > last).astype(np.int64)
-    return replace(game, halves=halves, names=["the lower half", "the upper half"])
+    return replace(
+        game,
+        halves=halves,
+        names=[Message("infer.value.lower_half"), Message("infer.value.upper_half")],
+    )
 
 
 # The games in which the attacker holds the record, and a coin decides what is true of it.
@@ -209,15 +220,16 @@ def membership_game(seating: GameSamplers, pool: ShadowSplit) -> InferenceGame:
         return Trials(rows=rows, truth=truth, owner=owner, known=people[owner, None])
 
     person = pool.records.person is not None
-    whose = f"The person's records ({most:,} at most), or a stranger's, are"
+    make_up = Message("infer.batch.record", records=room)
+    if person:
+        make_up = Message("infer.batch.person", most=most, records=room)
     return InferenceGame(
         *seating.played(play),
         prior=_EVEN,
-        names=["absent", "took part"],
+        names=[Message("infer.value.absent"), Message("infer.value.present")],
         touched=most,
-        asks=f"Whether a given {'person' if person else 'record'} took part",
-        make_up=f"{whose if person else 'The record, or another in its place, is'} among the "
-        f"client's {room:,} in every round. The rest are drawn at random for each round",
+        asks=Message("infer.question.person" if person else "infer.question.record"),
+        make_up=make_up,
     )
 
 
@@ -248,10 +260,10 @@ def informed_attribute_game(
     game = InferenceGame(
         *seating.played(play),
         prior=_EVEN,
-        names=["one value", "the other"],
+        names=[Message("infer.value.first"), Message("infer.value.second")],
         touched=1,
-        asks=f"Which of two values of {quote(pool.secret.name)} a known record has",
-        make_up="A coin decides which value is written into the record",
+        asks=Message("infer.question.informed", secret=quote(pool.secret.name)),
+        make_up=Message("infer.batch.informed"),
     )
     records, given = (pool.records.take(rows) for rows in np.concatenate(made).T)
     x = records.x

@@ -16,12 +16,14 @@ from leakgauge.data.sensitive_attribute import find_sensitive_attribute
 from leakgauge.data.sources import Dataset
 from leakgauge.data.splits import sample_units, stratified_unit_folds
 from leakgauge.errors import InputError, quote, suggestion
+from leakgauge.messages import Message
 from leakgauge.stats.arrays import Floats, Ints, Mask
 from leakgauge.stats.seeds import stream
 
 MOST_VALUES = 32
 _FEW_NUMBERS = 12
-_MISSING, _OTHER = "(missing)", "(other)"
+# Not from the catalogue, since it can be typed as --value.
+_MISSING = "(missing)"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +71,7 @@ class SecretColumn:
                 f"--value {quote(value)} is not in {quote(name)}. {suggestion(value, names)}"
             )
         codes = np.asarray(texts == value, dtype=np.int64)
-        return cls(name=name, codes=codes, names=[f"not {value}", value])
+        return cls(name=name, codes=codes, names=[Message("infer.value.not", value=value), value])
 
     @classmethod
     def _numeric(cls, name: str, numbers: Floats, threshold: float | None) -> Self:
@@ -78,7 +80,7 @@ class SecretColumn:
             raise InputError(f"All of {quote(name)} is on one side of --threshold {threshold:g}.")
         cut = band_edges(known, 2)[0] if threshold is None else threshold
         codes = np.where(np.isnan(numbers), -1, numbers > cut)
-        names = [f"{cut:.6g} or less", f"above {cut:.6g}"]
+        names = [Message("infer.value.at_most", cut=cut), Message("infer.value.above", cut=cut)]
         return cls(name=name, codes=codes, names=names, numbers=numbers)
 
     @property
@@ -100,9 +102,16 @@ class SecretColumn:
         return type(self)(
             name=self.name,
             codes=codes[self.codes],
-            names=[*names, _OTHER] if rest else names,
+            names=[*names, Message("infer.value.rest")] if rest else names,
             numbers=self.numbers,
         )
+
+
+def quote_name(name: str) -> str:
+    """Quote the name of a value or an attacker as `quote` does, but keep a `Message` one."""
+    if isinstance(name, Message) and quote(name) == f"'{name}'":
+        return Message("infer.value.quoted", value=name)
+    return quote(name)
 
 
 def band_edges(numbers: Floats, count: int) -> Floats:

@@ -27,6 +27,7 @@ from leakgauge.commands.shared import provenance
 from leakgauge.data.sources import Dataset
 from leakgauge.errors import listing, quote
 from leakgauge.federated.horizontal.defences import UpdateDefence
+from leakgauge.messages import Message
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import ReportData, ReportWarning
 from leakgauge.runtime.parallel import one_thread, run_in_threads
@@ -107,33 +108,34 @@ def run_inference(
         "mutual_information": findings.information_finding(stage.game, outcomes, policy, checks),
     }
     return ReportData.of(
-        f"What updates of {subject.name} give away",
+        Message("infer.report_title", model=subject.name),
         found,
-        warnings=list(_cautions(pool, question, siblings)),
+        warnings=list(_warnings(pool, question, siblings)),
         provenance=_provenance(study, subject, data, defences),
     )
 
 
-def _cautions(
+def _warnings(
     pool: ShadowSplit, question: InferenceQuestion, siblings: Sequence[str]
 ) -> Iterator[ReportWarning]:
     if siblings:
         yield ReportWarning(
             code="one_hot_secret",
-            message=f"{quote(question.secret)} is one column of a one-hot group, so the rest of it "
-            f"was left out too: {listing(siblings)}.",
+            message=Message(
+                "infer.warning.one_hot_secret",
+                secret=quote(question.secret),
+                columns=listing(siblings),
+            ),
         )
     if pool.copies:
         yield ReportWarning(
             code="repeated_rows",
-            message=f"{pool.copies:,} rows are copies of others, which an attacker could "
-            "recognise. Each record was used once.",
+            message=Message("infer.warning.repeated_rows", rows=pool.copies),
         )
     if pool.shared:
         yield ReportWarning(
             code="shadow_overlap",
-            message=f"{pool.shared:,} of the shadow data's records or people are the clients' too, "
-            "and were left out of it.",
+            message=Message("infer.warning.shadow_overlap", shared=pool.shared),
         )
 
 

@@ -11,6 +11,7 @@ from leakgauge.commands.gradients.client import ClientConfig
 from leakgauge.commands.gradients.infer.records import ShadowSplit
 from leakgauge.data.splits import stratified_unit_folds
 from leakgauge.errors import InputError
+from leakgauge.messages import Message
 from leakgauge.stats.arrays import Floats, Ints
 from leakgauge.stats.seeds import stream
 from leakgauge.stats.units import Units
@@ -70,8 +71,8 @@ class InferenceGame:
     halves: Ints | None = None
     names: list[str]
     touched: int
-    asks: str
-    make_up: str
+    asks: Message
+    make_up: Message
 
     @property
     def sides(self) -> Ints:

@@ -6,21 +6,47 @@ from functools import cached_property
 
 from leakgauge.commands.gradients.reconstruct import scoring
 from leakgauge.commands.gradients.reconstruct.trial import (
+    ISOLATION,
     OTHERS,
+    TRAP,
     TYPICAL,
     ScoredAttempt,
     TrialResult,
 )
+from leakgauge.messages import Message, sentences
 from leakgauge.report.schema import Row
 from leakgauge.stats.estimate import Estimate
+
+_NAMES = {
+    TYPICAL: "reconstruct.name.typical_record",
+    OTHERS: "reconstruct.name.other_records",
+    TRAP: "reconstruct.name.trap_weights",
+    ISOLATION: "reconstruct.name.isolation",
+}
+_ABOUT = {
+    "analytic": "reconstruct.about.analytic",
+    "layerwise": "reconstruct.about.layerwise",
+    "tableak": "reconstruct.about.tableak",
+    "inverting_gradients": "reconstruct.about.inverting_gradients",
+    "deep_leakage": "reconstruct.about.deep_leakage",
+    TYPICAL: "reconstruct.about.typical_record",
+    OTHERS: "reconstruct.about.other_records",
+    TRAP: "reconstruct.about.trap_weights",
+    ISOLATION: "reconstruct.about.isolation",
+}
 
 
 @dataclass(frozen=True)
 class AttackSeries:
     """One attack, over all trials."""
 
-    name: str
+    id: str
     outcomes: Sequence[ScoredAttempt]
+
+    @property
+    def name(self) -> str:
+        """What the report calls it."""
+        return Message(_NAMES[self.id]) if self.id in _NAMES else self.id
 
     @property
     def main(self) -> str:
@@ -58,7 +84,7 @@ class AttackSeries:
             estimate = scoring.trial_mean(trials, low, high)
         else:
             estimate = scoring.trial_rate(trials, each)
-        if self.name in (TYPICAL, OTHERS):
+        if self.id in (TYPICAL, OTHERS):
             return estimate
         return scoring.allow_for_exact_rounds(estimate, high - sum(trials) / len(trials))
 
@@ -69,20 +95,22 @@ class AttackSeries:
         lead = scoring.trial_mean([a - b for a, b in pairs], -top, top)
         return scoring.allow_for_exact_rounds(lead, top - self.level)
 
-    def row(self, about: str, *, headline: bool = False) -> Row:
-        missed = self.missed
+    def row(self, *, headline: bool = False) -> Row:
+        """Return its row of the report, with the reason for any trials in which it gave nothing."""
+        missed, note = self.missed, Message(_ABOUT[self.id])
         if not self.applies:
             missing = dict.fromkeys(self.metrics, Estimate.missing(missed[0]))
-            return Row(name=self.name, metrics=missing, note=f"Not made. {missed[0]}")
+            note = sentences(Message("reconstruct.rows.not_made"), missed[0])
+            return Row(name=self.name, metrics=missing, note=note)
         if missed:
-            about += f" In {len(missed):,} trials it is scored as a guess. {missed[0]}"
+            guessed = Message("reconstruct.rows.sometimes_missed", trials=len(missed))
+            note = sentences(note, guessed, missed[0])
         metrics = dict(self.metrics)
-        if (
-            any(each.guess.distance < float("inf") for each in self.outcomes)
-            and ":" not in self.name
-        ):
+        # A malicious server's distance is from another update, so it cannot be compared.
+        honest = self.id not in (TRAP, ISOLATION)
+        if honest and any(each.guess.distance < float("inf") for each in self.outcomes):
             metrics["gradient_distance"] = Estimate.exact(self.distance, len(self.outcomes))
-        return Row(name=self.name, metrics=metrics, note=about, headline=headline)
+        return Row(name=self.name, metrics=metrics, note=note, headline=headline)
 
 
 @dataclass(frozen=True)

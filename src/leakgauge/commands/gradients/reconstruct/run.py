@@ -22,6 +22,7 @@ from leakgauge.commands.gradients.simulator import RoundSimulator
 from leakgauge.commands.shared import provenance
 from leakgauge.errors import InputError, first_line
 from leakgauge.federated.horizontal.defences import parse_defence
+from leakgauge.messages import Message
 from leakgauge.report.schema import Control, ReportData
 from leakgauge.runtime.parallel import worker_count
 from leakgauge.runtime.progress import Progress, ProgressStep
@@ -51,7 +52,7 @@ def run_reconstruction(options: ReconstructOptions, run: RunContext) -> ReportDa
         "device": subject.device,
     }
     return ReportData.of(
-        f"Reconstruction from updates of {subject.name}",
+        Message("reconstruct.report_title", model=subject.name),
         {ID: reconstruction_finding(plan, figures, works, policy, named=bool(options.defence))},
         provenance={
             "seed": int(options.seed),
@@ -90,9 +91,9 @@ def _attacks_work(
     """Attacks that found nothing are tried on the easiest case: one record, and no defence."""
     holds = Control(
         code="attack_ineffective",
-        title="Do the attacks work on this network?",
+        title=Message("reconstruct.attack_ineffective.title"),
         outcome="holds",
-        message="They clearly beat a guess made without the gradient.",
+        message=Message("reconstruct.attack_ineffective.beat_a_guess"),
     )
     if any(each.excess.above(0) for each in figures):
         return holds
@@ -104,10 +105,12 @@ def _attacks_work(
     easiest = replace(trial, scene=scene, x=trial.x[:size], y=trial.y[:size])
     easy = ReconstructionResult([run_trial(easiest, "none")])
     if easy.chosen.by_trial("success_rate")[0] and easy.chosen.level > easy.control.level:
-        return holds.model_copy(update={"message": "They recover an undefended record."})
+        return holds.model_copy(
+            update={"message": Message("reconstruct.attack_ineffective.recover_one")}
+        )
     update = {
         "outcome": "raised",
-        "message": "They do not recover even one undefended record, so their failure says little.",
-        "remedy": "Raise --iterations and --restarts.",
+        "message": Message("reconstruct.attack_ineffective.raised"),
+        "remedy": Message("reconstruct.attack_ineffective.remedy"),
     }
     return holds.model_copy(update=update)

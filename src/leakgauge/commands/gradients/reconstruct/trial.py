@@ -77,8 +77,9 @@ def _with_unknown(blur: DefenceModel, gradient: Tensor, where: Tensor) -> Defenc
     )
 
 
-TYPICAL, OTHERS = "control: typical record", "control: other records"
-TRAP, ISOLATION = "malicious: trap weights", "malicious: isolation"
+# The ids of the controls, which see no gradient, and of a malicious server's attacks.
+TYPICAL, OTHERS = "typical_record", "other_records"
+TRAP, ISOLATION = "trap_weights", "isolation"
 
 
 @dataclass(frozen=True)
@@ -194,8 +195,8 @@ class _TrialRunner:
     ) -> ScoredAttempt:
         try:
             return self._outcome(attack(view), records)
-        except AttackNotApplicable as reason:
-            return self._outcome(Reconstruction(why_not=str(reason)), records)
+        except AttackNotApplicable as error:
+            return self._outcome(Reconstruction(why_not=error.reason), records)
 
     def _outcome(self, guess: Reconstruction, records: int | None = None) -> ScoredAttempt:
         x = self.typical[:records] if guess.x is None else guess.x

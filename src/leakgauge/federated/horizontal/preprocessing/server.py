@@ -158,7 +158,7 @@ class PreprocessingServer:
             protect="none" if self.terms.protect == "none" else "masked",
             cohort=clients,
             size=size,
-            encoding=order.survey_encoding(self.terms),
+            encoding=order.preprocessing_encoding(self.terms),
             threshold=self.terms.threshold(len(clients)),
             min_survivors=len(clients),
         )
