@@ -10,8 +10,9 @@ from leakgauge.commands.tradeoff.selection import AuditedCandidate
 from leakgauge.errors import listing
 from leakgauge.evaluation import utility
 from leakgauge.evaluation.metric_names import TPR_1
+from leakgauge.messages import Message, sentences
 from leakgauge.report.builder import build_finding, judge, raised_controls
-from leakgauge.report.formatting import described
+from leakgauge.report.formatting import described, status_word
 from leakgauge.report.metrics import METRICS
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Finding, Row, Status
@@ -21,7 +22,7 @@ from leakgauge.stats.estimate import Estimate
 from leakgauge.stats.limits import Bound, Limit
 from leakgauge.stats.units import Units
 
-_QUALITIES = {"auc_change": "Task AUC", "r2_change": "R²"}
+_COSTS = {"auc_change": "export.cost.auc", "r2_change": "export.cost.r2"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,25 +64,21 @@ def export_finding(
     status = judgement.status
     return build_finding(
         judgement,
-        title="Export",
+        title=Message("export.title"),
         summary=_summary(decision, status, metrics, original.leak(counted), confirming),
         meaning=_removed(shown) if status == "pass" else "",
         next_steps=_next_steps(decision, status, others, confirming),
         protected_unit=shown.membership.protected_unit,
         threat_model=shown.membership.threat_model,
         rows=rows,
-        rows_title="Steps tried",
-        rows_note=(
-            "The leak is measured on the half of the records that played no part in the choice."
-            if decision.on_half
-            else "The leak is measured on all records."
-        )
-        + " Usefulness is measured on the whole holdout. A quick audit has no reference models, "
-        "so it may understate the leak.",
+        rows_title=Message("export.rows_title"),
+        rows_note=sentences(
+            Message("export.rows_note.on_half" if decision.on_half else "export.rows_note.on_all"),
+            Message("export.rows_note.usefulness"),
+        ),
         not_tested=[
-            "Releasing the original as well, or several exports of it, which reveals more than "
-            "any one.",
-            "What the choice of columns to split on reveals, beyond what these attacks find.",
+            Message("export.not_tested.several"),
+            Message("export.not_tested.split_columns"),
         ],
     )
 
@@ -97,14 +94,19 @@ def _row(each: AuditedCandidate, decision: ExportDecision, counted: Mask) -> Row
     metrics = {TPR_1: each.leak(counted)}
     if each is not decision.original:
         metrics |= _utility_changes(each, decision.original)
-    note = "Quick audit."
+    note = Message("export.row.quick")
     if each.product.files:
-        codes = ", ".join(control.code for control in raised_controls(each.membership.controls))
-        note = f"Whole audit: {each.audit.verdict}" + (f" ({codes})." if codes else ".")
+        codes = [control.code for control in raised_controls(each.membership.controls)]
+        verdict = status_word(each.audit.verdict or "measured")
+        note = (
+            Message("export.row.whole_with_controls", verdict=verdict, codes=codes)
+            if codes
+            else Message("export.row.whole", verdict=verdict)
+        )
         if each.audit.verdict == "pass" and not (decision.passed and each is decision.shown):
-            note += " Not shown to be within the limit on each half."
+            note = sentences(note, Message("export.row.unconfirmed"))
     return Row(
-        name=each.steps.name if each.steps else "original",
+        name=each.steps.name if each.steps else Message("export.row.original"),
         metrics=metrics,
         note=note,
         headline=decision.passed and each is decision.shown,
@@ -118,78 +120,61 @@ def _summary(
     before: Estimate,
     confirming: Mask,
 ) -> str:
-    name = next(name for name in _QUALITIES if name in metrics)
-    cost = f"{_QUALITIES[name]} changes by {_signed(metrics[name])}."
-    leak = metrics[TPR_1]
-    identified = f"an attacker identifies {described(leak)} of the members at 1% false alarms"
+    name = next(name for name in _COSTS if name in metrics)
+    cost = Message(_COSTS[name], change=_signed(metrics[name]))
+    leak = described(metrics[TPR_1])
     if status == "pass":
-        was = f"against at least {described(before)} in the original"
-        return f"The exported file passes: from it, {identified}, {was}. {cost}"
+        return sentences(
+            Message("export.summary.passes", leak=leak, before=described(before)), cost
+        )
     if decision.passed:
-        return f"No model was written: the file that passes breaks, or may break, a limit. {cost}"
+        return sentences(Message("export.summary.breaks_limit"), cost)
     if faults := unfixable_controls(decision.shown):
-        return " ".join(["No model was written.", *(fault.message for fault in faults)])
-    if leak.value is None:
-        return "No model was written: the holdout has too few records to measure the leak."
+        return sentences(Message("export.summary.not_written"), *(each.message for each in faults))
+    if metrics[TPR_1].value is None:
+        return Message("export.summary.unmeasured")
     if _too_small(decision, confirming):
-        return (
-            "No model was written: the mildest steps were not shown to pass, and the holdout is "
-            f"too small to choose stronger ones. With the mildest, {identified}."
-        )
-    outcome = "No steps make this model pass" if status == "fail" else "No steps were shown to pass"
-    return f"{outcome}, so none was written. With the strongest tried, {identified}. {cost}"
+        return Message("export.summary.too_small", leak=leak)
+    outcome = Message("export.summary.fails" if status == "fail" else "export.summary.inconclusive")
+    return sentences(outcome, Message("export.summary.strongest", leak=leak), cost)
 
 
-def _signed(change: Estimate) -> str:
-    if change.value is None:
-        return "an amount that could not be measured"
-    return f"{change.value:+z.4f} ({change.low:+z.4f} to {change.high:+z.4f})"
+def _signed(change: Estimate) -> Message:
+    if change.value is None or change.low is None or change.high is None:
+        return Message("export.cost.unmeasured")
+    return Message("export.cost.change", value=change.value, low=change.low, high=change.high)
 
 
-def _removed(shown: AuditedCandidate) -> str:
+def _removed(shown: AuditedCandidate) -> Message:
+    """Say what scrubbing took out of the file."""
     assert shown.steps is not None
-    kept_in = listing(shown.vocabulary.kept_in)
-    sentences = [
-        f"Seeds and training scores were removed. The rare categories or words in {kept_in} "
-        "could not be."
+    return sentences(
+        Message("export.removed.but_rare", parts=listing(shown.vocabulary.kept_in))
         if shown.vocabulary.kept_in
-        else "Seeds, training scores and any rare categories or words that it learned were removed."
-    ]
-    if shown.vocabulary.retrained:
-        sentences.append(
-            "So many categories or words were rare that the model was trained again without them."
-        )
-    if shown.coarsens:
-        sentences.append("Any trees lost their counts and gains, and split at round numbers.")
-    if shown.steps.coarseness:
-        sentences.append("Leaves and weights were rounded.")
-    return " ".join(sentences)
+        else Message("export.removed.all"),
+        Message("export.removed.retrained") if shown.vocabulary.retrained else None,
+        Message("export.removed.trees") if shown.coarsens else None,
+        Message("export.removed.rounded") if shown.steps.coarseness else None,
+    )
 
 
 def _next_steps(
     decision: ExportDecision, status: Status, others: Sequence[Limit], confirming: Mask
 ) -> list[str]:
     if status == "pass":
-        return [
-            "Hand over the exported file, and keep the original private.",
-            "Explanations that need the counts or gains, such as feature importances and "
-            "TreeSHAP, must be made from the original.",
-        ]
-    tune = "Make the model remember less: `leakgauge tradeoff` tries that together with export."
+        return [Message("export.next.hand_over"), Message("export.next.explanations")]
+    tune = Message("export.next.tune")
     if decision.passed:
         labels = (METRICS["export"][each.metric].label for each in others if each.status != "pass")
-        return [*(f"Relax the policy's limit on: {label}." for label in labels), tune]
+        return [*(Message("export.next.relax", metric=label) for label in labels), tune]
     if faults := unfixable_controls(decision.shown):
         return [fault.remedy for fault in faults]
     halves = (decision.shown.leak(half) for half in (confirming, ~confirming))
     if needed := max(half.needed or 0 for half in halves):
-        return [
-            f"Give a holdout of at least {2 * needed:,} records, and better a few thousand: "
-            "half of it chooses the steps and half confirms them."
-        ]
-    steps = [tune, "Or keep the file private, and audit with --release predictions."]
+        return [Message("export.next.holdout_needed", needed=2 * needed)]
+    steps: list[str] = [tune, Message("export.next.keep_private")]
     if status == "inconclusive":
-        steps.append("A larger holdout helps: half of it chooses and half confirms.")
+        steps.append(Message("export.next.larger_holdout"))
     return steps
 
 
@@ -207,13 +192,16 @@ _OF_NUMBERS: dict[str, Callable[..., Estimate]] = {
 
 
 def _utility_changes(new: AuditedCandidate, old: AuditedCandidate) -> dict[str, Estimate]:
-    """On the whole holdout, since usefulness has no say in the choice. The main one comes first."""
+    """Return the changes in usefulness, the main one first.
+
+    They are measured on the whole holdout, since usefulness has no say in the choice.
+    """
     measures = _OF_NUMBERS if new.records.classes is None else _OF_CLASSES
     return {name: _jackknife_change(measure, new, old) for name, measure in measures.items()}
 
 
 def _jackknife_change(measure: Measure, new: AuditedCandidate, old: AuditedCandidate) -> Estimate:
-    """With the interval of a jackknife that leaves out one group of people at a time."""
+    """Return the change in `measure`, with a leave-one-group-out jackknife interval."""
     rows = np.flatnonzero(new.tested & old.tested)
     units = Units.of(new.records.units.codes[rows], len(rows))
     groups = min(_GROUPS, len(units))
@@ -224,10 +212,10 @@ def _jackknife_change(measure: Measure, new: AuditedCandidate, old: AuditedCandi
         return np.nan if after is None or before is None else after - before
 
     if groups < 3:
-        return Estimate.missing("Needs three records in the holdout.", n=len(units), needed=3)
+        return Estimate.missing(Message("export.missing.records"), n=len(units), needed=3)
     value = difference(rows)
     without = np.array([difference(rows[units.codes % groups != at]) for at in range(groups)])
     half = intervals.student_quantile(groups - 1) * float(np.sqrt((groups - 1) * without.var()))
     if np.isnan(value + half):
-        return Estimate.missing("The holdout has too few different labels.", n=len(units))
+        return Estimate.missing(Message("export.missing.labels"), n=len(units))
     return Estimate(value=value, low=value - half, high=value + half, n=len(units))

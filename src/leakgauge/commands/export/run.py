@@ -14,6 +14,7 @@ from leakgauge.commands.train.run import training_rows
 from leakgauge.data.sources import Dataset
 from leakgauge.errors import InputError
 from leakgauge.evaluation.metric_names import TPR_1
+from leakgauge.messages import Message
 from leakgauge.models.files import ModelArtifact
 from leakgauge.models.scrubbing.rounding import STRENGTHS
 from leakgauge.models.scrubbing.scrub import recorded_strength
@@ -80,7 +81,7 @@ def run_export(
     codes = {control.code for control in shown.membership.controls}
     warnings = [each for each in shown.audit.warnings if each.code not in codes] if passed else []
     report = ReportData.of(
-        f"Export of {target.name}",
+        Message("export.report_title", model=target.name),
         findings,
         warnings=[*report_warnings(target.warnings), *warnings],
         provenance=origin,
