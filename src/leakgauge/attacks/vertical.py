@@ -150,25 +150,28 @@ class PartnerView:
 def infer_from_model(
     view: PartnerView, known: Ints, labels: Ints, seed: int
 ) -> Iterator[tuple[str, Floats]]:
-    """Attacks that need no gradient, and so reach held-out people too."""
-    yield "its own part", _by_own_part(view, known, labels)
-    yield (
-        "learned from its columns",
-        _fit_predict(_booster(seed), view, _own_features(view), known, labels),
-    )
+    """Yield the id and class scores of each label inference attack that needs no gradient.
+
+    These reach held-out people too.
+    """
+    yield "own_part", _by_own_part(view, known, labels)
+    yield "own_columns", _fit_predict(_booster(seed), view, _own_features(view), known, labels)
 
 
 def infer_from_gradients(
     view: PartnerView, known: Ints, labels: Ints, seed: int
 ) -> Iterator[tuple[str, Floats]]:
-    """A residual is a probability less the label, so it is negative only for the true class."""
+    """Yield the id and class scores of each label inference attack on the received gradients.
+
+    A residual is a probability less the label, so it is negative only for the true class.
+    """
     received, outputs = view.gradients, 1 if view.classes == 2 else view.classes
     gradients = received.least if isinstance(received, GradientEquations) else received
     people, signs = gradients.shape[1], np.sign(gradients[:, :, :outputs])
     # Trees split at quantiles, which miss the exact 0 that matters, so they get the signs too.
     signals = [_own_features(view)[:people], *gradients, *signs]
     for when, scores in zip(("first", "mean", "last"), -gradients[:, :, :outputs], strict=True):
-        yield f"the {when} gradient", np.hstack([-scores, scores]) if outputs == 1 else scores
+        yield f"{when}_gradient", np.hstack([-scores, scores]) if outputs == 1 else scores
     if isinstance(received, GradientEquations):
         priors = _by_own_part(view, known, labels)[:people, -outputs:]
         facts, noise = np.full(priors.shape, np.nan), np.broadcast_to(view.noise, outputs)
@@ -180,11 +183,8 @@ def infer_from_gradients(
             ]
         )
         signals += [chances, received.leverage]
-        yield "solved with a prior", np.hstack([1 - chances, chances]) if outputs == 1 else chances
-    yield (
-        "learned from all it saw",
-        _fit_predict(_booster(seed), view, np.column_stack(signals), known, labels),
-    )
+        yield "solved", np.hstack([1 - chances, chances]) if outputs == 1 else chances
+    yield "everything", _fit_predict(_booster(seed), view, np.column_stack(signals), known, labels)
 
 
 def _by_own_part(view: PartnerView, known: Ints, labels: Ints) -> Floats:

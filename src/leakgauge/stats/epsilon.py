@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from leakgauge.messages import Message
 from leakgauge.stats.arrays import Floats
 from leakgauge.stats.estimate import Estimate
 from leakgauge.stats.intervals import clopper_pearson_each
@@ -22,7 +23,7 @@ def epsilon_lower(
     """
     fewest = min(len(members), len(others))
     if fewest < _FEWEST:
-        return Estimate.missing("Too few records to bound ε.", n=fewest, needed=_FEWEST)
+        return Estimate.missing(Message("stats.missing.epsilon"), n=fewest, needed=_FEWEST)
     tune_in, test_in = np.split(rng.permutation(members), [len(members) // 4])
     tune_out, test_out = np.split(rng.permutation(others), [len(others) // 4])
 
@@ -37,7 +38,7 @@ def epsilon_lower(
     _, flipped, threshold = best
     flag, spare = (-test_out, -test_in) if flipped else (test_in, test_out)
     bound = float(_bounds(flag, spare, np.array([threshold]), delta)[0])
-    note = f"A one-sided 95% lower bound at δ = {delta:g}. The true ε may be far larger."
+    note = Message("stats.epsilon_bound", delta=delta)
     return Estimate.exact(max(bound, 0.0), len(test_in) + len(test_out), note=note)
 
 

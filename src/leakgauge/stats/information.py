@@ -5,6 +5,7 @@ import math
 import numpy as np
 from scipy.special import entr
 
+from leakgauge.messages import Message
 from leakgauge.stats.arrays import Floats, Ints
 from leakgauge.stats.estimate import Estimate
 from leakgauge.stats.intervals import student_quantile
@@ -40,7 +41,7 @@ def lower_bound(beliefs: Floats, truth: Ints, prior: Floats, units: Units) -> Es
     """
     tried = np.bincount(truth[units.first], minlength=len(prior))
     if tried.min() < 2:
-        return Estimate.missing("Needs two cases of each value.", n=int(tried.min()), needed=2)
+        return Estimate.missing(Message("stats.missing.information"), n=int(tried.min()), needed=2)
     possible = gains(beliefs, prior)
     gained, weight = possible[np.arange(len(truth)), truth], weights(truth, prior)
     means = np.bincount(truth, gained) / np.bincount(truth)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import betaincinv, stdtrit
 
+from leakgauge.messages import Message
 from leakgauge.stats.arrays import Floats, Values
 from leakgauge.stats.estimate import Estimate
 
@@ -46,7 +47,7 @@ def rate(value: float, *, effective: float, n: int, level: float = LEVEL) -> Est
 def proportion(hits: float, trials: int, *, level: float = LEVEL) -> Estimate:
     """The share of independent trials that were hits."""
     if trials == 0:
-        return Estimate.missing("No records to count.", n=0, needed=1)
+        return Estimate.missing(Message("stats.missing.proportion"), n=0, needed=1)
     return rate(hits / trials, effective=trials, n=trials, level=level)
 
 
@@ -54,7 +55,7 @@ def mean(values: Floats, *, level: float = LEVEL) -> Estimate:
     """The mean of independent values, with Student's interval."""
     n = len(values)
     if n < 2:
-        return Estimate.missing("Too few records for an interval.", n=n, needed=2)
+        return Estimate.missing(Message("stats.missing.mean"), n=n, needed=2)
     centre = float(np.mean(values))
     half = float(student_quantile(n - 1, level) * np.std(values, ddof=1) / math.sqrt(n))
     return Estimate(value=centre, low=centre - half, high=centre + half, n=n)
@@ -81,7 +82,7 @@ def difference(first: Estimate, second: Estimate) -> Estimate:
 def ratio(first: Estimate, second: Estimate) -> Estimate:
     """`first` over `second`, for positive figures: their difference on the log scale."""
     if not (first.above(0) and second.above(0)):
-        return Estimate.missing("A ratio needs two figures that are clearly above zero.")
+        return Estimate.missing(Message("stats.missing.ratio"))
     return difference(first.through(math.log), second.through(math.log)).through(math.exp)
 
 
@@ -93,7 +94,7 @@ def reduction(after: Estimate, before: Estimate) -> Estimate:
     if after.value is None or after.low is None or after.high is None:
         return after
     if not (before.value and before.low and before.high):
-        return Estimate.missing("There is too little to reduce.", n=before.n)
+        return Estimate.missing(Message("stats.missing.reduction"), n=before.n)
     a, b = after.value, before.value
     # The ends of a/b are the roots r of (a - rb)² = (a's margin)² + (r times b's margin)².
     a_low, a_high = after.low * (2 * a - after.low), after.high * (2 * a - after.high)

@@ -9,6 +9,7 @@ from scipy.optimize import brentq
 from scipy.special import betainc
 from scipy.stats import binom
 
+from leakgauge.messages import Message
 from leakgauge.stats.arrays import Floats, Mask
 from leakgauge.stats.estimate import Estimate
 from leakgauge.stats.intervals import LEVEL, rate
@@ -20,6 +21,11 @@ def negatives_needed(fpr: float) -> int:
     With fewer, there is over a 2.5% chance that the true threshold lies above every one of them.
     """
     return math.ceil(math.log((1 - LEVEL) / 2) / math.log1p(-fpr))
+
+
+def lowest_placeable_fpr(negatives: int, level: float) -> float:
+    """The FPR whose threshold lies above every negative with half of an interval's tail chance."""
+    return float(1 - ((1 - level) / 4) ** (1 / negatives))
 
 
 def share_below(scores: Floats, others: Floats) -> Floats:
@@ -78,7 +84,7 @@ class Roc:
         """The chance that a positive outscores a negative, with DeLong's variance."""
         n1, n0 = self.positives, self.negatives
         if min(n1, n0) < 2:
-            return Estimate.missing("Needs two records on each side.", n=min(n1, n0), needed=2)
+            return Estimate.missing(Message("stats.missing.auc"), n=min(n1, n0), needed=2)
         beaten = 1 - (self.false[1:] + self.false[:-1]) / (2 * n0)
         beaten_by = (self.true[1:] + self.true[:-1]) / (2 * n1)
         weights1, weights0 = np.diff(self.true) / n1, np.diff(self.false) / n0
@@ -104,17 +110,35 @@ class Roc:
         """
         n1, n0, needed = self.positives, self.negatives, negatives_needed(fpr)
         if n0 < needed:
-            note = f"Needs {needed:,} non-members; there are {n0:,}."
+            note = Message("stats.missing.non_members", needed=needed, present=n0)
             return Estimate.missing(note, n=n0, needed=needed)
         if n1 == 0:
-            return Estimate.missing("There are no members.", n=0, needed=1)
+            return Estimate.missing(Message("stats.missing.members"), n=0, needed=1)
+        value, (low, high) = self.tpr(fpr), self.tpr_bounds(fpr, level)
+        return Estimate(value=value, low=min(low, value), high=max(high, value), n=n1)
+
+    def tpr_thinned(self, fpr: float, *, level: float = LEVEL) -> Estimate:
+        """Estimate the TPR at `fpr`, however few the negatives are.
+
+        If they cannot place that threshold, they can place one at a higher rate f. An attacker who
+        flags a random `fpr`/f of those above it gets that share of its TPR, a lower bound.
+        """
+        placed = max(fpr, lowest_placeable_fpr(self.negatives, level))
+        wider = self.tpr_at(placed, level=level)
+        thinned = wider.through(lambda tpr: tpr * fpr / placed)
+        value = max(self.tpr(fpr), thinned.value or 0.0)
+        return wider.model_copy(update={"value": value, "low": thinned.low})
+
+    def tpr_bounds(self, fpr: float, level: float, slack: float = 0.0) -> tuple[float, float]:
+        """Return the ends of `tpr_at`'s interval, allowing `slack` negatives more or fewer."""
+        n1, n0 = self.positives, self.negatives
         reach = 8 * math.sqrt(n0 * fpr * (1 - fpr)) + 8
         counts = np.arange(max(0, int(n0 * fpr - reach)), min(n0, int(n0 * fpr + reach)) + 1.0)
         weights, tail = binom.pmf(counts, n0, fpr), (1 - level) / 2
-        value = self.tpr(fpr)
-        low = _lowest_rate(self._fewest_hits(counts), weights, n1, tail)
-        high = 1 - _lowest_rate(n1 - self._most_hits(counts), weights, n1, tail)
-        return Estimate(value=value, low=min(low, value), high=max(high, value), n=n1)
+        fewest = np.where(counts < slack, 0.0, self._fewest_hits((counts - slack).clip(0)))
+        most = self._most_hits((counts + slack).clip(max=n0))
+        low = _lowest_rate(fewest, weights, n1, tail)
+        return low, 1 - _lowest_rate(n1 - most, weights, n1, tail)
 
     def _most_hits(self, false: Floats) -> Floats:
         return _top_of_curve(self.false, self.true, false)
@@ -141,7 +165,7 @@ def _top_of_curve(x: Floats, y: Floats, at: Floats) -> Floats:
     """Interpolate a rising curve that may have vertical steps, taking the top of each."""
     left = np.searchsorted(x, at, "right") - 1
     right = np.minimum(left + 1, len(x) - 1)
-    along = (at - x[left]) / np.maximum(x[right] - x[left], 1)
+    along = (at - x[left]) / np.maximum(x[right] - x[left], 1e-12)
     return np.asarray(y[left] + along * (y[right] - y[left]))
 
 

@@ -185,7 +185,7 @@ def _model(model: Mapping[str, JsonValue]) -> tuple[Hashable, Message]:
     name = str(model.get("name"))
     # A model that a check trained has a hash too, of a file that is not kept.
     if (digest := model.get("file_sha256")) and "saved_as" not in model:
-        return ("file", digest), Message("statement.file", file=name, digest=str(digest))
+        return ("file", str(digest)), Message("statement.file", file=name, digest=str(digest))
     if isinstance(digests := model.get("sha256"), dict):
         files = semicolons(
             Message("statement.file", file=file, digest=str(each)) for file, each in digests.items()

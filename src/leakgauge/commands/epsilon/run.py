@@ -8,19 +8,16 @@ from leakgauge.dp import accounting, composition
 from leakgauge.dp.accounting import GaussianEvent, Ledger
 from leakgauge.dp.guarantee import Guarantee, check_delta, check_epsilon, check_noise
 from leakgauge.errors import InputError
+from leakgauge.messages import Message
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import ReportData, Row
 from leakgauge.runtime import validation
 from leakgauge.runtime.versions import environment
 
 _OTHER_WAYS = (
-    ("basic", composition.basic, "Basic composition: each step's ε, summed."),
-    ("advanced", composition.advanced, "Advanced composition."),
-    (
-        "gaussian_dp",
-        composition.central_limit,
-        "Gaussian DP: an approximation, not a bound. With sampling it is usually too low.",
-    ),
+    ("basic", composition.basic, Message("epsilon.composition.basic")),
+    ("advanced", composition.advanced, Message("epsilon.composition.advanced")),
+    ("gaussian_dp", composition.central_limit, Message("epsilon.composition.gaussian_dp")),
 )
 
 
@@ -44,7 +41,7 @@ def run_epsilon(options: EpsilonOptions, policy: Policy) -> ReportData:
     ledger = ledger.plus(entry)
     person = {}
     if size is not None:
-        note = f"With {size:,} records, at the same δ."
+        note = Message("epsilon.per_person", records=size)
         person = {"epsilon_person": bound_estimate(ledger.group_epsilon(size), note)}
     finding = guarantee_finding(
         Guarantee(epsilon=ledger.epsilon(), ledger=ledger, units=records),
@@ -55,12 +52,10 @@ def run_epsilon(options: EpsilonOptions, policy: Policy) -> ReportData:
             Row(name=name, metrics={"epsilon": bound_estimate(way(entry, ledger.delta))}, note=note)
             for name, way, note in _OTHER_WAYS
         ],
-        caveats=[
-            "Your training code. The figure holds only if it clips, samples and adds noise so."
-        ],
+        caveats=[Message("epsilon.caveat")],
     )
     return ReportData.of(
-        f"Privacy of {steps:,} steps with noise {noise:g}",
+        Message("epsilon.title", steps=steps, noise=noise),
         {"guarantee": finding},
         provenance={"settings": options.provenance()} | environment(["dp-accounting"]),
     )

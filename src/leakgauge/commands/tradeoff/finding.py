@@ -1,4 +1,4 @@
-"""The finding `tradeoff`."""
+"""The finding `tradeoff`: each mitigation's leakage and usefulness, and the one to use."""
 
 from collections.abc import Sequence
 
@@ -6,8 +6,9 @@ import numpy as np
 
 from leakgauge.commands.tradeoff.selection import AuditedCandidate, CandidateSelection, leak_limit
 from leakgauge.evaluation.metric_names import TPR_1
+from leakgauge.messages import Message, sentences
 from leakgauge.report.builder import build_finding, judge, raised_controls
-from leakgauge.report.formatting import described
+from leakgauge.report.formatting import described, status_word
 from leakgauge.report.metrics import METRICS
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Axis, Curve, Finding, FindingTable, Plot, Row, Status
@@ -25,7 +26,7 @@ def tradeoff_finding(
     confirming: Mask,
     policy: Policy,
 ) -> Finding:
-    """The first of `attempts` is the baseline."""
+    """Build the finding. The first of `attempts` is the unchanged model, the baseline."""
     baseline, chosen, limit = attempts[0], choice.chosen, leak_limit(policy)
     rows = [
         _row(each, baseline, confirming, _note(each, choice), each is chosen) for each in attempts
@@ -48,26 +49,24 @@ def tradeoff_finding(
     status = judgement.status
     return build_finding(
         judgement,
-        title="Trade-off",
+        title=Message("tradeoff.title"),
         summary=_summary(shown, rows[0], quality, chosen)
         if chosen
         else _summary_without_choice(status, rows[0]),
-        meaning="Choosing among settings uses the private data, which one run's ε does not cover.",
+        meaning=Message("tradeoff.meaning"),
         next_steps=_next_steps(status, attempts, shown.metrics[TPR_1]) if not chosen else [],
         protected_unit=(chosen or baseline).membership.protected_unit,
         threat_model=(chosen or baseline).membership.threat_model,
         rows=rows,
-        rows_title="Settings, on the half that confirms",
-        rows_note="Each was audited with references that have the same fix. These records played "
-        "no part in the choice. data=0.5 trains on half of the records: if it leaks more, more "
-        "data would leak less.",
+        rows_title=Message("tradeoff.rows_title"),
+        rows_note=Message("tradeoff.rows_note"),
         tables=[
-            FindingTable(id="choosing", title="The same, on the half that chose", rows=choosing)
+            FindingTable(id="choosing", title=Message("tradeoff.choosing_title"), rows=choosing)
         ],
         plots=_plots(rows, quality, limit.max),
         not_tested=[
-            "Settings other than these, and fixes that change the columns.",
-            "Only the recommended model is saved. Releasing several reveals more than any one.",
+            Message("tradeoff.not_tested.other_settings"),
+            Message("tradeoff.not_tested.several"),
         ],
     )
 
@@ -84,7 +83,7 @@ def _row(
 
 
 def _change(each: AuditedCandidate, baseline: AuditedCandidate, half: Mask) -> Estimate:
-    """Record by record, which is far more precise than the two accuracies suggest."""
+    """Return the change in accuracy, paired by record, which gives a far narrower interval."""
     rows, y = half & each.tested & baseline.tested, each.records.y
     if each is baseline or not rows.any():
         return Estimate.exact(0.0, int(rows.sum()))
@@ -97,54 +96,57 @@ def _change(each: AuditedCandidate, baseline: AuditedCandidate, half: Mask) -> E
 
 def _note(each: AuditedCandidate, choice: CandidateSelection) -> str:
     codes = [control.code for control in raised_controls(each.membership.controls)]
-    note = f"Audit on all records: {each.membership.status}"
-    note += f" ({', '.join(codes)})." if codes else "."
-    if each.steps:
-        note = f"Exported with {each.steps.name}. {note}"
-    if each is choice.chosen:
-        return f"Recommended. {note}"
-    return f"Not confirmed. {note}" if any(each is other for other in choice.rejected) else note
-
-
-def _summary(chosen: Row, baseline: Row, quality: str, attempt: AuditedCandidate) -> str:
-    about = METRICS["tradeoff"][quality]
-    name = "accuracy" if quality == "accuracy" else about.label
-
-    def figures(row: Row) -> str:
-        leak, useful = described(row.metrics[TPR_1]), described(row.metrics[quality], about.unit)
-        return f"an attacker identifies {leak} at 1% false alarms, and {name} is {useful}"
-
-    if chosen is baseline:
-        return f"The unchanged model is the most useful one that passes: {figures(chosen)}."
-    advice = chosen.name
-    if attempt.steps:
-        exported = f"{advice} and hand over the exported file"
-        advice = exported if attempt.fix.changes else "the exported file of the same model"
-    return f"Use {advice}. With it, {figures(chosen)}. Unchanged, {figures(baseline)}."
-
-
-def _summary_without_choice(status: Status, baseline: Row) -> str:
-    outcome = "Every setting fails" if status == "fail" else "No setting could be shown to pass"
-    leak = baseline.metrics[TPR_1]
-    why = (
-        "Half of the holdout is too few records to measure its leak."
-        if leak.value is None
-        else f"An attacker identifies {described(leak)} of its training records."
+    status = status_word(each.membership.status)
+    rejected = any(each is other for other in choice.rejected)
+    return sentences(
+        Message("tradeoff.note.recommended") if each is choice.chosen else None,
+        Message("tradeoff.note.not_confirmed") if rejected else None,
+        Message("tradeoff.note.exported", steps=each.steps.name) if each.steps else None,
+        Message("tradeoff.note.audit_with_controls", status=status, codes=codes)
+        if codes
+        else Message("tradeoff.note.audit", status=status),
     )
-    return f"{outcome}, so no model was saved. The figures are the unchanged model's. {why}"
+
+
+def _summary(chosen: Row, baseline: Row, quality: str, attempt: AuditedCandidate) -> Message:
+    about = METRICS["tradeoff"][quality]
+    metric = Message("tradeoff.summary.accuracy") if quality == "accuracy" else about.label
+    leak, old_leak = (described(row.metrics[TPR_1]) for row in (chosen, baseline))
+    value, old_value = (described(row.metrics[quality], about.unit) for row in (chosen, baseline))
+    if chosen is baseline:
+        return Message("tradeoff.summary.unchanged_is_best", leak=leak, metric=metric, value=value)
+    if not attempt.steps:
+        advice = Message("tradeoff.summary.use", setting=chosen.name)
+    elif attempt.fix.changes:
+        advice = Message("tradeoff.summary.use_and_export", setting=chosen.name)
+    else:
+        advice = Message("tradeoff.summary.use_exported")
+    return sentences(
+        advice,
+        Message("tradeoff.summary.with_it", leak=leak, metric=metric, value=value),
+        Message("tradeoff.summary.unchanged", leak=old_leak, metric=metric, value=old_value),
+    )
+
+
+def _summary_without_choice(status: Status, baseline: Row) -> Message:
+    leak = baseline.metrics[TPR_1]
+    return sentences(
+        Message("tradeoff.summary.all_fail" if status == "fail" else "tradeoff.summary.none_shown"),
+        Message("tradeoff.summary.baseline_shown"),
+        Message("tradeoff.summary.unmeasured")
+        if leak.value is None
+        else Message("tradeoff.summary.baseline_leak", leak=described(leak)),
+    )
 
 
 def _next_steps(status: Status, attempts: Sequence[AuditedCandidate], leak: Estimate) -> list[str]:
     if status == "inconclusive" and leak.value is None and leak.needed:
-        return [
-            f"Give a holdout of at least {2 * leak.needed:,} records, and better a few thousand: "
-            "half of it chooses and half confirms. With fewer, no setting can pass."
-        ]
-    steps = ["Try stronger settings with --sweep, or train a network with --epsilon."]
+        return [Message("tradeoff.next.holdout_needed", needed=2 * leak.needed)]
+    steps: list[str] = [Message("tradeoff.next.stronger")]
     if status == "inconclusive":
         undecided = (a.membership for a in attempts if a.membership.status == "inconclusive")
         steps += next((finding.next_steps for finding in undecided), [])
-        steps.append("A larger holdout helps: half of it chooses and half confirms.")
+        steps.append(Message("tradeoff.next.larger_holdout"))
     return steps
 
 
@@ -164,9 +166,9 @@ def _plots(rows: Sequence[Row], quality: str, limit: float | None) -> list[Plot]
             )
     about = METRICS["tradeoff"][quality]
     plot = Plot(
-        title="Usefulness against leakage",
+        title=Message("tradeoff.plot.title"),
         kind="scatter",
-        x_label="Identified at 1% false alarms",
+        x_label=Message("tradeoff.plot.leak"),
         y_label=about.label,
         x=Axis(unit="rate", limit=limit),
         y=Axis(unit=about.unit),

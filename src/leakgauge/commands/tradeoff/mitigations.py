@@ -14,6 +14,7 @@ from leakgauge.commands.train.request import PrivacyBudget, TrainRequest
 from leakgauge.data.records import Records
 from leakgauge.dp.guarantee import check_epsilon
 from leakgauge.errors import InputError, quote, suggestion
+from leakgauge.messages import Message
 from leakgauge.models import files
 from leakgauge.models.base import Model, Recipe
 from leakgauge.models.loader import load_model
@@ -61,7 +62,8 @@ class Mitigation:
 
     @property
     def name(self) -> str:
-        return ", ".join(f"{key}={value}" for key, value in self.changes.items()) or "baseline"
+        settings = ", ".join(f"{key}={value}" for key, value in self.changes.items())
+        return settings or Message("tradeoff.name.baseline")
 
     @property
     def param(self) -> dict[str, Any]:
@@ -125,7 +127,7 @@ class Candidate:
 
 @dataclass(frozen=True, kw_only=True)
 class TunableModel:
-    """A built-in model, or the user's fitted estimator."""
+    """A model that can be trained again with other settings: built in, or the user's estimator."""
 
     target: TargetModel
     request: TrainRequest
@@ -146,7 +148,7 @@ class TunableModel:
         return cls(target=target, request=request, delta=delta)
 
     def settings(self, records: Records) -> dict[str, Any]:
-        """All that a fix can change, with the present values."""
+        """Return every setting that a mitigation can change, with its present value."""
         name, param = self.request.model, self.request.param
         if self.target.is_network:
             from leakgauge.models.presets import applicable_params, configure_network
@@ -232,7 +234,7 @@ class TunableModel:
             request = replace(request, param={})
         privacy = PrivacyBudget.of(PrivacyOptions(epsilon=fix.epsilon, delta=self.delta))
         setup = plan_dpsgd(StartingPoint.of(request), training, label, request, privacy)
-        public = (*setup.before.public, "the choice among settings, which was made on this data")
+        public = (*setup.before.public, Message("tradeoff.public_choice"))
         setup = replace(setup, before=setup.before.model_copy(update={"public": public}))
         network = fit_privately(setup, training, request, privacy.entropy, progress)
         warnings = (*setup.warnings, *rare_classes(network.metadata, training))

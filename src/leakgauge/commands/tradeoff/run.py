@@ -27,6 +27,7 @@ from leakgauge.data.sources import Dataset
 from leakgauge.dp.guarantee import Guarantee
 from leakgauge.dp.spending import SpendingAccount
 from leakgauge.errors import InputError
+from leakgauge.messages import Message
 from leakgauge.models.files import ModelArtifact
 from leakgauge.models.sklearn.model import SklearnModel
 from leakgauge.report.builder import raised_controls
@@ -37,7 +38,7 @@ from leakgauge.runtime.progress import ProgressStep
 
 @dataclass
 class SweepBudget:
-    """The accounts of one tradeoff's private settings, by name, in the order of their training."""
+    """The privacy budget that each private setting spent, in the order of their training."""
 
     folder: Path | None
     accounts: dict[str, SpendingAccount] = field(default_factory=dict)
@@ -52,14 +53,14 @@ class SweepBudget:
         return account
 
     def guarantee(self, name: str, guarantee: Guarantee, policy: Policy) -> Finding:
-        """The finding for that setting, with the total of all the others and of earlier runs."""
+        """Build one setting's `guarantee` finding, with the ε of all settings and runs in total."""
         own, last = self.accounts[name].run, [*self.accounts.values()][-1]
         others = tuple(run for run in (*last.earlier, last.run) if run.id != own.id)
         return guarantee_finding(guarantee, policy, account=SpendingAccount(None, own, others))
 
 
 def _private_report(report: ReportData, data: Dataset, policy: Policy) -> ReportData:
-    """`report` without the audits, counts and hashes, each of which tests a guess at a record."""
+    """Drop the audits, counts and hashes: each can give a record away outside ε."""
     # A default limit would make every such report inconclusive. One of the user's own must.
     limits = Policy(policy.given)
     findings = {
@@ -78,7 +79,10 @@ def run_tradeoff(
     settings: AuditConfig,
     folder: Path | None,
 ) -> tuple[ReportData, ReportData | None, ModelArtifact | None]:
-    """The report, a shorter one to save if the recommended model is private, and that model."""
+    """Try the mitigations, and return the report, the report to save and the recommended model.
+
+    The second is None unless that model is private, and then holds only what its ε covers.
+    """
     if subject.target.fitted and len(data.sizes) == 1:
         raise InputError(f"{subject.target.name} is already fitted, so give --holdout as well.")
     ground = SelectionSplit(data, training_rows(data, settings.options.seed), settings.options.seed)
@@ -132,7 +136,7 @@ def run_tradeoff(
         findings["guarantee"] = spending.guarantee(*own, settings.policy)
     codes = {control.code for finding in findings.values() for control in finding.controls}
     report = ReportData.of(
-        f"Trade-off for {subject.target.name}",
+        Message("tradeoff.report_title", model=subject.target.name),
         findings,
         warnings=[warning for warning in audit.warnings if warning.code not in codes],
         provenance=origin,

@@ -26,14 +26,13 @@ from leakgauge.stats.seeds import subseed
 
 # The controls that stronger steps cannot satisfy if the mildest do not.
 _LASTING = (
-    *(
-        "stores_training_rows",
-        "file_not_read",
-        "file_not_searched",
-        "file_not_searched",
-        "training_set_mismatch",
-    ),
-    *("shifted_holdout", "overlap", "underfit"),
+    "stores_training_rows",
+    "file_not_read",
+    "file_not_searched",
+    "training_set_mismatch",
+    "shifted_holdout",
+    "overlap",
+    "underfit",
 )
 _CLEARLY = 0.9999
 

@@ -16,6 +16,7 @@ from leakgauge.data.splits import stable_uniforms, stratified_unit_folds
 from leakgauge.dp.guarantee import Guarantee
 from leakgauge.evaluation import utility
 from leakgauge.evaluation.metric_names import FPR_OF, TPR_1
+from leakgauge.messages import Message
 from leakgauge.models.base import predict_outputs
 from leakgauge.models.files import ModelArtifact
 from leakgauge.models.scrubbing.rounding import ScrubStrength
@@ -55,13 +56,15 @@ class SelectionSplit:
 
 @dataclass(frozen=True, kw_only=True)
 class AuditedCandidate:
-    """What is kept of a setting.
+    """A model that was trained with one mitigation, with its audit and each record's score.
 
     Attributes:
         audit: Of the model on all the data, with every attack and control.
         scores: The headline attack's, for every row. NaN where a row was not scored.
         tested: The holdout rows that are not also training rows.
-        steps: Those that its file was scrubbed with, if it was. `Scrubbed` has the next two.
+        steps: The strength with which its file was scrubbed, if it was.
+        vocabulary: What scrubbing did about rare categories and words.
+        coarsens: Whether it has trees or weights, without which all strengths give the same file.
     """
 
     fix: Mitigation
@@ -81,7 +84,9 @@ class AuditedCandidate:
 
     @property
     def name(self) -> str:
-        return "exported" if self.steps and not self.fix.changes else self.fix.name
+        if self.steps and not self.fix.changes:
+            return Message("tradeoff.name.exported")
+        return self.fix.name
 
     @property
     def membership(self) -> Finding:
@@ -94,7 +99,7 @@ class AuditedCandidate:
         return roc.tpr_at(FPR_OF[TPR_1], level=level)
 
     def usefulness(self, half: Mask) -> dict[str, Estimate]:
-        """The figure to choose by comes first."""
+        """Measure usefulness on the holdout rows in `half`. The figure to choose by comes first."""
         rows = half & self.tested
         outputs, y = self.outputs[rows], self.records.y[rows]
         units = Units.of(self.records.units.codes[rows], int(rows.sum()))
@@ -161,7 +166,7 @@ def leak_limit(policy: Policy) -> Bound:
 def shortlist(
     attempts: Sequence[AuditedCandidate], choosing: Mask, policy: Policy
 ) -> list[AuditedCandidate]:
-    """Those within the limit on the choosing half, the most useful first."""
+    """Return the few most useful candidates that are within the limit on the choosing half."""
     limit = leak_limit(policy)
     passing = [each for each in attempts if limit.judge(each.leak(choosing)) == "pass"]
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from leakgauge.commands.shared import provenance
+from leakgauge.commands.shared.report_text import threat_model
 from leakgauge.commands.train.request import PrivacyBudget, TrainRequest
 from leakgauge.commands.train.run import DataLoader
 from leakgauge.dp.accounting import Ledger, calibrate_noise, gaussian_epsilon
@@ -17,6 +18,7 @@ from leakgauge.dp.auditing import (
     median_point,
 )
 from leakgauge.errors import require
+from leakgauge.messages import Message, sentences
 from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import described, percent
 from leakgauge.report.policy import Policy
@@ -50,7 +52,7 @@ def run_verification(
 
     origin = StartingPoint.of(request)
     data = load(origin.expected)
-    # Each takes a record's room.
+    # A canary takes as much memory as a record.
     size = math.prod(data.records.x.shape[1:])
     most = min(max(_MOST_VALUES // size, _FEWEST), _MOST)
     usual = min(max(most // 5, _FEWEST), _USUAL)
@@ -70,7 +72,7 @@ def run_verification(
 
     metadata = setup.factory.metadata
     return ReportData.of(
-        f"Test of private training of {origin.name}",
+        Message("verify_dp.report_title", model=origin.name),
         {"dp_audit": dp_audit_finding(seen.canaries, seen.sensitivity, ledger.plus(entry), policy)},
         provenance={
             "seed": int(request.seed),
@@ -103,7 +105,7 @@ def dp_audit_finding(
         return ledger.highest_tpr(np.array([point.cautious[1] for point in points]))
 
     def excess(points: list[OperatingPoint]) -> Floats:
-        """How far each is above the claim, in its own margins."""
+        """How far each point's TPR is above what the claim allows, in its margins of error."""
         found = np.array([(point.tpr.value or 0.0, point.cautious[0]) for point in points])
         return np.asarray((found[:, 1] - allowed(points)) / (found[:, 0] - found[:, 1] + 1e-3))
 
@@ -112,64 +114,61 @@ def dp_audit_finding(
     gaussian = gaussian_epsilon(middle.mu, ledger.delta)
     point = best_point(canaries, excess) if sampled else middle
     most = float(allowed([point])[0])
-    violations = {
-        f"guesses about canaries prove an ε of at least {assumption_free:.2f}": (
-            assumption_free > claimed
-        ),
-        f"{percent(point.tpr.value or 0)} of the canaries were found where the claim allows "
-        f"{percent(most)}": point.cautious[0] > most if sampled else gaussian > claimed,
-        f"one more unit moves the sum by {sensitivity:.3g} times the clipping norm": (
-            sensitivity > 1 + _ROUNDING
-        ),
-    }
-    found = [text for text, violated in violations.items() if violated]
+    found = []
+    if assumption_free > claimed:
+        found.append(Message("verify_dp.violation.guesses", bound=assumption_free))
+    if point.cautious[0] > most if sampled else gaussian > claimed:
+        tpr = percent(point.tpr.value or 0)
+        found.append(Message("verify_dp.violation.found", found=tpr, allowed=percent(most)))
+    if sensitivity > 1 + _ROUNDING:
+        found.append(Message("verify_dp.violation.sensitivity", sensitivity=sensitivity))
 
     metrics = {
         "epsilon": Estimate.exact(claimed),
         "epsilon_lower": Estimate.exact(
-            assumption_free, counted, note="A one-sided 95% bound, with no assumptions."
+            assumption_free, counted, note=Message("verify_dp.note.bound")
         ),
         "epsilon_lower_gaussian": Estimate.exact(
             gaussian,
             counted,
-            note="A one-sided 95% bound if the trade-off curve is Gaussian."
-            + (" With sampling it is not quite, so this decides nothing." if sampled else ""),
+            note=sentences(
+                Message("verify_dp.note.gaussian"),
+                Message("verify_dp.note.sampled") if sampled else None,
+            ),
         ),
-        "sensitivity": Estimate.exact(sensitivity, note="With the noise off. The claim needs 1."),
+        "sensitivity": Estimate.exact(sensitivity, note=Message("verify_dp.note.sensitivity")),
     }
     test = Row(
-        name="at the chosen threshold",
+        name=Message("verify_dp.row"),
         metrics={"tpr": point.tpr, "fpr": point.fpr, "allowed": Estimate.exact(most)},
     )
     power = _power(gaussian, claimed, point)
     return build_finding(
         judge("dp_audit", metrics, policy, controls=[power], violated=bool(found), one_sided=True),
-        title="Test of the guarantee",
-        summary=f"The claim of ε = {claimed:.2f} does not hold: {'; '.join(found)}."
+        title=Message("verify_dp.title"),
+        summary=Message("verify_dp.violated", claimed=claimed, violations=found)
         if found
-        else f"No violation of ε = {claimed:.2f} was found. The canaries show an ε of at least "
-        f"{assumption_free:.2f}, or {gaussian:.2f} if the trade-off is Gaussian.",
-        meaning="" if found else "That is no proof: a test can only find faults.",
-        next_steps=["Do not rely on this ε. Run again to rule out chance, then report the fault."]
-        if found
-        else [],
+        else Message(
+            "verify_dp.no_violation", claimed=claimed, bound=assumption_free, gaussian=gaussian
+        ),
+        meaning="" if found else Message("verify_dp.no_proof"),
+        next_steps=[Message("verify_dp.do_not_rely")] if found else [],
         protected_unit="canary",
-        threat_model={
-            "attacker": "One who plants records with gradients of their own choice.",
-            "sees": "The noisy gradient of every step.",
-            "knows": "Everything but the noise, the batches and which canaries were included.",
-            "wants": "Whether each canary was included.",
-            "unit": "One canary, which takes the place of a record or a person.",
-        },
+        threat_model=threat_model(
+            attacker=Message("verify_dp.threat.attacker"),
+            sees=Message("verify_dp.threat.sees"),
+            knows=Message("verify_dp.threat.knows"),
+            wants=Message("verify_dp.threat.wants"),
+            unit=Message("verify_dp.threat.unit"),
+        ),
         rows=[test],
-        rows_title="Against the accountant's curve",
-        rows_note="A fifth of the canaries chose the threshold, and the rest were counted. The "
-        "false alarms are canaries that were left out.",
+        rows_title=Message("verify_dp.rows_title"),
+        rows_note=Message("verify_dp.rows_note"),
         plots=[_plot(canaries, ledger)],
         not_tested=[
-            "The private estimates of scales and categories. Here the steps had the whole budget.",
-            "Faults too small to show with this many canaries.",
-            "Leaks through timing, memory or floating-point rounding.",
+            Message("verify_dp.not_tested.preprocessing"),
+            Message("verify_dp.not_tested.small_faults"),
+            Message("verify_dp.not_tested.side_channels"),
         ],
     )
 
@@ -178,25 +177,37 @@ def _power(reached: float, claimed: float, point: OperatingPoint) -> Control:
     strong = reached >= _POWER * claimed
     return Control(
         code="weak_dp_audit",
-        title="Could the test have noticed a fault?",
+        title=Message("verify_dp.power.title"),
         outcome="holds" if strong else "noted",
-        message=f"It found {described(point.tpr)} of the canaries at {described(point.fpr)} false "
-        f"alarms, and reached {percent(reached / claimed)} of the claimed ε.",
-        remedy="" if strong else "Use more --canaries, or a larger --param batch_size.",
+        message=Message(
+            "verify_dp.power.message",
+            tpr=described(point.tpr),
+            fpr=described(point.fpr),
+            share=percent(reached / claimed),
+        ),
+        remedy="" if strong else Message("verify_dp.power.remedy"),
     )
 
 
 def _plot(canaries: CanaryScores, ledger: Ledger) -> Plot:
     roc = Roc.by_truth(canaries.scores, canaries.included)
     x = np.geomspace(min(20 / roc.negatives, 0.1), 1, 40)
-    measured = Curve(name="canaries", role="headline", x=x.tolist(), y=[roc.tpr(at) for at in x])
+    measured = Curve(
+        name=Message("verify_dp.plot.canaries"),
+        role="headline",
+        x=x.tolist(),
+        y=[roc.tpr(at) for at in x],
+    )
     claim = Curve(
-        name="the claim", role="comparison", x=x.tolist(), y=ledger.highest_tpr(x).tolist()
+        name=Message("verify_dp.plot.claim"),
+        role="comparison",
+        x=x.tolist(),
+        y=ledger.highest_tpr(x).tolist(),
     )
     return Plot(
-        title="Canaries found",
+        title=Message("verify_dp.plot.title"),
         kind="roc",
-        x_label="Canaries left out but flagged",
-        y_label="Included canaries flagged",
+        x_label=Message("verify_dp.plot.x"),
+        y_label=Message("verify_dp.plot.y"),
         curves=[measured, claim],
     )

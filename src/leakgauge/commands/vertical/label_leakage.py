@@ -30,6 +30,15 @@ from leakgauge.stats.units import Units
 MOST_KNOWN = 3000
 # Above this leverage, more than half of what is solved for a person is their own residual.
 _SINGLED_OUT = 0.5
+_ATTACK_NAMES = {
+    "own_part": "vertical.labels.attack.own_part",
+    "own_columns": "vertical.labels.attack.own_columns",
+    "first_gradient": "vertical.labels.attack.first_gradient",
+    "mean_gradient": "vertical.labels.attack.mean_gradient",
+    "last_gradient": "vertical.labels.attack.last_gradient",
+    "solved": "vertical.labels.attack.solved",
+    "everything": "vertical.labels.attack.everything",
+}
 
 
 @dataclass(frozen=True)
@@ -132,7 +141,7 @@ def _attack_as_partner(
     # A residual with a guarantee's noise on it no longer gives the label away.
     if run.settings.ledger is None:
         metrics["isolated"] = Estimate.exact(int((leverage > _SINGLED_OUT).sum()), terms.training)
-    return LabelAttackResult(name, attack, len(groups.known), metrics)
+    return LabelAttackResult(name, Message(_ATTACK_NAMES[attack]), len(groups.known), metrics)
 
 
 def _received_gradients(run: VerticalRun, name: str, sums_only: bool) -> Floats | GradientEquations:
