@@ -5,6 +5,8 @@ from functools import cache
 from pathlib import Path
 from string import Formatter
 
+from jinja2 import Environment, nodes
+
 from leakgauge import messages
 from leakgauge.messages import ENGLISH
 from leakgauge.messages.catalogue import placeholders
@@ -24,13 +26,25 @@ def literal_keys(node, tables):
     return [None]
 
 
+def template_calls():
+    """As `calls`, for each `message(...)` in the report's HTML templates."""
+    for path in sorted(SOURCE.glob("report/templates/*.html")):
+        for call in Environment().parse(path.read_text(encoding="utf-8")).find_all(nodes.Call):
+            if isinstance(call.node, nodes.Name) and call.node.name == "message":
+                first, names = call.args[0], {keyword.key for keyword in call.kwargs}
+                keys = [first.expr1, first.expr2] if isinstance(first, nodes.CondExpr) else [first]
+                for key in keys:
+                    yield f"{path.name}:{call.lineno}", getattr(key, "value", None), names
+
+
 @cache
 def calls():
     """The place, the key and the names of the values of each `Message(...)` in the source."""
-    found = []
+    found = list(template_calls())
     for path in sorted(SOURCE.rglob("*.py")):
         text = path.read_text(encoding="utf-8")
-        if "Message(" not in text:
+        # The page only passes on its templates' keys.
+        if "Message(" not in text or path == SOURCE / "report" / "page.py":
             continue
         tree = ast.parse(text)
         imported = (node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom))

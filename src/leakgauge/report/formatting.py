@@ -6,7 +6,6 @@ from leakgauge.stats.estimate import Estimate
 from leakgauge.stats.limits import Limit
 
 DEFAULTS_NOTE = Message("figure.defaults_note")
-UNJUDGED_NOTE = Message("figure.unjudged_note")
 _STATUS_WORDS = {
     "pass": "status.pass",
     "fail": "status.fail",
@@ -22,7 +21,7 @@ def status_word(status: str) -> Message:
 
 
 def percent(fraction: float) -> str:
-    """One decimal, or two for a small share, so that only zero is shown as zero."""
+    """Write a percentage with one decimal, or two if it is small. Only zero is shown as zero."""
     if 0 < abs(fraction) < 0.00005:
         return "<0.01%" if fraction > 0 else ">-0.01%"
     return f"{fraction:.2%}" if 0 < abs(fraction) < 0.01 else f"{fraction:.1%}"
@@ -42,7 +41,7 @@ def setting(value: float, unit: MetricUnit = "rate") -> str:
 
 
 def bounds(limit: Limit, unit: MetricUnit) -> Message:
-    """For example "at most 5%"."""
+    """Write out a limit, as in "at most 5%"."""
     ends = []
     if limit.min is not None:
         ends.append(Message("figure.at_least", limit=setting(limit.min, unit)))
@@ -52,7 +51,7 @@ def bounds(limit: Limit, unit: MetricUnit) -> Message:
 
 
 def interval(estimate: Estimate, unit: MetricUnit) -> str:
-    """For example "27.2% to 32.9%". Empty for a figure that has no interval."""
+    """Write out an interval, as in "27.2% to 32.9%". Empty for a figure that has none."""
     if estimate.low is None or estimate.high is None:
         return ""
     low, high = figure(estimate.low, unit), figure(estimate.high, unit)
@@ -60,7 +59,7 @@ def interval(estimate: Estimate, unit: MetricUnit) -> str:
 
 
 def described(estimate: Estimate, unit: MetricUnit = "rate") -> Message:
-    """For example "30.1% (27.2% to 32.9%)"."""
+    """Write out a figure with its interval, as in "30.1% (27.2% to 32.9%)"."""
     if estimate.value is None:
         return Message("figure.missing")
     value = figure(estimate.value, unit)

@@ -1,58 +1,84 @@
-"""Laying out a finding's figures, the same way for every renderer."""
+"""What the page and the terminal summary share: a report's figures as cells of text."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pydantic import JsonValue
 
-from leakgauge.report.formatting import bounds, figure, interval
+from leakgauge.messages import ENGLISH, Catalogue, Message, translate
+from leakgauge.report.formatting import bounds, figure, interval, status_word
 from leakgauge.report.schema import Finding, Legend, ReportData, Row
+from leakgauge.report.translation import translate_report
 from leakgauge.stats.estimate import Estimate
 from leakgauge.stats.limits import Limit
 
 
 @dataclass(frozen=True)
 class Cell:
-    """A figure as text, with its interval or the reason that it is missing."""
+    """A figure as text, with its interval or, if it is missing, the sample size that it needs."""
 
     value: str
-    detail: str = ""
+    interval: str = ""
+    needed: int | None = None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Writes out the parts of a report in the language of `catalogue`."""
+
+    catalogue: Catalogue = ENGLISH
+
+    def translated(self, report: ReportData) -> ReportData:
+        """Return `report` in this language. In English it keeps the wording it was stored with."""
+        return report if self.catalogue is ENGLISH else translate_report(report, self.catalogue)
+
+    def say(self, text: str) -> str:
+        """Return a message in this language, and any other text as it is."""
+        return translate(text, self.catalogue) if isinstance(text, Message) else text
+
+    def status(self, status: str) -> str:
+        return self.say(status_word(status))
+
+    def cell(self, finding: Finding, metric: str, estimate: Estimate | None) -> Cell:
+        if estimate is None:
+            return Cell("")
+        if estimate.value is None:
+            return Cell("–", needed=estimate.needed)
+        unit = legend_of(finding, metric).unit
+        return Cell(figure(estimate.value, unit), self.say(interval(estimate, unit)))
+
+    def bound(self, finding: Finding, limit: Limit) -> str:
+        return self.say(bounds(limit, legend_of(finding, limit.metric).unit))
+
+    def provenance_lines(
+        self, tree: Mapping[str, JsonValue], prefix: str = ""
+    ) -> Iterator[tuple[str, str]]:
+        """Yield provenance as pairs of a name and a text. Versions and settings take a line each.
+
+        The names are those of report.json's fields and of the options, in every language.
+        """
+        for key, value in tree.items():
+            name = prefix + (key if "." in key else key.replace("_", " "))
+            if isinstance(value, dict) and key in ("versions", "settings"):
+                yield name, "; ".join(map(" ".join, self.provenance_lines(value)))
+            elif isinstance(value, dict):
+                yield from self.provenance_lines(value, "" if key == "parts" else f"{name} ")
+            elif isinstance(value, bool):
+                word = Message("page.provenance.on" if value else "page.provenance.off")
+                yield name, self.say(word)
+            elif value not in (None, []):
+                yield name, ", ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 def legend_of(finding: Finding, metric: str) -> Legend:
     return finding.legend.get(metric) or Legend(label=metric, unit="number")
 
 
-def cell(finding: Finding, metric: str, estimate: Estimate | None) -> Cell:
-    if estimate is None:
-        return Cell("")
-    if estimate.value is None:
-        return Cell("–", f"needs {estimate.needed:,}" if estimate.needed else "")
-    unit = legend_of(finding, metric).unit
-    return Cell(figure(estimate.value, unit), interval(estimate, unit))
-
-
 def columns(rows: Sequence[Row]) -> list[str]:
+    """Return the metrics that any of `rows` has, in the order of their first appearance."""
     return list(dict.fromkeys(metric for row in rows for metric in row.metrics))
 
 
-def bound(finding: Finding, limit: Limit) -> str:
-    return bounds(limit, legend_of(finding, limit.metric).unit)
-
-
 def next_steps(report: ReportData) -> list[str]:
+    """Return the next steps of all findings, each once."""
     return list(dict.fromkeys(step for f in report.findings.values() for step in f.next_steps))
-
-
-def provenance_lines(tree: Mapping[str, JsonValue], prefix: str = "") -> Iterator[tuple[str, str]]:
-    """Provenance as pairs of a name and a text. Versions and settings take one line each."""
-    for key, value in tree.items():
-        name = prefix + (key if "." in key else key.replace("_", " "))
-        if isinstance(value, dict) and key in ("versions", "settings"):
-            yield name, "; ".join(f"{inner} {text}" for inner, text in provenance_lines(value))
-        elif isinstance(value, dict):
-            yield from provenance_lines(value, "" if key == "parts" else f"{name} ")
-        elif isinstance(value, bool):
-            yield name, "yes" if value else "no"
-        elif value not in (None, []):
-            yield name, ", ".join(map(str, value)) if isinstance(value, list) else str(value)

@@ -9,6 +9,7 @@ from matplotlib.axis import Axis as Ruler
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
+from leakgauge.messages import ENGLISH, Catalogue, Message, translate
 from leakgauge.report.schema import Axis, Plot
 
 _INK, _GRID, _HEADLINE, _CONTROL, _LIMIT = "#1c2430", "#e3e7ec", "#0b5cad", "#5b6675", "#b3261e"
@@ -24,7 +25,8 @@ _SHORT_NAME = 24
 _MARKERS = "s^vPX<>hp"
 
 
-def svg(plot: Plot) -> str:
+def svg(plot: Plot, catalogue: Catalogue = ENGLISH) -> str:
+    """Draw `plot`. `catalogue` gives the words that are not the plot's own, such as "limit"."""
     with rc_context(
         {
             "svg.fonttype": "none",
@@ -37,7 +39,7 @@ def svg(plot: Plot) -> str:
         }
     ):
         figure = Figure(figsize=(5.2, 5.3 if plot.kind == "roc" else 4.6), layout="constrained")
-        _draw(figure, plot)
+        _draw(figure, plot, catalogue)
         buffer = io.StringIO()
         metadata = dict.fromkeys(("Date", "Creator", "Format", "Type"))
         figure.savefig(buffer, format="svg", metadata=metadata)
@@ -45,14 +47,16 @@ def svg(plot: Plot) -> str:
     return text[text.index("<svg") :]
 
 
-def _draw(figure: Figure, plot: Plot) -> None:
+def _draw(figure: Figure, plot: Plot, catalogue: Catalogue) -> None:
+    guessing = translate(Message("page.plot.guessing"), catalogue)
+    limit = translate(Message("page.plot.limit"), catalogue)
     axes = figure.add_subplot()
     (_draw_points if plot.kind == "scatter" else _draw_lines)(axes, plot)
     if plot.kind == "roc":
         floor = min(min(curve.x) for curve in plot.curves)
-        axes.plot([floor, 1], [floor, 1], color="#9aa4b1", lw=1, ls=":", label="guessing")
+        axes.plot([floor, 1], [floor, 1], color="#9aa4b1", lw=1, ls=":", label=guessing)
         if plot.limit and min(plot.limit) >= 0.99 * floor:
-            axes.plot(*plot.limit, "D", color=_LIMIT, ms=6, label="limit", zorder=5, clip_on=False)
+            axes.plot(*plot.limit, "D", color=_LIMIT, ms=6, label=limit, zorder=5, clip_on=False)
         x = y = Axis(unit="rate", log=True)
         # Room at the top, or a perfect attack would hide behind the frame.
         axes.set(xlim=(floor, 1), ylim=(floor, 1.25))
@@ -60,7 +64,7 @@ def _draw(figure: Figure, plot: Plot) -> None:
         x, y = plot.x, plot.y
         for line, axis in ((axes.axvline, x), (axes.axhline, y)):
             if axis.limit is not None:
-                line(axis.limit, color=_LIMIT, lw=1, ls=":", label="limit")
+                line(axis.limit, color=_LIMIT, lw=1, ls=":", label=limit)
     axes.set(xscale="log" if x.log else "linear", yscale="log" if y.log else "linear")
     axes.set(xlabel=plot.x_label, ylabel=plot.y_label)
     _mark(axes.xaxis, x)
