@@ -14,7 +14,6 @@ FRAME = people(80)
     ("arguments", "options", "message"),
     [
         ((MODEL, (X, Y)), {}, "holdout="),
-        ((forest(), (X, Y), (X, Y)), {}, "not a fitted"),
         ((KMeans(2).fit(blobs(9)[0]), (X, Y), (X, Y)), {}, "not a fitted"),
         (({}, (X, Y), (X, Y)), {}, "holds a dict"),
         (("forrest", (X, Y)), {}, "Did you mean 'forest'"),

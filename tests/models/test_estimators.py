@@ -142,19 +142,20 @@ def test_the_labels_type_makes_no_difference(spell, plain):
     assert metric(spelled, "auc") == metric(plain, "auc")
 
 
-def test_a_model_that_only_predicts_is_a_regressor_only_if_the_labels_or_the_user_say_so():
-    import lightgbm as lgb
+def test_a_model_that_only_predicts_takes_its_task_from_the_labels_or_the_user():
+    class Scorer:
+        def predict(self, x):
+            return 1 / (1 + np.exp(x[:, 0] - x[:, 1]))
 
-    def booster(objective, x, y):
-        return lgb.train({"objective": objective, "verbose": -1}, lgb.Dataset(x, y), 5)
-
-    train, holdout = blobs(300), blobs(300, 1)
-    with pytest.raises(InputError, match="labels look like classes"):
-        audit(booster("binary", *train), train, holdout, references=0)
-    numbers = [(x, x[:, 0]) for x, _ in (train, holdout)]
-    for sets, task in ((numbers, None), ((train, holdout), "regression")):
-        report = audit(booster("regression", *sets[0]), *sets, references=0, task=task)
-        assert report.to_dict()["provenance"]["settings"]["task"] == "regression"
+    classes = blobs(300), blobs(300, 1)
+    numbers = [(x, x[:, 0]) for x, _ in classes]
+    for sets, task, found in (
+        (classes, None, "classification"),
+        (numbers, None, "regression"),
+        (classes, "regression", "regression"),
+    ):
+        report = audit(Scorer(), *sets, references=0, task=task)
+        assert report.to_dict()["provenance"]["settings"]["task"] == found
 
 
 class OneOutput(ClassifierMixin, BaseEstimator):

@@ -13,7 +13,7 @@ from leakgauge.stats.arrays import Floats, Ints, Values
 
 MAX_CLASSES = 5_000
 # More of the holdout than this in classes that training never had is a fault, not a rare class.
-_UNSEEN_SHARE = 0.05
+UNSEEN_SHARE = 0.05
 
 
 def as_labels(y: Any, where: str) -> Values:
@@ -84,7 +84,7 @@ def encode(
             [position.get(v, position.get(label_key(v), -1)) for v in distinct.tolist()]
         )
         unseen = distinct[found < 0].tolist()
-        if unseen and ((at == 0 and complete) or np.mean(found[kinds] < 0) > _UNSEEN_SHARE):
+        if unseen and ((at == 0 and complete) or np.mean(found[kinds] < 0) > UNSEEN_SHARE):
             raise InputError(
                 f"{name} has the labels {listing(unseen, most=4)}, but the model's classes are "
                 f"{listing(classes)}. Give the labels as the model was trained on them."

@@ -17,11 +17,13 @@ class ModelAdapter(ABC):
 
     Attributes:
         takes_param: Whether `--param` applies. The loader refuses it otherwise.
-        takes_weights: The same for `--weights` and `--fit`.
+        takes_weights: The same for `--weights`.
+        calls_fit: Whether it makes the recipe for `--fit` itself. The loader does otherwise.
     """
 
     takes_param: ClassVar[bool] = False
     takes_weights: ClassVar[bool] = False
+    calls_fit: ClassVar[bool] = False
 
     @abstractmethod
     def accepts(self, source: object) -> bool:

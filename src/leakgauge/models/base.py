@@ -29,6 +29,15 @@ class Differentiable(Protocol):
     def white_box(self, records: Records) -> Signals: ...
 
 
+@runtime_checkable
+class Opaque(Protocol):
+    """A model that may hold trees or rows where the attacks on a file cannot look."""
+
+    @property
+    def why_unreadable(self) -> str:
+        """The reason, as a clause for the report."""
+
+
 class Recipe(Protocol):
     """A way to train a model from nothing."""
 

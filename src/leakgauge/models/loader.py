@@ -8,16 +8,19 @@ import os
 import pkgutil
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from leakgauge.errors import InputError, quote, suggestion
 from leakgauge.messages import any_of
 from leakgauge.models.adapter import FileAdapter, ModelAdapter
+from leakgauge.models.custom_fit import load_with_fit
 from leakgauge.models.files import ModelFile, find_model_file
 from leakgauge.models.presets import BUILT_IN
 from leakgauge.models.target import LoadOptions, TargetModel
 from leakgauge.models.torch.adapter import NetworkAdapter
+from leakgauge.models.user_code import import_fit, import_model, is_code_reference
 
 if TYPE_CHECKING:
     from leakgauge.models.torch.loading import LoadedNetwork
@@ -26,26 +29,52 @@ if TYPE_CHECKING:
 ADAPTERS = [
     "leakgauge.models.sklearn.adapter:BuiltInEstimatorAdapter",
     "leakgauge.models.torch.adapter:BuiltInNetworkAdapter",
+    "leakgauge.models.formats.huggingface:TextClassifierAdapter",
+    "leakgauge.models.formats.mlflow:MLflowAdapter",
+    "leakgauge.models.formats.xgboost:XGBoostAdapter",
+    "leakgauge.models.formats.lightgbm:LightGBMAdapter",
+    "leakgauge.models.formats.catboost:CatBoostAdapter",
+    "leakgauge.models.formats.onnx:OnnxAdapter",
+    "leakgauge.models.formats.statsmodels:StatsmodelsAdapter",
     "leakgauge.models.torch.adapter:UserModuleAdapter",
     "leakgauge.models.torch.adapter:TrainedNetworkAdapter",
     "leakgauge.models.torch.adapter:SafetensorsAdapter",
+    "leakgauge.models.function:FunctionAdapter",
     "leakgauge.models.sklearn.adapter:EstimatorFileAdapter",
     "leakgauge.models.sklearn.adapter:EstimatorAdapter",
 ]
 
 
 def load_model(source: object, options: LoadOptions) -> TargetModel:
-    """Load a built-in model's name, an object, "file.py:name", a path or a `ModelFile`."""
+    """Load a built-in model's name, an object, "file.py:name", a path or a `ModelFile`.
+
+    With `options.fit`, that function is the recipe, whatever the model itself knows of one.
+    """
+    if is_code_reference(source):
+        code = import_model(str(source), options.fit)
+        return replace(load_model(code.model, replace(options, fit=code.fit)), name=code.name)
     adapter = _find_adapter(source)
-    if options.param and not (adapter and adapter.takes_param):
-        raise InputError("--param is for built-in models. Your own brings its own settings.")
-    has_weights = options.weights is not None or options.fit is not None
-    if has_weights and not (adapter and adapter.takes_weights):
-        raise InputError("--weights and --fit go with your own network: --model file.py:name.")
     if adapter is None:
         return load_model(_read_known_format(source), options)
-    target = adapter.load(source, options)
+    _check_options(adapter, source, options)
+    options = replace(options, fit=import_fit(options.fit))
+    if options.fit is None or adapter.calls_fit:
+        target = adapter.load(source, options)
+    else:
+        reload = partial(load_model, options=replace(options, fit=None, weights=None))
+        target = load_with_fit(source, options.fit, partial(adapter.load, options=options), reload)
     return replace(target, sha256=source.sha256) if isinstance(source, ModelFile) else target
+
+
+def _check_options(adapter: ModelAdapter, source: object, options: LoadOptions) -> None:
+    if options.param and not adapter.takes_param:
+        raise InputError("--param is for built-in models. Your own brings its own settings.")
+    if options.weights is not None and not adapter.takes_weights:
+        raise InputError("--weights go with your own network: --model file.py:name.")
+    if options.fit is not None and isinstance(source, str) and source in BUILT_IN:
+        raise InputError(f"--fit goes with a model of your own, and {source} is built in.")
+    if options.fit is not None and options.param:
+        raise InputError("--fit and --param both say how the model was trained. Keep one.")
 
 
 def load_predictor(path: Path, options: LoadOptions) -> Any:

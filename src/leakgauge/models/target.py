@@ -22,7 +22,7 @@ class LoadOptions:
     Attributes:
         param: Settings of a built-in model.
         weights: A state_dict or a file, for the user's own network.
-        fit: That network's training function, or its name.
+        fit: The function that trains such a model, or "file.py:name".
         trust_pickle: Allow formats that can run any code when they are loaded.
         trust_type: Further types to allow in a .skops file.
         seed: Draws the first weights of a network that is built from the user's class.
@@ -53,6 +53,7 @@ class TargetModel:
     Attributes:
         fitted: None for a model that the audit trains itself.
         recipe: None for a model that cannot be trained again; `why_no_recipe` has the remedy.
+        recipe_source: A sentence that says where the recipe came from.
         settings: The names of its settings, which tell what kind of model it is.
         inherited: Weights that references take over from the model and do not learn afresh.
         guarantee: What its training proved, according to its file.
@@ -64,6 +65,7 @@ class TargetModel:
     fitted: Callable[[Records], Model] | None
     recipe: Callable[[Records], Recipe] | None
     why_no_recipe: str = Message("models.no_recipe.kind")
+    recipe_source: Message | None = None
     expected: InputSpec = field(default_factory=InputSpec)
     settings: Sequence[str] = ()
     is_network: bool = False

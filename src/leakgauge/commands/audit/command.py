@@ -72,10 +72,11 @@ class AuditOptions(
     )
     fit: Any = option(
         None,
-        "Its training function, if not fit or train in the same file.",
-        doc='Its training function, `fit(network, x, y)`, or "file.py:name".',
+        "A function that trains such a model, for the references.",
+        doc='A function that trains such a model, or "file.py:name". `fit(x, y)` returns the model '
+        "or a function that predicts; a network may be trained in place by `fit(network, x, y)`.",
         panel="Model",
-        metavar="NAME",
+        metavar="FILE.py:NAME",
         file="model",
         section="model",
     )

@@ -72,6 +72,8 @@ class ReferenceCache:
             key.update(np.append(job.rows, job.seed).astype("<i8").tobytes())
             if job.read:
                 key.update(b"file %d" % _FILE_ATTACKS)
+            if job.predict_left_out:
+                key.update(b"left out")
             keys[job.index] = key.hexdigest()
         return keys
 

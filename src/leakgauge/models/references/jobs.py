@@ -11,7 +11,7 @@ import numpy as np
 
 from leakgauge.data.records import Records
 from leakgauge.errors import InputError, first_line, lack_of_memory
-from leakgauge.models.base import Model, Recipe, StackableRecipe, compute_signals
+from leakgauge.models.base import Model, Recipe, StackableRecipe, compute_signals, predict_outputs
 from leakgauge.models.output_filter import FULL, OutputFilter
 from leakgauge.models.signals import Signals
 from leakgauge.runtime.parallel import one_thread
@@ -19,6 +19,8 @@ from leakgauge.stats.arrays import Ints
 
 # Seeds and thread limits belong to the whole process, and a cluster's worker may have threads.
 _ONE_AT_A_TIME = threading.Lock()
+
+LEFT_OUT = "left_out"
 
 FileAttack: TypeAlias = Callable[[Model, Records, Ints], Signals]
 """From a model, a list of candidates and the rows of it that were trained on, to their scores."""
@@ -47,12 +49,18 @@ class JobContext:
 
 @dataclass(frozen=True)
 class ReferenceJob:
-    """One model to train: its number, its rows of the pool, its seed, and if its file is read."""
+    """One model to train: its number, its rows of the pool, its seed, and if its file is read.
+
+    Attributes:
+        predict_left_out: Also give, as `LEFT_OUT`, its unfiltered outputs for the scored rows that
+            it did not train on, in their order.
+    """
 
     index: int
     rows: Ints
     seed: int
     read: bool = False
+    predict_left_out: bool = False
 
 
 JobResults = dict[int, Signals]
@@ -88,6 +96,11 @@ def _signals(model: Model, job: ReferenceJob, records: Records, shared: JobConte
     signals = compute_signals(
         model, None, records, weights=shared.weights, shown=shared.shown, copies=shared.copies
     )
+    if job.predict_left_out:
+        left_out = np.flatnonzero(~np.isin(shared.scored, job.rows))
+        # A model may refuse to predict for no rows.
+        outputs = predict_outputs(model, records.take(np.append(left_out, 0)))
+        signals = {**signals, LEFT_OUT: outputs[:-1]}
     if not (job.read and shared.read_file):
         return signals
     read = shared.read_file(model, shared.pool, job.rows)

@@ -5,15 +5,18 @@ import warnings
 from dataclasses import replace
 from typing import Any
 
-from sklearn.base import clone, is_regressor
+from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.exceptions import InconsistentVersionWarning, NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
+from leakgauge.data.input_spec import InputSpec, Task
 from leakgauge.data.records import Records
 from leakgauge.errors import InputError, first_line
 from leakgauge.messages import Message
 from leakgauge.models.adapter import FileAdapter, ModelAdapter
+from leakgauge.models.base import Model
 from leakgauge.models.files import PICKLE_SUFFIXES, ModelFile
+from leakgauge.models.function import FunctionModel
 from leakgauge.models.presets import ESTIMATORS
 from leakgauge.models.scrubbing.scrub import ScrubbingRecipe, recorded_strength
 from leakgauge.models.sklearn.builtin import build_estimator, build_pipeline
@@ -24,6 +27,7 @@ from leakgauge.models.sklearn.model import (
     SklearnRecipe,
     clone_for_retraining,
     final_step,
+    walk_estimators,
 )
 from leakgauge.models.target import LoadOptions, ModelWarning, TargetModel
 
@@ -41,6 +45,7 @@ class BuiltInEstimatorAdapter(ModelAdapter):
             name=source,
             fitted=None,
             recipe=lambda records: SklearnRecipe(build_pipeline(source, records, options.param)),
+            recipe_source=Message("models.recipe_source.built_in"),
             settings=list(build_estimator(source, {}, regression=False).get_params()),
         )
 
@@ -92,22 +97,32 @@ class EstimatorAdapter(ModelAdapter):
 def recipe_only_target(estimator: Any) -> TargetModel:
     """An estimator, fitted or not, that serves only as a recipe."""
     recipe = SklearnRecipe(clone_for_retraining(clone(estimator)))
-    return TargetModel(name=type(estimator).__name__, fitted=None, recipe=lambda _: recipe)
+    return TargetModel(
+        name=type(estimator).__name__,
+        fitted=None,
+        recipe=lambda _: recipe,
+        recipe_source=Message("models.recipe_source.estimator"),
+        settings=list(final_step(estimator).get_params(deep=False)),
+    )
 
 
 def estimator_target(estimator: Any, name: str) -> TargetModel:
+    """An estimator as a target. One that is not fitted is a recipe, which the audit fits."""
+    if _is_untrained(estimator):
+        task: Task = "regression" if is_regressor(estimator) else "classification"
+        return replace(recipe_only_target(estimator), name=name, expected=InputSpec(task=task))
     if isinstance(estimator, type) or not any(
         hasattr(estimator, method) for method in ("predict", "predict_proba")
     ):
         raise InputError(
-            f"{name} holds a {type(estimator).__name__}, not a model that predicts. Give a fitted "
-            "estimator or Pipeline; for XGBoost and LightGBM, their scikit-learn classes."
+            f"{name} holds a {type(estimator).__name__}, not a model that predicts. Give an "
+            "estimator or Pipeline, or a function that predicts."
         )
     classes = getattr(estimator, "classes_", None)
-    if classes is None and not _is_fitted_regressor(estimator):
+    if classes is None and hasattr(estimator, "__sklearn_tags__") and not _is_predictor(estimator):
         raise InputError(
-            f"{name} is not a fitted classifier or regressor. Fit it on the training set first, "
-            "or name a built-in model to have one fitted."
+            f"{name} is not a fitted classifier or regressor. If it predicts the labels all the "
+            "same, audit a function that calls it, with --fit and --release predictions."
         )
     if classes is not None and any(getattr(label, "shape", ()) for label in classes):
         raise InputError(f"{name} predicts several labels at once. Audit one model per label.")
@@ -116,17 +131,14 @@ def estimator_target(estimator: Any, name: str) -> TargetModel:
         # Its lists no longer hold the rare categories of its training set.
         forms = {name: replace(form, complete=False) for name, form in expected.forms.items()}
         expected = replace(expected, forms=forms)
-    if classes is None and not _declares_its_kind(estimator):
-        # A native booster's one number may as well be a probability, so the labels must tell.
+    if classes is None and not _declares_regression(estimator):
+        # Its one number may as well be a probability, so the labels must tell.
         expected = replace(expected, task=None)
 
-    def fitted(records: Records) -> SklearnModel:
+    def fitted(records: Records) -> Model:
         if classes is None and records.classes is not None:
-            raise InputError(
-                f"The labels look like classes, and {name} does not say which it predicts. Give a "
-                "classifier with classes_, such as LGBMClassifier or XGBClassifier in place of a "
-                "Booster, or its --predictions. If it predicts a number, pass --task regression."
-            )
+            predict = getattr(estimator, "predict_proba", None) or estimator.predict
+            return FunctionModel.of(predict, records)
         return SklearnModel(estimator, expected.classes)
 
     target = TargetModel(
@@ -142,20 +154,42 @@ def estimator_target(estimator: Any, name: str) -> TargetModel:
         remedy = Message("models.no_recipe.clone", error=first_line(error))
         return replace(target, why_no_recipe=remedy)
     settings = list(final_step(estimator).get_params(deep=False))
-    return replace(target, recipe=lambda _: recipe, settings=settings)
+    source = Message("models.recipe_source.estimator")
+    return replace(target, recipe=lambda _: recipe, recipe_source=source, settings=settings)
 
 
-def _declares_its_kind(estimator: Any) -> bool:
-    older_tag = getattr(estimator, "_estimator_type", None)
-    return hasattr(estimator, "__sklearn_tags__") or older_tag == "regressor"
+def _declares_regression(estimator: Any) -> bool:
+    if hasattr(estimator, "__sklearn_tags__"):
+        return bool(is_regressor(estimator))
+    return getattr(estimator, "_estimator_type", None) == "regressor"
 
 
-def _is_fitted_regressor(estimator: Any) -> bool:
-    if not hasattr(estimator, "__sklearn_tags__"):
-        # It is not scikit-learn's, so all that we know is that it has no classes.
-        return not hasattr(estimator, "predict_proba")
+def _is_untrained(estimator: Any) -> bool:
+    """Say whether this is a classifier or a regressor that has yet to be fitted."""
+    if isinstance(estimator, type) or not hasattr(estimator, "__sklearn_tags__"):
+        return False
+    if hasattr(estimator, "classes_") or not _is_predictor(estimator):
+        return False
     try:
         check_is_fitted(estimator)
     except NotFittedError:
-        return False
-    return bool(is_regressor(estimator))
+        # Your own class may keep what it learned under any name, and must not be fitted anew.
+        last = final_step(estimator)
+        try:
+            return _attribute_names(last) <= _attribute_names(clone(last))
+        except (TypeError, RuntimeError, AttributeError):
+            return False
+    return False
+
+
+def _is_predictor(estimator: Any) -> bool:
+    return bool(is_classifier(estimator) or is_regressor(estimator))
+
+
+def _attribute_names(estimator: Any) -> set[tuple[type, str]]:
+    return {
+        (type(part), name)
+        for part in walk_estimators(estimator)
+        for name, value in vars(part).items()
+        if value is not None
+    }

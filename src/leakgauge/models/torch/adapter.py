@@ -12,6 +12,7 @@ from leakgauge.models.adapter import FileAdapter, ModelAdapter
 from leakgauge.models.files import ModelFile
 from leakgauge.models.presets import GRADIENT_MODELS
 from leakgauge.models.target import LoadOptions, TargetModel
+from leakgauge.models.user_code import is_code_reference, required_arguments
 
 if TYPE_CHECKING:
     from leakgauge.models.torch.loading import LoadedNetwork
@@ -46,6 +47,7 @@ class UserModuleAdapter(NetworkAdapter):
     """The user's own module, its class, or "file.py:name", whose code is run."""
 
     takes_weights = True
+    calls_fit = True
 
     def accepts(self, source: object) -> bool:
         return is_user_module(source)
@@ -89,15 +91,13 @@ class SafetensorsAdapter(NetworkAdapter, FileAdapter):
 def is_user_module(source: object) -> bool:
     """Say whether `source` is a torch module, a callable that builds one, or "file.py:name"."""
     if isinstance(source, str):
-        return ".py:" in source or source.endswith(".py")
+        return is_code_reference(source)
     torch = sys.modules.get("torch")
-    if torch is None:
-        return False
-    return (
-        isinstance(source, torch.nn.Module)
-        or (callable(source) and not hasattr(source, "fit"))
-        or (isinstance(source, type) and issubclass(source, torch.nn.Module))
-    )
+    kind = source if isinstance(source, type) else type(source)
+    if torch is not None and issubclass(kind, torch.nn.Module):
+        return True
+    # A function that needs an argument predicts.
+    return callable(source) and not hasattr(source, "fit") and required_arguments(source) == 0
 
 
 def is_trainable_network(source: object) -> bool:

@@ -1,5 +1,6 @@
 """Load a PyTorch network from the user's code and weights, or from a file that leakgauge saved."""
 
+import copy
 import os
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from torch import nn
 
+from leakgauge.data.records import Records
 from leakgauge.dp.dpsgd.layers import replace_batch_norm
 from leakgauge.errors import InputError
 from leakgauge.messages import Message
@@ -28,6 +30,7 @@ from leakgauge.models.torch.user_module import (
     preserve_weights,
     wrap_module,
 )
+from leakgauge.models.user_code import check_fit_signature, name_of, required_arguments
 from leakgauge.runtime.files import sha256_of
 
 
@@ -56,7 +59,12 @@ class LoadedNetwork:
         else:
             config = configure_network(self.name, options.param)
             recipe = NetworkRecipe(name=self.name, design=config, device=options.device)
-            target = TargetModel(name=self.name, fitted=None, recipe=lambda _: recipe)
+            target = TargetModel(
+                name=self.name,
+                fitted=None,
+                recipe=lambda _: recipe,
+                recipe_source=Message("models.recipe_source.built_in"),
+            )
         return replace(
             target, name=self.name, sha256=self.sha256, settings=NETWORK_PARAMS, is_network=True
         )
@@ -126,15 +134,30 @@ def _user_target(user: UserModule, options: LoadOptions) -> TargetModel:
             f"{user.name} is untrained. Give its --weights, or a training function as --fit."
         )
 
-    def recipe(_: object) -> CustomTrainer:
-        build = Reinitialiser.like(user.network) if is_instance else user.source
-        return CustomTrainer(name=user.name, build=build, train=user.fit, device=options.device)
+    def recipe(records: Records) -> CustomTrainer:
+        builds_its_own = required_arguments(user.fit) == 2
+        arguments = ("x", "y") if builds_its_own else ("network", "x", "y")
+        check_fit_signature(user.fit, *arguments, weighted=records.weight is not None)
+        build = user.source
+        if is_instance and builds_its_own:
+            build = partial(copy.deepcopy, user.network)
+        elif is_instance:
+            build = Reinitialiser.like(user.network)
+        return CustomTrainer(
+            name=user.name,
+            build=build,
+            train=user.fit,
+            device=options.device,
+            builds_its_own=builds_its_own,
+        )
 
+    source = Message("models.recipe_source.fit", function=name_of(user.fit)) if user.fit else None
     return TargetModel(
         name=user.name,
         fitted=partial(wrap_module, user.network.to(options.device)) if is_fitted else None,
         recipe=recipe if user.fit else None,
         why_no_recipe=Message("models.no_recipe.fit"),
+        recipe_source=source,
         inherited=frozen_weights(user.network) if is_instance else (),
         guard=partial(preserve_weights, user.source) if is_instance else nullcontext,
     )

@@ -146,6 +146,7 @@ class TrainedNetwork:
             fitted=placed.wrap,
             recipe=(lambda _: recipe) if recipe else None,
             why_no_recipe=Message("models.no_recipe.start", file=START_FILE),
+            recipe_source=Message("models.recipe_source.file") if recipe else None,
             expected=self.metadata.expected,
             settings=NETWORK_PARAMS,
             is_network=True,

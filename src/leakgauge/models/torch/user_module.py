@@ -1,12 +1,11 @@
 """Load the user's own PyTorch module and weights, and train copies with the user's function."""
 
 import copy
-import importlib.util
 import os
-import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +14,10 @@ import torch
 from safetensors.torch import load_model
 from torch import nn
 
-from leakgauge.data.records import Records
-from leakgauge.errors import InputError, first_line, listing, quote, suggestion
+from leakgauge.data.records import Features, Records
+from leakgauge.errors import InputError, first_line, listing, quote
+from leakgauge.models.base import Model
+from leakgauge.models.function import FunctionModel
 from leakgauge.models.torch.model import (
     TorchModel,
     as_matrix,
@@ -25,36 +26,7 @@ from leakgauge.models.torch.model import (
     to_tensor,
 )
 from leakgauge.models.torch.runtime import seed_torch
-
-_MODULE = "leakgauge_user_code"
-
-
-def import_file(path: Path) -> dict[str, Any]:
-    """The names that a Python file defines. It runs as an import would, next to its neighbours."""
-    spec = importlib.util.spec_from_file_location(_MODULE, path)
-    if not path.is_file() or spec is None or spec.loader is None:
-        raise InputError(f"{path} is not a Python file. Check the path.")
-    if (folder := str(path.resolve().parent)) not in sys.path:
-        sys.path.append(folder)
-    # Listed only while it runs: what cannot be imported by name is sent to workers as code.
-    module = sys.modules[_MODULE] = importlib.util.module_from_spec(spec)
-    try:
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    except (Exception, SystemExit) as error:
-        raise InputError(
-            f"{path.name} fails when imported ({first_line(error)}). Put any script under "
-            "if __name__ == '__main__'."
-        ) from error
-    finally:
-        del sys.modules[_MODULE]
-    return vars(module)
-
-
-def pick_callable(names: Mapping[str, Any], name: str, path: Path) -> Any:
-    if not callable(names.get(name)):
-        own = [key for key, value in names.items() if getattr(value, "__module__", "") == _MODULE]
-        raise InputError(f"{path.name} defines no {quote(name)}. {suggestion(name, own)}")
-    return names[name]
+from leakgauge.models.user_code import WEIGHT_KEYWORD, import_fit, import_model
 
 
 def load_weights(network: nn.Module, weights: Any, *, trust_pickle: bool) -> None:
@@ -98,19 +70,10 @@ class UserModule:
 
 def load_user_module(model: Any, fit: Any = None, seed: int = 0) -> UserModule:
     """`model` is a module, something that builds one, or "file.py:name" of that."""
-    name = getattr(model, "__name__", type(model).__name__)
-    names: Mapping[str, Any] = {}
-    path = Path()
     if isinstance(model, str):
-        path, name = _split(model, "--model")
-        names = import_file(path)
-        model = pick_callable(names, name, path)
-        fit = fit or next((key for key in ("fit", "train") if callable(names.get(key))), None)
-    if isinstance(fit, str):
-        if ":" in fit or not names:
-            other, fit = _split(fit, "--fit")
-            names, path = (names, path) if other == path else (import_file(other), other)
-        fit = pick_callable(names, fit, path)
+        name, model, fit = import_model(model, fit)
+    else:
+        name, fit = getattr(model, "__name__", type(model).__name__), import_fit(fit)
 
     instance = isinstance(model, nn.Module)
     try:
@@ -126,30 +89,29 @@ def load_user_module(model: Any, fit: Any = None, seed: int = 0) -> UserModule:
     return UserModule(name=name, network=network, source=model, fit=fit)
 
 
-def _split(reference: str, flag: str) -> tuple[Path, str]:
-    file, _, name = reference.rpartition(":")
-    if not file.endswith(".py") or not name:
-        raise InputError(f"{flag} {quote(reference)} must read file.py:name.")
-    return Path(file), name
-
-
 _PROBE = 256
 
 
 @dataclass(frozen=True, kw_only=True)
 class CustomTrainer:
-    """Makes a fresh network with `build()`, and trains it with `train(network, x, y)`."""
+    """Makes a fresh network with `build()`, and trains it with `train(network, x, y)`.
+
+    Attributes:
+        builds_its_own: The function is `train(x, y)`, and returns the network. The one from
+            `build` then only shows the form that `x` and `y` must have.
+    """
 
     name: str
     build: Callable[[], nn.Module]
     train: Callable[..., Any]
     device: str
+    builds_its_own: bool = False
     libraries: tuple[str, ...] = ("torch",)
 
     def describe(self) -> str:
         return f"{self.name}, trained by {getattr(self.train, '__name__', 'a function')}"
 
-    def fit(self, records: Records, seed: int) -> TorchModel:
+    def fit(self, records: Records, seed: int) -> Model:
         with seed_torch(seed):
             network = self.build().to(self.device)
             x = to_network_input(to_tensor(records.x), network)
@@ -162,15 +124,32 @@ class CustomTrainer:
             else:
                 y = torch.tensor(columns[records.y], device=x.device)
             before = [weight.detach().clone() for weight in network.parameters()]
-            returned = self.train(network.train(), x, y)
+            weights = {}
+            if records.weight is not None:
+                dtype = next(iter(_weights(network).values())).dtype
+                weights[WEIGHT_KEYWORD] = torch.tensor(records.weight, dtype=dtype, device=x.device)
+            given = () if self.builds_its_own else (network.train(),)
+            returned = self.train(*given, x, y, **weights)
         if isinstance(returned, nn.Module) and returned is not network:
             network = returned
+        elif self.builds_its_own:
+            if not callable(returned):
+                raise InputError(
+                    f"--fit returned {quote(returned)}. As fit(x, y), it must return the trained "
+                    "network, or a function that predicts with it."
+                )
+            return FunctionModel.of(partial(_predict_on_tensors, returned, network), records)
         elif all(map(torch.equal, before, network.to(self.device).parameters())):
             raise InputError(
                 "The training function left the network's weights as they were. It must train "
                 "the network that it is given, with an optimiser made from that one's parameters."
             )
         return wrap_module(network.to(self.device), records)
+
+
+@torch.no_grad()
+def _predict_on_tensors(predict: Callable[[Any], Any], like: nn.Module, x: Features) -> Any:
+    return predict(to_network_input(to_tensor(x), like))
 
 
 def wrap_module(network: nn.Module, records: Records) -> TorchModel:

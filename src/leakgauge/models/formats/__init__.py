@@ -1,0 +1,1 @@
+"""Adapters for models in other libraries' own formats, each loaded through its library."""
