@@ -8,9 +8,11 @@ from imblearn.over_sampling import SMOTE
 from imblearn.pipeline import make_pipeline as make_sampling_pipeline
 from lightgbm import LGBMClassifier, LGBMRegressor
 from scipy import sparse
+from scipy.stats import ks_2samp
+from sklearn import config_context
 from sklearn import ensemble as en
 from sklearn import linear_model as lm
-from sklearn.base import is_classifier
+from sklearn.base import clone, is_classifier
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.decomposition import NMF, PCA
@@ -26,6 +28,7 @@ from xgboost import XGBClassifier, XGBRegressor, XGBRFClassifier
 
 from leakgauge.commands.audit.model_file import attack_file
 from leakgauge.data.records import Records
+from leakgauge.models.candidates import complete_weights
 from leakgauge.models.inspection.components import find_components
 from leakgauge.models.sklearn.model import SklearnRecipe
 from leakgauge.stats.roc import Roc
@@ -51,6 +54,13 @@ LABELS = {
 }
 
 
+# As for a rare class and for a survey, and a few rows that count for nothing.
+WEIGHTS = np.where(RISK > 1.3, 8, 1) * rng.uniform(0.2, 1, N) * (rng.random(N) > 0.03)
+with_and_without_weights = pytest.mark.parametrize(
+    "weight", [None, WEIGHTS], ids=["unweighted", "weighted"]
+)
+
+
 def lgbm(kind=LGBMClassifier, **settings):
     return kind(n_estimators=4, verbose=-1, n_jobs=1, **settings)
 
@@ -71,10 +81,10 @@ def forest(**settings):
     return en.RandomForestClassifier(15, **settings)
 
 
-def fitted(model, task="binary", features="plain", rows=MEMBER):
+def fitted(model, task="binary", features="plain", rows=MEMBER, weight=None):
     y = LABELS[task]
     classes = None if task == "number" else np.unique(y) * 10
-    records = Records(x=FEATURES[features], y=y, classes=classes)
+    records = Records(x=FEATURES[features], y=y, classes=classes, weight=weight)
     return SklearnRecipe(model).fit(records.take(np.flatnonzero(rows)), 0), records
 
 
@@ -137,8 +147,18 @@ def cases(*rows):
         "plain",
     ),
 )
-def test_each_stored_number_is_a_sum_over_the_training_rows(model, task, features):
-    model, records = fitted(model, task, features)
+@with_and_without_weights
+def test_each_stored_number_is_a_sum_over_the_training_rows(model, task, features, weight):
+    routed = weight is not None and isinstance(
+        model, OneVsRestClassifier | FixedThresholdClassifier
+    )
+    if weight is not None and isinstance(model, en.BaggingClassifier):
+        # It cannot draw every row if some have no chance.
+        weight = weight + 0.1
+    with config_context(enable_metadata_routing=routed):
+        if routed:
+            model = type(model)(clone(model.estimator).set_fit_request(sample_weight=True))
+        model, records = fitted(model, task, features, weight=weight)
     checked = set()
     for component in find_components(model, records, MEMBER):
         for tree in component.read().trees:
@@ -161,10 +181,11 @@ def test_each_stored_number_is_a_sum_over_the_training_rows(model, task, feature
     (lm.LinearRegression(), "number", "plain"),
     (lm.ElasticNet(0.1, tol=1e-9), "number", "plain"),
     (lm.TweedieRegressor(power=1.5, alpha=0.1, tol=1e-9), "number", "plain"),
-    (LinearSVC(C=0.01, tol=1e-9), "binary", "plain"),
+    (LinearSVC(C=0.01, class_weight="balanced", tol=1e-9), "binary", "plain"),
 )
-def test_the_training_rows_gradients_balance_a_linear_models_penalty(model, task, features):
-    model, records = fitted(model, task, features)
+@with_and_without_weights
+def test_the_training_rows_gradients_balance_a_linear_models_penalty(model, task, features, weight):
+    model, records = fitted(model, task, features, weight=weight)
     (component,) = find_components(model, records, MEMBER)
     read = component.read()
     own, others = (read.x[rows].T @ read.slope[rows] - read.total for rows in (MEMBER, ~MEMBER))
@@ -191,9 +212,10 @@ def test_the_training_rows_gradients_balance_a_linear_models_penalty(model, task
     (en.StackingClassifier([("a", lgbm())], forest(), cv=2), "multi", "plain"),
     (lm.LogisticRegression(), "multi", "plain"),
 )
-def test_the_file_tells_which_rows_it_was_fitted_on(model, task, features):
+@with_and_without_weights
+def test_the_file_tells_which_rows_it_was_fitted_on(model, task, features, weight):
     def attacked(rows):
-        return attack_file(*fitted(model, task, features, rows), MEMBER)
+        return attack_file(*fitted(model, task, features, rows, weight), MEMBER)
 
     def fits(rows):
         return {fit for _, fit in attacked(rows).fits}
@@ -261,7 +283,20 @@ def test_a_frozen_model_may_have_been_fitted_on_a_part_of_the_training_set():
     assert found.fits == [("RandomForestClassifier", "holds")]
 
 
-def test_sample_weights_show_as_values_that_the_rows_do_not_give():
+def test_a_holdout_without_weights_does_not_stand_out_for_that():
+    own = np.where(MEMBER, WEIGHTS, np.nan)
+    model, records = fitted(lgbm(), weight=own)
+    found = attack_file(model, records, MEMBER)
+    assert found.fits == [("LGBMClassifier", "holds")]
+    assert Roc.by_truth(found.signals["leaf_statistics"], MEMBER).auc().low > 0.6
+    filled = complete_weights(records)
+    assert np.array_equal(filled[MEMBER], WEIGHTS[MEMBER])
+    for label in (0, 1):
+        sides = (filled[side & (records.y == label)] for side in (MEMBER, ~MEMBER))
+        assert ks_2samp(*sides).pvalue > 0.01
+
+
+def test_undeclared_sample_weights_show_as_values_that_the_rows_do_not_give():
     model, records = fitted(hist())
     model.estimator.fit(PLAIN[MEMBER], records.labels[MEMBER], sample_weight=1 + PLAIN[MEMBER, 3])
     assert [fit for _, fit in attack_file(model, records, MEMBER).fits] == ["other_values"]

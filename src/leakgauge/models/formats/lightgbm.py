@@ -172,7 +172,9 @@ def _categories(booster: Any, ranges: Sequence[str]) -> Categories | None:
 
     possible = [[fits(known, seen) for seen in ranges] for known in lists]
     declared = sorted(booster.params.get("categorical_feature", ()))
-    if len(declared) == len(lists) and all(row[at] for row, at in zip(possible, declared, strict=True)):
+    if len(declared) == len(lists) and all(
+        row[at] for row, at in zip(possible, declared, strict=True)
+    ):
         return dict(zip(declared, lists, strict=True))
     return _only_placement(lists, possible)
 

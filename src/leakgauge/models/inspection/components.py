@@ -19,7 +19,8 @@ from sklearn.utils import _safe_indexing
 
 from leakgauge.data.records import Records
 from leakgauge.models.base import Model
-from leakgauge.models.candidates import Candidates
+from leakgauge.models.candidates import Candidates, complete_weights
+from leakgauge.models.formats.booster import NativeBooster
 from leakgauge.models.inspection import linear
 from leakgauge.models.inspection.linear import Stationarity
 from leakgauge.models.sklearn.model import SklearnModel, library_of, walk_estimators
@@ -52,6 +53,7 @@ _READERS: dict[tuple[type, ...], ComponentReader] = {
     ): gradient_boosting.read_histogram,
     linear.KINDS: linear.read_linear,
 }
+_NATIVE_READERS: dict[str, ComponentReader] = {"lightgbm": lightgbm.read, "xgboost": xgboost.read}
 # The classes in which libraries keep fitted trees, by package.
 _TREE_STORES = {
     "sklearn": ("Tree", "TreePredictor"),
@@ -87,11 +89,15 @@ def find_components(model: Model | None, records: Records, declared: Mask) -> It
         y = np.array([position.get(label, -1) for label in records.classes.tolist()])[y]
     # A transformer may work in place.
     x = records.take(np.arange(len(records))).x
-    yield from _inside(model.estimator, Candidates(x=x, y=y, _declared=declared))
+    given = Candidates(x=x, y=y, weight=complete_weights(records), _declared=declared)
+    yield from _inside(model.estimator, given)
 
 
 def _inside(model: Any, given: Candidates) -> Iterator[Component]:
-    if reader := _reader(model):
+    if isinstance(model, NativeBooster):
+        own = replace(given, x=model.encode(given.x), y=model.class_numbers(given.y))
+        yield Component(model, own, _NATIVE_READERS[model.library])
+    elif reader := _reader(model):
         # A subclass with a `fit` of its own, such as a balanced forest, may draw other rows.
         stock = type(model).fit.__module__.partition(".")[0] in _TREE_STORES
         yield Component(model, given if stock else given.resampled(), reader)
@@ -120,7 +126,7 @@ def _inside(model: Any, given: Candidates) -> Iterator[Component]:
     elif isinstance(model, _BAGGING):
         for each, columns in zip(model.estimators_, model.estimators_features_, strict=True):
             x = np.asarray(_safe_indexing(given.x, columns, axis=1))
-            yield from _inside(each, given.with_features(x).resampled())
+            yield from _inside(each, replace(given, x=x, weight=None).resampled())
     elif isinstance(model, _ADABOOST):
         for each in model.estimators_:
             yield from _inside(each, replace(given, altered=True))
@@ -142,7 +148,8 @@ def _inside(model: Any, given: Candidates) -> Iterator[Component]:
 def _inside_pipeline(pipeline: Pipeline, given: Candidates) -> Iterator[Component]:
     steps = [step for _, step in pipeline.steps if step not in (None, "passthrough")]
     for at, step in enumerate(steps):
-        yield from _inside(step, given)
+        # Sample weights go to the final step.
+        yield from _inside(step, given if at == len(steps) - 1 else replace(given, weight=None))
         if hasattr(step, "fit_resample"):
             removes = getattr(step, "_sampling_type", "") in _ONLY_REMOVE
             given = replace(given, subset=True) if removes else given.resampled()

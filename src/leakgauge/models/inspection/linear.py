@@ -1,6 +1,7 @@
 """Reading a linear model: at its weights, the training loss has no gradient."""
 
 from dataclasses import dataclass
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy import sparse
 from scipy.special import expit, softmax
 from sklearn import linear_model as lm
 from sklearn.svm import LinearSVC
-from sklearn.utils import check_array
+from sklearn.utils import check_array, compute_class_weight
 from sklearn.utils.extmath import row_norms
 
 from leakgauge.data.records import Features, is_sparse
@@ -20,6 +21,7 @@ _ELASTIC = (lm.ElasticNet, lm.ElasticNetCV, lm.LassoCV)
 _GLM = (lm.PoissonRegressor, lm.GammaRegressor, lm.TweedieRegressor)
 _SGD = (lm.SGDClassifier, lm.SGDRegressor)
 _WIDEST_SCALES = 1000
+_BALANCES_WEIGHTS = "sample_weight" in signature(compute_class_weight).parameters
 KINDS = (lm.LogisticRegression, lm.LinearRegression, LinearSVC, *_RIDGE, *_ELASTIC, *_GLM, *_SGD)
 
 
@@ -49,10 +51,13 @@ def read_linear(model: Any, candidates: Candidates) -> Stationarity | None:
     slope = _slope(model, x @ coef + intercept, candidates)
     if slope is None:
         return None
-    size = candidates.training_size
-    weights: Floats = np.ones(len(candidates))
+    weights = candidates.sample_weights
+    # All but stochastic gradient descent divide the loss by the sum of the weights.
+    size = candidates.training_total(np.ones(len(weights)) if isinstance(model, _SGD) else weights)
     if hasattr(model, "class_weight"):
-        weights = candidates.class_weights(model.class_weight, model.classes_)
+        weighted = _BALANCES_WEIGHTS and isinstance(model, lm.LogisticRegression | LinearSVC)
+        by_class = candidates.class_weights(model.class_weight, model.classes_, weighted=weighted)
+        weights = weights * by_class
     l1, l2 = _penalties(model, size)
     total = -l2 * coef - l1 * np.sign(coef)
     if l1:
@@ -109,7 +114,7 @@ def _slope(model: Any, raw: Floats, candidates: Candidates) -> Floats | None:
     return raw - sign if loss == "squared_error" else None
 
 
-def _penalties(model: Any, size: int) -> tuple[float, float]:
+def _penalties(model: Any, size: float) -> tuple[float, float]:
     """The L1 and L2 penalties, on the scale of the loss's sum over `size` rows."""
 
     def setting(name: str, default: float) -> float:

@@ -45,6 +45,7 @@ class BoostingConfig:
         max_step: The size at which -G / (H + l2) is clipped, or 0.
         quantile: If given, a leaf is that quantile of its rows' residuals from `y` instead.
         rounding: The standard deviation of the error in a stored value.
+        counts_weightless: Whether a node's count includes rows whose weight is 0.
         averaged: Whether every round starts from `start`, as in a random forest.
         exact: False if a setting, such as a monotonic constraint, changes some of the leaves.
     """
@@ -59,6 +60,7 @@ class BoostingConfig:
     max_step: float = 0.0
     quantile: float | None = None
     rounding: float = 0.0
+    counts_weightless: bool = True
     averaged: bool = False
     exact: bool = True
 
@@ -83,7 +85,8 @@ def _sums(
     leaf, step = boosted.tree.leaf, boosted.value / boosting.rate
     exact = boosting.exact and not boosting.rounding
     if boosted.count is not None:
-        yield LeafSums(statistic="count", group=leaf, term=np.ones(len(leaf)), total=boosted.count)
+        counted = ((boosting.weights > 0) | boosting.counts_weightless).astype(float)
+        yield LeafSums(statistic="count", group=leaf, term=counted, total=boosted.count)
     if not boosted.replayable:
         return
     if boosted.cover is not None:
@@ -125,7 +128,7 @@ def quantile_sums(
         group=tree.leaf,
         term=term,
         total=np.zeros(len(value)),
-        error=np.maximum(ties, 1) / 4,
+        error=np.maximum(ties, weights.mean()) / 4,
         exact=False,
     )
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.optimize import brentq
 from scipy.special import expit
 from sklearn.base import is_classifier
 from sklearn.utils import check_array
@@ -19,24 +20,23 @@ from leakgauge.stats.arrays import Floats, Ints
 
 def read_tree(model: Any, candidates: Candidates) -> Ensemble:
     x = as_float32(candidates.x)
-    weights = _class_weights(model, candidates)
+    weights = candidates.sample_weights * _class_weights(model, candidates)
     tree = _with_sums(model, route_rows(model, x), candidates, weights, leaf_rounding([model]))
     return Ensemble(x=x, trees=iter([tree]))
 
 
 def read_forest(model: Any, candidates: Candidates) -> Ensemble:
-    x, weights = as_float32(candidates.x), _class_weights(model, candidates)
-    bag, size = RowSampling(), _size(model, candidates)
+    x, ones, bag = as_float32(candidates.x), np.ones(len(candidates)), RowSampling()
+    by_class = _class_weights(model, candidates, weighted=_draws_by_weight(model))
+    weights = candidates.sample_weights * by_class
     if model.bootstrap:
-        bag = RowSampling(_draws(model.max_samples, size) / size, replacement=True)
-        # Since 1.9, class weights are the odds of being drawn. Before, they multiplied each draw.
-        if (
-            hasattr(model, "_sample_weight")
-            and getattr(model, "class_weight", None) not in _BY_DRAW
-        ):
-            mean = candidates.training_total(weights) / candidates.training_size
-            draws = _draws(model.max_samples, size * mean) if model.max_samples else size
-            bag, weights = RowSampling(draws / size * weights / mean, True), np.ones(len(weights))
+        odds = ones
+        if _draws_by_weight(model):
+            after_drawing = getattr(model, "class_weight", None) == "balanced_subsample"
+            odds, weights = (
+                (candidates.sample_weights, by_class) if after_drawing else (weights, ones)
+            )
+        bag = _bag(model, candidates, odds)
     rounding = leaf_rounding(model.estimators_)
     trees = (
         _with_sums(each, replace(route_rows(each, x), bag=bag), candidates, weights, rounding)
@@ -45,14 +45,13 @@ def read_forest(model: Any, candidates: Candidates) -> Ensemble:
     return Ensemble(x=x, trees=trees, rows=_stored_rows(model))
 
 
-_BY_DRAW = (None, "balanced_subsample")
-
-
 def read_bagging(model: Any, candidates: Candidates) -> Ensemble:
     """Bagging of plain trees."""
-    x, size = as_float32(candidates.x), _size(model, candidates)
-    bag = RowSampling(_draws(model.max_samples, size) / size, replacement=model.bootstrap)
-    weights = _class_weights(model.estimators_[0], candidates)
+    x, odds, weights = as_float32(candidates.x), np.ones(len(candidates)), candidates.sample_weights
+    if _draws_by_weight(model):
+        odds, weights = weights, odds
+    bag = _bag(model, candidates, odds)
+    weights = weights * _class_weights(model.estimators_[0], candidates)
     rounding = leaf_rounding(model.estimators_)
 
     def trees() -> Iterator[Tree]:
@@ -73,7 +72,7 @@ def read_adaboost(model: Any, candidates: Candidates) -> Ensemble:
 
 def _samme(model: Any, x: Features, candidates: Candidates) -> Iterator[Tree]:
     by_class = _class_weights(model.estimators_[0], candidates)
-    weights, rounding = np.ones(len(candidates)), leaf_rounding(model.estimators_)
+    weights, rounding = _mean_one(candidates), leaf_rounding(model.estimators_)
     stages = zip(model.estimators_, model.estimator_weights_, model.estimator_errors_, strict=False)
     for each, say, error in stages:
         tree, rows = route_rows(each, x), max(each.tree_.n_node_samples[0], 1)
@@ -85,7 +84,7 @@ def _samme(model: Any, x: Features, candidates: Candidates) -> Iterator[Tree]:
 
 def _adaboost_r2(model: Any, x: Features, candidates: Candidates) -> Iterator[Tree]:
     """Drucker's boosting for regression. Its weights can only be estimated."""
-    weights, rounding = np.ones(len(candidates)), leaf_rounding(model.estimators_)
+    weights, rounding = _mean_one(candidates), leaf_rounding(model.estimators_)
     for each, say in zip(model.estimators_, model.estimator_weights_, strict=False):
         tree = replace(route_rows(each, x), bag=RowSampling(weights.clip(max=50), replacement=True))
         sums = _with_sums(each, tree, candidates, np.ones(len(weights)), rounding).sums
@@ -99,6 +98,12 @@ def _adaboost_r2(model: Any, x: Features, candidates: Candidates) -> Iterator[Tr
         loss = min(losses, key=lambda own: abs(candidates.training_total(own * weights) - stored))
         weights = weights * np.exp(-say * (1 - loss))
         weights *= candidates.training_size / candidates.training_total(weights)
+
+
+def _mean_one(candidates: Candidates) -> Floats:
+    """The sample weights, scaled to a mean of 1 over the training rows that have any."""
+    weights = candidates.sample_weights
+    return weights * candidates.training_total(weights > 0) / candidates.training_total(weights)
 
 
 _LOSSES: dict[str, Callable[[Floats], Floats]] = {
@@ -213,10 +218,35 @@ def _regression_sums(
         )
 
 
-def _class_weights(model: Any, candidates: Candidates) -> Floats:
+def _class_weights(model: Any, candidates: Candidates, *, weighted: bool = False) -> Floats:
     if not is_classifier(model):
         return np.ones(len(candidates))
-    return candidates.class_weights(model.class_weight, model.classes_)
+    return candidates.class_weights(model.class_weight, model.classes_, weighted=weighted)
+
+
+def _draws_by_weight(model: Any) -> bool:
+    """Whether weights are the odds of being drawn. In older versions they multiply each draw."""
+    return hasattr(model, "_sample_weight")
+
+
+def _bag(model: Any, candidates: Candidates, odds: Floats) -> RowSampling:
+    """How a forest or bagging drew rows that had these `odds`."""
+    size, mean = _size(model, candidates), candidates.training_total(odds)
+    mean /= candidates.training_size
+    share = (_draws(model.max_samples, size * mean) if model.max_samples else size) / size
+    if (odds == 1).all() or (share >= 1 and not model.bootstrap):
+        return RowSampling(share, replacement=model.bootstrap)
+    if model.bootstrap:
+        return RowSampling(share * odds / mean, replacement=True)
+
+    # Drawing without replacement is close to taking each row that an exponential clock reaches.
+    def chances(time: float) -> Floats:
+        return np.asarray(-np.expm1(-time * odds / mean))
+
+    def excess(time: float) -> float:
+        return candidates.training_total(chances(time)) / candidates.training_size - share
+
+    return RowSampling(chances(brentq(excess, 0, 1e9)))
 
 
 def _stored_rows(model: Any) -> int | None:

@@ -29,7 +29,8 @@ def read_exact(model: Any, candidates: Candidates) -> Ensemble:
         else _derivatives(model, y),
         start=start,
         y=y,
-        weights=np.ones(len(y)),
+        weights=candidates.sample_weights,
+        counts_weightless=False,
         rate=model.learning_rate,
         # A leaf under the Huber loss is the median, moved by a clipped mean.
         quantile={"absolute_error": 0.5, "huber": 0.5, "quantile": getattr(model, "alpha", 0)}.get(
@@ -48,7 +49,9 @@ def read_exact(model: Any, candidates: Candidates) -> Ensemble:
                     has_counts(each),
                 )
                 if counted and boosting.quantile is None:
-                    sums = _residual_sums(each.tree_, tree, residuals[:, k], model.loss)
+                    sums = _residual_sums(
+                        each.tree_, tree, residuals[:, k], boosting.weights, model.loss
+                    )
                     tree = replace(tree, sums=sums)
                 value = model.learning_rate * each.tree_.value[:, 0, 0]
                 count = each.tree_.n_node_samples.astype(float) if counted else None
@@ -60,7 +63,9 @@ def read_exact(model: Any, candidates: Candidates) -> Ensemble:
     return Ensemble(x=x, trees=replay(rounds(), boosting), validation=validation)
 
 
-def _residual_sums(nodes: Any, tree: Tree, residual: Floats, loss: str) -> list[LeafSums]:
+def _residual_sums(
+    nodes: Any, tree: Tree, residual: Floats, weights: Floats, loss: str
+) -> list[LeafSums]:
     """The mean and variance of the negative gradient, to which each tree was fitted.
 
     Unless the loss is the squared error, a Newton step has replaced the mean in each leaf. A leaf
@@ -69,11 +74,9 @@ def _residual_sums(nodes: Any, tree: Tree, residual: Floats, loss: str) -> list[
     weight, leaves = nodes.weighted_n_node_samples, np.flatnonzero(tree.left < 0)
     first = weight * nodes.value[:, 0, 0]
     second = weight * (nodes.impurity + nodes.value[:, 0, 0] ** 2)
-    group, error = tree.leaf, 1e-12 * second
+    group, error, squares = tree.leaf, 1e-12 * second, weights * residual**2
     if loss == "squared_error":
-        return [
-            LeafSums(statistic="squares", group=group, term=residual**2, total=second, error=error)
-        ]
+        return [LeafSums(statistic="squares", group=group, term=squares, total=second, error=error)]
     parent = tree.parent[leaves]
     sibling = tree.left[parent] + tree.right[parent] - leaves
     alone = tree.left[sibling] >= 0
@@ -83,8 +86,8 @@ def _residual_sums(nodes: Any, tree: Tree, residual: Floats, loss: str) -> list[
         sums[leaves[alone]] = sums[parent[alone]] - sums[sibling[alone]]
     group = owner[tree.leaf]
     return [
-        LeafSums(statistic="gradient", group=group, term=residual, total=first),
-        LeafSums(statistic="squares", group=group, term=residual**2, total=second, error=error),
+        LeafSums(statistic="gradient", group=group, term=weights * residual, total=first),
+        LeafSums(statistic="squares", group=group, term=squares, total=second, error=error),
     ]
 
 
@@ -95,10 +98,12 @@ def read_histogram(model: Any, candidates: Candidates) -> Ensemble:
     counted = any(
         len(n) > 1 and 0 < n["count"][0] == _children(n)["count"].sum() for n in all_nodes
     )
-    weights: Floats = np.ones(len(y))
+    weights = candidates.sample_weights
     if getattr(model, "class_weight", None):
         # It looks weights up by each class's position, not by its label.
-        weights = candidates.class_weights(model.class_weight, np.arange(len(model.classes_)))
+        weights = weights * candidates.class_weights(
+            model.class_weight, np.arange(len(model.classes_))
+        )
     quantile = {"absolute_error": 0.5, "quantile": getattr(model, "quantile", 0)}.get(model.loss)
     boosting = BoostingConfig(
         derivatives=_derivatives(model, y),

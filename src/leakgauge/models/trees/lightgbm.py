@@ -140,11 +140,11 @@ def _boosting(
     model: Any, candidates: Candidates, settings: Mapping[str, str], outputs: int
 ) -> BoostingConfig:
     objective, y = settings["objective"], candidates.y
-    weights: Floats = np.ones(len(y))
+    weights = candidates.sample_weights
     if settings["reg_sqrt"] == "1":
         y = np.sign(y) * np.sqrt(np.abs(y))
-    if hasattr(model, "classes_"):
-        weights = candidates.class_weights(model.class_weight, model.classes_)
+    if hasattr(model, "classes_") and getattr(model, "class_weight", None):
+        weights = weights * candidates.class_weights(model.class_weight, model.classes_)
     labels = y[:, None] == np.arange(outputs) if outputs > 1 else y[:, None]
     start = np.array([candidates.training_total(weights * column) for column in labels.T])
     start /= candidates.training_total(weights)
@@ -155,7 +155,7 @@ def _boosting(
     if objective == "binary":
         weights = weights * np.where(y == 1, float(settings["scale_pos_weight"]), 1.0)
         if settings["is_unbalance"] == "1":
-            balanced = candidates.class_weights("balanced", model.classes_)
+            balanced = candidates.class_weights("balanced", np.arange(2))
             weights = weights * balanced / balanced.min()
     unbalanced = settings["is_unbalance"] == "1" or settings["scale_pos_weight"] != "1"
     averaged = settings["boosting"] == "rf"

@@ -66,7 +66,8 @@ def read(model: Any, candidates: Candidates) -> Ensemble | None:
         derivatives=_derivatives(objective, y, settings),
         start=start,
         y=y,
-        weights=np.where(weighted & (y == 1), float(settings.get("scale_pos_weight", 1)), 1.0),
+        weights=candidates.sample_weights
+        * np.where(weighted & (y == 1), float(settings.get("scale_pos_weight", 1)), 1.0),
         rate=float(settings["learning_rate"]) / int(settings["num_parallel_tree"]),
         l1=float(settings["reg_alpha"]),
         l2=float(settings["reg_lambda"]),

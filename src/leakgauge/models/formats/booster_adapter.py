@@ -1,0 +1,111 @@
+"""What the adapters of XGBoost's, LightGBM's and CatBoost's own formats share."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from sklearn.base import clone
+
+from leakgauge.data.records import Records
+from leakgauge.errors import InputError, first_line, listing, require
+from leakgauge.messages import Message
+from leakgauge.models.adapter import FileAdapter
+from leakgauge.models.files import ModelFile
+from leakgauge.models.formats.booster import NativeBooster
+from leakgauge.models.formats.class_order import infer_labels, numbered_labels
+from leakgauge.models.formats.confinement import outside_settings
+from leakgauge.models.sklearn.model import SklearnModel, SklearnRecipe
+from leakgauge.models.target import LoadOptions, ModelWarning, TargetModel
+
+
+class BoosterAdapter(FileAdapter):
+    """A boosting library's model, as its own file or as its own object.
+
+    Attributes:
+        object_class: The name of the library's class, or of a base of it.
+        saved_by: The call that writes its file.
+    """
+
+    takes_param = True
+    estimator: ClassVar[type[NativeBooster]]
+    object_class: ClassVar[str]
+    saved_by: ClassVar[str]
+
+    def accepts(self, source: object) -> bool:
+        bases = {f"{base.__module__}.{base.__name__}" for base in type(source).__mro__}
+        return self.object_class in bases or super().accepts(source)
+
+    def load_predictor(self, file: ModelFile, options: LoadOptions) -> Any:
+        require("boosters", self.estimator.library)
+        try:
+            return self.estimator.parse(file.content)
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"{file.name} cannot be loaded ({first_line(error)}). Check that it is whole, and "
+                f"that {self.saved_by} wrote it."
+            ) from error
+
+    def load(self, source: Any, options: LoadOptions) -> TargetModel:
+        is_file = isinstance(source, ModelFile)
+        name = source.name if is_file else type(source).__name__
+        if outside := outside_settings(self.estimator.library, options.param):
+            raise InputError(
+                f"--param {listing(outside)} could make training use files, devices or other "
+                "machines. Leave it out, or train the references yourself with --fit."
+            )
+        booster = self.load_predictor(source, options) if is_file else source
+        return self.target(booster, name, options)
+
+    @abstractmethod
+    def target(self, booster: Any, name: str, options: LoadOptions) -> TargetModel:
+        """Make a target of the library's object, which is left as it is."""
+
+
+def booster_target(booster: NativeBooster, name: str) -> TargetModel:
+    """A fitted booster as a target whose references are trained with its settings."""
+    # How the labels were matched is known only once the data is.
+    warnings: list[ModelWarning] = []
+
+    def matched(records: Records) -> NativeBooster:
+        model, layout = booster.with_columns_of(records.x), booster.layout
+        if layout.labels is not None or (
+            records.classes is None and layout.task != "classification"
+        ):
+            return model
+        numbers = model.with_layout(labels=tuple(range(layout.classes)))
+        if records.classes is None:
+            return numbers
+        labels = numbered_labels(records, layout.classes)
+        if labels is None:
+            labels = infer_labels(records, layout.classes, numbers.predict_proba, name)
+            order = listing(labels, most=20)
+            message = Message("boosters.class_order", name=name, labels=order)
+            warnings[:] = [ModelWarning("class_order", message)]
+        return model.with_layout(labels=labels)
+
+    def fitted(records: Records) -> SklearnModel:
+        model = matched(records)
+        return SklearnModel(model, getattr(model, "classes_", None))
+
+    return TargetModel(
+        name=name,
+        fitted=fitted,
+        recipe=lambda records: SklearnRecipe(clone(matched(records))),
+        expected=booster.expected,
+        settings=list(booster.settings),
+        warnings=warnings,
+    )
+
+
+def with_recipe_source(target: TargetModel, options: LoadOptions, *, stored: bool) -> TargetModel:
+    """Say where the references' settings come from. `stored` if the model holds its own."""
+    given = listing(options.param)
+    if not stored:
+        source = Message("boosters.recipe.param", given=given)
+    elif options.param:
+        source = Message("boosters.recipe.stored_and_param", given=given)
+    else:
+        source = Message("boosters.recipe.stored")
+    return replace(target, recipe_source=source)
