@@ -2,36 +2,49 @@ import inspect
 
 import pytest
 from compat import surface
-from typer.main import get_command
+from compat.surface import COMMANDS
 
 import leakgauge
-from leakgauge.cli import app
-
-RENAMED = {"keys add": "add_key", "keys list": "list_keys", "keys revoke": "revoke_key"}
 
 
-def leaves(command, path=()):
-    if not hasattr(command, "commands"):
-        yield " ".join(path), command
-    for name, inner in getattr(command, "commands", {}).items():
-        yield from leaves(inner, (*path, name))
+@pytest.fixture(scope="module")
+def existing():
+    return surface.current()
 
 
-COMMANDS = dict(leaves(get_command(app)))
+def test_nothing_that_the_manual_promised_is_gone(existing):
+    assert surface.broken(surface.recorded(), existing) == []
 
 
-def test_nothing_that_was_released_is_gone_or_changed():
-    assert sorted(surface.recorded() - surface.current()) == []
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [
+        ("command audit", "--label="),
+        ("function audit", "holdout@2"),
+        ("class Report(object)", "verdict"),
+        ("section [audit]", "references"),
+        ("finding membership", "tpr_at_fpr_0.01"),
+        ("report Finding", "metrics"),
+        (surface.CODES, "shifted_holdout"),
+    ],
+)
+def test_losing_a_documented_name_is_a_break(existing, owner, name):
+    without = existing | {owner: existing[owner] - {name}}
+    assert surface.broken(surface.recorded(), without) == [f"{owner}: {name} is gone"]
 
 
-def test_what_is_new_is_recorded():
-    assert sorted(surface.current() - surface.recorded()) == [], "Run `make surface`."
+def test_an_addition_is_a_break_only_if_it_is_required():
+    promised = {"command audit": {"--label="}}
+    more = {"command audit": {"--label=", "--new="}, "command other": {"!--new"}}
+    assert surface.broken(promised, more) == []
+    more["command audit"].add("!--new")
+    assert surface.broken(promised, more) == ["command audit: --new is required"]
+    assert surface.broken(promised, {}) == ["command audit is gone"]
 
 
 @pytest.mark.parametrize("path", [path for path in COMMANDS if path != "demo"])
 def test_a_command_takes_its_functions_arguments_with_the_same_defaults(path):
-    name = RENAMED.get(path) or path.removeprefix("gradients ").replace(" ", "_").replace("-", "_")
-    parameters = inspect.signature(getattr(leakgauge, name)).parameters
+    parameters = inspect.signature(getattr(leakgauge, surface.function_name(path))).parameters
     flags = {each.name: each for each in COMMANDS[path].params}
     assert set(flags) <= set(parameters)
     for key, flag in flags.items():
