@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from leakgauge.commands.groups import RecordsOptions
 from leakgauge.commands.options import Location
 from leakgauge.errors import listing, printable
+from leakgauge.messages import Message
 
 if TYPE_CHECKING:
     from leakgauge.models.files import ModelArtifact
@@ -51,7 +52,7 @@ def report_with_model(
         if name not in (model.files if model else ())
     ]
     if older:
-        text = f"The folder still holds {listing(older)}, which this report is not about."
+        text = Message("report_text.stale_model", files=listing(older))
         warning = ReportWarning(code="stale_model", message=text)
         data, saved = (
             each.model_copy(update={"warnings": [warning, *each.warnings]})

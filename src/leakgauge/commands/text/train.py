@@ -176,7 +176,7 @@ def _training_steps(
         epsilon=ledger.epsilon(),
         ledger=ledger,
         units=units,
-        public=("The base model and its tokenizer", "the settings"),
+        public=(Message("text.train.public_base"), Message("train.public.settings")),
     )
     return finetuning.private_steps(model, examples, schedule), guarantee
 
