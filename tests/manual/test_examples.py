@@ -1,4 +1,5 @@
 """Every example in the manual runs as it is typed, a page at a time and in order.
+Every text in the reports that they make must have a key in the catalogue.
 
 Commands that listen on a fixed port, or connect to one, are only parsed here. tests/service,
 tests/vertical and tests/models/test_cluster.py run them on free ports.
@@ -13,12 +14,14 @@ from pathlib import Path
 
 import pytest
 from manual import files
+from manual.keys import texts_without_key
 from manual.pages import PAGES, blocks
 from typer.main import get_command
 
 import leakgauge
 from leakgauge.cli import app
 from leakgauge.report.policy import Policy
+from leakgauge.report.result import Report
 
 ROOT = get_command(app)
 ON_THE_NETWORK = {"serve", "--endpoint", "--scheduler", "vertical-party", "--remote"}
@@ -47,6 +50,19 @@ def prepared(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
     files.write_all(folder)
     return folder
+
+
+@pytest.fixture
+def reports(monkeypatch):
+    """Every report that is made during a test, saved or not."""
+    made, construct = [], Report.__init__
+
+    def construct_and_keep(report, *args, **keywords):
+        construct(report, *args, **keywords)
+        made.append(report)
+
+    monkeypatch.setattr(Report, "__init__", construct_and_keep)
+    return made
 
 
 def commands(code):
@@ -82,7 +98,7 @@ def read_toml(code):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
-def test_the_examples_of(page, prepared, tmp_path, monkeypatch):
+def test_the_examples_of(page, prepared, reports, tmp_path, monkeypatch):
     shutil.copytree(prepared, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
@@ -99,3 +115,5 @@ def test_the_examples_of(page, prepared, tmp_path, monkeypatch):
             read_toml(code)
         elif language == "json":
             json.loads(code)
+    finished = [each for each in map(Report.to_dict, reports) if "command" in each["provenance"]]
+    assert {found for report in finished for found in texts_without_key(report)} == set()

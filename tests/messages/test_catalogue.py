@@ -1,6 +1,7 @@
 """The source and the English catalogue agree, on every branch, whether a test runs it or not."""
 
 import ast
+import re
 from functools import cache
 from pathlib import Path
 from string import Formatter
@@ -109,3 +110,13 @@ def test_a_placeholder_is_a_name_with_a_fixed_format():
         if name is not None and (not name.isidentifier() or conversion or "{" in spec)
     ]
     assert wrong == []
+
+
+def test_a_threat_models_english_headings_are_its_field_names():
+    """They are the members' names in report.json, which programs look up."""
+    for name in ("attacker", "sees", "knows", "wants", "unit", "adjacency"):
+        assert ENGLISH.entry(f"report_text.threat.{name}") == name
+    headings = [key for key in ENGLISH if re.search(r"\.threat[._]key\.", key)]
+    assert headings
+    for key in headings:
+        assert ENGLISH.entry(key) == key.rpartition(".")[2].replace("_", " ")

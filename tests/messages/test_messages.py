@@ -8,6 +8,7 @@ from pathlib import Path
 import jsonschema
 import numpy as np
 import pytest
+from manual.keys import texts_without_key
 
 from leakgauge.errors import InputError, listing
 from leakgauge.messages import (
@@ -141,6 +142,19 @@ def test_a_report_gives_each_texts_key_and_values_by_pointer():
     assert messages["key:/findings/membership/threat_model/sees~1knows"]["key"] == "toy.sees"
     assert messages["/warnings/0/message"]["values"]["items"][0] == rows | {"text": "3 rows."}
     assert "/findings/membership/rows/0/name" not in messages
+
+
+def test_the_check_on_the_manuals_reports_finds_text_without_a_key():
+    assert texts_without_key(report().model_dump(mode="json")) == []
+    literals = {"title": "Leak", "summary": summary("a small ward"), "threat_model": {"sees": ""}}
+    finding = report().findings["membership"].model_copy(update=literals)
+    dumped = ReportData.of("It leaks.", {"f": finding}, provenance={}).model_dump(mode="json")
+    assert dict(texts_without_key(dumped)) == {
+        "/title": "It leaks.",
+        "/findings/f/title": "Leak",
+        "key:/findings/f/threat_model/sees": "Sees",
+        "toy.summary": "a small ward",
+    }
 
 
 def test_a_text_that_is_dropped_leaves_no_values_behind(tmp_path):
