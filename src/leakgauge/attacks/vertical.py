@@ -22,7 +22,10 @@ _LOG_WEIGHTS = -0.5 * _OFFSETS**2
 
 @dataclass(frozen=True)
 class GradientEquations:
-    """For each batch, `basis.T @ residuals == values`, with an orthonormal basis."""
+    """The linear equations for the residuals that a partner has under encryption.
+
+    For each batch, `basis.T @ residuals == values`, with an orthonormal basis.
+    """
 
     bases: list[Floats]
     values: list[Floats]
@@ -44,8 +47,11 @@ class GradientEquations:
 
     @cached_property
     def leverage(self) -> Floats:
-        """1 in a batch with no more people than independent columns, and for anyone who alone has
-        some input, or some combination of inputs, however large the batch."""
+        """How far the equations determine each person's residual, from 0 to 1.
+
+        It is 1 in a batch with no more people than independent columns, and for anyone who alone
+        has some input, or some combination of inputs, however large the batch.
+        """
         return np.concatenate([np.square(basis).sum(axis=1) for basis in self.bases])
 
     def chances(
@@ -237,6 +243,6 @@ def infer_features(
 
 
 def _whiten(scores: Floats) -> Floats:
-    """Later steps differ only slightly from earlier ones, and each such direction may count."""
+    """Whiten the scores, since the slight differences between steps may carry information."""
     left, sizes, _ = np.linalg.svd(scores - scores.mean(axis=0), full_matrices=False)
     return np.asarray(left[:, sizes > sizes.max(initial=0) * 1e-12] * np.sqrt(len(scores)))

@@ -18,7 +18,7 @@ def numbered_name(name: str, nth: int) -> str:
 def combine(
     title: str, sections: Mapping[str, ReportData], provenance: Mapping[str, JsonValue]
 ) -> ReportData:
-    """One verdict over all. A finding that occurs again is numbered, and titled with its part."""
+    """Join reports under one verdict. A repeated finding is numbered, and titled with its part."""
     total = Counter(kind for part in sections.values() for kind in part.findings)
     seen, findings = Counter[str](), dict[str, Finding]()
     for name, part in sections.items():
@@ -52,7 +52,7 @@ def combine(
 
 
 def split_parts(report: ReportData) -> dict[str, ReportData]:
-    """What `combine` was given, less the warnings. Any other report is its own one part."""
+    """Undo `combine`, but for the warnings. Any other report is its own single part."""
     named = report.provenance.get("parts")
     if not isinstance(named, dict):
         return {"": report}

@@ -17,7 +17,7 @@ def _left(step: ProgressStep) -> str:
 
 
 def announce(heading: str) -> None:
-    """Above the progress of one of several long parts."""
+    """Print a heading above the progress of one of several long parts."""
     Console(stderr=True, force_jupyter=False).print(
         heading, style="bold", markup=False, highlight=False
     )

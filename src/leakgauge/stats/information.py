@@ -20,12 +20,12 @@ def entropy(prior: Floats) -> float:
 
 
 def gains(beliefs: Floats, prior: Floats) -> Floats:
-    """For each case and value, the bits by which the belief beats the prior if that is true."""
+    """Return log2(belief / prior) for each case and value, smoothed so that it is finite."""
     return np.asarray(np.log2((1 - _DOUBT) * beliefs / prior + _DOUBT))
 
 
 def weights(truth: Ints, prior: Floats) -> Floats:
-    """What makes the cases stand for the prior, however often each value was tried."""
+    """Return importance weights that match the cases to the prior over the secret's values."""
     return np.asarray(prior[truth] / np.bincount(truth)[truth])
 
 

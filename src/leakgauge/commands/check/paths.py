@@ -37,7 +37,7 @@ def resolve_path(key: str, value: Any, role: FileRole | None, folder: Path) -> A
 
 
 def _is_name(value: str) -> bool:
-    """One that the check may yet know, such as a hub's, and that no other folder's file has."""
+    """Whether `value` is a model's name, such as one on a hub, and not a path."""
     return not (value.startswith((".", "/", "~")) or Path(value).exists()) and (
         Path(value).suffix not in (".skops", ".safetensors", ".joblib", ".pkl", ".py")
     )
@@ -53,7 +53,7 @@ def canonical_path(value: object) -> object:
 
 
 def model_identity(arguments: Mapping[str, Any]) -> tuple[object, ...]:
-    """Equal for two sections if they are about the same model."""
+    """Return a value that is equal for two sections if they are about the same model."""
     return (
         *(canonical_path(arguments.get(key)) for key in ("model", "weights")),
         arguments.get("param") or {},
@@ -61,7 +61,7 @@ def model_identity(arguments: Mapping[str, Any]) -> tuple[object, ...]:
 
 
 def relative_path(path: str | os.PathLike[str], folder: Path) -> str:
-    """As leakgauge.toml in `folder` would name it."""
+    """Return a path as leakgauge.toml in `folder` would name it."""
     try:
         return Path(os.path.relpath(path, folder)).as_posix()
     except ValueError:  # It is on another drive.

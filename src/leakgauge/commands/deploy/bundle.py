@@ -53,7 +53,7 @@ class DeploymentBundle:
     keys: Path | None
 
     def write(self, out: Path) -> None:
-        """All of it or nothing, and never over keys or budgets that are in use."""
+        """Write every party's folder or none, and never over keys or budgets that are in use."""
         if self.keys is None and not self.address.local:
             shared = ", and one of them `leakgauge keygen`" if self.terms.protect in SCHEMES else ""
             raise InputError(

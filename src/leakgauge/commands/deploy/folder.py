@@ -27,7 +27,7 @@ K = TypeVar("K", SharedKey, PublicKey)
 
 
 class RunFile(StoredData):
-    """The same file at every party."""
+    """The settings of a deployed run, of which every party has the same copy."""
 
     name: str
     roster: Roster
@@ -78,7 +78,7 @@ class PartyFolder:
 
     @cached_property
     def terms(self) -> RunConfig:
-        """The run's, with a site's own budget if that is smaller."""
+        """The run's configuration, with this site's own privacy budget if that is smaller."""
         terms, budget, name = self.run.terms, self.settings.budget, self.party.name
         if budget is None:
             return terms

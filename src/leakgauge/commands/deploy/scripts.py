@@ -81,12 +81,12 @@ class ServerAddress:
 
     @property
     def local(self) -> bool:
-        """A trial on one machine, which needs no proxy."""
+        """Whether this is a trial on one machine, which needs no proxy."""
         return is_loopback(self.host)
 
     @property
     def link(self) -> int:
-        """The port behind a proxy is one that any user may open."""
+        """The SuperLink's own port. Behind a proxy it is one that any user may open."""
         return self.port if self.local else max(self.port + 1, 1024)
 
 

@@ -28,7 +28,7 @@ _THRESHOLD_SHARE = 0.1
 
 
 def network_config_for(terms: RunConfig, total: int) -> NetworkConfig:
-    """`total` is the sum of the clients' weights."""
+    """Choose the network and its local training. `total` is the sum of the clients' weights."""
     by_record = terms.privacy is not None and terms.privacy.unit == "record"
     for key in ("epochs", "batch_size") if terms.fedsgd else ():
         if key in terms.param:
@@ -60,7 +60,11 @@ def max_participations(terms: RunConfig) -> int:
 def plan_budget(
     terms: RunConfig, design: NetworkConfig, total: int, numbers: int, texts: int
 ) -> tuple[NetworkConfig, BudgetPlan]:
-    """For a set-up with that many columns to learn. All arguments are public, or have noise."""
+    """Divide the privacy budget between preprocessing and training.
+
+    `numbers` and `texts` count the columns whose encoding must be learned. All arguments are
+    public, or have noise.
+    """
     privacy, clients, turns = terms.privacy, len(terms.clients), max_participations(terms)
     assert privacy is not None
     passes, counting, reserved = histograms.PER_NUMBER if numbers else min(texts, 1), None, 0.0

@@ -48,7 +48,7 @@ class ClientDataReader:
         )
 
     def classes(self, sources: Sequence[Any]) -> InputSpec:
-        """Those of all the sources, since a site may lack any class, or hold only one."""
+        """Find the task and the classes from all sources, since one site may lack a class."""
         if self.task == "regression" or (found := self._labels(sources)) is None:
             return InputSpec()
         if self.task is None and labels.task_of(found) == "regression":
@@ -62,7 +62,7 @@ class ClientDataReader:
         )
 
     def _labels(self, sources: Sequence[Any]) -> Values | None:
-        """None where the full reading has more to say."""
+        """Read only the labels of all sources. None leaves the case to the full reader."""
         label, parts = self.roles.label, list[Any]()
         paths = [Path(source) for source in sources if isinstance(source, str | os.PathLike)]
         if paths and all(path.suffix.lower() == ".npz" for path in paths):
@@ -108,7 +108,7 @@ class ClientPartition:
         return self.data.records.take(np.flatnonzero(~self.member & ~self.held))
 
     def validating(self, seed: int) -> Self:
-        """With a quarter of the holdout given to the server, and so left out of every figure."""
+        """Return a copy that gives the server a quarter of the holdout, which no figure counts."""
         most = min(int(self.held.sum()) // 4, _MOST_VALIDATION)
         given = sample_units(self.held, self.data.records.units, most, stream(seed, "validation"))
         held = self.held & ~given
@@ -122,7 +122,7 @@ class ClientPartition:
 
 
 def training_rows(records: Records, groups: Ints | None, seed: int, *, private: bool) -> Mask:
-    """Four fifths of each group."""
+    """Mark four fifths of each group's records for training."""
     if private:
         return np.asarray(stable_uniforms(records, seed, "split", groups) < 0.8)
     strata = records.strata + (0 if groups is None else groups * (records.strata.max() + 1))
@@ -213,7 +213,7 @@ def _check_one_client_each(records: Records, owner: Ints, given: Mask) -> None:
 
 
 def client_names(paths: Sequence[Path]) -> list[str]:
-    """Each without its suffixes or, where those are alike, the name of its folder."""
+    """Name each client after its file or, if the files' names clash, after its folder."""
     stems = [Path(path.name.removesuffix(".gz")).stem for path in paths]
     for names in (stems, [path.absolute().parent.name for path in paths]):
         if len(set(names)) == len(names):

@@ -127,7 +127,7 @@ class AuditedNetwork:
 
     @property
     def expected(self) -> InputSpec:
-        """For reading the data."""
+        """What the network expects of its input, which the data must be read to match."""
         return self.stored.metadata.expected if self.stored else InputSpec()
 
     def model(self, records: Records) -> TorchModel:

@@ -43,7 +43,7 @@ class RoundSimulator:
 
     @classmethod
     def of(cls, subject: AuditedNetwork, records: Records, sharing: ClientConfig) -> Self:
-        """`records` must have been read with `subject.expected`."""
+        """Set up a round on the network. `records` must be read with `subject.expected`."""
         model = subject.model(records)
         weights = flatten(model.network)
         if not weights.isfinite().all():
@@ -52,12 +52,12 @@ class RoundSimulator:
 
     @property
     def schema(self) -> Schema | None:
-        """None for the user's own network, which takes its input as given."""
+        """How columns are encoded. None for the user's own network, which takes raw input."""
         return self.model.encode.schema if isinstance(self.model.encode, Encoder) else None
 
     @cached_property
     def size(self) -> int:
-        """The trainable weights, which lead an update. BatchNorm's running figures follow."""
+        """The number of trainable weights. In an update, BatchNorm's statistics follow them."""
         return sum(weight.numel() for weight in trainable(self.model.network))
 
     @property
@@ -116,7 +116,7 @@ class RoundSimulator:
         ]
 
     def restore(self) -> None:
-        """Put these weights back in the network, after a scene with others has used it."""
+        """Put this round's weights back in the network, which other simulators share."""
         assign(self.model.network, self.weights)
 
     def observe(self, updates: Sequence[Tensor]) -> Tensor:

@@ -97,7 +97,7 @@ def _goes_further(name: str, value: Any, current: object) -> bool:
 
 
 def sweep_mitigations(sweep: Mapping[str, Any], known: Collection[str]) -> list[Mitigation]:
-    """Every combination of the user's values."""
+    """Return a mitigation for every combination of the values in --sweep."""
     lists, count = [], 1
     for name, given in sweep.items():
         if name not in known:
@@ -114,7 +114,7 @@ def sweep_mitigations(sweep: Mapping[str, Any], known: Collection[str]) -> list[
 
 @dataclass(frozen=True, kw_only=True)
 class Candidate:
-    """A model with a fix, and the recipe of references that have the same."""
+    """A model that was trained with a mitigation, and a recipe for reference models like it."""
 
     product: files.ModelArtifact
     target: TargetModel

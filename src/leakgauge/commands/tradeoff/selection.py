@@ -153,7 +153,7 @@ _TRIES = 3
 
 @dataclass(frozen=True, kw_only=True)
 class CandidateSelection:
-    """`chosen` is None if nothing was confirmed. `rejected` passed at first, but not then."""
+    """The confirmed candidate, if any, and those that passed only on the choosing half."""
 
     chosen: AuditedCandidate | None
     rejected: Sequence[AuditedCandidate]

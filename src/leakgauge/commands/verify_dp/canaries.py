@@ -80,7 +80,10 @@ def train_with_canaries(
 def _largest_move(
     mechanism: SampledGaussianMechanism, planted: nn.Module, real: Batch, units: Units, limit: float
 ) -> float:
-    """With the noise off: add to a batch a unit whose gradient is huge, or opposes the batch's."""
+    """Measure the sensitivity: the most that one more unit moves the clipped sum.
+
+    With the noise off, it adds a unit whose gradient is huge, or opposes the batch's.
+    """
 
     def rows(*wanted: int) -> list[Tensor]:
         return [part[np.flatnonzero(np.isin(units.codes, wanted))] for part in real]

@@ -36,7 +36,7 @@ class JointModel:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """From the label holder's part, or its folder, with the parts that lie beside it."""
+        """Read the label holder's part, from its file or folder, and the parts beside it."""
         files = sorted(path.glob(f"*{PART_SUFFIX}")) if path.is_dir() else [path]
         heads = [part for file in files if (part := read_stored(ModelPart, file)).head]
         if len(heads) != 1:

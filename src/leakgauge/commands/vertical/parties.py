@@ -42,7 +42,7 @@ _NAME = r"\w[\w.-]{0,63}"
 
 
 def name_parties(given: PartySources) -> dict[str, Tabular]:
-    """A party is called after its file, unless it is given as NAME=FILE."""
+    """Return each party's table by name: that of its file, unless it is given as NAME=FILE."""
     pairs: list[tuple[str | None, Tabular]]
     if isinstance(given, Mapping):
         pairs = [(str(name), source) for name, source in given.items()]
@@ -73,7 +73,7 @@ def _split_name(source: Any, number: int) -> tuple[str | None, Tabular]:
 def parse_pairs(
     flag: str, given: Mapping[str, Any] | Sequence[str] | None, form: str
 ) -> dict[str, Any]:
-    """A mapping, or NAME=VALUE as on the command line."""
+    """Read an option's value for each party, from a mapping or from NAME=VALUE pairs."""
     if isinstance(given, Mapping):
         return dict(given)
     found = {}
@@ -163,7 +163,7 @@ def read_party_data(
 
 
 def check_columns(sheets: Sequence[PartyTable], names: Sequence[str]) -> None:
-    """Each must be some party's."""
+    """Refuse a column name that no party has."""
     for name in names:
         if not any(sheet.has(name) for sheet in sheets):
             known = [column for sheet in sheets for column in sheet.columns]
@@ -198,7 +198,7 @@ class PartyKeys:
 
     @classmethod
     def read(cls, folder: Path, leader: str | None = None) -> Self:
-        """Without `leader`, this party leads."""
+        """Read the keys in `folder`. Without `leader`, this party leads."""
         identity = read_stored(Identity, folder / IDENTITY)
         paths = sorted(folder.glob(f"*{MEMBER_SUFFIX}"))
         members = [read_stored(Member, path).listed for path in paths]
@@ -217,7 +217,7 @@ class PartyKeys:
 
 @dataclass(frozen=True)
 class RemotePartners:
-    """The leader's way to its partners."""
+    """The keys and addresses with which the label holder reaches partners on other machines."""
 
     keys: PartyKeys
     addresses: dict[str, tls.Address]
@@ -226,7 +226,7 @@ class RemotePartners:
     def of(
         cls, remote: Mapping[str, str], folder: str | os.PathLike[str] | None, local: int
     ) -> Self | None:
-        """`local` is the number of tables that were given."""
+        """Check --remote against --keys. `local` is the number of tables that were given."""
         if not remote and folder is None:
             return None
         if not remote or folder is None or local != 1:

@@ -57,7 +57,10 @@ _GRID = 2.0**-20
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingPlan:
-    """`imitating` marks a run in the clear that stands for an encrypted one."""
+    """The model, protection and label privacy of one run.
+
+    `imitating` marks a run in the clear that stands for an encrypted one.
+    """
 
     model: str = "logistic"
     protect: str | None = None
@@ -107,18 +110,27 @@ class TrainingPlan:
         return empty.plus(GaussianEvent(name="labels", noise=noise))
 
     def spread(self, classes: int) -> float:
-        """Changing one label moves a single 0 or 1 by 1, and a one-hot row by √2."""
+        """Return the standard deviation of the label noise that the guarantee needs.
+
+        Changing one label moves a single 0 or 1 by 1, and a one-hot row by √2.
+        """
         sensitivity = 1 if classes == 2 else math.sqrt(2)
         return self.ledger.entries[0].noise * sensitivity if self.ledger else 0.0
 
     @property
     def blurred(self) -> bool:
-        """The guard's slight noise. It follows the labels, so it never joins a guarantee's."""
+        """Whether the batch guard adds its slight noise to the labels.
+
+        That noise depends on the labels, so it is never added under a guarantee.
+        """
         hidden = self.imitating or self.protection == "encrypted"
         return hidden and self.batch_guard and self.ledger is None
 
     def guard(self, y: Ints) -> BatchGuard:
-        """Under a guarantee even a refusal must ignore the labels: a partner sees a run stop."""
+        """Return the batch guard for these labels.
+
+        Under a guarantee it must ignore them, because a partner sees a run stop.
+        """
         fewest = int(np.unique(y, return_counts=True)[1].min())
         return BatchGuard(0.5 if self.ledger else fewest / len(y))
 

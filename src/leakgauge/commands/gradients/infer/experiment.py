@@ -58,7 +58,7 @@ class InferenceExperiment:
         return cls(pool=pool, sender=sender, question=question, trials=trials, seed=seed)
 
     def smaller(self, *, rounds: int, scene: RoundSimulator | None = None) -> Self:
-        """With a third of the plays, for a point of a plot."""
+        """Return this experiment with a third of the trials, for one point of a plot."""
         return replace(
             self,
             sender=replace(self.sender, scene=scene or self.sender.scene),
@@ -85,7 +85,10 @@ class InferenceExperiment:
         return GameRunner(sender=self.sender, game=game, seed=self.seed)
 
     def informed(self) -> GameRunner | None:
-        """Only an input can be written into a record."""
+        """The attribute game for an attacker who knows the rest of the record.
+
+        None unless the secret is an input, since only that can be written into a record.
+        """
         if self.question.target != "attribute" or not self.pool.inputs:
             return None
         game, written = games.informed_attribute_game(

@@ -31,7 +31,10 @@ from leakgauge.stats.arrays import Floats, Ints
 
 
 def is_stackable(scene: RoundSimulator) -> bool:
-    """Only built-in networks are known to do nothing but what their layers say."""
+    """Whether `stacked_updates` applies: only to built-in dense networks on the CPU.
+
+    Only those are known to do nothing but what their layers say.
+    """
     network = scene.model.network
     return (
         scene.schema is not None
@@ -45,7 +48,10 @@ def is_stackable(scene: RoundSimulator) -> bool:
 def stacked_updates(
     scene: RoundSimulator, x: Tensor, y: Tensor, defence: UpdateDefence, entropy: Entropy
 ) -> Tensor:
-    """`x` and `y` have a client on the first axis. Each takes its records in their order."""
+    """Compute many clients' updates at once.
+
+    `x` and `y` have a client on the first axis. Each takes its records in their order.
+    """
     start = list(unflatten(scene.model.network, scene.weights).values())
     update = torch.zeros(len(x), scene.size)
     parts = update.split([weight.numel() for weight in start], dim=1)
@@ -105,7 +111,7 @@ _LONGEST = 1e14
 
 @dataclass(frozen=True, kw_only=True)
 class UpdateSource:
-    """A scene, and the encoded records that row numbers refer to."""
+    """Computes clients' updates from row numbers into the encoded records `x` and `y`."""
 
     scene: RoundSimulator
     x: Tensor
@@ -122,7 +128,7 @@ class UpdateSource:
 
     @property
     def cost(self) -> float:
-        """Of one round's sum, roughly, where 1 is a gradient of the default network."""
+        """Estimate the work of one round, where 1 is a gradient of the default network."""
         sharing = self.scene.sharing
         step = 0.3 + self.scene.size / 30_000 * (1 + sharing.batch_size / 50)
         if not is_stackable(self.scene):
@@ -131,7 +137,7 @@ class UpdateSource:
 
     @property
     def layer(self) -> DenseLayerSlice | None:
-        """The first dense layer whose weights and biases both travel."""
+        """The first dense layer whose weights and biases are both part of an update."""
         weights = trainable(self.scene.model.network)
         ends = np.cumsum([weight.numel() for weight in weights]).tolist()
         starts = {id(w): end - w.numel() for w, end in zip(weights, ends, strict=True)}
@@ -161,7 +167,7 @@ class UpdateSource:
         return (slice(start, start + size) for start in range(0, plays, size))
 
     def observed(self, rows: Ints, defence: UpdateDefence, entropy: Entropy) -> Floats:
-        """What the observer sees in each play. `rows` is by play, client and record."""
+        """Return what the observer sees in each trial. `rows` is by trial, client and record."""
         plays, cohort, records = rows.shape
         updates = self.sent(rows.reshape(-1, records), defence, entropy).view(plays, cohort, -1)
         seen = updates[:, 0] if cohort == 1 else self.scene.observe(updates.unbind(dim=1))

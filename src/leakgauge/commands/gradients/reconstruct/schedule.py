@@ -44,7 +44,10 @@ class ReconstructionTrial:
 
 @dataclass(frozen=True, kw_only=True)
 class TrialSchedule:
-    """`x` and `y` are a sample of the data, encoded, and each of `rounds` lists rows of it."""
+    """The records of each trial of gradient inversion, and the attack's settings.
+
+    `x` and `y` are an encoded sample of the data, and each of `rounds` lists rows of it.
+    """
 
     scene: RoundSimulator
     options: ReconstructOptions

@@ -29,7 +29,7 @@ RANGES = {
 
 @dataclass(frozen=True)
 class MatchedScores:
-    """`rebuilt` and each metric's values are in the order of the true records."""
+    """Reconstructions and their scores by metric, both in the order of the true records."""
 
     rebuilt: Tensor
     metrics: Mapping[str, Floats]
@@ -55,12 +55,14 @@ def score(space: ImageDomain | TableDomain, truth: Tensor, guess: Tensor) -> Mat
 
 
 def psnr(squared_error: Floats) -> Floats:
-    """In dB, for pixels from 0 to 1."""
+    """Return the peak signal-to-noise ratio in dB, for pixels from 0 to 1."""
     return np.asarray(-10 * np.log10(np.maximum(squared_error, 10 ** (-PSNR_CAP / 10))))
 
 
 def ssim(first: Floats, second: Floats) -> Floats:
-    """Of each pair of (channel, height, width) images from 0 to 1 (Wang et al. 2004).
+    """Return the structural similarity (Wang et al. 2004) of each pair of images.
+
+    Their axes are channel, height and width, and their pixels run from 0 to 1.
 
     The window is their Gaussian of 11 × 11 pixels, cut down for images that are smaller.
     """
@@ -87,9 +89,10 @@ def label_accuracy(truth: Tensor, guess: Tensor) -> float:
 
 
 def trial_mean(trials: Sequence[float], low: float, high: float) -> Estimate:
-    """Student's interval within what is possible. A single trial leaves all of that open.
+    """Return the trials' mean, with Student's interval clipped to [`low`, `high`].
 
-    Trials that all agree give it no spread to go by, so they count as a rate's do.
+    A single trial leaves that whole range open. Trials that all agree give no spread to go by, so
+    their interval allows for outcomes too rare to have been seen.
     """
     if len(trials) == 1:
         return Estimate(value=trials[0], low=low, high=high, n=1)
@@ -101,7 +104,7 @@ def trial_mean(trials: Sequence[float], low: float, high: float) -> Estimate:
 
 
 def trial_rate(trials: Sequence[float], each: int) -> Estimate:
-    """A share of `each` things a trial, which succeed or fail together more than by chance.
+    """Return the success rate of trials with `each` items, whose outcomes are correlated.
 
     They count as many as the trials' spread implies (Korn and Graubard), and with no spread to go
     by, as one a trial.
@@ -126,7 +129,7 @@ def allow_for_exact_rounds(estimate: Estimate, room: float) -> Estimate:
 
 
 def _unseen(trials: int) -> float:
-    """How common a kind of round can be, if none of the trials was of it."""
+    """Return an upper bound on the rate of an event that occurred in none of the trials."""
     return intervals.clopper_pearson(0, trials)[1]
 
 
