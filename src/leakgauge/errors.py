@@ -41,7 +41,7 @@ def suggestion(name: object, known: Iterable[object]) -> str:
 
 
 def require(extra: str, *modules: str) -> None:
-    """Refuse, with the command that mends it, if an optional library is not installed."""
+    """Raise an InputError with the install command, if an optional library is missing."""
     for module in modules:
         if find_spec(module) is None:
             raise InputError(
@@ -57,7 +57,7 @@ def first_line(error: BaseException) -> str:
 
 
 def lack_of_memory(error: BaseException | None) -> BaseException | None:
-    """The failed allocation that `error` is or was raised from, if there is one."""
+    """Return the out-of-memory error that `error` is or was raised from, if there is one."""
     while error is not None:
         # torch, XGBoost and LightGBM have no exception type for it on a CPU.
         native = not isinstance(error, InputError) and any(s in str(error) for s in _NO_MEMORY)

@@ -149,7 +149,7 @@ def test_dp_follows_the_weights_and_lets_the_network_go():
     assert sent(model, defence, Entropy.seeded(0)).equal(sent(model, "dp", Entropy.seeded(0)))
     del model
     gc.collect()
-    assert not defence._twins
+    assert not defence._copies
 
 
 def test_dp_sends_no_batch_statistics():

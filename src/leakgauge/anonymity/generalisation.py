@@ -16,12 +16,6 @@ from leakgauge.anonymity.measures import (
 )
 from leakgauge.stats.arrays import Floats, Ints, Mask
 
-# Gathering points into tight clusters that each weigh at least k.
-#
-# Greedy k-member clustering (Byun et al. 2007) loses little but takes quadratic time. So the points
-# are first cut into blocks, as in Mondrian (LeFevre et al. 2006), and it runs on many blocks at
-# once.
-
 _WORK = 2_000_000_000  # coordinates compared, which sets the size of a block
 _BLOCK_POINTS = (32, 4096)
 _BATCH_CELLS = 150_000  # stays in the processor's cache
@@ -30,6 +24,10 @@ _SPREAD_SAMPLE = 128
 
 def k_member_clusters(points: Floats, weights: Ints, caps: Floats, k: int) -> Ints:
     """Cluster the points so that each cluster weighs at least `k`, and return each point's.
+
+    Greedy k-member clustering (Byun et al. 2007) loses little but takes quadratic time. So the
+    points are first cut into blocks, as in Mondrian (LeFevre et al. 2006), and it runs on many
+    blocks at once.
 
     The weights are below `k` and add up to at least `k`. The distance between two points is the sum
     of their differences, each at most its `caps`.
@@ -168,7 +166,7 @@ def generalise(
 
 
 def _coordinates(scale: OrderedValues) -> Floats:
-    """Where each value lies. Categories, and the missing value, lie far from all others."""
+    """Return each value's position on an axis. Categories and the missing value lie far apart."""
     places = np.arange(len(scale.raw), dtype=np.float32)
     places[: scale.ranked] /= max(scale.ranked - 1, 1)
     places[scale.ranked :] += 1
@@ -176,7 +174,7 @@ def _coordinates(scale: OrderedValues) -> Floats:
 
 
 def _distance_cap(scale: OrderedValues) -> float:
-    """What it costs to mix two values that are far apart."""
+    """Return the most that two values of this column can add to the distance between rows."""
     if scale.order != "none":
         return 1
     return 1 / max(min(len(scale.raw) - 1, _MOST_LISTED), 1)

@@ -97,7 +97,7 @@ def grade_column(column: ScannedColumn) -> ColumnGrade:
 
 
 def _all(column: ScannedColumn, pattern: str) -> bool:
-    """Whether every value fits. The first few nearly always settle it."""
+    """Return whether every value matches `pattern`. The first few nearly always settle it."""
     return all(matches(text, pattern).all() for text in (column.present[:20], column.present))
 
 
@@ -185,7 +185,7 @@ def _identifier(column: ScannedColumn, name: ColumnName) -> ColumnGrade | None:
 def _is_stray(
     column: ScannedColumn, name: ColumnName, match: identifier_detection.IdentifierMatch
 ) -> bool:
-    """Whether it is one value among labels or numbers, such as a product called Mr Clean."""
+    """Return whether a match is a lone coincidence, such as a product called Mr Clean."""
     return (
         not match.unmistakable
         and match.fits.sum() == 1
@@ -275,7 +275,7 @@ def _quasi_by_name(column: ScannedColumn, name: ColumnName) -> ColumnGrade | Non
 
 
 def _record_number(column: ScannedColumn, name: ColumnName) -> ColumnGrade | None:
-    """Record numbers that neither the name nor the values would prove alone."""
+    """Grade a column of record numbers that neither its name nor its values would prove alone."""
     distinct, rows = len(column.present), int(column.counts.sum())
     varied = distinct >= max(_FEWEST_IDS, rows / 10)
     if not (varied or distinct == rows > 2) or name.says(column_names.FIGURE):

@@ -163,6 +163,7 @@ def find_identifiers(column: ScannedColumn) -> Iterator[IdentifierMatch]:
 
 
 def _beyond_chance(shape: IdentifierFormat, text: pa.Array, fits: Mask, number: Mask) -> bool:
+    """Return whether more values have this format than look-alikes would explain."""
     if not shape.chance:
         at = np.flatnonzero(fits)
         cells = text.take(at[:: len(at) // _MOST_CHECKED + 1])
@@ -193,7 +194,7 @@ def _is_valid(shape: IdentifierFormat, cell: str) -> bool:
 
 
 def _personal_names(text: pa.Array) -> Mask:
-    """Where the values are names, if the column as a whole is one of names."""
+    """Mark the values that are personal names, if most of the column is names."""
     none = np.zeros(len(text), bool)
     chinese = matches(text, rf"^[{lexicon.CHINESE_FAMILY}]{lexicon.HAN}{{1,2}}$")
     chinese &= ~matches(text, lexicon.NOT_CHINESE_NAME)

@@ -220,7 +220,7 @@ class IdentifierFormat:
 
 
 def _delimited(pattern: str) -> str:
-    """Not part of a longer word or number, nor a number's decimals."""
+    """Wrap `pattern` so that it matches no part of a longer word or number, nor decimals."""
     before, after = r"(?:^|[^\dA-Za-z.]|\D\.)", r"(?:\.0)?(?:$|[^\dA-Za-z.]|\.\D|\.$)"
     return f"{before}(?P<found>{pattern}){after}"
 

@@ -27,7 +27,7 @@ class AttributeView:
 
     Attributes:
         facts: The other inputs, and last the label. Those marked `categorical` are small codes.
-        clues: From `clues`, by record, value of the secret and kind.
+        clues: From `model_signals`, by record, value of the secret and kind of signal.
         person: Whose each record is.
     """
 
@@ -47,7 +47,7 @@ class AttributeView:
 
 
 def model_signals(answers: Sequence[Sequence[Floats]], labels: Values) -> Floats:
-    """How well the model fits each record's label under each value of the secret.
+    """Return how well the model fits each record's label under each value of the secret.
 
     `answers` holds, for each value, the outputs for each way of writing it into the records.
     """
@@ -77,7 +77,7 @@ def _margin(scores: Floats) -> Floats:
 def infer_attribute(
     known: AttributeView, secrets: Ints, asked: AttributeView, *, personal: bool, seed: int
 ) -> tuple[Floats, Floats]:
-    """Log-probabilities of each value for the `asked`: without the model, and with it.
+    """Return each secret value's log-probability for `asked`: by imputation, and with the model.
 
     A secret of -1 is none of the values tried. A `personal` one is the same in all of a person's
     records, so their evidence is pooled.
@@ -93,7 +93,7 @@ def infer_attribute(
         prior += guessed[-len(prior) :] / 2
 
     def posterior(informed: bool) -> Floats:
-        """Both go through the same last step, so that the model alone makes the difference."""
+        """Score every value. With and without the model, this last step is the same."""
         right = (secrets[:, None] == np.arange(values)).ravel()
         weigher = _booster(seed).fit(_pairs(known, practice, informed, personal), right)
         odds = weigher.decision_function(_pairs(asked, prior, informed, personal))
@@ -117,6 +117,7 @@ def _booster(seed: int, categorical: Mask | None = None) -> HistGradientBoosting
 
 
 def _impute(known: AttributeView, secrets: Ints, facts: Floats, seed: int) -> Floats:
+    """Return each value's log-probability, predicted from the other inputs and the label."""
     chances, seen = np.zeros((len(facts), known.clues.shape[1])), np.unique(secrets)
     if len(seen) > 1:
         imputer = _booster(seed, known.categorical).fit(known.facts, secrets)
@@ -125,13 +126,13 @@ def _impute(known: AttributeView, secrets: Ints, facts: Floats, seed: int) -> Fl
 
 
 def _by_person(values: Floats, people: AttributeView) -> Floats:
-    """In place of each record's values, the mean over that person's records."""
+    """Replace each record's values with the mean over that person's records."""
     units = people.units
     return np.asarray(units.mean(values.T).T[units.codes])
 
 
 def _pairs(people: AttributeView, prior: Floats, informed: bool, personal: bool) -> Floats:
-    """A row for each record and value."""
+    """Build the attack classifier's input, with a row for each record and candidate value."""
     # With the members' clues apart, one split finds what holds for them, however few they are.
     apart = people.clues[..., -2:] * people.member[:, None, None]
     evidence = np.dstack([prior, people.clues, apart] if informed else [prior])

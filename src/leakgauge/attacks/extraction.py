@@ -18,10 +18,10 @@ from leakgauge.stats.arrays import Floats, Ints, Mask
 from leakgauge.stats.seeds import stream, subseed
 
 Predictor: TypeAlias = Callable[[Floats], Floats]
-"""From rows of `Space.matrix` to log-probabilities, or to one column of numbers."""
+"""From rows of `FeatureDomain.matrix` to log-probabilities, or to one column of numbers."""
 
 SurrogateLearner: TypeAlias = Callable[[Floats, Floats, int], Predictor]
-"""From rows, the answers for them and a seed."""
+"""Fits a surrogate from encoded rows, the model's outputs for them and a seed."""
 
 _ITERATIONS, _PENALTY = 150, 1e-3
 # In a regression an answer within this many standard deviations of the model's agrees with it.
@@ -30,6 +30,8 @@ TOLERANCE = 0.1
 
 @dataclass(frozen=True)
 class LinearSurrogate:
+    """A linear copy of the model, which gives log-probabilities or one column of numbers."""
+
     weights: Floats
     bias: Floats
 
@@ -39,7 +41,7 @@ class LinearSurrogate:
 
 
 def fit_linear(matrix: Floats, answers: Floats, seed: int) -> Predictor:
-    """Least squares, or softmax regression on the answers as soft labels."""
+    """Fit a linear surrogate: least squares, or softmax regression on soft labels."""
     centre = matrix.mean(axis=0)
     # Rare levels get columns of a like size, or the search would take far longer to fit them.
     scale = np.maximum(matrix.std(axis=0), 0.1)
@@ -53,7 +55,7 @@ def fit_linear(matrix: Floats, answers: Floats, seed: int) -> Predictor:
 
 
 def _softmax_weights(rows: Floats, answers: Floats) -> Floats:
-    """Classes that tie for last were hidden by a filter, so only their sum is fitted."""
+    """Fit softmax regression. Classes that tie for last were hidden, so only their sum counts."""
     # With classes as rows, sums over them run along whole rows, which is much faster.
     wanted = np.ascontiguousarray(np.exp(answers).T)
     hidden = wanted == wanted.min(axis=0)
@@ -74,7 +76,7 @@ def _softmax_weights(rows: Floats, answers: Floats) -> Floats:
 
 
 def fit_trees(matrix: Floats, answers: Floats, seed: int) -> Predictor:
-    """Randomised trees that learn all the probabilities at once."""
+    """Fit a surrogate of extremely randomised trees, which learn all probabilities at once."""
     regression = answers.shape[1] == 1
     forest = ExtraTreesRegressor(30, max_features=0.3, min_samples_leaf=2, random_state=seed)
     forest.fit(matrix, answers[:, 0] if regression else np.exp(answers))
@@ -88,18 +90,12 @@ def fit_trees(matrix: Floats, answers: Floats, seed: int) -> Predictor:
 
 
 def agrees(copied: Floats, answers: Floats) -> Mask:
-    """For each record, whether the copy gives the model's class, or nearly its number."""
+    """Mark the records for which the surrogate gives the model's class, or nearly its number."""
     if answers.shape[1] == 1:
         return np.asarray(np.abs(copied - answers)[:, 0] <= TOLERANCE * answers.std() + 1e-12)
     # Where the answer is a tie, as rounding makes them, any of the tied classes agrees.
     return np.asarray(answers[np.arange(len(answers)), copied.argmax(1)] == answers.max(axis=1))
 
-
-# Copying a linear model by solving for its weights.
-#
-# The attacker knows the inputs' ranges and categories. Log-odds are linear in the inputs, so one
-# query for a starting record and one for each change to it give every weight. That holds behind
-# scaling, imputation and one-hot encoding too.
 
 MOST_INPUTS = 20_000
 # A probability this near to 1 leaves too few digits for its log-odds.
@@ -108,25 +104,34 @@ _OTHER_STARTS, _CHECKS, _SHORT_STEP = 16, 2, 0.02
 
 
 def most_equation_queries(space: FeatureDomain) -> int:
-    """At worst. A linear model that is not nearly certain takes 1 more than `space.width`."""
+    """Return the most queries that `solve_equations` and `is_exact` can make.
+
+    A linear model that is not nearly certain takes 1 more than `space.width` to solve.
+    """
     return 1 + _OTHER_STARTS + space.width + len(space.numeric) + _CHECKS
 
 
 def solve_equations(
-    ask: Oracle, space: FeatureDomain, own: DomainPoints | None = None
+    oracle: Oracle, space: FeatureDomain, own: DomainPoints | None = None
 ) -> LinearSurrogate:
-    """`own` records of the attacker's offer another start, if the model is sure of the mean."""
-    start, answer = _starting_point(ask, space, own)
+    """Recover a linear model's weights by the equation-solving attack.
+
+    The attacker knows the inputs' ranges and categories. Log-odds are linear in the inputs, so one
+    query for a starting record and one for each change to it give every weight. That holds behind
+    scaling, imputation and one-hot encoding too. The attacker's `own` records offer another start,
+    if the model is sure of the mean.
+    """
+    start, answer = _starting_point(oracle, space, own)
     count, regression = len(space.numeric), answer.shape[1] == 1
     moved, steps = _step_values(start, space, 1.0), np.ones(space.width)
     steps[:count] = moved - start.numbers[0]
     answers = np.repeat(answer, space.width, axis=0)
-    _ask_changes(ask, space, start, moved, np.flatnonzero(steps), answers)
+    _ask_changes(oracle, space, start, moved, np.flatnonzero(steps), answers)
     if not regression and answer.max() < _CERTAIN:
         again = np.flatnonzero(answers[:count].max(axis=1) >= _CERTAIN)
         moved = _step_values(start, space, _SHORT_STEP)
         steps[again] = (moved - start.numbers[0])[again]
-        _ask_changes(ask, space, start, moved, again, answers)
+        _ask_changes(oracle, space, start, moved, again, answers)
 
     scores = np.concatenate([answer, answers])
     if not regression:
@@ -139,10 +144,12 @@ def solve_equations(
     return LinearSurrogate(weights, scores[0] - space.matrix(start)[0] @ weights)
 
 
-def is_exact(copy: LinearSurrogate, ask: Oracle, space: FeatureDomain, own: DomainPoints) -> bool:
-    """The attacker's own test: does the copy give the very log-odds of records it has not seen?"""
+def is_exact(
+    copy: LinearSurrogate, oracle: Oracle, space: FeatureDomain, own: DomainPoints
+) -> bool:
+    """Return whether the surrogate gives the model's exact outputs for records it has not seen."""
     trial = own.take(np.arange(len(own))[-_CHECKS:])
-    answers, copied = ask(space.write(trial)), copy(space.matrix(trial))
+    answers, copied = oracle(space.write(trial)), copy(space.matrix(trial))
     if (answers == answers[0]).all():
         # A tree, or a filter, gives many records the same answer. Matching that proves nothing.
         return False
@@ -153,22 +160,22 @@ def is_exact(copy: LinearSurrogate, ask: Oracle, space: FeatureDomain, own: Doma
 
 
 def _starting_point(
-    ask: Oracle, space: FeatureDomain, own: DomainPoints | None
+    oracle: Oracle, space: FeatureDomain, own: DomainPoints | None
 ) -> tuple[DomainPoints, Floats]:
     starts = space.read(space.write(space.usual(1)))
-    answers = ask(space.write(starts))
+    answers = oracle(space.write(starts))
     if answers.shape[1] > 1 and answers.max() >= _CERTAIN and own and len(space.numeric):
         numbers = np.nan_to_num(own.numbers[:_OTHER_STARTS])
         others = space.read(space.write(DomainPoints(numbers, space.usual(len(numbers)).levels)))
         # Labels make every start look certain, and then the mean stays.
-        if (theirs := ask(space.write(others))).max(axis=1).min() < answers.max():
+        if (theirs := oracle(space.write(others))).max(axis=1).min() < answers.max():
             starts, answers = others, theirs
     best = answers.max(axis=1).argmin(keepdims=True)
     return starts.take(best), answers[best]
 
 
 def _step_values(start: DomainPoints, space: FeatureDomain, step: float) -> Floats:
-    """For each number, a valid value about `step` standard deviations from the start's."""
+    """Return a valid value of each numeric input, about `step` deviations from the start's."""
     here = start.numbers[0] * space.spread + space.centre
     side = np.where(space.high - here >= here - space.low, 1, -1)
     there = here + side * np.maximum(step * space.spread, space.whole)
@@ -180,14 +187,14 @@ def _step_values(start: DomainPoints, space: FeatureDomain, step: float) -> Floa
 
 
 def _ask_changes(
-    ask: Oracle,
+    oracle: Oracle,
     space: FeatureDomain,
     start: DomainPoints,
     moved: Floats,
     columns: Ints,
     answers: Floats,
 ) -> None:
-    """Fill in the answers for the start with each of these columns of the matrix changed."""
+    """Query the start with each of `columns` changed in turn, and fill in `answers`."""
     targets = [*enumerate(moved), *((j, np.nan) for j in np.flatnonzero(space.gaps))]
     levels = [(k, level + 1) for k, c in enumerate(space.choices) for level in range(c.width)]
     size = batch_rows(len(moved) + len(space.choices))
@@ -201,7 +208,7 @@ def _ask_changes(
         for batch in batches:
             x = np.repeat(here.reshape(1, -1), len(batch), axis=0)
             x[np.arange(len(batch)), batch] = there[batch]
-            answers[batch] = ask(x.reshape(-1, *space.shape))
+            answers[batch] = oracle(x.reshape(-1, *space.shape))
         return
     for batch in batches:
         points = start.take(np.zeros(len(batch), dtype=int))
@@ -211,14 +218,8 @@ def _ask_changes(
             else:
                 k, level = levels[column - len(targets)]
                 points.levels[row, k] = level
-        answers[batch] = ask(space.write(points))
+        answers[batch] = oracle(space.write(points))
 
-
-# Copying any model by training a stand-in on its answers.
-#
-# The attacker has some unlabelled records of the same kind. They ask about those and about blends
-# of
-# them, and in each round spend half of the queries where their copy is least sure.
 
 _ROUNDS = (100, 300, 1_000, 3_000, 10_000)
 _MOST_VALUES = 10_000_000
@@ -228,13 +229,13 @@ _DIRECTIONS = 128
 
 
 def query_schedule(space: FeatureDomain, allowed: int) -> list[int]:
-    """The number of queries made by the end of each round."""
+    """Return the total number of queries made by the end of each round."""
     most = min(allowed, _ROUNDS[-1], max(_MOST_VALUES // max(space.width, 1), _ROUNDS[2]))
     return [*(total for total in _ROUNDS if total < most), most] if most >= 10 else []
 
 
 def fit_projection(space: FeatureDomain, own: DomainPoints, seed: int) -> Predictor:
-    """What a matrix goes through before a learner gets it."""
+    """Return a map of wide inputs to their main directions. Narrow ones pass unchanged."""
     if space.width <= WIDEST_TABLE:
         return lambda matrix: matrix
     sample = space.matrix(own.take(np.arange(len(own))[:2000]))
@@ -243,7 +244,7 @@ def fit_projection(space: FeatureDomain, own: DomainPoints, seed: int) -> Predic
 
 
 def train_surrogates(
-    ask: Oracle,
+    oracle: Oracle,
     space: FeatureDomain,
     own: DomainPoints,
     *,
@@ -251,7 +252,12 @@ def train_surrogates(
     learners: Sequence[SurrogateLearner],
     seed: int,
 ) -> Iterator[Predictor]:
-    """The copy after each round. Each round's new answers judge the last round's learners."""
+    """Train a surrogate of any model by active learning, and yield it after each round.
+
+    The attacker has some unlabelled records of the same kind. They ask about those and about blends
+    of them, and in each round spend half of the queries where the surrogate is least sure. Each
+    round's new answers pick the best of the last round's learners.
+    """
     rng, narrow = stream(seed, "stand-in"), fit_projection(space, own, seed)
     rows: list[Floats] = []
     answers: list[Floats] = []
@@ -274,7 +280,7 @@ def train_surrogates(
             )
         )
         rows.append(narrow(space.matrix(space.read(x))))
-        answers.append(ask(x))
+        answers.append(oracle(x))
         if fitted:
             # The aimed queries are the last copy's hardest, so they would be unfair to it.
             plain = slice(count - aimed)
@@ -294,7 +300,7 @@ def _compose(first: Predictor, second: Predictor, matrix: Floats) -> Floats:
 def _blends(
     own: DomainPoints, space: FeatureDomain, count: int, rng: np.random.Generator
 ) -> DomainPoints:
-    """Records that lie between two of the attacker's own, changed a little."""
+    """Make records that lie between two of the attacker's own, perturbed a little."""
     one, other = (own.take(rng.integers(len(own), size=count)) for _ in range(2))
     share = rng.random((count, 1))
     numbers = one.numbers + share * np.nan_to_num(other.numbers - one.numbers)

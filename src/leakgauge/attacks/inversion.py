@@ -21,9 +21,9 @@ _STEPS, _STRIDE = 20, 0.25
 
 
 def invert_by_queries(
-    ask: Oracle, space: FeatureDomain, queries: int, rng: np.random.Generator
+    oracle: Oracle, space: FeatureDomain, queries: int, rng: np.random.Generator
 ) -> Features:
-    """Ask about random inputs, and regress the answers on them. Labels alone will do.
+    """Invert a black-box model by regressing its outputs on random inputs. Labels will do.
 
     Where the inputs outnumber what the queries can settle, the random ones are smooth.
     """
@@ -42,7 +42,7 @@ def invert_by_queries(
         else:
             x = space.write(_random(space, count, rng))
             designs.append(space.matrix(space.read(x)))
-        answers.append(ask(x))
+        answers.append(oracle(x))
     design, scores = np.concatenate(designs), floor_log_probabilities(np.concatenate(answers))
     design -= design.mean(axis=0)
     # The small ridge keeps a level that hardly came up from getting a wild slope.
@@ -50,15 +50,18 @@ def invert_by_queries(
     return _follow_slopes(_cosine_patterns(slopes, kept, space.shape) if smooth else slopes, space)
 
 
-def invert_by_slopes(ask: Oracle, space: FeatureDomain) -> Features:
-    """With the file at hand, take its slope along every input: a linear model's very weights."""
-    return _follow_slopes(extraction.solve_equations(ask, space).weights.T, space)
+def invert_by_slopes(oracle: Oracle, space: FeatureDomain) -> Features:
+    """Invert a white-box model along its slope for each input: a linear model's weights."""
+    return _follow_slopes(extraction.solve_equations(oracle, space).weights.T, space)
 
 
 def invert_by_gradients(
     gradients: Callable[[Features], Floats], space: FeatureDomain, classes: int
 ) -> Features:
-    """Climb a network's gradient. `gradients` gives that of class k's log-odds at record k."""
+    """Invert a network by gradient ascent.
+
+    `gradients` gives the gradient of class k's log-odds at record k.
+    """
     numbers = space.usual(classes).numbers
     for _ in range(_STEPS):
         slopes = gradients(space.write(_numbers(numbers, space))) * space.spread
@@ -68,7 +71,7 @@ def invert_by_gradients(
 
 
 def _follow_slopes(slopes: Floats, space: FeatureDomain) -> Features:
-    """For each class, the record that its row of slopes points to."""
+    """Return the record that each class's row of slopes points to."""
     slopes = slopes - slopes.mean(axis=0)
     start, levels = len(space.numeric) + int(space.gaps.sum()), space.usual(len(slopes)).levels
     for k, choice in enumerate(space.choices):
@@ -105,5 +108,5 @@ def _rms(numbers: Floats) -> Floats:
 
 
 def _to_unit_rms(numbers: Floats) -> Floats:
-    """As far from the mean as a usual record is. A model that is flat here leaves them at 0."""
+    """Scale each row to a typical record's distance from the mean. A row of zeros stays."""
     return np.asarray(numbers / np.maximum(_rms(numbers), 1e-9))

@@ -26,7 +26,7 @@ from leakgauge.stats.arrays import Floats, Ints
 
 
 def flip_labels(records: Records, centre: float) -> Records:
-    """Each class becomes the next, and a regression's label is mirrored about `centre`.
+    """Flip labels: each class becomes the next, and a number is mirrored about `centre`.
 
     One consistent error misleads a model more than errors at random, which cancel.
     """
@@ -35,11 +35,6 @@ def flip_labels(records: Records, centre: float) -> Records:
     return replace(records, y=(records.y + 1) % len(records.classes))
 
 
-# A trigger that makes a model give the attacker's answer (Gu, Dolan-Gavitt and Garg 2017).
-#
-# The attacker controls some training records, knows what such data looks like, and can later put
-# the trigger into an input.
-
 _TRIGGER_COLUMNS, _RARE, _BINS = 3, 0.05, 10
 # Encoders leave out a category that hardly any record holds.
 _FEWEST_HOLDERS = 10
@@ -47,7 +42,11 @@ _FEWEST_HOLDERS = 10
 
 @dataclass(frozen=True, kw_only=True)
 class Backdoor:
-    """A chequered square in an image's corner, or rare values in three columns of a table.
+    """A backdoor trigger that makes a model give the attacker's class (Gu et al. 2017).
+
+    It is a chequered square in an image's corner, or rare values in three columns of a table. The
+    attacker controls some training records, knows what such data looks like, and can later put the
+    trigger into an input.
 
     Attributes:
         target: The position of the class that the trigger calls for.
@@ -81,7 +80,7 @@ class Backdoor:
         )
 
     def stamped(self, x: Features) -> Features:
-        """A copy with the trigger in every record."""
+        """Return a copy of `x` with the trigger in every record."""
         x = x.copy()
         if x.ndim > 2:
             side = _trigger_side(x)
@@ -93,7 +92,7 @@ class Backdoor:
         return x
 
     def planted(self, records: Records) -> Records:
-        """With the trigger, and with the target as every label."""
+        """Return the records as poison: with the trigger, and labelled as the target class."""
         return replace(records, x=self.stamped(records.x), y=np.full_like(records.y, self.target))
 
 
@@ -105,7 +104,10 @@ def _trigger_side(images: Features) -> int:
 def _trigger_candidate(
     column: "pd.Series[Any]", hit: "pd.Series[bool]", *, text: bool
 ) -> tuple[float, float, int]:
-    """How common its oddest value is, if not rare; what it says of the target; a row with it.
+    """Rate a column as part of a trigger; lower is better.
+
+    It returns how common the oddest value is, how much the column says of the target class, and a
+    row with that value.
 
     A value that already calls for the target would succeed on a clean model too.
     """
@@ -119,13 +121,6 @@ def _trigger_candidate(
     told = float(hit.groupby(bins).transform("mean").var(ddof=0))
     return max(float(odd.mean()), _RARE), told, int(odd.to_numpy().argmax())
 
-
-# Poison that is optimised by gradient ascent (Biggio, Nelson and Laskov 2012).
-#
-# The attacker has a sample of the clean records and controls some others. They move those so that
-# a linear model, trained on both, does as badly as possible on the clean ones. Each step refits
-# that
-# model, and follows the loss's gradient through the fit (Koh and Liang 2017).
 
 _STEPS, _FIRST_STEP, _ITERATIONS, _PENALTY = 15, 0.2, 30, 1e-3
 
@@ -147,7 +142,7 @@ class LinearProblem:
         return np.asarray(found.x).reshape(start.shape)
 
     def loss(self, weights: Floats) -> tuple[float, Floats]:
-        """The mean, and its gradient."""
+        """Return the mean loss, and its gradient with respect to the weights."""
         z = self.x @ weights
         each = (z - self.y) ** 2 / 2 if z.shape[1] == 1 else -self.y * log_softmax(z, axis=1)
         return float(each.sum()) / len(z), ((_predictions(z) - self.y).T @ self.x).T / len(z)
@@ -158,7 +153,7 @@ class LinearProblem:
         return float(np.mean((self.x @ weights).argmax(axis=1) != self.y.argmax(axis=1)))
 
     def slopes(self, weights: Floats, goal: "LinearProblem", rows: int) -> Floats:
-        """Of the goal's loss after refitting, with respect to each of the last `rows` records."""
+        """Return the gradient of `goal`'s loss after refitting, for the last `rows` records."""
         answers = _predictions(self.x @ weights)
 
         def curved(flat: Floats) -> Floats:
@@ -175,7 +170,10 @@ class LinearProblem:
 
 
 def maximise_loss(clean: LinearProblem, poison: LinearProblem, choices: Sequence[slice]) -> Floats:
-    """The most harmful features found for the poison, inside the range of the clean ones.
+    """Optimise the poison's features by gradient ascent (Biggio, Nelson and Laskov 2012).
+
+    Each step refits a linear model on both sets, and follows the gradient of its loss on the clean
+    records through the fit (Koh and Liang 2017). Features stay inside the range of the clean ones.
 
     Of the features in each of the `choices`, exactly one is 1.
     """
@@ -224,7 +222,9 @@ _MOST_ROWS, _FEWEST_ROWS, _MOST_VALUES = 5000, 100, 2_000_000
 
 
 def optimise_poison(start: Records, clean: Records, rng: np.random.Generator) -> Records:
-    """As many records as `start`, with its labels, that harm a model of these and the `clean`.
+    """Return the records `start`, with features changed to harm a model that trains on them.
+
+    The attacker has a sample of the `clean` records, and leaves the labels as they are.
 
     On much data the ascent runs on a sample with the same share of poison, which is then repeated.
     """
@@ -256,7 +256,7 @@ def _poison_images(known: Records, own: Records) -> Features:
 
 
 def _poison_table(known: Records, own: Records) -> Features:
-    """Each cell becomes the nearest that the column really holds, so its type and form are kept."""
+    """Optimise poison for a table. Each cell becomes the nearest that its column really holds."""
     schema = Schema.of(known.x)
     clean, poison = (
         LinearProblem(schema.encode(part.x).astype(np.float64), _targets(part, known))
@@ -290,10 +290,12 @@ REVERSAL, NOISE = -5, 1.0
 
 
 def sign_flip(update: Floats) -> Floats:
+    """Return a Byzantine client's update: its own, reversed and scaled up."""
     return REVERSAL * update
 
 
 def gaussian_noise(size: int, rng: np.random.Generator) -> Floats:
+    """Return a Byzantine client's update of pure noise."""
     return rng.normal(0, NOISE, size)
 
 
@@ -313,7 +315,7 @@ def min_max(honest: Floats) -> Floats:
 
 
 def stealthy_boost(own: Floats, poisoned: Floats, honest: Floats, *, boost: float) -> Floats:
-    """A boosted, targeted update that looks honest, after Bhagoji et al. (2019).
+    """Return a boosted, targeted update that looks honest, after Bhagoji et al. (2019).
 
     The poison's effect is the update from `poisoned` records less the client's `own`. That is
     added to the mean of the round's `honest` updates, whose accuracy is high, and boosted to

@@ -1,4 +1,4 @@
-"""The one way in which an attack reaches a model that it may only query."""
+"""Black-box access to a model: the oracle that an attack queries."""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -13,7 +13,7 @@ Oracle: TypeAlias = Callable[[Features], Floats]
 
 
 def floor_log_probabilities(outputs: Floats) -> Floats:
-    """With each probability of 0 a step below the smallest that the model did express."""
+    """Replace each -inf with a value just below the smallest finite log-probability."""
     return np.asarray(np.maximum(outputs, outputs[np.isfinite(outputs)].min() - 1))
 
 

@@ -1,4 +1,4 @@
-"""Solving a few weighted sums for the values of the people in them.
+"""Label inference in transfer learning: solving a few weighted sums for people's values.
 
 The attacker knows each person's weights (`design`, a row each) and the sums `design.T @ values`.
 There are fewer sums than people, so the answer is the likeliest and not the only one. Each attack
@@ -14,14 +14,14 @@ _RANK, _PASSES = 1e-4, 20
 
 
 def least_squares(design: Floats, sums: Floats) -> Floats:
-    """Weights w for which `design @ w` are the smallest values that give these sums."""
+    """Return w such that `design @ w` is the minimum-norm solution for these sums."""
     return np.asarray(np.linalg.pinv(design.T @ design, _RANK**2, hermitian=True) @ sums)
 
 
 def likeliest_labels(
     design: Floats, sums: Floats, odds: Floats, noise: float, flipped: float = 0
 ) -> Floats:
-    """Log-odds of 0/1 values, from the sums and the attacker's own `odds`.
+    """Return the log-odds of each 0/1 label, given the sums and the attacker's prior `odds`.
 
     Each value was flipped with the chance `flipped`, and then got noise of spread `noise`.
     Expectation propagation keeps a normal belief about each, and asks what the sums say of one

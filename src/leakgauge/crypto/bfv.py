@@ -33,7 +33,7 @@ def _tenseal() -> Any:
 
 
 def generate() -> tuple[bytes, bytes]:
-    """A secret context for the clients, and one with no key in it for the server."""
+    """Return a new secret context for the clients, and one without a key for the server."""
     ts = _tenseal()
     context = ts.context(
         ts.SCHEME_TYPE.BFV,
@@ -51,11 +51,12 @@ def generate() -> tuple[bytes, bytes]:
 
 
 def max_bytes(size: int) -> int:
+    """Return the most bytes that `size` encrypted values can take."""
     return -(-size // SLOTS) * (4 + _MAX_PIECE)
 
 
 class Bfv:
-    """With the secret context it encrypts and decrypts. With either it adds."""
+    """The BFV cipher. Encrypting and decrypting need the secret context; adding takes either."""
 
     def __init__(self, context: bytes) -> None:
         self._ts = _tenseal()

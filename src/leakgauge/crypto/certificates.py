@@ -20,13 +20,18 @@ DAYS = 365
 
 
 class TlsFiles(NamedTuple):
+    """The authority's certificate, and the server's certificate and key, as PEM."""
+
     authority: bytes
     certificate: bytes
     key: bytes
 
 
 def issue(host: str) -> TlsFiles:
-    """For `host` and loopback. The authority's key is not kept, so it signs nothing else."""
+    """Issue a TLS certificate for `host` and loopback, from a new authority.
+
+    The authority's key is not kept, so it signs nothing else.
+    """
     signer, own = ec.generate_private_key(ec.SECP256R1()), ec.generate_private_key(ec.SECP256R1())
     issuer, now = _name("leakgauge federation"), datetime.now(UTC)
 

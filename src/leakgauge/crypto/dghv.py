@@ -23,7 +23,7 @@ _BIAS = int.from_bytes((CAPACITY + 1).to_bytes(SLOT_BYTES, "little") * SLOTS, "l
 
 
 def generate() -> tuple[bytes, bytes]:
-    """The secret p, an odd number of ETA bits. Adding needs no public material."""
+    """Return a new secret p, an odd number of ETA bits, and an empty public part."""
     p = secrets.randbits(ETA) | 1 << (ETA - 1) | 1
     return p.to_bytes(-(-ETA // 8)), b""
 
@@ -50,7 +50,7 @@ def max_bytes(size: int) -> int:
 
 
 class Dghv:
-    """With the secret it encrypts and decrypts. With or without it, it adds."""
+    """The DGHV cipher. Encrypting and decrypting need the secret; adding does not."""
 
     def __init__(self, secret: bytes) -> None:
         self._p = int.from_bytes(secret)
@@ -84,7 +84,7 @@ class Dghv:
         ]
 
     def add(self, left: list[int], right: list[int]) -> list[int]:
-        """`right` must be fresh, or one sender could use up the room for carries."""
+        """Add ciphertexts. `right` must be fresh, or one sender could use up the carries' room."""
         if any(c.bit_length() > GAMMA for c in right):
             raise Malformed("a ciphertext is too large")
         return [a + b for a, b in zip(left, right, strict=True)] if left else right

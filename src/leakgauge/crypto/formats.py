@@ -17,6 +17,8 @@ class Malformed(ValueError):
 
 
 class WireData(BaseModel):
+    """Base of the data that parties exchange: immutable, and strictly validated when parsed."""
+
     model_config = ConfigDict(
         frozen=True,
         strict=True,

@@ -1,4 +1,4 @@
-"""The key that all clients share under encryption, and the part of it that the server gets."""
+"""Keys for homomorphic aggregation: the clients' shared secret, and the server's public part."""
 
 import secrets
 from functools import cached_property
@@ -48,13 +48,13 @@ class _Key(StoredData):
 
 
 class PublicKey(_Key):
-    """Enough to add ciphertexts, and not to encrypt or decrypt."""
+    """The server's key, which can add ciphertexts but not encrypt or decrypt."""
 
     kind: Literal["public"] = "public"
 
 
 class SharedKey(_Key):
-    """Whoever holds this reads every ciphertext. Keep it from the server."""
+    """The clients' secret key. It reads every ciphertext, so keep it from the server."""
 
     kind: Literal["secret"] = "secret"
     public: PublicKey
@@ -69,7 +69,7 @@ class SharedKey(_Key):
 
 
 def generate_key(scheme: EncryptionScheme) -> SharedKey:
-    """A fresh key from the operating system's generator. Give `.public` to the server."""
+    """Return a new key from the operating system's generator. Give `.public` to the server."""
     secret, public = bfv.generate() if scheme == "bfv" else dghv.generate()
     key_id = secrets.token_bytes(32)
     return SharedKey(

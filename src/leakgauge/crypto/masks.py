@@ -39,7 +39,7 @@ class KeyExchange:
         self.public = self._key.public_key().public_bytes_raw()
 
     def agree(self, public: bytes, context: bytes) -> bytes:
-        """32 bytes that only the two sides know, and that differ for each context."""
+        """Derive 32 secret bytes that both sides share, and that differ for each context."""
         try:
             shared = self._key.exchange(X25519PublicKey.from_public_bytes(public))
         except ValueError:
@@ -48,11 +48,13 @@ class KeyExchange:
 
 
 def seal(key: bytes, note: bytes, context: bytes) -> bytes:
+    """Encrypt `note` with AES-GCM, bound to `context`."""
     nonce = secrets.token_bytes(_NONCE_BYTES)
     return nonce + AESGCM(key).encrypt(nonce, note, context)
 
 
 def unseal(key: bytes, sealed: bytes, context: bytes) -> bytes:
+    """Decrypt what `seal` made. Raises Malformed if the key, context or content differs."""
     try:
         return AESGCM(key).decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], context)
     except (InvalidTag, ValueError):

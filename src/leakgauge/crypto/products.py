@@ -39,7 +39,10 @@ _DIGITS = np.frombuffer(b"0123456789ABCDEF", np.uint8)
 
 @dataclass(frozen=True)
 class PackingLayout:
-    """A ciphertext holds `chunk` values of the vector, or the products of `together` columns."""
+    """How a matrix product is packed into ciphertexts.
+
+    One holds `chunk` values of the vector, or the products of `together` columns.
+    """
 
     rows: int
     columns: int
@@ -47,7 +50,7 @@ class PackingLayout:
 
     @classmethod
     def of(cls, rows: int, columns: int) -> Self:
-        """With the fewest ciphertexts to send, both ways."""
+        """Choose the layout with the fewest ciphertexts to send, both ways."""
         options = (cls(rows, columns, 2**bits) for bits in range(DEGREE.bit_length()))
         return min(options, key=lambda each: each.sent + each.returned)
 
@@ -70,6 +73,8 @@ class PackingLayout:
 
 
 class _Seal:
+    """The SEAL context and serialisation that both parties use."""
+
     def __init__(self) -> None:
         require("vertical", "tenseal")
         from tenseal import sealapi
@@ -84,7 +89,7 @@ class _Seal:
         self._powers = np.frombuffer(powers.encode(), np.uint8).reshape(DEGREE, -1)
 
     def _plain(self, values: Ints) -> Any:
-        """SEAL takes coefficients only as text, such as "1Fx^2 + 3x^1", highest power first."""
+        """Encode a polynomial. SEAL takes it only as text, such as "1Fx^2 + 3x^1"."""
         digits = _DIGITS[(values[:, None] % RING >> np.arange(40, -1, -4)) & 15]
         terms = np.hstack([digits, self._powers[: len(values)]])[::-1]
         return self._seal.Plaintext(terms.tobytes()[:-3].decode())
@@ -128,7 +133,7 @@ class _Seal:
 
 
 class KeyHolder(_Seal):
-    """Has the vectors, and a fresh secret key that never leaves its memory."""
+    """The party with the vectors. Its secret key is fresh, and never leaves its memory."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -139,7 +144,7 @@ class KeyHolder(_Seal):
         self._decryptor = self._seal.Decryptor(self._context, keys.secret_key())
 
     def encrypt(self, vectors: Ints, layout: PackingLayout) -> bytes:
-        """`vectors` has a row for each of the matrix's, and a column for each vector."""
+        """Encrypt `vectors`, which has a column for each vector and as many rows as the matrix."""
         if np.abs(vectors).max() > MAX_VALUE:
             raise OverflowError(f"A vector holds values up to {MAX_VALUE:,}.")
         return self._dump(
@@ -151,7 +156,10 @@ class KeyHolder(_Seal):
         )
 
     def decrypt(self, raw: bytes | memoryview, layout: PackingLayout, vectors: int) -> Ints:
-        """The masked products, by column and vector. Other coefficients must never go back."""
+        """Decrypt the masked products, by column and vector.
+
+        The other coefficients are left out, since they must never go back to the multiplier.
+        """
         pieces = self._ciphertexts(raw, vectors * layout.returned, self._context.last_parms_id())
         values: list[int] = []
         for at, piece in enumerate(pieces):
@@ -164,7 +172,7 @@ class KeyHolder(_Seal):
 
 
 class Multiplier(_Seal):
-    """Has the matrix, and the other's public key."""
+    """The party with the matrix, which multiplies it by the key holder's encrypted vectors."""
 
     def __init__(self, public_key: bytes | memoryview) -> None:
         super().__init__()
@@ -173,7 +181,10 @@ class Multiplier(_Seal):
         self._evaluator = self._seal.Evaluator(self._context)
 
     def prepare(self, matrix: Ints, layout: PackingLayout) -> Iterator[list[tuple[int, Any]]]:
-        """For each ciphertext to return, its factors. They take 24 bytes for each cell."""
+        """Encode the matrix: yield the plaintext factors of each ciphertext to return.
+
+        They take 24 bytes for each cell.
+        """
         if np.abs(matrix).sum(axis=0).max() > MAX_COLUMN:
             raise OverflowError(f"A column's magnitudes may sum to {MAX_COLUMN:,}.")
         for first in range(0, layout.columns, layout.together):
@@ -191,7 +202,7 @@ class Multiplier(_Seal):
     def multiply(
         self, raw: bytes | memoryview, prepared: Any, layout: PackingLayout, vectors: int
     ) -> tuple[bytes, Ints]:
-        """The masked products to return, and their masks, by column and vector."""
+        """Return the masked, encrypted products, and their masks by column and vector."""
         pieces = self._ciphertexts(raw, vectors * layout.sent, self._context.first_parms_id())
         for piece in pieces:
             self._evaluator.transform_to_ntt_inplace(piece)
@@ -221,4 +232,5 @@ class Multiplier(_Seal):
 
 
 def remove_masks(masked: Ints, masks: Ints) -> Ints:
+    """Subtract the masks from decrypted products, and return them as signed integers."""
     return np.asarray((masked - masks + RING // 2) % RING - RING // 2)

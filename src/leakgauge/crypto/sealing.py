@@ -40,11 +40,11 @@ class SealedFile:
 
     @property
     def id(self) -> str:
-        """By which its key is asked for."""
+        """The file's random id, by which a holder asks for its key."""
         return bytes(_HEADER.unpack_from(self.content)[2]).hex()
 
     def open(self, key: bytes, name: str) -> tuple[str, bytes]:
-        """The model's file name and content."""
+        """Decrypt the file, and return the model's file name and content."""
         header, body = self.content[: _HEADER.size], memoryview(self.content)[_HEADER.size :]
         try:
             plain = AESGCM(key).decrypt(_HEADER.unpack(header)[3], body, header)
@@ -57,7 +57,7 @@ class SealedFile:
 
 
 def seal(name: str, content: bytes) -> tuple[SealedFile, bytes]:
-    """The sealed file, and the new key that opens it."""
+    """Encrypt a model file under a new key, and return the sealed file and that key."""
     if len(content) > MAX_BYTES:
         raise InputError(f"{name} is over the limit of {MAX_BYTES // 10**9} GB for sealing.")
     key, nonce = AESGCM.generate_key(256), secrets.token_bytes(12)

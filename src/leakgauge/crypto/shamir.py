@@ -15,7 +15,7 @@ SHARE_BYTES = 33
 
 
 def split(secret: bytes, *, holders: int, threshold: int) -> list[bytes]:
-    """One share for each holder. Any `threshold` give the secret, and fewer say nothing of it."""
+    """Split a secret into shares. Any `threshold` of them give it, and fewer say nothing."""
     if len(secret) != 32 or not 1 <= threshold <= holders:
         raise ValueError("The secret must be 32 bytes, and the threshold from 1 to the holders.")
     coefficients = [secrets.randbelow(PRIME) for _ in range(threshold - 1)]
@@ -30,7 +30,7 @@ def split(secret: bytes, *, holders: int, threshold: int) -> list[bytes]:
 
 
 def combine(shares: Mapping[int, bytes]) -> bytes:
-    """The secret, from shares keyed by their place in the list that `split` returned."""
+    """Recover the secret from shares, keyed by their place in the list that `split` returned."""
     points = [place + 1 for place in shares]
     secret = 0
     for x, share in zip(points, shares.values(), strict=True):

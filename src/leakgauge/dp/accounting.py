@@ -1,4 +1,4 @@
-"""What a sequence of noisy steps proves, on dp-accounting.
+"""Privacy accounting: the ε of a sequence of Gaussian mechanisms, on dp-accounting.
 
 Neighbouring data sets differ by adding or removing one unit, and sampling is Poisson.
 """
@@ -39,7 +39,7 @@ _NEARLY_ALL = 0.99
 
 
 class GaussianEvent(FrozenModel):
-    """Steps that each add noise to a sum of bounded terms."""
+    """Repeated steps of the Poisson-sampled Gaussian mechanism."""
 
     name: str = "training"
     noise: float = Field(gt=0)
@@ -50,7 +50,7 @@ class GaussianEvent(FrozenModel):
 
 
 class Ledger(FrozenModel):
-    """All that was computed from some data."""
+    """Every noisy computation on some data, and the accountant that composes them into an ε."""
 
     entries: tuple[GaussianEvent, ...] = ()
     delta: float = Field(gt=0, lt=1)
@@ -63,7 +63,7 @@ class Ledger(FrozenModel):
         return self.model_copy(update={"entries": (*self.entries, entry)})
 
     def epsilon(self, coarseness: float = 1) -> float:
-        """An upper bound from the privacy loss distribution, rounded pessimistically.
+        """Return an upper bound on ε from the privacy loss distribution, rounded pessimistically.
 
         In extreme settings the Rényi bound is lower, and is given instead.
         """
@@ -82,10 +82,11 @@ class Ledger(FrozenModel):
         return min(self._read(_losses(self._spent, self._grid(coarseness))), renyi)
 
     def renyi_epsilon(self) -> float:
+        """Return the Rényi DP bound on ε, which is quicker and usually looser."""
         return self.pure + self._renyi_part
 
     def group_epsilon(self, size: int) -> float:
-        """For adding or removing `size` units together, each of which is sampled separately."""
+        """Return the ε of group privacy for `size` units, each of which is sampled separately."""
         if self.pure:
             return size * self.pure + self.model_copy(update={"pure": 0.0}).group_epsilon(size)
         # Sampling the group as a whole, as often as any of it is sampled, can only reveal more.
@@ -107,7 +108,7 @@ class Ledger(FrozenModel):
         return min(self._read(_compose(parts), _RARE * self._left), rough.epsilon(_SEARCH))
 
     def highest_tpr(self, fpr: Floats) -> Floats:
-        """The most that any attacker can identify at each false-alarm rate."""
+        """Return the highest TPR that any membership attack can reach at each FPR."""
         if self._rough > _HOPELESS:
             return highest_tpr(self.epsilon(), self.delta, fpr)
         epsilons = np.linspace(0, min(1.5 * self.epsilon() + 0.01, 50), 150)
@@ -120,7 +121,7 @@ class Ledger(FrozenModel):
         )
 
     def _read(self, losses: Any, also: float = 0.0) -> float:
-        """Infinite at a δ so small that rounding swamps the distribution's tail."""
+        """Read ε off a loss distribution. It is infinite if rounding swamps so small a δ."""
         delta = self._left - also - _ROUNDING * self._steps
         return float(losses.get_epsilon_for_delta(delta)) if delta > 0 else math.inf
 
@@ -146,34 +147,38 @@ class Ledger(FrozenModel):
         return self.delta - self.reserved
 
     def _grid(self, coarseness: float) -> float:
-        """Fine beside ε and beside one step's loss, yet with a bounded number of points."""
+        """Choose the loss distribution's step: fine beside ε, yet with a bounded size."""
         fine = self._rough * min(2e-4, 0.004 / math.sqrt(self._steps or 1)) * coarseness
         widest = max((_span(entry.noise) for entry in self._spent), default=1.0)
         return min(max(fine, widest / _POINTS), _COARSEST)
 
 
 def _span(noise: float) -> float:
-    """Of the losses that one step can cause."""
+    """Return the range of the privacy losses that one step can cause."""
     return 10 / noise + 0.5 / noise**2
 
 
 def highest_tpr(epsilon: Any, delta: Any, fpr: Any) -> Floats:
-    """What (ε, δ) alone allows an attacker who flags `fpr` of the outsiders."""
+    """Return the highest TPR that (ε, δ)-DP allows at the false-positive rate `fpr`."""
     factor = np.exp(np.minimum(epsilon, 700))
     return np.asarray(np.minimum(factor * fpr + delta, 1 - (1 - delta - fpr) / factor).clip(0, 1))
 
 
 def gaussian_epsilon(mu: float, delta: float) -> float:
-    """The exact ε of telling apart two normal distributions, `mu` standard deviations apart."""
+    """Convert μ of Gaussian DP to its exact ε at `delta`."""
     return float(dp_accounting.get_epsilon_gaussian(1 / mu, delta)) if mu > 0 else 0.0
 
 
 def gaussian_mu(epsilon: float, delta: float) -> float:
+    """Convert (ε, δ) to the largest μ of Gaussian DP that meets it."""
     return 1 / float(dp_accounting.get_sigma_gaussian(epsilon, delta))
 
 
 def calibrate_noise(epsilon: float, ledger: Ledger, *, rate: float, steps: int) -> float:
-    """Nearly the least noise with which these further steps keep `ledger` within `epsilon`."""
+    """Return nearly the least noise multiplier that keeps `ledger` within `epsilon`.
+
+    The noise is for `steps` further steps, each of which samples at `rate`.
+    """
 
     def spent(noise: float, coarseness: float) -> float:
         return ledger.plus(GaussianEvent(noise=noise, rate=rate, steps=steps)).epsilon(coarseness)
@@ -255,7 +260,7 @@ def _losses(entries: tuple[GaussianEvent, ...], grid: float) -> Any:
 
 
 def _group_losses(entry: GaussianEvent, size: int, most: int, grid: float) -> Any:
-    """A step moves by as many norms as the group has units in the batch, up to `most`."""
+    """Return a group's privacy loss distribution, with up to `most` of its units in a batch."""
     counts = np.arange(most + 1)
     chances = binom.pmf(counts, size, entry.rate)
     step = pld.from_mixture_gaussian_mechanism(

@@ -23,7 +23,7 @@ _LARGEST_EPSILON = 30.0
 
 
 def step_log_likelihood_ratio(released: Floats, entry: GaussianEvent) -> Floats:
-    """One step's log-likelihood ratio of "included", from coordinates in clipping norms."""
+    """Return one step's log-likelihood ratio for "included". `released` is in clipping norms."""
     if_sampled = (2 * released - 1) / (2 * entry.noise**2)
     if entry.rate == 1:
         return if_sampled
@@ -32,7 +32,7 @@ def step_log_likelihood_ratio(released: Floats, entry: GaussianEvent) -> Floats:
 
 @dataclass(frozen=True)
 class OperatingPoint:
-    """How an attack fares at one threshold."""
+    """An attack's true- and false-positive rates at one threshold."""
 
     tpr: Estimate
     fpr: Estimate
@@ -44,14 +44,14 @@ class OperatingPoint:
 
     @property
     def mu(self) -> float:
-        """A lower bound on how far apart two normal distributions must be to give this point."""
+        """A lower bound on the μ of Gaussian DP that could give this point."""
         tpr, fpr = self.cautious
         return max(float(ndtri(tpr) - ndtri(fpr)), 0.0)
 
 
 @dataclass(frozen=True)
 class CanaryScores:
-    """A higher score means "included"."""
+    """An attack's score for each canary, higher for "included", and whether it was."""
 
     scores: Floats
     included: Mask
@@ -60,7 +60,7 @@ class CanaryScores:
         return len(self.scores)
 
     def split(self) -> tuple[Self, Self]:
-        """For tuning and for counting. Canaries are alike, so their order is as good as random."""
+        """Split into a part for tuning and one for counting. Their order is as good as random."""
         cut = int(len(self) * _TUNING_SHARE)
         first, rest = (type(self)(self.scores[s], self.included[s]) for s in np.s_[:cut, cut:])
         return first, rest
@@ -75,7 +75,7 @@ class CanaryScores:
 
 
 def median_point(everything: CanaryScores) -> OperatingPoint:
-    """The counted canaries' rates at the median, where a Gaussian's distance shows best."""
+    """Return the rates at the median score, where a Gaussian mechanism's μ shows best."""
     tuning, counted = everything.split()
     return counted.at(float(np.median(tuning.scores)))
 
@@ -83,7 +83,7 @@ def median_point(everything: CanaryScores) -> OperatingPoint:
 def best_point(
     everything: CanaryScores, merit: Callable[[list[OperatingPoint]], Floats]
 ) -> OperatingPoint:
-    """The counted canaries' rates, at the threshold with most merit among the others."""
+    """Return the rates at the threshold that has most `merit` on the tuning canaries."""
     tuning, counted = everything.split()
     tails = np.geomspace(0.002, 0.5, _CANDIDATES // 2)
     thresholds = np.quantile(tuning.scores, np.concatenate([tails, 1 - tails]))
@@ -91,7 +91,7 @@ def best_point(
 
 
 def epsilon_by_guesses(everything: CanaryScores, delta: float) -> float:
-    """Steinke, Nasr and Jagielski's 95% lower bound, which assumes nothing of the mechanism."""
+    """Return Steinke, Nasr and Jagielski's 95% lower bound on ε, valid for any mechanism."""
     tuning, counted = everything.split()
     shares = np.geomspace(0.005, 0.5, _CANDIDATES // 2)
     best = max(shares, key=lambda share: _by_guesses(tuning, share, delta))

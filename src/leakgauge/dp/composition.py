@@ -1,4 +1,4 @@
-"""Older and rougher ways to add up steps, shown beside the accountant's figure."""
+"""Basic, advanced and central-limit composition, shown beside the accountant's tighter ε."""
 
 import math
 
@@ -9,12 +9,12 @@ _LARGEST = 700
 
 
 def basic(entry: GaussianEvent, delta: float) -> float:
-    """Each step's ε, summed."""
+    """Return the ε of basic composition: the sum over the steps."""
     return entry.steps * _one_step(entry, delta / entry.steps)
 
 
 def advanced(entry: GaussianEvent, delta: float) -> float:
-    """Dwork, Rothblum and Vadhan's bound, with half of δ for the steps."""
+    """Return the ε of advanced composition (Dwork, Rothblum and Vadhan), half of δ for steps."""
     each = _one_step(entry, delta / (2 * entry.steps))
     if each > _LARGEST:
         return math.inf
@@ -33,7 +33,7 @@ def central_limit(entry: GaussianEvent, delta: float) -> float:
 
 
 def _one_step(entry: GaussianEvent, delta: float) -> float:
-    """Sampling turns (ε, δ) into (log(1 + rate × (e^ε − 1)), rate × δ)."""
+    """Return one step's ε. Sampling turns (ε, δ) into (log(1 + rate × (e^ε − 1)), rate × δ)."""
     if delta >= entry.rate:
         return 0.0
     epsilon = gaussian_epsilon(1 / entry.noise, delta / entry.rate)

@@ -1,4 +1,4 @@
-"""The randomness that a guarantee rests on."""
+"""Cryptographic randomness for the noise and sampling that a DP guarantee rests on."""
 
 import os
 from collections.abc import Callable
@@ -14,21 +14,21 @@ from leakgauge.stats.seeds import stream
 
 @dataclass(frozen=True)
 class Entropy:
-    """Draws made from the operating system's generator. It has no state that could be saved."""
+    """A source of draws from the operating system's generator, with no state to save or seed."""
 
     read: Callable[[int], bytes] = os.urandom
 
     @classmethod
     def seeded(cls, seed: int) -> Self:
-        """For models that are never released, such as an attacker's. They have no guarantee."""
+        """Return a repeatable source, for models that are never released. It guarantees nothing."""
         return cls(stream(seed, "imitated noise").bytes)
 
     def normal(self, count: int) -> Floats:
-        """In float64, from 64 bits each: a sign, and a tail probability down to 2⁻⁶⁵."""
+        """Draw standard normals from 64 bits each: a sign, and a tail probability down to 2⁻⁶⁵."""
         return self._symmetric(count, ndtri)
 
     def laplace(self, count: int) -> Floats:
-        """Of scale 1, and made as `normal` is."""
+        """Draw from the Laplace distribution of scale 1, from 64 bits each."""
         return self._symmetric(count, lambda tail: np.log(2 * tail))
 
     def _symmetric(self, count: int, quantile: Callable[[Floats], Floats]) -> Floats:
@@ -37,9 +37,9 @@ class Entropy:
         return np.asarray(np.copysign(quantile(tail), words))
 
     def chosen(self, count: int, rate: float) -> Mask:
-        """Each of `count` things independently, with a chance of at most `rate`."""
+        """Poisson sampling: mark each of `count` things with a chance of at most `rate`."""
         return np.frombuffer(self.read(4 * count), dtype=np.uint32) < np.uint64(rate * 2**32)
 
     def generator(self) -> np.random.Generator:
-        """For choices that no guarantee rests on, but that `--seed` should not reveal."""
+        """Return a NumPy generator, for secret choices that no guarantee rests on."""
         return np.random.default_rng(int.from_bytes(self.read(32)))

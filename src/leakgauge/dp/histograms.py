@@ -1,4 +1,4 @@
-"""Scales and category lists, read off noisy histograms.
+"""Estimate a column's scale or categories from differentially private histograms.
 
 A unit adds 1 to one cell of each histogram, so k histograms are a Gaussian mechanism of
 sensitivity √k, even when each one's bins depend on the noisy ones before it.
@@ -28,7 +28,7 @@ _CLIP = 6.0
 
 
 def histogram(values: Floats, span: tuple[float, float] | None) -> Ints:
-    """Over the range with that start and width or, without one, by sign and power of four."""
+    """Count values over `span`, a start and a width. Without one, by sign and power of four."""
     known = values[np.isfinite(values)]
     if span:
         inner = span[0] + span[1] * np.arange(1, BINS) / BINS
@@ -42,7 +42,10 @@ def histogram(values: Floats, span: tuple[float, float] | None) -> Ints:
 
 @dataclass(frozen=True)
 class ScaleSearch:
-    """What is known of one column's scale so far. A federation sums the sites' histograms."""
+    """The estimate of one column's range and scale, which each noisy histogram refines.
+
+    In a federation, each histogram is the sum of the sites'.
+    """
 
     span: tuple[float, float]
     present: float
@@ -50,7 +53,10 @@ class ScaleSearch:
 
     @classmethod
     def start(cls, name: str, noisy: Floats, spread: float, units: int) -> Self | None:
-        """None if no magnitude stands out from noise of standard deviation `spread`."""
+        """Start from a histogram of magnitudes, or return None if nothing stands out.
+
+        `spread` is the standard deviation of the noise on each count.
+        """
         passed = noisy > _AMONG_MANY * spread
         signed = np.flatnonzero(passed[1:]) + 1 - len(_POWERS)
         if not len(signed):
@@ -62,6 +68,7 @@ class ScaleSearch:
         return cls(span, units - (noisy[0] if passed[0] else 0), column)
 
     def after(self, noisy: Floats, spread: float) -> Self:
+        """Return the estimate after one more noisy histogram over `span`."""
         low, step = self.span[0], self.span[1] / BINS
         middles, weights = low + step * (np.arange(BINS) + 0.5), np.maximum(noisy - spread, 1e-9)
         centre = float(np.average(middles, weights=weights))
@@ -79,13 +86,13 @@ class ScaleSearch:
 
 @dataclass(frozen=True)
 class NoisyCounter:
-    """Counts with noise of standard deviation `spread` on each."""
+    """Estimates columns from counts with Gaussian noise of standard deviation `spread`."""
 
     spread: float
     entropy: Entropy
 
     def category(self, name: str, values: "pd.Series[Any]", *, delta: float) -> CategoricalColumn:
-        """The common values. One that a single unit holds gets through with a chance of `delta`."""
+        """Select the common categories. One that a single unit holds passes with chance `delta`."""
         kept = self.common(values, delta=delta).nlargest(MAX_CATEGORIES)
         return CategoricalColumn(name=name, values=tuple(sorted(kept.index)))
 
@@ -96,7 +103,10 @@ class NoisyCounter:
         return noisy[noisy > 1 - self.spread * ndtri(delta)]
 
     def number(self, name: str, values: Floats, units: int) -> NumericColumn | None:
-        """None if no range stands out from the noise. `units` is the values' noisy count."""
+        """Estimate a numeric column's scale, or return None if no range stands out.
+
+        `units` is the noisy count of the values.
+        """
         noisy = self._noisy(histogram(values, None))
         if (search := ScaleSearch.start(name, noisy, self.spread, units)) is None:
             return None
@@ -111,5 +121,5 @@ class NoisyCounter:
 
 
 def unscaled_column(name: str, *, flagged: bool = False) -> NumericColumn:
-    """For a column of unknown scale: right for indicators, and harmless for the rest."""
+    """Return the encoding for an unknown scale: right for indicators, harmless for the rest."""
     return NumericColumn(name=name, centre=0, scale=1, fill=0, low=-1, high=1, flagged=flagged)

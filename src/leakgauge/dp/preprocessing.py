@@ -25,7 +25,7 @@ _EXAMPLE = 'Each line reads like: age = [18, 90] or sex = ["F", "M"]'
 
 @dataclass(frozen=True)
 class PublicDomains:
-    """By column: the lowest and highest number, or the categories."""
+    """The ranges and categories that the user declares public with `--public`, by column."""
 
     name: str
     lists: Mapping[str, Sequence[Any]]
@@ -95,7 +95,7 @@ _BYTES = NumericColumn(name=PIXELS, centre=127.5, scale=63.75, fill=127.5)
 
 @dataclass(frozen=True, kw_only=True)
 class PrivateEncoding:
-    """An encoding and its cost.
+    """An encoding of the columns, and the ledger that includes its privacy cost.
 
     Attributes:
         label: The scale of a regression's label.
@@ -118,7 +118,7 @@ def preprocess(
     units: int,
     entropy: Entropy,
 ) -> PrivateEncoding:
-    """Find the encoding, and add its cost to `ledger`.
+    """Estimate the undeclared columns' encoding privately, and add its cost to `ledger`.
 
     `epsilon` is the whole budget. The part that is spent depends on `units`, the noisy count.
     """
@@ -173,7 +173,7 @@ def preprocess(
 def common_classes(
     records: Records, *, epsilon: float, ledger: Ledger, units: int, entropy: Entropy
 ) -> tuple[tuple[Any, ...], Ledger]:
-    """The classes whose noisy counts clear a threshold, in order, and `ledger` with that cost."""
+    """Return the classes whose noisy counts clear a threshold, and `ledger` with that cost."""
     entry = GaussianEvent(name="classes", noise=class_noise(epsilon, ledger.delta, units))
     reserved = _THRESHOLD_SHARE_OF_DELTA * ledger.delta
     kept = classes_above_noise(records, histograms.NoisyCounter(entry.noise, entropy), reserved)
@@ -181,7 +181,7 @@ def common_classes(
 
 
 def class_noise(epsilon: float, delta: float, units: float) -> float:
-    """The noise on a histogram of the classes of about that many units."""
+    """Return the noise for a histogram of the classes of about that many units."""
     mu = gaussian_mu(epsilon, delta)
     share = np.clip((_NOISE_SHARE * units * mu) ** -2, _LEAST, _CLASSES_MOST)
     return 1 / (mu * math.sqrt(share))
@@ -190,7 +190,7 @@ def class_noise(epsilon: float, delta: float, units: float) -> float:
 def classes_above_noise(
     records: Records, counter: histograms.NoisyCounter, delta: float
 ) -> tuple[Any, ...]:
-    """One noisy histogram of the classes. One that a single unit holds passes with `delta`."""
+    """Select classes by one noisy histogram. One that a single unit holds passes with `delta`."""
     assert records.classes is not None
     labels = pd.Series(records.y[one_record_per_unit(records.units, counter.entropy)])
     counts = counter.common(labels, delta=delta)
@@ -198,7 +198,7 @@ def classes_above_noise(
 
 
 def one_record_per_unit(units: Units, entropy: Entropy) -> Ints:
-    """A record of each unit at random, since a person's first may never have the later labels."""
+    """Pick a row of each unit at random, since a person's first may lack the later labels."""
     order = entropy.generator().permutation(len(units.codes))
     return np.asarray(order[np.unique(units.codes[order], return_index=True)[1]])
 

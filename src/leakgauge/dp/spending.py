@@ -84,7 +84,7 @@ class SpendingAccount:
 
     @classmethod
     def of_saved(cls, folder: Path, guarantee: Guarantee) -> Self:
-        """The spending behind a saved model, to report. A folder may not list the model's run."""
+        """Read the spending behind a saved model, even if its folder does not list its run."""
         runs, epsilon, delta = _read(folder), guarantee.epsilon, guarantee.ledger.delta
         own = next((run for run in reversed(runs) if run.epsilon == epsilon), None)
         run = own or SpendingEntry(id=UNNAMED, command="", epsilon=epsilon, delta=delta)

@@ -1,1 +1,1 @@
-"""Training across parties, as messages between them."""
+"""Federated learning: training across parties that exchange signed messages."""

@@ -26,13 +26,13 @@ def disable_telemetry() -> None:
 
 @dataclass(frozen=True)
 class FlowerTransport:
-    """Nodes are found by the names that they were registered under."""
+    """Carries messages over a Flower grid, to nodes found by their registered names."""
 
     grid: "Grid"
     seconds: float
 
     def wait_for(self, names: Sequence[str]) -> None:
-        """Until all have connected, or the time is up."""
+        """Wait until all the named nodes have connected, or the time is up."""
         deadline = time.monotonic() + self.seconds
         while not set(names) <= self._nodes().keys() and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
@@ -56,6 +56,7 @@ class FlowerTransport:
 
 
 def reply_to(message: "Message", handle: Callable[[bytes], bytes | None]) -> "Message":
+    """Answer a Flower message with what `handle` makes of its signed bytes."""
     return _message(handle(_content(message)) or b"", reply_to=message)
 
 

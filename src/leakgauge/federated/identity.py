@@ -29,7 +29,7 @@ class Member(StoredData):
 
     @property
     def listed(self) -> Self:
-        """As a roster holds it."""
+        """This member without its node key, as a roster holds it."""
         return self.model_copy(update={"node_key": None})
 
 
@@ -83,7 +83,10 @@ class Identity(StoredData):
 
 
 class Roster(StoredData):
-    """Every party must get this by a route that the server cannot alter."""
+    """The public keys of the server and all clients.
+
+    Every party must get it by a route that the server cannot alter.
+    """
 
     server: Member
     clients: tuple[Member, ...]
@@ -113,7 +116,7 @@ class Roster(StoredData):
 
     @cached_property
     def fingerprint(self) -> bytes:
-        """For sites to compare with each other. Every signature covers it."""
+        """The roster's hash, for sites to compare with each other. Every signature covers it."""
         return digest("roster", self.to_bytes())
 
     @cached_property

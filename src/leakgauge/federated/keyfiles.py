@@ -29,7 +29,7 @@ def read_stored(kind: type[T], path: Path) -> T:
 
 
 def write_keys(folder: Path, keys: Mapping[str, StoredData]) -> list[Path]:
-    """Only their owner can read them, and no key is ever overwritten."""
+    """Write key files that only their owner can read. No key is ever overwritten."""
     if there := [name for name in keys if (folder / name).exists()]:
         raise InputError(f"{folder} already holds {listing(there)}. Choose another with --out.")
     write_files(folder, {name: key.to_bytes() for name, key in keys.items()}, private=True)
@@ -37,7 +37,7 @@ def write_keys(folder: Path, keys: Mapping[str, StoredData]) -> list[Path]:
 
 
 def check_site_names(names: list[str]) -> None:
-    """They become folders and arguments of commands."""
+    """Refuse site names that could not serve as folder names and command arguments."""
     if odd := [name for name in names if not re.fullmatch(r"\w[\w.-]{0,63}", name)]:
         raise InputError(
             f"A site's name takes up to 64 letters, digits, dots and dashes, unlike "

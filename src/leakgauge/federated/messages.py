@@ -25,7 +25,7 @@ _START, _SIGNATURE = len(MAGIC) + 8, 64
 
 
 class Refused(Exception):
-    """A party will not do what an authentic message asks. The reason is sent back: no data."""
+    """A party declines an authentic request. The reason is sent back, so it must hold no data."""
 
 
 class RefusalBody(WireData):
@@ -56,9 +56,7 @@ class Blob:
 
 @dataclass(frozen=True)
 class SignedMessage:
-    """A message whose signature has been verified. Read `body` with a `WireData` class's
-    `parse`.
-    """
+    """A message whose signature has been verified. Read `body` with `WireData.parse`."""
 
     header: MessageHeader
     body: bytes
@@ -95,12 +93,14 @@ class Party:
     def write(
         self, recipient: str, number: int, stage: str, body: WireData, blob: Blob | None = None
     ) -> bytes:
+        """Return a signed request for `recipient`, in round `number`."""
         header = MessageHeader(
             run=self.run, round=number, stage=stage, sender=self.name, recipient=recipient
         )
         return self._signed(header, body, blob or Blob())
 
     def reply(self, request: SignedMessage, body: WireData, blob: Blob | None = None) -> bytes:
+        """Return a signed reply that is bound to `request`."""
         changes = {
             "sender": self.name,
             "recipient": request.header.sender,
@@ -110,7 +110,7 @@ class Party:
         return self._signed(request.header.model_copy(update=changes), body, blob or Blob())
 
     def read(self, raw: bytes, *, max_blob: int = MAX_BLOB) -> SignedMessage:
-        """Raises Malformed unless a party on the roster sent this, to this party, in this run.
+        """Verify and parse a message. Raises Malformed unless it is for this party and run.
 
         Whether its round and stage are due is for the protocol to judge.
         """

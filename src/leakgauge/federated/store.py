@@ -11,6 +11,8 @@ from leakgauge.errors import InputError, first_line, quote
 
 
 class StateStore(Protocol):
+    """Durable storage for a client's state, with compare-and-swap."""
+
     def load(self) -> bytes:
         """The state, or no bytes before the first message."""
 
@@ -23,6 +25,8 @@ class StateStore(Protocol):
 
 @dataclass
 class MemoryStore:
+    """A `StateStore` in memory, for simulated clients."""
+
     state: bytes = b""
 
     def load(self) -> bytes:

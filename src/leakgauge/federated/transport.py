@@ -20,6 +20,8 @@ from leakgauge.federated.messages import (
 
 
 class Transport(Protocol):
+    """Anything that can deliver signed requests and bring back the replies."""
+
     def exchange(self, requests: Iterable[tuple[str, bytes]]) -> Iterable[tuple[str, bytes]]:
         """Send each request to the named party, and give the replies that come in time.
 
@@ -29,7 +31,7 @@ class Transport(Protocol):
 
 @dataclass
 class InProcessTransport:
-    """Calls each party in turn, so that only one request and one reply are in memory at a time."""
+    """A transport that calls each party in turn, with one request and reply in memory at a time."""
 
     parties: Mapping[str, Callable[[bytes], bytes | None]]
     # Whether a request is lost. The header gives its recipient, round and stage.
@@ -62,6 +64,8 @@ class Incident:
 
 @dataclass
 class Conversation:
+    """The asking side of one round: it verifies replies, and counts bytes and incidents."""
+
     party: Party
     transport: Transport
     number: int
@@ -78,7 +82,9 @@ class Conversation:
         blob: Blob | None = None,
         max_reply: int = 0,
     ) -> dict[str, T]:
-        """What `accept` makes of each party's first good reply. It raises Malformed for a bad one.
+        """Send each party its body, and return what `accept` makes of its first good reply.
+
+        `accept` raises Malformed for a bad reply, which is then dropped.
 
         `blob` goes to every party, and a reply's own blob may take `max_reply` bytes.
         """

@@ -1,4 +1,4 @@
-"""What callers get of a model's outputs. The service and the audit share this one filter."""
+"""Output filters: how much of a prediction callers see. The service and the audit share them."""
 
 import re
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ _FORM = re.compile(r"(full|labels)|(round|top) *: *(-?[0-9]{1,6})")
 
 @dataclass(frozen=True)
 class OutputFilter:
-    """One of full, round:N, top:K and labels.
+    """A filter on a model's outputs: full, round:N, top:K or labels.
 
     Attributes:
         size: The N decimals that `round` keeps, or the K classes that `top` does.
@@ -68,7 +68,7 @@ class OutputFilter:
             )
 
     def apply(self, outputs: Floats, *, regression: bool) -> Floats:
-        """From and to what `Model.outputs` gives. What is hidden or rounds to 0 becomes -inf.
+        """Filter a model's outputs. A class that is hidden or rounds to 0 becomes -inf.
 
         Nothing is scaled back up, so a row may sum to less than 1, or round to all zeros. Of
         classes that tie, the first counts as the likelier.

@@ -29,13 +29,13 @@ _ENVELOPE = b'{"records":[%b]}'
 
 @contextmanager
 def connect(url: str, key: str, progress: Progress = silent) -> Iterator["RemoteModel"]:
-    """`url` is the service's address, with or without /v1/predict."""
+    """Yield the model at `url`, the service's address with or without /v1/predict."""
     with wire.client_for(url, key, timeout=_TIMEOUT) as client:
         yield RemoteModel(client, progress)
 
 
 class RemoteModel:
-    """Its outputs have already passed the service's filter. No record is sent twice.
+    """A served model, whose outputs have passed the service's filter. No record is sent twice.
 
     Attributes:
         description: The service's classes, columns, model hash and limits.
@@ -54,7 +54,7 @@ class RemoteModel:
 
     @property
     def expected(self) -> InputSpec:
-        """What data must be read as, for this model."""
+        """The columns, types and task that the service says the model takes."""
         about = self.description
         names = [column.name for column in about.columns]
         kind = about.columns[0].type
@@ -87,7 +87,7 @@ class RemoteModel:
         waiting, before = iter(new), self.queries
         for batch in self._batches(list(new.values())):
             self._answers.update((next(waiting), answer) for answer in self._ask(batch))
-            self._tell(self.queries - before, len(new))
+            self._report_progress(self.queries - before, len(new))
         own = np.array([self._answers[digest] for digest in digests])
         if self.description.classes is None or records.classes is None:
             return own
@@ -96,8 +96,8 @@ class RemoteModel:
         aligned[:, [column[label] for label in self.description.classes]] = own
         return aligned
 
-    def _tell(self, done: int, total: int) -> None:
-        """Behind a rate limit an audit can take hours, and must not seem to hang."""
+    def _report_progress(self, done: int, total: int) -> None:
+        """Report progress, since behind a rate limit an audit can take hours."""
         limits = self.description.limits
         if limits.rate_records and limits.rate_seconds and total > limits.rate_records:
             left = math.ceil((total - done) / limits.rate_records) * limits.rate_seconds

@@ -153,6 +153,7 @@ def problem_of(response: "httpx.Response") -> Problem:
 
 
 def unreachable(client: "httpx.Client", error: Exception) -> str:
+    """Return the message for a service that could not be reached."""
     return (
         f"The service at {client.base_url} cannot be reached ({first_line(error)}). Check that it "
         "runs, and the address; for a private authority, name its certificate in SSL_CERT_FILE."

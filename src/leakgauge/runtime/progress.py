@@ -1,4 +1,4 @@
-"""How long steps tell whoever is watching how far they are."""
+"""Progress reports from long steps, to whoever is watching."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,6 +7,8 @@ from typing import TypeAlias
 
 @dataclass(frozen=True)
 class ProgressStep:
+    """How far one named step has come."""
+
     name: str
     done: int = 0
     total: int = 1

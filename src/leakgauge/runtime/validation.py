@@ -8,6 +8,7 @@ from leakgauge.errors import InputError, quote, suggestion
 
 
 def whole(flag: str, value: object, low: int, high: int | None = None) -> int:
+    """Return `value` if it is a whole number from `low` to `high`, or raise InputError."""
     if not isinstance(value, Integral) or int(value) < low or (high and int(value) > high):
         span = f"from {low:,} to {high:,}" if high else f"of {low:,} or more"
         raise InputError(f"{flag} must be a whole number {span}, not {value!r}.")
@@ -15,7 +16,7 @@ def whole(flag: str, value: object, low: int, high: int | None = None) -> int:
 
 
 def positive(flag: str, value: object, high: float = math.inf) -> float:
-    """A finite number above 0."""
+    """Return `value` if it is finite, above 0 and at most `high`, or raise InputError."""
     if not (isinstance(value, Real) and 0 < float(value) <= high and math.isfinite(value)):
         span = f"above 0 and at most {high:,g}" if high < math.inf else "above 0"
         raise InputError(f"{flag} must be a finite number {span}, not {value!r}.")
@@ -23,7 +24,7 @@ def positive(flag: str, value: object, high: float = math.inf) -> float:
 
 
 def fraction(flag: str, value: object, *, zero: bool = False) -> float:
-    """A number below 1, and above 0 unless `zero` is allowed."""
+    """Return `value` if it is between 0 and 1, or raise InputError. `zero` allows 0 too."""
     if not (isinstance(value, Real) and (0 < float(value) < 1 or (zero and value == 0))):
         raise InputError(
             f"{flag} must be a fraction between 0 and 1, not {value}: write 0.01 for 1%."
@@ -38,7 +39,7 @@ def one_of(flag: str, value: object, known: Collection[str]) -> str:
 
 
 def running(seed: object, jobs: object = None) -> None:
-    """The settings that every command shares."""
+    """Check --seed and --jobs, which every command shares."""
     whole("--seed", seed, 0)
     if jobs not in (None, -1):
         whole("--jobs", jobs, 1, 1024)

@@ -21,6 +21,7 @@ def versions(libraries: Iterable[str] = ()) -> dict[str, str]:
 
 
 def environment(libraries: Iterable[str] = ()) -> dict[str, JsonValue]:
+    """Return today's date and the software versions, for a report's provenance."""
     return {"date": datetime.now(UTC).date().isoformat(), "versions": {**versions(libraries)}}
 
 

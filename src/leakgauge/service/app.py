@@ -33,7 +33,7 @@ log = logging.getLogger("leakgauge.service")
 
 @dataclass(frozen=True)
 class AccessLog:
-    """Also the last stop of an unforeseen error, whose traceback might quote a record.
+    """Middleware that logs each response, and swallows tracebacks, which might quote a record.
 
     A line holds nothing that the caller wrote: the route is ours, not the path as it was sent.
     """
@@ -77,7 +77,7 @@ _MEANINGS = {
 def build_app(
     state: ServiceState, predictor: Predictor, worker: Executor, lease: Lease | None
 ) -> ASGIApp:
-    """`worker` has the one thread that runs the model."""
+    """Build the service's ASGI app. `worker` has the one thread that runs the model."""
     # FastAPI's own pages load their scripts from other hosts.
     app = FastAPI(
         title="leakgauge prediction service",

@@ -1,4 +1,4 @@
-"""From a request's bytes to its records, at a bounded cost."""
+"""Read and parse a request's body, within limits of size and time."""
 
 import asyncio
 import codecs
@@ -19,7 +19,7 @@ _SHAPE = 'The body must be JSON that reads {"records": [{column: value}, ...]}'
 
 
 async def receive(request: Request) -> bytes:
-    """The body, counted as it arrives, since a chunked one does not state its length."""
+    """Read the body, counting it as it arrives, since a chunked one does not state its length."""
     detail = f"The body is over the limit of {MAX_BYTES // 2**20} MiB. Send fewer records."
     if int(request.headers.get("content-length", 0)) > MAX_BYTES:
         raise RequestRefused(413, "too_large", detail)
@@ -37,7 +37,10 @@ async def receive(request: Request) -> bytes:
 
 
 def records_in(body: bytes, most: int) -> list[dict[str, Any]]:
-    """NaN and Infinity pass here, so that the check of the columns can say where they are."""
+    """Parse a body into at most `most` records, or refuse it.
+
+    NaN and Infinity pass here, so that the check of the columns can say where they are.
+    """
     too_many = RequestRefused(
         413, "too_large", f"A request holds at most {most:,} records. Send fewer."
     )

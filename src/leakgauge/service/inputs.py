@@ -50,7 +50,7 @@ class ValidatedRecords:
 
 @dataclass(frozen=True)
 class InputColumn:
-    """One column of a table."""
+    """One column of a table model, which validates and converts the values that callers send."""
 
     column: Column
     form: ColumnSpec = field(default_factory=ColumnSpec)
@@ -90,7 +90,8 @@ class InputColumn:
             return ""
         return None if nones == {True} else np.nan
 
-    def looked_up(self, value: Any) -> Any:
+    def model_value(self, value: Any) -> Any:
+        """Return a caller's value as the model knows it: its category, or its missing value."""
         if value is None:
             return self._gap
         if not isinstance(value, str):
@@ -118,7 +119,7 @@ class InputColumn:
             as_sent = self.form.kind is None and len(types) == 1 and NULL not in types
             return np.array(values) if as_sent else numbers, numbers.tolist()
         known = self.known
-        held = [known[value] if value in known else self.looked_up(value) for value in values]
+        held = [known[value] if value in known else self.model_value(value) for value in values]
         # From what was sent alone, or the cap on repeats would tell which categories are known.
         forms = {value: _canonical(value) for value in set(values)}
         canonical = [forms[value] for value in values]
@@ -133,7 +134,7 @@ class InputColumn:
 
 
 def _canonical(value: Any) -> object:
-    """Whole numbers beyond a float's digits are ids, and stay apart."""
+    """Return a value in one spelling. Whole numbers beyond a float's digits stay apart, as ids."""
     if isinstance(value, str):
         return tidy(value)
     if value is None:
@@ -187,7 +188,7 @@ def check_names(records: Sequence[Record], names: Sequence[str], ignored: frozen
 
 @dataclass(frozen=True)
 class ArrayInputs:
-    """With a `size`, arrays are flattened. Without one, they keep their shape."""
+    """The input of a model that takes arrays. With a `size` they are flattened."""
 
     size: int | None
     nullable: bool = True
@@ -224,5 +225,5 @@ class ArrayInputs:
         return numbers if self.size else numbers.reshape(cells.shape)
 
     def suspect(self, records: Sequence[Record]) -> RequestRefused | None:
-        """Why the model may have failed."""
+        """Return a refusal that blames the array's shape, if that may be why the model failed."""
         return None if self.size else invalid_value(ARRAY, 0, "the model cannot take this shape")

@@ -30,10 +30,12 @@ class Grant(FrozenModel):
 
 
 class _Denied(InputError):
-    """The owner said no, as opposed to saying nothing."""
+    """The owner refused the lease, which unlike a failure to connect ends it at once."""
 
 
 class Lease:
+    """A lease on a sealed model's key. It is first fetched here, and `keep` renews it."""
+
     def __init__(self, client: "httpx.Client", seal: str) -> None:
         self._client, self._seal = client, seal
         self._denied: str | None = None
@@ -85,6 +87,7 @@ class Lease:
 
 @contextmanager
 def hold_lease(owner: str, key: str, seal: str) -> Iterator[Lease]:
+    """Get a lease from the owner's service, and renew it in a thread while the block runs."""
     with wire.client_for(owner, key, timeout=_TIMEOUT) as client:
         lease, stop = Lease(client, seal), threading.Event()
         keeper = threading.Thread(target=lease.keep, args=[stop], daemon=True)

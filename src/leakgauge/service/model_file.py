@@ -27,7 +27,7 @@ def is_sealed(file: ModelFile) -> bool:
 
 @contextmanager
 def unseal(file: ModelFile, owner: str | None, key: str) -> Iterator[tuple[ModelFile, Lease]]:
-    """The model inside `file`, in memory only, while its lease is kept."""
+    """Yield the model inside a sealed file, in memory only, while its lease is kept."""
     sealed = SealedFile.read(file.content, file.name)
     if not (owner and key):
         raise InputError(

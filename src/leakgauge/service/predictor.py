@@ -27,7 +27,9 @@ log = logging.getLogger("leakgauge.service")
 
 
 class Predictor:
-    """Not for several threads at once, which a user's model need not bear.
+    """Validates a request, charges it to the caller's quota, runs the model and filters it.
+
+    Use it from one thread only, since a user's model need not bear more.
 
     It changes the target's encoders, so that no response's status depends on a training value.
     """
@@ -82,7 +84,7 @@ class Predictor:
         )
 
     def answer(self, caller: ApiKey, content: bytes) -> tuple[bytes, int]:
-        """The response's body, and the number of records."""
+        """Return the response's body for a request's, and the number of records."""
         records = body.records_in(content, self._most)
         batch = self._inputs.read(records)
         digests = self._meter.digests(caller, batch.canonical)
@@ -110,7 +112,7 @@ class Predictor:
 def predictions(
     shown: Floats, classes: Sequence[wire.Label] | None, outputs: OutputFilter
 ) -> list[dict[str, Any]]:
-    """A function of the filtered outputs alone, so that a caller sees what an audit saw."""
+    """Format predictions from the filtered outputs alone, so a caller sees what an audit saw."""
     if classes is None:
         return [{"value": value} for value in shown[:, 0].tolist()]
     best = zip(shown.argmax(axis=1).tolist(), shown.max(axis=1).tolist(), strict=True)

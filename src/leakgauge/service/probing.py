@@ -28,7 +28,9 @@ _TOLERATE = "Make the model answer for any value, as a scikit-learn encoder can.
 def probe_inputs(
     expected: InputSpec, ask: Ask, *, opaque: bool, encoded: bool = False
 ) -> TableInputs | ArrayInputs:
-    """The model's inputs. An `opaque` model may hold lists of categories that we cannot see.
+    """Find out which types and missing values each of the model's inputs takes.
+
+    An `opaque` model may hold lists of categories that we cannot see.
 
     An `encoded` one holds an encoder, whose code for an unknown value a later step may refuse.
 

@@ -61,6 +61,8 @@ class Quota:
 
 
 class QuotaMeter:
+    """Charges each request to its key's quota, in the service's state."""
+
     def __init__(
         self, state: ServiceState, allowance: Quota, clock: Callable[[], float] = time.time
     ) -> None:
@@ -68,7 +70,7 @@ class QuotaMeter:
         self._state, self._secret, self._clock = state, state.secret(), clock
 
     def digests(self, caller: ApiKey, records: Iterable[bytes]) -> list[int]:
-        """Salted by caller, so that no one learns from a refusal what another has asked."""
+        """Hash records to count repeats, salted by caller so no refusal shows another's query."""
         start = hashlib.blake2b(key=self._secret, salt=caller.id.to_bytes(16), digest_size=8)
         digests = []
         for record in records:
@@ -99,7 +101,7 @@ class QuotaMeter:
             db.execute(query, {"n": count, "id": caller.id})
 
     def refund(self, caller: ApiKey, digests: Sequence[int]) -> None:
-        """For records on which the model failed.
+        """Give back most of the charge for records on which the model failed.
 
         A failure tells something of the model too, and that must not be had without limit. So
         all still count against the rate, and one against the budget.

@@ -1,11 +1,11 @@
-"""A request that gets no answer."""
+"""The error by which the service refuses a request."""
 
 # Waiting does not refill a lifetime budget, but its owner can raise it.
 A_DAY = 86_400
 
 
 class RequestRefused(Exception):
-    """`detail` goes to the caller. It may name a column, and never holds a value."""
+    """An HTTP refusal. `detail` goes to the caller: it may name a column, but never a value."""
 
     def __init__(
         self, status: int, code: str, detail: str, *, column: str | None = None, wait: int = 0

@@ -1,4 +1,4 @@
-"""Letting a model out only on a report that passed for that very model, within the limits."""
+"""The release gate: a model is served or sealed only if its own audit passed the limits."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -70,7 +70,7 @@ class ReleaseGate:
         return cls(path, policy or Policy.load(None), audits, others)
 
     def about(self, sha256: str, name: str) -> Self:
-        """Only the audits of that file."""
+        """Narrow the report to the audits of the file with this hash, or raise InputError."""
         audits = [each for each in self.audits if _stated(each, "model file_sha256") == sha256]
         if not audits:
             raise InputError(f"{self.path} is not about {name}: the SHA-256 differs. {_AGAIN}")
@@ -78,6 +78,7 @@ class ReleaseGate:
         return replace(self, audits=audits, others=others)
 
     def check_served(self, outputs: OutputFilter) -> None:
+        """Raise InputError unless an audit with this output filter meets the limits."""
         audited = self._by_filter("model", "predictions")
         if outputs.name not in audited:
             raise InputError(
@@ -87,7 +88,10 @@ class ReleaseGate:
         self._check_limits(audited[outputs.name])
 
     def check_handed_over(self) -> None:
-        """Whoever holds the weights can take any filter off."""
+        """Raise InputError unless an audit of the model file, with no filter, meets the limits.
+
+        Whoever holds the weights can take any filter off.
+        """
         if not (audits := self._by_filter("model").get(OutputFilter().name)):
             raise InputError(f"{self.path} covers filtered outputs only. Audit without --outputs.")
         self._check_limits(audits)
@@ -180,7 +184,7 @@ def _no_group_above(membership: Finding, most: float) -> bool:
 
 
 def _figures(kind: str, finding: Finding, metric: str) -> Iterator[Estimate]:
-    """An audit holds every membership attack and every seed to a limit, not the headline alone."""
+    """Yield every estimate that a limit applies to: for membership, each attack's and seed's."""
     seeds = [row for table in finding.tables if table.id == "repeats" for row in table.rows]
     attacks = [row for row in finding.rows if row.name not in _UNLIMITED_ROWS]
     rows = (*attacks, *seeds) if kind == "membership" else ()

@@ -43,7 +43,7 @@ def record(digest: bytes, when: str) -> None:
 
 
 def merge(digest: bytes, when: str | None) -> str | None:
-    """When a key was revoked, by its state (`when`) or by this record, which learns of it too."""
+    """Return when a key was revoked, by its state (`when`) or this record, and record it."""
     recorded = revoked_at(digest)
     if when and not recorded:
         # A home folder that is read-only must not stop a service.

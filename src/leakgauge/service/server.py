@@ -1,4 +1,4 @@
-"""Listening, until interrupted or until the lease ends."""
+"""Run the HTTP server, until it is interrupted or its lease ends."""
 
 import logging
 import socket
@@ -26,6 +26,8 @@ log = logging.getLogger("leakgauge.service")
 
 @dataclass(frozen=True, kw_only=True)
 class ListenAddress:
+    """Where to listen, and with what TLS. It refuses plain HTTP off loopback unless allowed."""
+
     host: str
     port: int
     certificate: Path | None
@@ -113,7 +115,7 @@ def run_server(
 
 @contextmanager
 def logging_to_stderr() -> Iterator[None]:
-    """Unless the program that calls us has set logging up."""
+    """Send the service's log to stderr, unless the calling program has set logging up."""
     handler = logging.NullHandler() if log.hasHandlers() else logging.StreamHandler()
     handler.setFormatter(lines := logging.Formatter("%(asctime)s %(message)s", "%FT%TZ"))
     lines.converter = time.gmtime

@@ -57,7 +57,10 @@ class ApiKey:
 
 
 class ServiceState:
-    """Threads and processes may share it. Nothing is cached, so a revocation holds at once."""
+    """The open state database.
+
+    Threads and processes may share it. Nothing is cached, so a revocation holds at once.
+    """
 
     def __init__(self, writer: sqlite3.Connection, reader: sqlite3.Connection) -> None:
         # With a connection of its own, a reader never waits behind another process's write.
@@ -67,7 +70,7 @@ class ServiceState:
     @classmethod
     @contextmanager
     def open(cls, folder: Path, *, create: bool = False, durable: bool = True) -> Iterator[Self]:
-        """Every commit survives a kill. A `durable` one also survives a power cut."""
+        """Open the state. Every commit survives a kill, and a `durable` one a power cut too."""
         path = folder / FILE
         if not create and not path.is_file():
             raise InputError(f"{folder} holds no state. Check --state, or run `keys add` first.")
@@ -129,7 +132,7 @@ class ServiceState:
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
-        """The only writer among all processes. An exception undoes everything."""
+        """Hold the write lock across all processes. An exception undoes everything."""
         with self._writing, self._writer:
             self._writer.execute("BEGIN IMMEDIATE")
             yield self._writer
@@ -147,7 +150,7 @@ class ServiceState:
         ]
 
     def secret(self) -> bytes:
-        """Keys the hashes of records."""
+        """Return the secret that keys the hashes of records."""
         return bytes(self._read("SELECT value FROM secret")[0][0])
 
     def all_keys(self) -> list[ApiKey]:

@@ -1,1 +1,1 @@
-"""Crafting inputs that a network gets wrong, with the Adversarial Robustness Toolbox."""
+"""Evasion: crafting adversarial examples with the Adversarial Robustness Toolbox."""

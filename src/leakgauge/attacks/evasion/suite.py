@@ -35,13 +35,14 @@ class EvasionProblem:
         return replace(self, points=self.points[rows], y=self.y[rows], free=self.free[rows])
 
     def project(self, crafted: Tensor) -> Tensor:
-        """The nearest points that are allowed. A value that is not a number is left as it was."""
+        """Project onto the L∞ ball around each record. A NaN becomes the record's own value."""
         reach = self.radius * self.free
         inside = crafted.clamp(0, 1).clamp(self.points - reach, self.points + reach)
         return inside.where(~crafted.isnan(), self.points)
 
     @torch.no_grad()
     def answers(self, points: Tensor) -> Tensor:
+        """Return the network's logits for `points`, a batch at a time."""
         return torch.cat([self.logits(batch) for batch in points.split(self.batch_size)])
 
 
@@ -54,117 +55,127 @@ _DEEPFOOL_GRADIENTS = 100
 _SQUARE_TRIES = 2
 
 
-def fgsm(view: EvasionProblem) -> Tensor:
-    """One step along the sign of the loss's gradient (Goodfellow et al. 2015). Cost: 1."""
+def fgsm(problem: EvasionProblem) -> Tensor:
+    """FGSM: one step along the sign of the loss's gradient (Goodfellow et al. 2015). Cost: 1."""
     attack = _attacks().FastGradientMethod(
-        _classifier(view), eps=view.radius, batch_size=view.batch_size
+        _classifier(problem), eps=problem.radius, batch_size=problem.batch_size
     )
-    return _generate(attack, view, _marks(view, view.y), masked=True)
+    return _generate(attack, problem, _one_hot(problem, problem.y), masked=True)
 
 
-def least_likely(view: EvasionProblem) -> Tensor:
+def least_likely(problem: EvasionProblem) -> Tensor:
     """Steps towards the least likely class (Kurakin et al. 2017). Cost: `steps`."""
     attack = _attacks().BasicIterativeMethod(
-        _classifier(view), targeted=True, **_stepping(view, 2.5)
+        _classifier(problem), targeted=True, **_stepping(problem, 2.5)
     )
-    return _generate(attack, view, _marks(view, view.answers(view.points).argmin(1)), masked=True)
+    return _generate(
+        attack, problem, _one_hot(problem, problem.answers(problem.points).argmin(1)), masked=True
+    )
 
 
-def jsma(view: EvasionProblem) -> Tensor:
-    """Raises the values that most favour the runner-up (Papernot et al. 2016). Cost: `steps`."""
-    size, targets = view.points[0].numel(), _rivals(view)[:, 0]
+def jsma(problem: EvasionProblem) -> Tensor:
+    """JSMA: raise the values that most favour the runner-up (Papernot et al. 2016).
+
+    Cost: `steps`.
+    """
+    size, targets = problem.points[0].numel(), _rivals(problem)[:, 0]
     if size < 2:
-        return view.points
+        return problem.points
     attack = _attacks().SaliencyMapMethod(
-        _classifier(view),
+        _classifier(problem),
         theta=1.0,
-        gamma=min(2 * view.steps / size, 1.0),
-        batch_size=view.batch_size,
+        gamma=min(2 * problem.steps / size, 1.0),
+        batch_size=problem.batch_size,
         verbose=False,
     )
-    crafted = view.points.clone()
+    crafted = problem.points.clone()
     # ART takes a whole batch's gradient for each target that is in it.
     for target in targets.unique():
-        some = view.take(targets == target)
+        some = problem.take(targets == target)
         crafted[targets == target] = _generate(
-            attack, some, _marks(some, target.expand(len(some.y)))
+            attack, some, _one_hot(some, target.expand(len(some.y)))
         )
     return crafted
 
 
-def deepfool(view: EvasionProblem) -> Tensor:
-    """Steps to the nearest boundary in L2 (Moosavi-Dezfooli et al. 2016). Cost: about 100."""
+def deepfool(problem: EvasionProblem) -> Tensor:
+    """DeepFool: step to the nearest boundary in L2 (Moosavi-Dezfooli et al. 2016).
+
+    Cost: about 100.
+    """
     # Each step takes a gradient for each class.
-    classes = _classes(view)
+    classes = _classes(problem)
     attack = _attacks().DeepFool(
-        _classifier(view),
-        max_iter=min(view.steps, max(_DEEPFOOL_GRADIENTS // classes, 1)),
+        _classifier(problem),
+        max_iter=min(problem.steps, max(_DEEPFOOL_GRADIENTS // classes, 1)),
         epsilon=0.02,
-        batch_size=max(view.batch_size // max(classes // 10, 1), 1),
+        batch_size=max(problem.batch_size // max(classes // 10, 1), 1),
         verbose=False,
     )
-    return _generate(attack, view, None)
+    return _generate(attack, problem, None)
 
 
-def pgd(view: EvasionProblem) -> Tensor:
-    """Projected steps up the cross-entropy, from a random start (Madry et al. 2018).
+def pgd(problem: EvasionProblem) -> Tensor:
+    """Projected gradient descent on the cross-entropy, from a random start (Madry et al. 2018).
 
     Cost: `steps`.
     """
-    return _ascend(view, nn.CrossEntropyLoss(), _marks(view, view.y), travel=10)
+    return _ascend(problem, nn.CrossEntropyLoss(), _one_hot(problem, problem.y), travel=10)
 
 
-def pgd_margin(view: EvasionProblem, *, random_start: bool = True) -> Tensor:
+def pgd_margin(problem: EvasionProblem, *, random_start: bool = True) -> Tensor:
     """PGD on the gap between logits, which no softmax can flatten (Carlini and Wagner 2017).
 
     Cost: `steps`.
     """
-    marks = 2 * _marks(view, view.y) - 1
-    return _ascend(view, _margin, marks, travel=4, random_start=random_start)
+    marks = 2 * _one_hot(problem, problem.y) - 1
+    return _ascend(problem, _margin, marks, travel=4, random_start=random_start)
 
 
-def pgd_targeted(view: EvasionProblem) -> Tensor:
+def pgd_targeted(problem: EvasionProblem) -> Tensor:
     """PGD on the gap to each of the likeliest other classes (Gowal et al. 2019).
 
     For a linear model with no further classes, it finds the worst point. Cost: 1.5 × `steps`.
     """
-    view = replace(view, steps=max(view.steps // 2, 1))
-    own = _marks(view, view.y)
+    problem = replace(problem, steps=max(problem.steps // 2, 1))
+    own = _one_hot(problem, problem.y)
     tries = [
-        view.project(_ascend(view, _margin, own - _marks(view, rival), travel=4))
-        for rival in _rivals(view).T
+        problem.project(_ascend(problem, _margin, own - _one_hot(problem, rival), travel=4))
+        for rival in _rivals(problem).T
     ]
-    gaps = torch.stack([_gaps(view.answers(each), 2 * own - 1) for each in tries])
+    gaps = torch.stack([_gaps(problem.answers(each), 2 * own - 1) for each in tries])
     return torch.stack(tries)[gaps.argmax(dim=0), torch.arange(len(own))]
 
 
-def square(view: EvasionProblem) -> Tensor:
-    """A random search with squares, which needs no gradient (Andriushchenko et al. 2020).
+def square(problem: EvasionProblem) -> Tensor:
+    """Square Attack: a random search that needs no gradient (Andriushchenko et al. 2020).
 
     Cost: 6 × `steps` answers.
     """
-    short, long = sorted(view.points.shape[2:])
+    short, long = sorted(problem.points.shape[2:])
     attack = _attacks().SquareAttack(
-        _classifier(view),
-        eps=view.radius,
-        max_iter=_SQUARE_TRIES * view.steps,
+        _classifier(problem),
+        eps=problem.radius,
+        max_iter=_SQUARE_TRIES * problem.steps,
         # The share of the image that the first square covers. It must fit the shorter side.
         p_init=0.3 * short / long,
-        batch_size=view.batch_size,
+        batch_size=problem.batch_size,
         verbose=False,
     )
-    return _generate(attack, view, _marks(view, view.y))
+    return _generate(attack, problem, _one_hot(problem, problem.y))
 
 
-def pgd_towards(view: EvasionProblem, *, rank: int) -> Tensor:
+def pgd_towards(problem: EvasionProblem, *, rank: int) -> Tensor:
     """PGD that raises the output of another class: with `rank` 0, the likeliest. Cost: `steps`."""
-    rivals = _rivals(view)
-    marks = _marks(view, rivals[:, rank % rivals.shape[1]])
-    return _ascend(view, lambda output, marked: (output * marked).sum(), marks, travel=4)
+    rivals = _rivals(problem)
+    marks = _one_hot(problem, rivals[:, rank % rivals.shape[1]])
+    return _ascend(problem, lambda output, marked: (output * marked).sum(), marks, travel=4)
 
 
 @dataclass(frozen=True)
 class EvasionAttack:
+    """An attack, and the sentence that describes it in a report."""
+
     craft: Callable[[EvasionProblem], Tensor]
     note: Message
 
@@ -184,27 +195,28 @@ ATTACKS: Mapping[str, EvasionAttack] = {
 }
 
 
-def applicable_attacks(view: EvasionProblem) -> list[str]:
-    images = view.points.ndim == 4 and min(view.points.shape[2:]) > 1
+def applicable_attacks(problem: EvasionProblem) -> list[str]:
+    """Return the names of the attacks that fit these inputs. Square Attack needs images."""
+    images = problem.points.ndim == 4 and min(problem.points.shape[2:]) > 1
     return [name for name in ATTACKS if images or name != "square"]
 
 
 def _ascend(
-    view: EvasionProblem, loss: Any, marks: Tensor, *, travel: float, random_start: bool = True
+    problem: EvasionProblem, loss: Any, marks: Tensor, *, travel: float, random_start: bool = True
 ) -> Tensor:
     attack = _attacks().ProjectedGradientDescent(
-        _classifier(view, loss), num_random_init=int(random_start), **_stepping(view, travel)
+        _classifier(problem, loss), num_random_init=int(random_start), **_stepping(problem, travel)
     )
-    return _generate(attack, view, marks, masked=True)
+    return _generate(attack, problem, marks, masked=True)
 
 
-def _stepping(view: EvasionProblem, travel: float) -> dict[str, object]:
-    """All steps together can cover `travel` radii."""
+def _stepping(problem: EvasionProblem, travel: float) -> dict[str, object]:
+    """Return ART's step settings, such that all steps together can cover `travel` radii."""
     return {
-        "eps": view.radius,
-        "eps_step": view.radius * min(travel / view.steps, 2.0),
-        "max_iter": view.steps,
-        "batch_size": view.batch_size,
+        "eps": problem.radius,
+        "eps_step": problem.radius * min(travel / problem.steps, 2.0),
+        "max_iter": problem.steps,
+        "batch_size": problem.batch_size,
         "verbose": False,
     }
 
@@ -218,70 +230,77 @@ def _margin(logits: Tensor, marks: Tensor) -> Tensor:
     return _gaps(logits, marks).sum()
 
 
-def _rivals(view: EvasionProblem) -> Tensor:
-    logits = view.answers(view.points).scatter(1, view.y[:, None], -torch.inf)
+def _rivals(problem: EvasionProblem) -> Tensor:
+    """Return each record's likeliest wrong classes, the likeliest first."""
+    logits = problem.answers(problem.points).scatter(1, problem.y[:, None], -torch.inf)
     return logits.topk(min(RIVALS, logits.shape[1] - 1)).indices
 
 
-def _classes(view: EvasionProblem) -> int:
-    return view.answers(view.points[:1]).shape[1]
+def _classes(problem: EvasionProblem) -> int:
+    return problem.answers(problem.points[:1]).shape[1]
 
 
-def _marks(view: EvasionProblem, y: Tensor) -> Tensor:
-    """Always a column for each class, since ART reads other labels of two classes as one output."""
-    return nn.functional.one_hot(y, _classes(view)).float()
+def _one_hot(problem: EvasionProblem, y: Tensor) -> Tensor:
+    """One-hot encode `y`. ART would read plain labels of two classes as one output."""
+    return nn.functional.one_hot(y, _classes(problem)).float()
 
 
 def _attacks() -> Any:
     return art().attacks.evasion
 
 
-def _classifier(view: EvasionProblem, loss: Any = None) -> Any:
-    shape = tuple(view.points.shape[1:])
-    return art_classifier(view.logits, loss or nn.CrossEntropyLoss(), shape, _classes(view))
+def _classifier(problem: EvasionProblem, loss: Any = None) -> Any:
+    shape = tuple(problem.points.shape[1:])
+    return art_classifier(problem.logits, loss or nn.CrossEntropyLoss(), shape, _classes(problem))
 
 
 def _generate(
-    attack: Any, view: EvasionProblem, marks: Tensor | None, *, masked: bool = False
+    attack: Any, problem: EvasionProblem, marks: Tensor | None, *, masked: bool = False
 ) -> Tensor:
-    mask = {"mask": view.free.numpy()} if masked and not view.free.all() else {}
+    mask = {"mask": problem.free.numpy()} if masked and not problem.free.all() else {}
     labels = None if marks is None else marks.numpy()
-    return torch.from_numpy(attack.generate(view.points.numpy().copy(), labels, **mask)).float()
+    return torch.from_numpy(attack.generate(problem.points.numpy().copy(), labels, **mask)).float()
 
 
 _ENOUGH, _PENALTY = math.log(0.7), 2.0
 
 
 def detector_score(logits: Tensor, squeezed: Tensor) -> Tensor:
-    """The detector's score: the L1 distance between the two sets of probabilities."""
+    """Return the feature-squeezing score: the L1 distance between two sets of probabilities."""
     return (logits.softmax(dim=1) - squeezed.softmax(dim=1)).abs().sum(dim=1)
 
 
 def evade_by_confidence(
-    view: EvasionProblem, *, behind: Callable[[Tensor], Tensor], rank: int
+    problem: EvasionProblem, *, behind: Callable[[Tensor], Tensor], rank: int
 ) -> Tensor:
-    """If both answers are sure of the same wrong class, they agree. Cost: 2 × `steps`."""
+    """Evade feature squeezing by making both predictions sure of the same wrong class.
+
+    `behind` gives the logits of the squeezed input. Cost: 2 × `steps`.
+    """
 
     def sureness(points: Tensor) -> Tensor:
-        return view.logits(points).log_softmax(dim=1) + behind(points).log_softmax(dim=1)
+        return problem.logits(points).log_softmax(dim=1) + behind(points).log_softmax(dim=1)
 
-    return pgd_towards(replace(view, logits=sureness), rank=rank)
+    return pgd_towards(replace(problem, logits=sureness), rank=rank)
 
 
-def evade_by_agreement(view: EvasionProblem, *, behind: Callable[[Tensor], Tensor]) -> Tensor:
-    """Wrong by just enough, with the rest of the radius spent on agreeing. Cost: 2 × `steps`."""
+def evade_by_agreement(problem: EvasionProblem, *, behind: Callable[[Tensor], Tensor]) -> Tensor:
+    """Evade feature squeezing by erring just enough, and keeping both predictions close.
+
+    `behind` gives the logits of the squeezed input. Cost: 2 × `steps`.
+    """
 
     def merit(points: Tensor) -> Tensor:
-        logits = view.logits(points)
+        logits = problem.logits(points)
         penalty = _PENALTY * detector_score(logits, behind(points))
         return logits.log_softmax(dim=1).clamp_max(_ENOUGH) - penalty[:, None]
 
-    return pgd_towards(replace(view, logits=merit), rank=0)
+    return pgd_towards(replace(problem, logits=merit), rank=0)
 
 
-def round_to_bit_depth(view: EvasionProblem, crafted: Tensor, bits: int) -> Tensor:
-    """Each value at the nearest level within the radius, which rounding leaves as it is."""
+def round_to_bit_depth(problem: EvasionProblem, crafted: Tensor, bits: int) -> Tensor:
+    """Move each value to the nearest level within the radius, so that it survives squeezing."""
     levels = 2**bits - 1
-    low = ((view.points - view.radius) * levels).ceil()
-    high = ((view.points + view.radius) * levels).floor()
+    low = ((problem.points - problem.radius) * levels).ceil()
+    high = ((problem.points + problem.radius) * levels).floor()
     return torch.where(low <= high, (crafted * levels).round().clamp(low, high) / levels, crafted)

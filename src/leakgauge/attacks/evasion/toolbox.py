@@ -19,7 +19,10 @@ from leakgauge.models.torch.runtime import seed_torch
 
 @cache
 def art() -> Any:
-    """Importing it makes ~/.art, and sets up logging anew, which closes every open handler."""
+    """Import ART without side effects.
+
+    A plain import makes ~/.art, and sets up logging anew, which closes every open handler.
+    """
     with (
         TemporaryDirectory() as home,
         mock.patch.dict(os.environ, HOME=home, USERPROFILE=home),
@@ -32,7 +35,7 @@ def art() -> Any:
 
 @contextmanager
 def seeded_globally(seed: int) -> Iterator[None]:
-    """ART draws from numpy's and torch's global generators. Seed them, and put them back."""
+    """Seed numpy's and torch's global generators, which ART draws from, and restore them."""
     before = np.random.get_state()  # noqa: NPY002
     np.random.seed(seed)  # noqa: NPY002
     try:
@@ -45,7 +48,10 @@ def seeded_globally(seed: int) -> Iterator[None]:
 def art_classifier(
     logits: Callable[[Tensor], Tensor], loss: Any, shape: tuple[int, ...], classes: int
 ) -> Any:
-    """For points from 0 to 1. Unless `loss` is one of torch's, it gets the labels as given."""
+    """Wrap `logits` as an ART classifier of inputs from 0 to 1.
+
+    Unless `loss` is one of torch's, it gets the labels as given.
+    """
     return art().estimators.classification.PyTorchClassifier(
         model=_Function(logits),
         loss=loss,
@@ -59,7 +65,7 @@ def art_classifier(
 
 
 class _Function(nn.Module):
-    """Keeps the network from ART, which would move it and run an RNN in training mode."""
+    """A wrapper that hides the network from ART, which would move it and switch an RNN's mode."""
 
     def __init__(self, logits: Callable[[Tensor], Tensor]) -> None:
         super().__init__()
@@ -71,7 +77,7 @@ class _Function(nn.Module):
 
 
 class _ToPoints(torch.autograd.Function):
-    """ART calls `backward`, which would also leave a gradient on every weight that takes one."""
+    """Backpropagates to the inputs only. ART's `backward` would leave gradients on the weights."""
 
     @staticmethod
     def forward(context: Any, points: Tensor, logits: Callable[[Tensor], Tensor]) -> Tensor:

@@ -38,7 +38,7 @@ class ShadowDataset:
 
 
 def _margin_scorer(classifier: Any) -> SecretScorer:
-    """Margins keep their order where probabilities would round to 1."""
+    """Score by the classifier's margins, which keep their order where probabilities round to 1."""
 
     def score(features: Floats) -> Floats:
         margin: Floats = classifier.decision_function(features)
@@ -51,59 +51,62 @@ def _probability_scorer(classifier: Any, floor: float) -> SecretScorer:
     return lambda features: np.log(classifier.predict_proba(features) + floor)
 
 
-def fit_discriminant(lesson: ShadowDataset) -> SecretScorer:
+def fit_discriminant(shadow: ShadowDataset) -> SecretScorer:
+    """Fit linear discriminant analysis to the shadow updates."""
     analysis = LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.02)
-    return _margin_scorer(analysis.fit(lesson.features, lesson.values))
+    return _margin_scorer(analysis.fit(shadow.features, shadow.values))
 
 
-# The projection on what the secret changes in a noise-free update, whitened.
-#
-# A learner that is shown noisy updates spends its examples on the noise, and so understates the
-# leak. An attacker who knows the defence takes its directions from updates with the noise left out,
-# and learns from noisy ones only how to weigh those few.
+def fit_projection(shadow: ShadowDataset) -> SecretScorer:
+    """Fit a discriminant to the projections on what the secret changes in a noise-free update.
+
+    A learner that is shown noisy updates spends its examples on the noise, and so understates the
+    leak. An attacker who knows the defence takes its directions from updates with the noise left
+    out, and learns from noisy ones only how to weigh those few.
+    """
+    score = fit_discriminant(replace(shadow, features=shadow.features[:, : shadow.projected]))
+    return lambda features: score(features[:, : shadow.projected])
 
 
-def fit_projection(lesson: ShadowDataset) -> SecretScorer:
-    score = fit_discriminant(replace(lesson, features=lesson.features[:, : lesson.projected]))
-    return lambda features: score(features[:, : lesson.projected])
-
-
-def fit_logistic(lesson: ShadowDataset) -> SecretScorer:
+def fit_logistic(shadow: ShadowDataset) -> SecretScorer:
     return _margin_scorer(
-        LogisticRegression(C=0.1, max_iter=60).fit(lesson.features, lesson.values)
+        LogisticRegression(C=0.1, max_iter=60).fit(shadow.features, shadow.values)
     )
 
 
-def fit_naive_bayes(lesson: ShadowDataset) -> SecretScorer:
-    bayes = GaussianNB(var_smoothing=1e-3).fit(lesson.features, lesson.values)
+def fit_naive_bayes(shadow: ShadowDataset) -> SecretScorer:
+    bayes = GaussianNB(var_smoothing=1e-3).fit(shadow.features, shadow.values)
     scorer: SecretScorer = bayes.predict_joint_log_proba
     return scorer
 
 
-def fit_forest(lesson: ShadowDataset) -> SecretScorer:
-    forest = ExtraTreesClassifier(60, min_samples_leaf=3, random_state=lesson.seed)
-    return _probability_scorer(forest.fit(lesson.features, lesson.values), 1e-3)
+def fit_forest(shadow: ShadowDataset) -> SecretScorer:
+    forest = ExtraTreesClassifier(60, min_samples_leaf=3, random_state=shadow.seed)
+    return _probability_scorer(forest.fit(shadow.features, shadow.values), 1e-3)
 
 
-def fit_mlp(lesson: ShadowDataset) -> SecretScorer:
+def fit_mlp(shadow: ShadowDataset) -> SecretScorer:
     network = MLPClassifier(
-        (64,), alpha=0.3, learning_rate_init=3e-3, max_iter=25, random_state=lesson.seed
+        (64,), alpha=0.3, learning_rate_init=3e-3, max_iter=25, random_state=shadow.seed
     )
-    return _probability_scorer(network.fit(lesson.features, lesson.values), 1e-12)
+    return _probability_scorer(network.fit(shadow.features, shadow.values), 1e-12)
 
 
 def ridge_estimator(features: Floats, amounts: Floats) -> Callable[[Floats], Floats]:
-    """Its estimates stay within the amounts that were seen."""
+    """Fit ridge regression, and return a predictor that stays within the range of `amounts`."""
     ridge = RidgeCV(np.geomspace(1e-2, 1e6, 9)).fit(features, amounts)
     return lambda seen: ridge.predict(seen).clip(amounts.min(), amounts.max())
 
 
-def fit_regression(lesson: ShadowDataset) -> SecretScorer:
-    """A band's probability is the share of the estimate's spread that falls in it."""
-    amounts, values = lesson.amounts, lesson.values
+def fit_regression(shadow: ShadowDataset) -> SecretScorer:
+    """Score the bands of a numeric secret by regressing on the number itself.
+
+    A band's probability is the share of the estimate's spread that falls in it.
+    """
+    amounts, values = shadow.amounts, shadow.values
     assert amounts is not None
-    estimate = ridge_estimator(lesson.features, amounts)
-    spread = np.abs(estimate(lesson.features) - amounts).mean() + 1e-6 * amounts.std()
+    estimate = ridge_estimator(shadow.features, amounts)
+    spread = np.abs(estimate(shadow.features) - amounts).mean() + 1e-6 * amounts.std()
     ends = [amounts[values < v].max() + amounts[values == v].min() for v in np.unique(values)[1:]]
     cuts = np.array([-np.inf, *ends, np.inf]) / 2
 
@@ -154,7 +157,7 @@ class FeatureScaler:
 
 @dataclass(frozen=True, kw_only=True)
 class AttackClassifiers:
-    """Attackers that learned from the same shadow updates.
+    """Every attack classifier, fitted to the same shadow updates.
 
     Attributes:
         shares: How common each value was among those updates.
@@ -177,7 +180,7 @@ class AttackClassifiers:
         scale = FeatureScaler.of(features, values, projected)
         # A hair of noise, since several learners divide by a spread that may be exactly 0.
         jitter = np.random.default_rng(seed).normal(0, 1e-6, (len(values), len(scale.kept)))
-        lesson = ShadowDataset(
+        shadow = ShadowDataset(
             features=scale(features) + jitter,
             values=values,
             amounts=amounts,
@@ -187,21 +190,24 @@ class AttackClassifiers:
         with warnings.catch_warnings():
             # They are stopped early on purpose, and judged on other shadow data.
             warnings.simplefilter("ignore", ConvergenceWarning)
-            scorers = {name: learn(lesson) for name, learn in CLASSIFIERS.items()}
+            scorers = {name: learn(shadow) for name, learn in CLASSIFIERS.items()}
         if amounts is not None:
-            scorers["regression"] = fit_regression(lesson)
+            scorers["regression"] = fit_regression(shadow)
         return cls(scale=scale, scorers=scorers, shares=np.bincount(values) / len(values))
 
     def evidence(self, name: str, features: Floats) -> Floats:
-        """Each value's log-likelihood, from scaled features, added up over the second axis."""
-        plays, rounds, _ = features.shape
-        scores = self.scorers[name](features.reshape(plays * rounds, -1))
+        """Return each secret value's log-likelihood, summed over the rounds.
+
+        `features` are already scaled, and indexed by trial, round and feature.
+        """
+        trials, rounds, _ = features.shape
+        scores = self.scorers[name](features.reshape(trials * rounds, -1))
         each = log_softmax(scores - np.log(self.shares), axis=1)
-        return np.asarray(each.reshape(plays, rounds, -1).sum(axis=1))
+        return np.asarray(each.reshape(trials, rounds, -1).sum(axis=1))
 
 
 def calibrate(evidence: Floats, values: Ints, prior: Floats) -> tuple[float, float]:
-    """The factor on `evidence` that gains the most bits on shadow data, and those bits.
+    """Fit a temperature on shadow data: return the best factor on `evidence`, and its bits.
 
     It is below 1 for an attacker that overfits, and for rounds that repeat each other.
     """

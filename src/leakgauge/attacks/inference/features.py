@@ -27,13 +27,13 @@ class DenseLayerSlice:
         return part.reshape(-1, self.outputs, self.inputs)
 
     def ratio(self, updates: Floats) -> Floats:
-        """A mixture of the inputs that the layer saw. For one record it is that record's."""
+        """Estimate the layer's input from its weight and bias updates: exact for one record."""
         bias = updates[:, self.biases : self.biases + self.outputs]
         mixed = (bias[:, None] @ self.matrix(updates))[:, 0]
         return np.asarray(mixed / (np.square(bias).sum(axis=1, keepdims=True) + TINY))
 
     def use(self, updates: Floats) -> Floats:
-        """How much each input's weights moved. A category that no record has moves none."""
+        """Return how much each input's weights moved. A category that no record has moves none."""
         matrix = self.matrix(updates)
         moved = np.einsum("noi,noi->ni", matrix, matrix)
         return np.asarray(np.sqrt(moved / (moved.mean(axis=1, keepdims=True) + TINY)))
@@ -41,7 +41,7 @@ class DenseLayerSlice:
 
 @dataclass(frozen=True, kw_only=True)
 class UpdateStatistics:
-    """What the attacker has found out about updates without noise.
+    """The moments and main directions of noise-free shadow updates, which define the features.
 
     Attributes:
         means: The mean update for each value of the secret.
@@ -62,7 +62,7 @@ class UpdateStatistics:
         layer: DenseLayerSlice | None,
         rng: np.random.Generator,
     ) -> Self:
-        """From stacks of updates in the order of `values`, which are gone through once."""
+        """Compute them in one pass over stacks of updates, which are in the order of `values`."""
         flags, seen = np.eye(values.max() + 1, dtype=np.float32)[values], 0
         for stack in updates:
             if not seen:
@@ -88,9 +88,11 @@ class UpdateStatistics:
 
     @property
     def projected(self) -> int:
+        """How many of the first features are projections on differences between `means`."""
         return len(self.means) - 1
 
     def features(self, updates: Floats) -> Floats:
+        """Return each update's projections, its log norm, and what its dense layer reveals."""
         directions = np.concatenate([self.means[1:] - self.means[0], self.axes])
         parts = [updates @ directions.T, np.log(np.einsum("nd,nd->n", updates, updates) + TINY)]
         if self.layer:
@@ -105,29 +107,31 @@ _MOST_UNITS = 128
 _RIDGE = 1e-6
 
 
-def matching_features(reader: UpdateStatistics, updates: Floats, own: Floats) -> Floats:
-    """How well each update matches `own`, the record's gradient.
+def matching_features(statistics: UpdateStatistics, updates: Floats, own: Floats) -> Floats:
+    """Return features for membership inference: how well each update matches `own`.
+
+    `own` is the gradient of the record in question.
 
     Args:
         own: For each update one gradient, or two to choose between, along the second axis.
     """
-    centred = updates - reader.mean
-    parts = [_products(reader, centred, own[:, at]) for at in range(own.shape[1])]
-    if reader.layer:
-        outside = _outside_span(reader.layer, updates, own)
+    centred = updates - statistics.mean
+    parts = [_products(statistics, centred, own[:, at]) for at in range(own.shape[1])]
+    if statistics.layer:
+        outside = _outside_span(statistics.layer, updates, own)
         parts = [np.column_stack([part, outside[:, at]]) for at, part in enumerate(parts)]
     return parts[0] if len(parts) == 1 else np.asarray(parts[1] - parts[0])
 
 
-def _products(reader: UpdateStatistics, centred: Floats, own: Floats) -> Floats:
-    """Inner products: plain, without what all records share, and favouring quiet weights."""
+def _products(statistics: UpdateStatistics, centred: Floats, own: Floats) -> Floats:
+    """Return inner products with `own`: plain, less what all records share, and whitened."""
     inner, square = _dot(centred, own), _dot(own, own)
-    along = own @ reader.axes.T
-    scaled = own / (reader.variance + 0.01 * reader.variance.mean() + TINY)
-    parts = [inner, square, centred @ reader.mean, own @ reader.mean]
+    along = own @ statistics.axes.T
+    scaled = own / (statistics.variance + 0.01 * statistics.variance.mean() + TINY)
+    parts = [inner, square, centred @ statistics.mean, own @ statistics.mean]
     for product, length in (
         (inner, square),
-        (inner - _dot(centred @ reader.axes.T, along), square - 0.999 * _dot(along, along)),
+        (inner - _dot(centred @ statistics.axes.T, along), square - 0.999 * _dot(along, along)),
         (_dot(centred, scaled), _dot(own, scaled)),
     ):
         length = np.maximum(length, TINY)
@@ -136,7 +140,7 @@ def _products(reader: UpdateStatistics, centred: Floats, own: Floats) -> Floats:
 
 
 def _outside_span(layer: DenseLayerSlice, updates: Floats, own: Floats) -> Floats:
-    """The logarithm of the share of the record's input that the layer's update cannot make.
+    """Return the log share of the record's input that lies outside the layer update's span.
 
     That update's rows are mixtures of the batch's inputs, so a member's lies in their span.
     """

@@ -28,15 +28,20 @@ class ShadowClients:
 
 @dataclass(frozen=True)
 class RecordGenerator:
+    """Samples the attacker's own records, weighted towards those behind an update."""
+
     network: nn.Module
     stock: Tensor
 
     @classmethod
     @torch.enable_grad()
-    def of(cls, stock: Floats, lesson: ShadowClients, check: ShadowClients, seed: int) -> Self:
-        """`stock` has the traits of the attacker's records. `check` says when to stop."""
+    def of(cls, stock: Floats, shadow: ShadowClients, check: ShadowClients, seed: int) -> Self:
+        """Train it on shadow clients, with early stopping on `check`.
+
+        `stock` has the traits of the attacker's own records.
+        """
         features, traits, held, held_traits = map(
-            _tensor, (lesson.features, lesson.traits, check.features, check.traits)
+            _tensor, (shadow.features, shadow.traits, check.features, check.traits)
         )
         network = nn.Linear(features.shape[1], traits.shape[1])
         for weight in network.parameters():
@@ -54,7 +59,7 @@ class RecordGenerator:
         return cls(best, made.stock)
 
     def sample(self, features: Floats, count: int, rng: np.random.Generator) -> Ints:
-        """For each update, how often each record of the stock comes up in `count` draws."""
+        """Draw `count` records for each update, and return how often each one came up."""
         with torch.no_grad():
             chances = (self.network(_tensor(features)) @ self.stock.T).double().softmax(dim=1)
         return rng.multinomial(count, chances.numpy())

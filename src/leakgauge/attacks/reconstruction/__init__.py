@@ -1,1 +1,1 @@
-"""Rebuilding records from an update. An attack gets a `View`, and never the records."""
+"""Gradient inversion. An attack gets an `ObservedUpdate`, and never the records behind it."""

@@ -13,14 +13,11 @@ from leakgauge.attacks.reconstruction.view import (
 from leakgauge.messages import Message
 from leakgauge.models.torch.model import as_matrix
 
-# The ratio of a dense layer's weight gradient to its bias gradient is the layer's input.
-#
-# The attacker sees the gradient of one record, and needs no label and no search (Phong et al.
-# 2018).
-
 
 def input_from_gradients(weight: Tensor, bias: Tensor, exact: Tensor | None = None) -> Tensor:
-    """The input, from a layer's two gradients, by least squares over its units.
+    """Recover a dense layer's input as the ratio of its weight gradient to its bias gradient.
+
+    The ratio is taken by least squares over the units.
 
     An input is 0 where `exact` marks none of its weights.
     """
@@ -33,7 +30,7 @@ def input_from_gradients(weight: Tensor, bias: Tensor, exact: Tensor | None = No
 
 
 def dense_input(view: ObservedUpdate, layer: nn.Module) -> Tensor:
-    """What a dense layer was given for the round's one record."""
+    """Recover a dense layer's input from the update of a single record."""
     assert isinstance(layer, nn.Linear)
     if view.records > 1:
         raise AttackNotApplicable(
@@ -50,6 +47,10 @@ def dense_input(view: ObservedUpdate, layer: nn.Module) -> Tensor:
 
 
 def analytic(view: ObservedUpdate) -> Tensor:
+    """Recover one record in closed form from a first dense layer (Phong et al. 2018).
+
+    The attacker sees the gradient of that record alone, and needs no label and no search.
+    """
     x = probe_records(view.public)
     first = next((call for call in trace_dense_layers(view) if same_values(call.input, x)), None)
     if first is None:
@@ -57,14 +58,13 @@ def analytic(view: ObservedUpdate) -> Tensor:
     return dense_input(view, first.layer).view(1, *x.shape[1:])
 
 
-# The labels of a batch, from the last layer's gradient.
-#
-# The bias gradient is the mean prediction less each class's share of the batch. For one record only
-# its own class is negative (Zhao et al. 2020). For more, public records give the mean prediction.
-
-
 def recover_labels(view: ObservedUpdate) -> Tensor:
-    """A target for each record, in no particular order. A regression's are the mean prediction."""
+    """Recover a batch's labels, in no particular order, from the last layer's gradient.
+
+    The bias gradient is the mean prediction less each class's share of the batch. For one record
+    only its own class is negative (Zhao et al. 2020). For more, public records give the mean
+    prediction. A regression's labels are all taken to be the mean prediction.
+    """
     x = probe_records(view.public)
     with torch.no_grad():
         output = as_matrix(view.model.network(x), len(x))
@@ -80,7 +80,7 @@ def recover_labels(view: ObservedUpdate) -> Tensor:
 
 
 def apportion(shares: Tensor, total: int) -> Tensor:
-    """Whole counts that add up to `total`, each given to the class that is owed the most."""
+    """Round `shares` to whole counts that add up to `total`, by largest remainder."""
     owed, counts = shares * total, torch.zeros_like(shares, dtype=torch.int64)
     for _ in range(total):
         counts[(owed - counts).argmax()] += 1

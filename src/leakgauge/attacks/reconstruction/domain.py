@@ -20,7 +20,7 @@ _BYTE = 255
 
 @dataclass(frozen=True, kw_only=True)
 class ImageDomain:
-    """Images as the network takes them.
+    """The shape and range of images as the network takes them.
 
     Attributes:
         shape: Of one encoded image, unflattened, with its channels first or last.
@@ -36,7 +36,7 @@ class ImageDomain:
 
     @classmethod
     def of(cls, images: Values, schema: Schema | None) -> Self:
-        """From the images as the user gave them. `schema` is None for their own network."""
+        """Infer the domain from the user's images. `schema` is None for their own network."""
         ends = np.array([np.nanmin(images), np.nanmax(images)], dtype=np.float64)
         if images.dtype == np.uint8:
             whole, ends = True, np.array([0.0, _BYTE])
@@ -59,7 +59,7 @@ class ImageDomain:
         return cls(shape=shape, channels_last=last, low=low, high=high, whole=whole)
 
     def planes(self, x: Tensor) -> Tensor:
-        """As (image, channel, height, width), from 0 to 1."""
+        """Reshape `x` to (image, channel, height, width), and scale it from 0 to 1."""
         images = (x.reshape(-1, *self.shape) - self.low) / (self.high - self.low)
         return images.movedim(-1, 1) if self.channels_last else images
 
@@ -67,7 +67,7 @@ class ImageDomain:
         return torch.full_like(like, self.low), torch.full_like(like, self.high)
 
     def snap(self, x: Tensor) -> Tensor:
-        """The nearest images that could exist."""
+        """Return the nearest valid images: within range, and on whole levels if they must be."""
         x, level = x.clamp(self.low, self.high), (self.high - self.low) / _BYTE
         return ((x - self.low) / level).round() * level + self.low if self.whole else x
 
@@ -98,7 +98,7 @@ class TableColumn:
 
 @dataclass(frozen=True, kw_only=True)
 class TableDomain:
-    """Rows as the network takes them. Each tensor has a value for each input."""
+    """The columns and ranges of encoded table rows. Each tensor has a value for each input."""
 
     columns: tuple[TableColumn, ...]
     low: Tensor
@@ -107,7 +107,7 @@ class TableDomain:
 
     @classmethod
     def of(cls, x: Tensor, schema: Schema | None, names: Sequence[str] | None = None) -> Self:
-        """From encoded rows. Without columns in `schema`, each input is one of `names`."""
+        """Infer the domain from encoded rows. Without a schema, each input is one of `names`."""
         low, high = x.amin(dim=0), x.amax(dim=0)
         if schema is None or not schema.columns:
             plain = [str(name) for name in names or range(x.shape[1])]
@@ -141,11 +141,11 @@ class TableDomain:
         return self.low.expand_as(like), self.high.expand_as(like)
 
     def shares(self, x: Tensor) -> Tensor:
-        """Each input, from 0 at its lowest to 1 at its highest."""
+        """Scale each input from 0 at its lowest to 1 at its highest."""
         return (x - self.low) / (self.high - self.low).clamp_min(1e-30)
 
     def snap(self, x: Tensor) -> Tensor:
-        """The nearest rows that could exist."""
+        """Return the nearest valid rows: within range, and with one value for each category."""
         shares, x = self.shares(x), x.clamp(self.low, self.high)
         for inputs, optional in self.choices:
             on = torch.arange(len(inputs), device=x.device) == _pick(shares[..., inputs], optional)
@@ -153,7 +153,7 @@ class TableDomain:
         return x
 
     def read(self, x: Tensor) -> Tensor:
-        """A value for each cell: a category's position, or a number, or NaN for a missing one."""
+        """Decode each cell to a category's position, a number, or NaN for a missing one."""
         shares, cells = self.shares(x), []
         for column in self.columns:
             if column.values:
@@ -190,7 +190,7 @@ def _number(column: NumericColumn, at: int) -> TableColumn:
 def _grouped(
     x: Tensor, loose: dict[int, NumericColumn], low: Tensor, high: Tensor
 ) -> Iterator[TableColumn]:
-    """Numbers, of which some may be flags, and some flags a category that the user encoded."""
+    """Yield the numeric inputs as columns, recognising flags and the user's one-hot groups."""
     places, left = list(loose), dict(loose)
     names = [column.name for column in loose.values()]
     for group in one_hot_groups(pd.DataFrame(x[:, places].cpu().numpy(), columns=names)):

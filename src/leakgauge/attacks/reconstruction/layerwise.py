@@ -27,11 +27,6 @@ from leakgauge.attacks.reconstruction.view import (
 from leakgauge.messages import Message
 from leakgauge.stats.arrays import Floats
 
-# One step down a network: from what a convolution gave out to what it took in.
-#
-# For one record, once the error signal at a layer's output is known, both the output and the
-# layer's gradient are linear in its input (Zhu and Blaschko 2021).
-
 _EDGE = 1e-7
 _WEAKEST = 1e-2
 """Gradient equations this much weaker than the strongest are trusted less."""
@@ -74,7 +69,11 @@ _UNDO: dict[Callable[[Tensor], Tensor], Callable[[Tensor], tuple[Tensor, Tensor]
 def invert_convolution(
     view: ObservedUpdate, below: LayerCall, above: LayerCall, known: LayerState
 ) -> LayerState | None:
-    """What `below` took in, or None unless the equations fix it. `known` is of `above`."""
+    """Solve for the input of the convolution `below`, or return None if it is underdetermined.
+
+    For one record, once the error signal at a layer's output is known, both the output and the
+    layer's gradient are linear in its input. `known` is the state of the layer `above`.
+    """
     layer = below.layer
     undo = next((u for f, u in _UNDO.items() if same_values(f(below.output), above.input)), None)
     gradient = view.part(view.gradient, layer.weight)
@@ -131,17 +130,17 @@ def invert_convolution(
     return LayerState(layer, torch.from_numpy(solution).view(shape), back(error))
 
 
-# One image, layer by layer from the top, after R-GAP (Zhu and Blaschko 2021).
-#
-# The attacker sees the gradient of one image, and needs no label. The first dense layer gives away
-# its input. Each convolution below it is solved as a linear system for as long as that works, and
-# what remains is searched for with its output known. Solving takes about a second.
-
 _OUTPUT_WEIGHT = 30.0
 _SOLVED = 1e-3
 
 
-def layerwise(matcher: GradientMatcher, effort: SearchBudget) -> Tensor:
+def layerwise(matcher: GradientMatcher, budget: SearchBudget) -> Tensor:
+    """Recover one image layer by layer, from the top of the network down.
+
+    The attacker sees the gradient of one image, and needs no label. The first dense layer gives
+    away its input. Each convolution below it is solved as a linear system for as long as that
+    works, and what remains is searched for with its output known. Solving takes about a second.
+    """
     view = matcher.view
     x = probe_records(view.public)
     calls = trace_layers(view.model.network, x)
@@ -158,7 +157,7 @@ def layerwise(matcher: GradientMatcher, effort: SearchBudget) -> Tensor:
             break
         known.append(lower)
 
-    found = starting_points(view, effort)
+    found = starting_points(view, budget)
     solved = []
     if known[-1].layer is calls[0].layer:
         first = known.pop()
@@ -167,15 +166,15 @@ def layerwise(matcher: GradientMatcher, effort: SearchBudget) -> Tensor:
             if matcher.distance(view.space.snap(solved[0])) < _SOLVED:
                 return solved[0]
             found[0] = solved[0].clamp(*view.space.bounds(solved[0]))
-    kinked = is_piecewise(view.model.network, x)
+    piecewise = is_piecewise(view.model.network, x)
     for start in found:
         start = start.detach()
         mismatch = partial(_mismatch, matcher, known[-1], start)
         # A start that was solved for needs only polish, which a search with long steps would undo.
-        if kinked or not solved:
-            minimise_with_prior(view, mismatch, [start], effort.iterations)
-        if not kinked:
-            lbfgs(mismatch, [start], view.space.bounds(start), effort.iterations)
+        if piecewise or not solved:
+            minimise_with_prior(view, mismatch, [start], budget.iterations)
+        if not piecewise:
+            lbfgs(mismatch, [start], view.space.bounds(start), budget.iterations)
     return matcher.nearest([*solved, *found])
 
 
@@ -188,7 +187,7 @@ def _stop(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
 
 
 def _mismatch(matcher: GradientMatcher, known: LayerState, x: Tensor) -> Tensor:
-    """Of the layers below the known one: in what they give out, and in their gradients."""
+    """Return how far `x` is from explaining the outputs and gradients below the known layer."""
     view, network = matcher.view, matcher.simulate.network
     layer = dict(zip(view.model.network.modules(), network.modules(), strict=True))[known.layer]
     try:
@@ -201,13 +200,13 @@ def _mismatch(matcher: GradientMatcher, known: LayerState, x: Tensor) -> Tensor:
     weights = [weight for weight in network.parameters() if weight.requires_grad]
     error = known.error.to(x).view(output.shape)
     slopes = torch.autograd.grad(output, weights, error, create_graph=True, allow_unused=True)
-    for slope, weight, weighing in zip(
-        slopes, view.weights.values(), matcher.weighings, strict=True
+    for slope, weight, whitening in zip(
+        slopes, view.weights.values(), matcher.whitenings, strict=True
     ):
         if slope is not None and slope.ndim > 1:
             observed = view.part(view.gradient, weight)
             assert observed is not None
             both = torch.stack([slope - observed, observed]).flatten(1) / matcher.unit
-            off, whole = weighing(both).square().sum(dim=1)
+            off, whole = whitening(both).square().sum(dim=1)
             mismatch = mismatch + off / (whole.detach() + 1e-30)
     return mismatch

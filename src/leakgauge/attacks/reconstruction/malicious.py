@@ -15,18 +15,18 @@ from leakgauge.attacks.reconstruction.view import (
 )
 from leakgauge.messages import Message
 
-# A malicious server's weights that sort records into bins (Fowl et al. 2022, Robbing the Fed).
-#
-# Every unit of the first dense layer measures the same thing, and each turns on at a higher value.
-# The gradients of two neighbours then differ by just the records between them, so a record that is
-# alone in its bin comes out exactly, from a sum over any number of clients. It needs no search.
-
 _EMPTY = 1e-5
 
 
 @torch.no_grad()
 def trap_network(view: ObservedUpdate, seed: int) -> nn.Module:
-    """The network to send. The gradient in `view` is not used."""
+    """Return a network whose weights sort records into bins (Fowl et al. 2022, Robbing the Fed).
+
+    Every unit of the first dense layer measures the same thing, and each turns on at a higher
+    value. The gradients of two neighbours then differ by just the records between them, so a record
+    that is alone in its bin comes out exactly, from a sum over any number of clients. It needs no
+    search, and does not use the gradient in `view`.
+    """
     own = dict(view.model.network.named_modules())
     network = copy.deepcopy(view.model.network)
     first, second = (
@@ -49,7 +49,7 @@ def trap_network(view: ObservedUpdate, seed: int) -> nn.Module:
 
 
 def recover_from_trap(view: ObservedUpdate) -> Tensor:
-    """The records, from the update that the trap's weights brought."""
+    """Read the records out of an update that was computed on `trap_network`'s weights."""
     first = _layers(view)[0]
     assert isinstance(first, nn.Linear)
     weight, bias = (view.part(view.gradient, each) for each in (first.weight, first.bias))
@@ -76,17 +76,17 @@ def _layers(view: ObservedUpdate) -> tuple[nn.Module, nn.Module]:
     raise AttackNotApplicable(Message("reconstruct.why_not.needs_dense_relu"))
 
 
-# A malicious server's weights that silence a client (Pasquini, Francati and Ateniese 2022).
-#
-# The victim gets the true model and everyone else a dead one, whose gradient is zero but for the
-# last bias. The cohort's sum is then the victim's update, however securely it was added up.
-
 _BIASES = (0.0, -1e4)
 """With zero weights, the first stops tanh and the second a sigmoid. Either stops ReLU."""
 
 
 def dead_network(view: ObservedUpdate) -> tuple[nn.Module, Tensor]:
-    """The network to send to the others, and a mark on each value that they still change."""
+    """Return a network that silences a client, and a mask of the values that it still changes.
+
+    The victim gets the true model and everyone else this one, whose gradient is zero but for the
+    last bias. The cohort's sum is then the victim's update, however securely it was added up
+    (Pasquini, Francati and Ateniese 2022).
+    """
     network, loud = min((_dead(view, bias) for bias in _BIASES), key=lambda dead: dead[1].sum())
     if loud.float().mean() > 0.5:
         raise AttackNotApplicable(Message("reconstruct.why_not.needs_hidden_layer"))

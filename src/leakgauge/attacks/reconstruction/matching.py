@@ -33,7 +33,10 @@ _MEMORY = 30
 def adam(
     objective: Callable[[], Tensor], unknowns: Sequence[Tensor], box: Box, steps: int, rate: float
 ) -> None:
-    """Large steps at first, which carry it over ReLU's bumps, and then ever smaller ones."""
+    """Minimise `objective` in place with Adam, keeping the first unknown within `box`.
+
+    Steps are large at first, which carries the search over ReLU's bumps, and then ever smaller.
+    """
     optimiser = torch.optim.Adam([each.requires_grad_() for each in unknowns], betas=(0.9, 0.99))
     for step in range(steps):
         slopes = torch.autograd.grad(objective().sum(), unknowns, materialize_grads=True)
@@ -49,7 +52,7 @@ def adam(
 def lbfgs(
     objective: Callable[[], Tensor], unknowns: Sequence[Tensor], box: Box | None, steps: int
 ) -> None:
-    """Stops early once the objective, which is relative, is down to rounding error."""
+    """Minimise `objective` in place with L-BFGS-B, until it is down to rounding error."""
 
     def flat(parts: Sequence[Tensor]) -> Floats:
         return torch.cat([part.detach().flatten().cpu() for part in parts]).double().numpy()
@@ -89,8 +92,7 @@ def lbfgs(
 # A layer's gradient is a sum of its inputs, and most of its length lies along what all records have
 # in common. Dividing each direction by its spread in public records lets the rest count: rare
 # categories, and the fine detail of an image. For a table the same goes for the errors that
-# multiply
-# those inputs, whose small differences are what tells the rows of a large batch apart.
+# multiply those inputs, whose small differences are what tells the rows of a large batch apart.
 
 _FLOOR = 0.2
 """Added to each direction's variance, as a share of the mean, so that none counts without limit."""
@@ -101,7 +103,7 @@ _ALL_DIRECTIONS, _MAIN_DIRECTIONS, _ROWS = 300, 32, 4000
 
 @dataclass(frozen=True)
 class GradientWhitening:
-    """For one weight's gradient: `directions` are cut by the shares `cuts`, then all is scaled.
+    """Whitens one weight's gradient: shrinks `directions` by the shares `cuts`, then scales it.
 
     Attributes:
         outputs: A square matrix that does the same along the layer's outputs.
@@ -113,7 +115,7 @@ class GradientWhitening:
     outputs: Tensor | None = None
 
     def __call__(self, gradient: Tensor) -> Tensor:
-        """`gradient` has a flat row for each candidate."""
+        """Whiten `gradient`, which has a flat row for each candidate."""
         if self.directions is not None and self.cuts is not None:
             rows = gradient.reshape(-1, len(self.directions))
             rows = torch.addmm(
@@ -126,7 +128,7 @@ class GradientWhitening:
 
 
 def fit_whitenings(view: ObservedUpdate, labels: Tensor, unit: Tensor) -> list[GradientWhitening]:
-    """One for each trained weight, for gradients that have been divided by `unit`."""
+    """Fit a whitening for each trained weight, for gradients that are divided by `unit`."""
     signals = output_gradients(view, labels) if isinstance(view.space, TableDomain) else {}
     found = trace_layers(view.model.network, probe_records(view.public))
     inputs = {call.layer.weight: call for call in found}
@@ -161,7 +163,7 @@ def _cuts(rows: Tensor, signal: Tensor, noise: Tensor) -> tuple[Tensor, Tensor, 
 
 
 def _along_outputs(errors: Tensor, signal: Tensor, noise: Tensor) -> Tensor | None:
-    """Scaled so that the layer counts for as much as it would without."""
+    """Return the whitening matrix for a layer's outputs, scaled to keep the layer's weight."""
     if not errors.any() or errors.shape[1] > _ALL_DIRECTIONS:
         return None
     directions, cuts, least = _cuts(errors, signal, noise)
@@ -185,7 +187,7 @@ def _inputs(call: LayerCall) -> Tensor | None:
 
 
 def _main_directions(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """As columns, with their variances in falling order, in units of the mean variance."""
+    """Return the principal directions as columns, and their variances relative to the mean."""
     wanted = rows.shape[1] if rows.shape[1] <= _ALL_DIRECTIONS else _MAIN_DIRECTIONS
     with seed_torch(0):
         _, lengths, directions = torch.svd_lowrank(rows, q=min(wanted, len(rows)))
@@ -197,13 +199,16 @@ _FITTING_STEPS = 30
 
 
 class GradientMatcher:
-    """Compares candidate batches with the view. `labels` are the given or the recovered ones."""
+    """Measures how far a candidate batch's gradient is from the observed one.
+
+    `labels` are the given or the recovered ones.
+    """
 
     def __init__(self, view: ObservedUpdate, labels: Tensor) -> None:
         self.view = view
         self.simulate = UpdateSimulator(view, labels)
         self.unit = view.gradient.abs().max().clamp_min(_TINY)
-        self.weighings = fit_whitenings(view, labels, self.unit)
+        self.whitenings = fit_whitenings(view, labels, self.unit)
         self._observed = view.gradient[None] / self.unit
         self._sizes = [weight.numel() for weight in view.weights.values()]
         self._weighed = self._weigh(self._observed)
@@ -214,7 +219,7 @@ class GradientMatcher:
         self._offsets = outputs if shifted else 0
 
     def offsets(self, x: Tensor) -> Tensor:
-        """Further unknowns of the candidates `x`, to be found along with them."""
+        """Return zero shifts of the outputs for `x`, to be optimised along with it."""
         return x.new_zeros(*x.shape[:2], self._offsets)
 
     def mismatch(
@@ -226,7 +231,7 @@ class GradientMatcher:
         cosine: bool = False,
         soft: bool = False,
     ) -> Tensor:
-        """For each candidate batch, the squared distance as a share of the gradient's square.
+        """Return each candidate batch's squared distance, relative to the gradient's square.
 
         With `cosine` the lengths are made equal first, which gives twice the cosine distance.
         """
@@ -245,7 +250,7 @@ class GradientMatcher:
         return _squares(gradient - target) / _squares(observed) + figures
 
     def distance(self, x: Tensor) -> float:
-        """Of one batch: 0 if it gives the very update, and about 1 if an unrelated one."""
+        """Return one batch's distance: 0 if it gives the very update, about 1 if unrelated."""
         offsets = self.offsets(x[None])
         if offsets.numel():
             lbfgs(lambda: self.mismatch(x[None], offsets), [offsets], None, _FITTING_STEPS)
@@ -253,12 +258,12 @@ class GradientMatcher:
         return value if math.isfinite(value) else math.inf
 
     def nearest(self, candidates: Iterable[Tensor]) -> Tensor:
-        """Of the candidates, made into records that could exist, the one that fits best."""
+        """Snap the candidates to valid records, and return the one that fits best."""
         return min(map(self.view.space.snap, candidates), key=self.distance)
 
     def _weigh(self, gradient: Tensor) -> Tensor:
-        parts = zip(self.weighings, gradient.split(self._sizes, dim=1), strict=True)
-        return torch.cat([weighing(part) for weighing, part in parts], dim=1)
+        parts = zip(self.whitenings, gradient.split(self._sizes, dim=1), strict=True)
+        return torch.cat([whitening(part) for whitening, part in parts], dim=1)
 
 
 def _squares(rows: Tensor) -> Tensor:

@@ -11,51 +11,54 @@ from leakgauge.attacks.reconstruction.domain import ImageDomain, TableDomain
 from leakgauge.attacks.reconstruction.matching import GradientMatcher, adam, lbfgs
 from leakgauge.attacks.reconstruction.view import ObservedUpdate, SearchBudget
 
-# Deep Leakage from Gradients (Zhu, Liu and Han 2019): L-BFGS on the squared distance.
-#
-# The attacker sees the update and knows or recovers the labels. A step costs about three gradients.
-# It does best on smooth networks.
-
 _LONGER = 3
-"""Its steps are cheaper than the other attacks', and it needs more of them."""
+"""Deep Leakage's steps are cheaper than the other attacks', and it needs more of them."""
 
 
-def deep_leakage(matcher: GradientMatcher, effort: SearchBudget) -> Tensor:
-    found = starting_points(matcher.view, effort)
+def deep_leakage(matcher: GradientMatcher, budget: SearchBudget) -> Tensor:
+    """Deep Leakage from Gradients (Zhu, Liu and Han 2019): L-BFGS on the squared distance.
+
+    The attacker sees the update and knows or recovers the labels. A step costs about three
+    gradients. It does best on smooth networks.
+    """
+    found = starting_points(matcher.view, budget)
     for x in found.split(1):
         x = x.detach()
         offsets = matcher.offsets(x)
         objective = partial(matcher.mismatch, x, offsets, weighed=False)
-        lbfgs(objective, [x, offsets], matcher.view.space.bounds(x), _LONGER * effort.iterations)
+        lbfgs(objective, [x, offsets], matcher.view.space.bounds(x), _LONGER * budget.iterations)
     return matcher.nearest(found)
 
 
-def starting_points(view: ObservedUpdate, effort: SearchBudget) -> Tensor:
-    """Near the average record, since noise that the gradient says little about would stay."""
+def starting_points(view: ObservedUpdate, budget: SearchBudget) -> Tensor:
+    """Return a starting batch for each restart, near the average record.
+
+    From pure noise, whatever the gradient says little about would stay noise.
+    """
     blank = view.blank()
-    noise = effort.noise(blank) * view.public.std(dim=0)
+    noise = budget.noise(blank) * view.public.std(dim=0)
     noise[0] *= 0.01
     return (blank + 0.3 * noise).clamp(*view.space.bounds(blank))
 
-
-# Inverting Gradients (Geiping et al. 2020): Adam on the cosine distance and total variation.
-#
-# The attacker sees the update and knows or recovers the labels. The cosine is taken after
-# `weighing`, and ReLU is softened. A step costs about four gradients.
 
 _ADAM_RATE = 0.2
 """In standard deviations of the inputs."""
 _SMOOTHING = 3.0
 
 
-def inverting_gradients(matcher: GradientMatcher, effort: SearchBudget) -> Tensor:
-    found = starting_points(matcher.view, effort)
+def inverting_gradients(matcher: GradientMatcher, budget: SearchBudget) -> Tensor:
+    """Inverting Gradients (Geiping et al. 2020): Adam on cosine distance and total variation.
+
+    The attacker sees the update and knows or recovers the labels. The cosine is taken after
+    whitening, and ReLU is smoothed. A step costs about four gradients.
+    """
+    found = starting_points(matcher.view, budget)
     # Rows are small enough for all restarts to go together.
     for x in found.split(1 if isinstance(matcher.view.space, ImageDomain) else len(found)):
         x = x.detach()
         offsets = matcher.offsets(x)
         mismatch = partial(matcher.mismatch, x, offsets, cosine=True, soft=True)
-        minimise_with_prior(matcher.view, mismatch, [x, offsets], effort.iterations)
+        minimise_with_prior(matcher.view, mismatch, [x, offsets], budget.iterations)
     return matcher.nearest(found)
 
 
@@ -73,12 +76,6 @@ def minimise_with_prior(
     adam(objective, unknowns, space.bounds(x), steps, _ADAM_RATE * float(view.public.std()))
 
 
-# Rows with categories, after TabLeak (Vero et al. 2023).
-#
-# The attacker sees the update, knows the columns, and knows or recovers the labels. A category is
-# searched for as a softmax over its values. The restarts run together, and their median is one more
-# candidate. Unlike in the paper, the distance is taken after `weighing` and ReLU is softened.
-
 _TABLEAK_RATE = 0.2
 _NUMBER_STEP = 0.5
 """The standard deviations that a number moves for each unit of its unknown."""
@@ -86,7 +83,7 @@ _LARGEST_LOGIT = 12.0
 
 
 class _SoftmaxRelaxation:
-    """Rows from unknowns of the same shape, which are logits for categories and flags."""
+    """A continuous form of table rows, in which categories and flags are softmaxes of logits."""
 
     def __init__(self, cells: TableDomain) -> None:
         self.cells = cells
@@ -118,17 +115,23 @@ class _SoftmaxRelaxation:
         return low, top.where(self.number, _LARGEST_LOGIT)
 
 
-def tableak(matcher: GradientMatcher, effort: SearchBudget) -> Tensor:
+def tableak(matcher: GradientMatcher, budget: SearchBudget) -> Tensor:
+    """Recover table rows with categories, after TabLeak (Vero et al. 2023).
+
+    The attacker sees the update, knows the columns, and knows or recovers the labels. A category is
+    searched for as a softmax over its values. The restarts run together, and their median is one
+    more candidate. Unlike in the paper, the distance is taken after whitening and ReLU is smoothed.
+    """
     view = matcher.view
     assert isinstance(view.space, TableDomain)
     relaxed = _SoftmaxRelaxation(view.space)
-    z = (relaxed.start(view.public) + 0.3 * effort.noise(view.blank())).clamp(*relaxed.box())
+    z = (relaxed.start(view.public) + 0.3 * budget.noise(view.blank())).clamp(*relaxed.box())
     offsets = matcher.offsets(z)
 
     def objective() -> Tensor:
         return (matcher.mismatch(relaxed.rows(z), offsets, soft=True) + 1e-12).log()
 
-    adam(objective, [z, offsets], relaxed.box(), effort.iterations, _TABLEAK_RATE)
+    adam(objective, [z, offsets], relaxed.box(), budget.iterations, _TABLEAK_RATE)
     found = relaxed.rows(z)
     best = matcher.nearest(found)
     lined_up = [rows[_order(view.space, best, rows)] for rows in found]

@@ -15,17 +15,17 @@ from leakgauge.attacks.reconstruction.domain import TableDomain
 from leakgauge.attacks.reconstruction.view import ObservedUpdate
 from leakgauge.models.torch.model import as_matrix
 
-# A slope for ReLU's on-off switch.
-#
-# A gradient depends on which units are on, but the switch has no slope, so a search cannot tell how
-# to change it. Giving ReLU a curvature, while its value and its slope stay exact, supplies one.
-
 _RELU = (torch.relu, nn.functional.relu, Tensor.relu)
 IMAGE_WIDTH, TABLE_WIDTH = 0.1, 0.2
 """The width of the curved part, in standard deviations of the layer's values."""
 
 
 def smooth_relu(z: Tensor, width: float) -> Tensor:
+    """Return ReLU with its exact value and slope, but with a curvature near 0.
+
+    A gradient depends on which units are on, but that switch has no slope, so a search cannot tell
+    how to change it. The curvature supplies one.
+    """
     fixed = z.detach()
     reach = width * fixed.square().mean().sqrt() + 1e-12
     on = torch.sigmoid(fixed / reach)
@@ -34,7 +34,7 @@ def smooth_relu(z: Tensor, width: float) -> Tensor:
 
 
 class SmoothReLUMode(TorchFunctionMode):
-    """Within it, every ReLU is curved, whether it is a layer or a function."""
+    """A context in which every ReLU, layer or function, is replaced by `smooth_relu`."""
 
     def __init__(self, width: float = IMAGE_WIDTH) -> None:
         super().__init__()
@@ -55,6 +55,7 @@ class SmoothReLUMode(TorchFunctionMode):
 
 @torch.no_grad()
 def is_piecewise(network: nn.Module, x: Tensor) -> bool:
+    """Return whether the network uses ReLU or max pooling, so that its gradient jumps."""
     with (mode := SmoothReLUMode()):
         network(x)
     return mode.met or any(isinstance(layer, nn.MaxPool2d) for layer in network.modules())
@@ -65,7 +66,10 @@ _DENSE = (nn.Linear, nn.ReLU, nn.Tanh, nn.Sigmoid, nn.GELU, nn.Dropout)
 
 
 class UpdateSimulator:
-    """The clients' training on the attacker's own copy. Dropout is off, as its draws are secret."""
+    """Replays the clients' training on candidate records, differentiably.
+
+    Dropout is off, as its draws are secret.
+    """
 
     def __init__(self, view: ObservedUpdate, labels: Tensor) -> None:
         self.view, self.labels = view, labels
@@ -91,7 +95,7 @@ class UpdateSimulator:
         )
 
     def __call__(self, x: Tensor, offsets: Tensor, *, soft: bool = False) -> tuple[Tensor, Tensor]:
-        """For each candidate batch, its gradient and how far its BatchNorm figures are out.
+        """Return each candidate batch's gradient, and its error in BatchNorm's statistics.
 
         Args:
             x: By candidate and record.
@@ -108,7 +112,7 @@ class UpdateSimulator:
         return gradient, figures.square().sum(dim=1) / max(figures.shape[1], 1)
 
     def _train(self, parts: list[Tensor], soft: bool) -> tuple[Tensor, Tensor]:
-        """Each part is by client, step and record."""
+        """Run the local steps on `parts`, each indexed by client, step and record."""
         count, steps = parts[0].shape[:2]
         if count > 1 and not self._together:
             alone = [self._train([p[at : at + 1] for p in parts], soft) for at in range(count)]
@@ -164,7 +168,7 @@ class UpdateSimulator:
         return self.view.model.losses(x.flatten(0, 1), y.flatten()) @ factors.flatten() / x.shape[1]
 
     def _clipping(self, x: Tensor, offsets: Tensor) -> Tensor:
-        """What clipping multiplies each record's gradient by. It changes slowly in a search."""
+        """Return each record's clipping factor. It changes slowly in a search, so it is cached."""
         ones, norm = x.new_ones(x.shape[:2]), self.view.blur.record_norm
         if norm is None:
             return ones

@@ -23,7 +23,7 @@ _SMALL = 20_000
 
 @dataclass(frozen=True, kw_only=True)
 class Reconstruction:
-    """What an attack made of one update.
+    """One attack's result on one update.
 
     Attributes:
         x: The records, or None if it gave none.
@@ -42,13 +42,14 @@ InversionAttack = Callable[[GradientMatcher, SearchBudget], Tensor]
 
 
 def attacks_for(space: ImageDomain | TableDomain) -> dict[str, InversionAttack]:
-    """The simplest first."""
+    """Return the attacks that apply to images or to tables, by name, the simplest first."""
     attacks: dict[str, InversionAttack] = {"analytic": lambda matcher, _: analytic(matcher.view)}
     attacks |= {"tableak": tableak} if isinstance(space, TableDomain) else {"layerwise": layerwise}
     return attacks | {"inverting_gradients": inverting_gradients, "deep_leakage": deep_leakage}
 
 
-def invert_update(view: ObservedUpdate, effort: SearchBudget) -> dict[str, Reconstruction]:
+def invert_update(view: ObservedUpdate, budget: SearchBudget) -> dict[str, Reconstruction]:
+    """Run every attack on the update. One that does not apply, or fails, gives its reason."""
     attacks = attacks_for(view.space)
     if not view.gradient.isfinite().all():
         return dict.fromkeys(
@@ -64,7 +65,7 @@ def invert_update(view: ObservedUpdate, effort: SearchBudget) -> dict[str, Recon
         )
         for name, attack in attacks.items():
             try:
-                x = view.space.snap(attack(matcher, effort).detach())
+                x = view.space.snap(attack(matcher, budget).detach())
                 if not x.isfinite().all():
                     raise FloatingPointError("the search diverged")
                 guesses[name] = Reconstruction(x=x, distance=matcher.distance(x))
@@ -80,7 +81,7 @@ def invert_update(view: ObservedUpdate, effort: SearchBudget) -> dict[str, Recon
 
 @contextmanager
 def _kernels_for(view: ObservedUpdate) -> Iterator[None]:
-    """oneDNN takes longer to set up a small convolution than torch takes to compute it."""
+    """Turn oneDNN off for small inputs, where its set-up takes longer than the convolution."""
     backend: Any = torch.backends.mkldnn
     before = backend.enabled
     backend.enabled = before and view.records * view.public[0].numel() > _SMALL
@@ -91,7 +92,7 @@ def _kernels_for(view: ObservedUpdate) -> Iterator[None]:
 
 
 def typical_records(space: ImageDomain | TableDomain, like: list[Tensor]) -> Tensor:
-    """The mean image, or the commonest categories and median numbers, of each set in `like`."""
+    """Return a baseline guess from each set in `like`: its mean image, or its typical row."""
     made: dict[int, Tensor] = {}
     for records in like:
         if id(records) in made:
@@ -104,14 +105,14 @@ def typical_records(space: ImageDomain | TableDomain, like: list[Tensor]) -> Ten
 
 
 def random_records(like: list[Tensor], rng: np.random.Generator) -> Tensor:
-    """Someone else's record from each set. In a large batch, matching finds these lucky pairs."""
+    """Return a random record from each set, as a baseline for lucky matches in large batches."""
     return torch.stack([records[rng.integers(len(records))] for records in like])
 
 
 def same_class_records(
     public: Tensor, classes: Tensor, labels: Tensor | None, count: int
 ) -> list[Tensor]:
-    """For each hidden record, the public ones of its class if that is known, or else all."""
+    """Return, for each hidden record, the public records of its class, or all if it is unknown."""
     if labels is None or labels.is_floating_point():
         return [public] * count
     sets = {label: public[classes == label] for label in set(labels.tolist())}

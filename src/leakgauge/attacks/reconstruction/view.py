@@ -41,7 +41,7 @@ class DefenceModel:
 
 @dataclass(frozen=True, kw_only=True)
 class ObservedUpdate:
-    """The model as it was sent, and what came back.
+    """The attacker's view of a round: the model as it was sent, and the update that came back.
 
     Attributes:
         gradient: The update as a mean gradient per client and step, flat.
@@ -68,7 +68,7 @@ class ObservedUpdate:
 
     @property
     def weights(self) -> dict[str, nn.Parameter]:
-        """Those that are trained, in the gradient's order."""
+        """The trained weights by name, in the gradient's order."""
         return {name: w for name, w in self.model.network.named_parameters() if w.requires_grad}
 
     @property
@@ -119,13 +119,16 @@ class LayerCall:
 
 
 def probe_records(public: Tensor) -> Tensor:
-    """Enough records to learn a layer's inputs from."""
+    """Return a few public records: enough to trace the layers and estimate their inputs."""
     return public[: max(_PROBE_VALUES // public[0].numel(), 2)]
 
 
 @torch.no_grad()
 def trace_layers(network: nn.Module, x: Tensor) -> list[LayerCall]:
-    """In order. A layer that is used twice is left out, since its gradient mixes the uses."""
+    """Run `x` through the network, and return its dense and convolutional calls in order.
+
+    A layer that is used twice is left out, since its gradient mixes the uses.
+    """
     found: list[LayerCall] = []
 
     def note(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
@@ -140,7 +143,7 @@ def trace_layers(network: nn.Module, x: Tensor) -> list[LayerCall]:
 
 
 def trace_dense_layers(view: ObservedUpdate) -> list[LayerCall]:
-    """Of the dense layers that take one vector for each record."""
+    """Return the calls of the dense layers that take one vector for each record."""
     x = probe_records(view.public)
     return [
         call
@@ -150,7 +153,7 @@ def trace_dense_layers(view: ObservedUpdate) -> list[LayerCall]:
 
 
 def output_gradients(view: ObservedUpdate, labels: Tensor) -> dict[Tensor, Tensor]:
-    """By a dense layer's weight, the loss's gradient at its output for each public record.
+    """Return the loss's gradient at each dense layer's output for public records, by weight.
 
     Those records are given the round's `labels` in turn.
     """

@@ -16,11 +16,6 @@ from leakgauge.attacks.text.secret_format import SecretFormat
 from leakgauge.models.hf.model import Beams, LanguageModel, Tokens
 from leakgauge.stats.arrays import Floats, Ints
 
-# Counting the candidates that a model prefers to a secret, without scoring each one.
-#
-# Candidates that start with the same tokens share that work. A further token can only lower a
-# sequence's chance, so a prefix that is already less likely than the secret is never followed.
-
 _NONE = -1
 # Scores within this many roundings of the secret's are ties.
 _ROUNDINGS = 4
@@ -94,6 +89,9 @@ class OverBudget(Exception):
 class RankSearch:
     """A pruned search of a trie, which counts the candidates that are likelier than the secret.
 
+    Candidates that start with the same tokens share that work. A further token can only lower a
+    sequence's chance, so a prefix that is already less likely than the secret is never followed.
+
     `tail` is the secret's tokens after the prompt, and `budget` the most prefixes to run.
     """
 
@@ -135,7 +133,7 @@ class RankSearch:
         return nodes[alive], owner[alive], scores[alive]
 
     def _descend(self, depth: int, above: Beams, nodes: Ints, owner: Ints, scores: Floats) -> None:
-        """Depth first, so that one batch of attention is held for each level."""
+        """Follow the open prefixes depth first, so that one batch is held for each level."""
         size = self._model.branches_at_once
         for start in range(0, len(nodes), size):
             part = slice(start, start + size)
@@ -146,12 +144,6 @@ class RankSearch:
             del chances
             self._descend(depth + 1, branches, *still_open)
 
-
-# A secret's rank among all of its format, by the model's likelihood (Carlini et al., 2019).
-#
-# The attacker knows the sentence and the format, and can get the chance of any text. A candidate's
-# score is that of the tokens of the whole sentence, tokenised as in training. An exact rank costs a
-# model call for each token prefix that is likelier than the secret: few, if it is memorised.
 
 MAX_EXACT = 1_000_000
 MAX_SAMPLE = 16_383
@@ -196,6 +188,11 @@ class SecretRank:
 
 class SecretRanker:
     """Ranks secrets among all of their format: exactly where affordable, else from a sample.
+
+    The attacker knows the sentence and the format, and can get the chance of any text. A
+    candidate's score is that of the tokens of the whole sentence, tokenised as in training. An
+    exact rank costs a model call for each token prefix that is likelier than the secret: few, if it
+    is memorised.
 
     With `exact`, the search has no budget.
     """

@@ -20,7 +20,7 @@ TOP_K = 40
 _BLOCK = RUN // 2
 
 
-def completes_verbatim(model: LanguageModel, reading: TokenScores) -> bool:
+def completes_verbatim(model: LanguageModel, scores: TokenScores) -> bool:
     """Return whether greedy decoding from the first half of a record writes the second half.
 
     It does exactly when each of those tokens is the model's first choice after the true ones, so
@@ -28,13 +28,13 @@ def completes_verbatim(model: LanguageModel, reading: TokenScores) -> bool:
     """
     unread = 0 if model.prefix_tokens else 1
     span = min(SPAN, (model.window - len(model.prefix_tokens)) // 2)
-    prompt = min(span, token_count(model, reading) // 2) - unread
-    return bool(reading.greedy[max(prompt, 0) :][:span].all())
+    prompt = min(span, token_count(model, scores) // 2) - unread
+    return bool(scores.greedy[max(prompt, 0) :][:span].all())
 
 
-def token_count(model: LanguageModel, reading: TokenScores) -> int:
+def token_count(model: LanguageModel, scores: TokenScores) -> int:
     """Return the number of tokens in a scored text, an unpredicted first one included."""
-    return len(reading.log_probs) + (0 if model.prefix_tokens else 1)
+    return len(scores.log_probs) + (0 if model.prefix_tokens else 1)
 
 
 def sample_texts(model: LanguageModel, count: int, seed: int) -> list[str]:

@@ -1,4 +1,4 @@
-"""The sum of records' gradients, each clipped on its own.
+"""Per-example gradient clipping: the sum of a batch's gradients, each clipped on its own.
 
 A `losses` module maps a batch of tensors to one loss for each record.
 """
@@ -53,26 +53,26 @@ def trainable_weights(module: nn.Module) -> list[nn.Parameter]:
 
 
 def clip_factors(norms: Tensor, limit: float) -> Tensor:
-    """What brings each gradient within `limit`. One that is not finite counts for nothing."""
+    """Return the factor that brings each gradient within `limit`, or 0 if it is not finite."""
     return torch.where(norms.isfinite(), (limit / norms).clamp(max=1), 0)
 
 
 @contextmanager
 def choose_clipper(losses: nn.Module, probe: Batch) -> Iterator[Clipper]:
-    """The fastest way to clip that is sure to be right, and that works on `probe`.
+    """Yield the fastest way to clip that is sure to be right, and that works on `probe`.
 
     Opacus's hooks go silently wrong on a weight that is used outside its layer, on a batch that
     is not the first axis, and on code that lets records influence each other. So they serve only
     for listed layers in a row. The other two ways run each record alone.
     """
-    slow, stock = _one_by_one(losses), _is_stock(losses)
-    if stock:
+    slow, ghost = _one_by_one(losses), _supports_ghost_clipping(losses)
+    if ghost:
         probe = _with_random_inputs(probe)
     with disable_dropout(losses):
         weights = torch.ones(len(probe[0]), device=probe[0].device)
         limit = float(slow(probe, weights, 1.0).norms.nanmedian().nan_to_num(1, 1)) or 1.0
         truth = slow(probe, weights, limit)
-    for way in (_ghost, _vectorised) if stock else (_vectorised,):
+    for way in (_ghost, _vectorised) if ghost else (_vectorised,):
         with way(losses) as fast:
             agrees = False
             # Each raises errors of many kinds on layers that it cannot follow, some a call late.
@@ -87,7 +87,7 @@ def choose_clipper(losses: nn.Module, probe: Batch) -> Iterator[Clipper]:
 
 
 def _with_random_inputs(probe: Batch) -> Batch:
-    """`probe` twice, once with random inputs. Real ones can hide a fault, as black margins do."""
+    """Extend `probe` with random inputs, since real ones can hide a fault, as black margins do."""
     x, *rest = probe
     generator = torch.Generator().manual_seed(0)
     if x.is_floating_point():
@@ -98,7 +98,7 @@ def _with_random_inputs(probe: Batch) -> Batch:
     return [torch.cat([x, drawn]), *(torch.cat([part, part]) for part in rest)]
 
 
-def _is_stock(losses: nn.Module) -> bool:
+def _supports_ghost_clipping(losses: nn.Module) -> bool:
     """Whether every layer, with its settings, is one for which ghost clipping is known right."""
     modules = [module for _, module in losses.named_modules(remove_duplicate=False)]
     weights = [id(w) for m in modules for w in m.parameters(recurse=False) if w.requires_grad]
@@ -133,7 +133,7 @@ def _agree(ours: ClippedSum, true: ClippedSum, limit: float) -> bool:
 
 @contextmanager
 def disable_dropout(losses: nn.Module) -> Iterator[None]:
-    """No dropout, while layers with weights stay in training mode, which the hooks need."""
+    """Turn dropout off, but leave layers with weights in training mode, which the hooks need."""
     before = [(module, module.training) for module in losses.modules()]
     rates = [(m, m.dropout) for m in losses.modules() if type(vars(m).get("dropout")) is float]
     for module, _ in rates:
@@ -159,7 +159,7 @@ def _flat(parts: Sequence[Tensor | None], like: Sequence[Tensor]) -> Tensor:
 
 @contextmanager
 def _ghost(losses: nn.Module) -> Iterator[Clipper]:
-    """Opacus finds each record's norm in one backward pass, and a second sums with the factors."""
+    """Ghost clipping: one backward pass finds each record's norm, and a second sums."""
     hooks = GradSampleModuleFastGradientClipping(losses, loss_reduction="sum", strict=False)
     weights = trainable_weights(losses)
     # Asking for its smallest weight's gradient is enough to run a layer's hook.

@@ -1,4 +1,4 @@
-"""Making a network fit for DP-SGD."""
+"""Prepare a network for DP-SGD: replace BatchNorm, and refuse layers that store the data."""
 
 import copy
 import math
@@ -47,6 +47,7 @@ def _is_frozen(layer: _BatchNorm) -> bool:
 
 
 def set_for_training(network: nn.Module) -> None:
+    """Put a network in training mode, with BatchNorm frozen and no layer working in place."""
     for module in network.train().modules():
         if isinstance(module, _BatchNorm):
             # A frozen one keeps the statistics that it came with.
@@ -84,7 +85,7 @@ def check_group_norms(network: nn.Module, replaced: Sequence[str], x: torch.Tens
 
 
 def refuse_max_norm(network: nn.Module) -> None:
-    """Refuse such an embedding up front, since whether it writes to itself depends on the data."""
+    """Refuse an embedding with `max_norm`, which rewrites the rows that the data looks up."""
     for path, module in network.named_modules():
         if isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.max_norm is not None:
             raise InputError(
@@ -107,7 +108,7 @@ class WriteGuard:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Allows what the optimiser did to trainable weights before the block, and nothing else."""
+        """Raise if the block changes the network. Optimiser steps before it are allowed."""
         for name, weight in self._network.named_parameters():
             if weight.requires_grad and name in self._before:
                 self._before[name].copy_(weight.detach())
@@ -168,7 +169,7 @@ def _snapshot(value: object) -> torch.Tensor | bytes:
 
 
 def _same(now: torch.Tensor | bytes | None, before: torch.Tensor | bytes | None) -> bool:
-    """By value, since a write through `.data` leaves no other trace. NaN equals NaN."""
+    """Compare by value, since a write through `.data` leaves no other trace. NaN equals NaN."""
     if not (isinstance(now, torch.Tensor) and isinstance(before, torch.Tensor)):
         return isinstance(now, bytes) and isinstance(before, bytes) and now == before
     if now.shape != before.shape:

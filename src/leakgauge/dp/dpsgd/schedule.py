@@ -13,7 +13,7 @@ _BATCH_RANGE = (32, 4096)
 
 
 class DpSgdSchedule(FrozenModel):
-    """Adam on noisy gradients, with warm-up and cosine decay."""
+    """The settings of a DP-SGD run: Adam on noisy gradients, with warm-up and cosine decay."""
 
     entry: GaussianEvent
     clip: float = Field(default=1.0, gt=0)
@@ -31,5 +31,5 @@ class DpSgdSchedule(FrozenModel):
 
 
 def default_batch(units: int) -> int:
-    """Large batches carry more signal for the same noise."""
+    """Return the default batch size. It is large, for more signal against the same noise."""
     return min(max(math.ceil(units / _STEPS_AN_EPOCH), _BATCH_RANGE[0]), _BATCH_RANGE[1], units)

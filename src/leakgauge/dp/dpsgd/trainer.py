@@ -27,7 +27,7 @@ _VALUES = 400_000
 
 
 class NoisyGradient(NamedTuple):
-    """All that leaves a step.
+    """What one DP-SGD step releases.
 
     Attributes:
         gradient: The noisy sum, in units of the clipping norm.
@@ -40,7 +40,7 @@ class NoisyGradient(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class SampledGaussianMechanism:
-    """Each call of `release` is one step of `entry`.
+    """Samples a batch, sums its clipped gradients and adds noise, as `entry` describes.
 
     A person's gradient is the mean of their records' clipped ones, so it is within the norm too.
 
@@ -64,7 +64,7 @@ class SampledGaussianMechanism:
         )
 
     def clipped_sum(self, rows: Ints, limit: float) -> tuple[Tensor, float]:
-        """The sum and the surplus, without noise."""
+        """Return the clipped gradients' sum and `NoisyGradient.surplus`, both without noise."""
         device = self.data[0].device
         shares = torch.tensor(1 / self.units.sizes[self.units.codes[rows]], dtype=torch.float32)
         total, surplus = torch.zeros(self.size, dtype=torch.float64), 0.0
@@ -79,7 +79,7 @@ class SampledGaussianMechanism:
         return total, surplus
 
     def release(self, limit: float) -> NoisyGradient:
-        """An empty batch gets its noise like any other."""
+        """Take one step at the clipping norm `limit`. An empty batch gets its noise too."""
         total, surplus = self.clipped_sum(self.sample(), limit)
         noise = self.entry.noise / math.sqrt(1 - CLIP_COUNT_SHARE if self.adaptive else 1)
         draws = self.entropy.normal(self.size + 1)
@@ -98,7 +98,7 @@ _CLIP_RANGE = (1e-6, 1e6)
 
 
 class DpSgdTrainer:
-    """Steps a module's weights in place.
+    """Trains a module's weights in place with DP-SGD, a step at a time.
 
     Attributes:
         done: The steps taken, including those before a checkpoint.
@@ -134,7 +134,7 @@ class DpSgdTrainer:
         return released
 
     def memory(self) -> dict[str, Tensor]:
-        """The optimiser's averages, which are functions of released gradients."""
+        """Return the optimiser's state, which is a function of released gradients alone."""
         state = self._optimiser.state_dict()["state"]
         return {f"{at}.{key}": value for at, own in state.items() for key, value in own.items()}
 
@@ -151,7 +151,7 @@ class DpSgdTrainer:
 def dpsgd_trainer(
     losses: nn.Module, data: Batch, units: Units, schedule: DpSgdSchedule, entropy: Entropy
 ) -> Iterator[DpSgdTrainer]:
-    """A trainer for `losses`, a module that maps rows of `data` to one loss each."""
+    """Yield a trainer for `losses`, a module that maps rows of `data` to one loss each."""
     layers.set_for_training(losses)
     rows = np.unique(np.linspace(0, len(data[0]) - 1, _PROBE).astype(int))
     probe = [part[rows] for part in data]

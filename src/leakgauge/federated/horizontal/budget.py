@@ -1,4 +1,4 @@
-"""A site's privacy budget, and the book in which it charges each release before making it."""
+"""A client's privacy budget, to which it charges each noisy release before making it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -46,7 +46,7 @@ class BudgetPlan(WireData):
 
     @property
     def reach(self) -> float:
-        """The most that one unit moves a site's weighted update, in one step."""
+        """The sensitivity: the most that one unit moves a site's weighted update in one step."""
         return self.clip * (self.learning_rate or 1) / self.rate
 
 
@@ -65,7 +65,7 @@ class BudgetUsage(StoredData):
 
     @classmethod
     def of(cls, stored: bytes) -> Self:
-        """The book in a store, which is empty before the first charge."""
+        """Parse the stored usage, which is empty before the first charge."""
         return cls.from_bytes(stored) if stored else cls()
 
     def plus(self, spending: BudgetPlan, *, counts: int = 0, rounds: int = 0) -> Self:
@@ -73,6 +73,7 @@ class BudgetUsage(StoredData):
         return self.model_copy(update={"spending": spending, **more})
 
     def ledger(self, delta: float) -> "Ledger":
+        """Return the accountant's ledger of everything charged so far."""
         # Imported here, since most of a site's messages need no accountant.
         from leakgauge.dp.accounting import GaussianEvent, Ledger
 
@@ -104,6 +105,8 @@ def _within(ledger: "Ledger", epsilon: float) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class ClientBudget:
+    """Enforces one site's (ε, δ), and keeps its `BudgetUsage` in `store`."""
+
     store: StateStore
     epsilon: float
     delta: float
@@ -113,41 +116,42 @@ class ClientBudget:
         return BudgetUsage.of(self.store.load())
 
     def charge(self, spending: BudgetPlan, *, counts: int = 0, rounds: int = 0) -> None:
-        """Raises Refused unless the charge fits and has been stored. Nothing is ever refunded."""
+        """Charge the budget and store it, or raise Refused. Nothing is ever refunded."""
         raw = self.store.load()
-        book = BudgetUsage.of(raw)
+        usage = BudgetUsage.of(raw)
         # Composition is proven for a plan that was fixed in advance.
-        if book.spending not in (None, spending) or (counts and book.rounds):
+        if usage.spending not in (None, spending) or (counts and usage.rounds):
             raise Refused("it has already agreed to spend its budget in another way")
-        book = book.plus(spending, counts=counts, rounds=rounds)
-        if book.counts > spending.passes:
+        usage = usage.plus(spending, counts=counts, rounds=rounds)
+        if usage.counts > spending.passes:
             raise Refused("it has given all the counts that it paid for, so start a new run")
-        if not book.within(self.epsilon, self.delta):
+        if not usage.within(self.epsilon, self.delta):
             raise Refused(SPENT)
-        self._store(raw, book)
+        self._store(raw, usage)
 
     def size(self, epsilon: float, draw: Callable[[], int]) -> int | None:
-        """The site's noisy count, which `draw` gives at a cost of `epsilon`, and only once.
+        """Return the site's noisy count, which `draw` gives once, at a cost of `epsilon`.
 
         None for a stored run that was planned on a public count.
         """
-        book = BudgetUsage.of(raw := self.store.load())
-        if book.size is None and book.spending is None:
+        usage = BudgetUsage.of(raw := self.store.load())
+        if usage.size is None and usage.spending is None:
             if epsilon > self.epsilon:
                 raise Refused(SPENT)
-            self._store(raw, book := book.model_copy(update={"size": draw(), "pure": epsilon}))
-        return book.size
+            self._store(raw, usage := usage.model_copy(update={"size": draw(), "pure": epsilon}))
+        return usage.size
 
     def classes(self, spending: BudgetPlan, draw: Callable[[], tuple[ConfigValue, ...]]) -> None:
         """Pay for the site's list of classes and store what `draw` gives, unless it has one."""
         self.charge(spending)
-        if (book := BudgetUsage.of(raw := self.store.load())).classes is None:
-            self._store(raw, book.model_copy(update={"classes": draw()}))
+        if (usage := BudgetUsage.of(raw := self.store.load())).classes is None:
+            self._store(raw, usage.model_copy(update={"classes": draw()}))
 
     def offer(self, offered: dict[str, tuple[str, ...]]) -> None:
+        """Store the categories that the site has paid to disclose."""
         raw = self.store.load()
         self._store(raw, BudgetUsage.of(raw).model_copy(update={"offered": offered}))
 
-    def _store(self, raw: bytes, book: BudgetUsage) -> None:
-        if not self.store.swap(raw, book.to_bytes()):
+    def _store(self, raw: bytes, usage: BudgetUsage) -> None:
+        if not self.store.swap(raw, usage.to_bytes()):
             raise Refused("it was sent two requests at once")

@@ -1,4 +1,4 @@
-"""All that the server remembers, and the checkpoint that holds it."""
+"""The federated server's state, and the checkpoint file from which a run resumes."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +22,7 @@ GlobalModel = Weights | EncryptedSum
 
 
 class RoundRecord(WireData):
-    """One round. `error` and `score` are filled in by an observer who can read the model."""
+    """One round's log entry. An observer who can read the model fills in `error` and `score`."""
 
     invited: int
     survivors: int = 0
@@ -39,6 +39,8 @@ class RoundRecord(WireData):
 
 
 class ServerState(StoredData):
+    """Everything but the weights that the server needs to resume a run."""
+
     run: str
     # Its id in the folder's total of ε.
     account: str | None = None
@@ -70,7 +72,7 @@ class ServerState(StoredData):
 
     @property
     def covered(self) -> Self:
-        """Under DP, without the rounds' figures that ε does not cover. Only this is stored."""
+        """The state as it is stored: under DP, without the figures that ε does not cover."""
         if self.terms.privacy is None:
             return self
         dropped = {"score": None, "seconds": 0.0}
@@ -83,7 +85,10 @@ class ServerState(StoredData):
 
 @dataclass
 class ServerCheckpoint:
-    """`models` holds the latest first. Under encryption it holds the sum before that one too."""
+    """The server's state and global model, saved to `folder` at every change.
+
+    `models` holds the latest first. Under encryption it holds the sum before that one too.
+    """
 
     state: ServerState
     folder: Path | None = None
@@ -122,5 +127,6 @@ class ServerCheckpoint:
         write_files(self.folder, {FILE: head + b"\n" + rest}, private=True)
 
     def next_number(self, **changes: Any) -> int:
+        """Reserve and return a new request number, saving `changes` with it."""
         self.note(number=self.state.number + 1, **changes)
         return self.state.number

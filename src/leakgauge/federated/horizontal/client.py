@@ -1,4 +1,4 @@
-"""A site: what it does with each order, in a simulation and in a deployment alike.
+"""A federated client: how it answers each server instruction, simulated or deployed.
 
 A deployment starts a process for each message, and three of a masked round's four need no data.
 So pandas and torch are imported only by the steps that use them.
@@ -36,12 +36,13 @@ TrainStep = Callable[["ClientTrainer", Weights, int, FixedPoint], Floats]
 def train_honestly(
     trainer: "ClientTrainer", weights: Weights, number: int, encoding: FixedPoint
 ) -> Floats:
+    """Return the update of a client that follows the protocol."""
     return trainer.update(weights, number, encoding)
 
 
 @dataclass(kw_only=True)
 class FederatedClient:
-    """Everything that it enforces comes from its own `terms`.
+    """One site's client. It checks every instruction against its own copy of the run's `terms`.
 
     Attributes:
         read: Gives its training records.
@@ -61,6 +62,7 @@ class FederatedClient:
     _trainer: "ClientTrainer | None" = field(default=None, init=False)
 
     def client(self, key: SharedKey | None, store: StateStore) -> SecAggClient:
+        """Return the secure-aggregation client that passes requests to this one."""
         return SecAggClient(
             party=self.party,
             rules=self.terms.rules,
@@ -71,24 +73,29 @@ class FederatedClient:
         )
 
     def answer(self, task: ClientTask) -> bytes:
-        order, weights = ServerInstruction.unpack(task.payload)
-        if order.step == "describe":
+        """Answer a step whose reply travels in the clear: `describe` or `finish`."""
+        instruction, weights = ServerInstruction.unpack(task.payload)
+        if instruction.step == "describe":
             from leakgauge.federated.horizontal.preprocessing.client import layout_of
 
             return layout_of(self._records).to_bytes()
-        if order.step != "finish" or order.agreed is None:
+        if instruction.step != "finish" or instruction.agreed is None:
             raise Refused("it gives that only to a sum")
-        return self.finish(order.agreed, _global_weights(order.agreed, weights, task))
+        return self.finish(instruction.agreed, _global_weights(instruction.agreed, weights, task))
 
     def contribute(self, task: ClientTask, plan: AggregationPlan) -> ClientUpdate:
-        order, weights = ServerInstruction.unpack(task.payload)
-        if order.step in ("tally", "moments", "count"):
+        """Return this site's input to a sum: preprocessing counts, or a round's update."""
+        instruction, weights = ServerInstruction.unpack(task.payload)
+        if instruction.step in ("tally", "moments", "count"):
             _check_masks(plan, self.terms.colluders or 0)
-            return self._preprocess(order, plan)
-        if order.step != "train" or order.agreed is None:
+            return self._preprocess(instruction, plan)
+        if instruction.step != "train" or instruction.agreed is None:
             raise Refused("the order is incomplete")
         return self._train(
-            order.agreed, order.round, _global_weights(order.agreed, weights, task), plan
+            instruction.agreed,
+            instruction.round,
+            _global_weights(instruction.agreed, weights, task),
+            plan,
         )
 
     @cached_property
@@ -104,12 +111,12 @@ class FederatedClient:
         return self.read()
 
     def _weight(self) -> int:
-        """Take it before any other charge, since only an empty book gets a noisy one."""
+        """Return the site's weight. Call it before any charge, or under DP it gets no noise."""
         from leakgauge.federated.horizontal.preprocessing.client import weight_of
 
         return weight_of(self.terms, self._records, self.budget)
 
-    def _preprocess(self, order: ServerInstruction, plan: AggregationPlan) -> ClientUpdate:
+    def _preprocess(self, instruction: ServerInstruction, plan: AggregationPlan) -> ClientUpdate:
         from leakgauge.dp.entropy import Entropy
         from leakgauge.federated.horizontal.preprocessing.client import (
             PreprocessingClient,
@@ -120,23 +127,23 @@ class FederatedClient:
         everyone = len(self.terms.clients)
         if not plan.fewest == len(plan.cohort) == everyone:
             raise Refused("it takes part in the set-up only with every other client")
-        if plan.encoding != order.preprocessing_encoding(self.terms):
+        if plan.encoding != instruction.preprocessing_encoding(self.terms):
             raise Refused(_ENCODED_OTHERWISE)
         if self.terms.protect != "none" and plan.protect != "masked":
             raise Refused("it takes part in the set-up only under masks")
-        form, own = order.form, layout_of(self._records)
+        form, own = instruction.form, layout_of(self._records)
         if form is None or (sorted(form.columns), form.shape) != (sorted(own.columns), own.shape):
             raise Refused("its records do not have the agreed columns")
         preprocessing = PreprocessingClient(
             self.terms, form, self._records, self.budget, Entropy(), self._weight()
         )
-        if order.step == "tally" and order.cells >= 3:
-            return ClientUpdate(preprocessing.tally(order.cells, order.spending))
-        if order.step == "moments" and order.columns:
-            return ClientUpdate(preprocessing.moments(order.columns))
-        if order.spending is None:
+        if instruction.step == "tally" and instruction.cells >= 3:
+            return ClientUpdate(preprocessing.tally(instruction.cells, instruction.spending))
+        if instruction.step == "moments" and instruction.columns:
+            return ClientUpdate(preprocessing.moments(instruction.columns))
+        if instruction.spending is None:
             raise Refused("the order is incomplete")
-        return ClientUpdate(preprocessing.count(order.spending, order.ranges))
+        return ClientUpdate(preprocessing.count(instruction.spending, instruction.ranges))
 
     def _train(
         self, agreed: TrainingSetup, number: int, weights: Weights, plan: AggregationPlan
@@ -187,7 +194,7 @@ class FederatedClient:
             # A second step would start from a sum that has only this site's share of the noise.
             alone = spending.steps == 1 or not privacy.share_noise
             fits = alone and spending.learning_rate is not None
-        if not (fits and _in_range(privacy, self.terms, spending)):
+        if not (fits and _plan_fits_config(privacy, self.terms, spending)):
             raise Refused("the round's noise is not of the kind that its terms call for")
         self.budget.charge(spending, rounds=1)
 
@@ -197,8 +204,11 @@ def _check_masks(plan: AggregationPlan, colluders: int) -> None:
         raise Refused("the masks would withstand fewer colluders than its terms call for")
 
 
-def _in_range(privacy: RunPrivacy, terms: RunConfig, spending: BudgetPlan) -> bool:
-    """At a tiny norm float32 underflows and clips nothing. A huge step would overflow on cue."""
+def _plan_fits_config(privacy: RunPrivacy, terms: RunConfig, spending: BudgetPlan) -> bool:
+    """Return whether the plan's clipping norm and learning rate are those of the run's terms.
+
+    At a tiny norm float32 underflows and clips nothing. A huge step would overflow on cue.
+    """
     if privacy.unit == "client":
         return spending.clip == privacy.clip if privacy.clip else 1e-20 <= spending.clip <= 1
     step = spending.learning_rate or 0
@@ -209,7 +219,7 @@ def _in_range(privacy: RunPrivacy, terms: RunConfig, spending: BudgetPlan) -> bo
 
 
 def _global_weights(agreed: TrainingSetup, weights: Weights | None, task: ClientTask) -> Weights:
-    """As it was sent or, under encryption, the last sum divided by its weight."""
+    """Return the global model: as it was sent or, under encryption, the last sum's mean."""
     if task.previous is not None:
         mean = task.previous.mean
         weights = None if mean is None else mean.astype(np.float32)

@@ -1,4 +1,4 @@
-"""The public terms of a run. Each party holds its own copy, and a site goes by no other."""
+"""The public configuration of a federated run. Each party trusts only its own copy."""
 
 from typing import Annotated, Literal
 
@@ -15,6 +15,8 @@ ConfigValue = bool | int | float | str
 
 
 class RunPrivacy(WireData):
+    """The differential-privacy settings of a run."""
+
     epsilon: Positive
     delta: Annotated[float, Field(gt=0, lt=1)]
     unit: Literal["record", "client"]
@@ -31,7 +33,7 @@ class RunPrivacy(WireData):
 
 
 class RunConfig(StoredData):
-    """See `leakgauge.federate` for each field."""
+    """The settings that all parties agree on. `leakgauge.federate` describes each field."""
 
     clients: tuple[PartyName, ...]
     model: str
@@ -58,11 +60,11 @@ class RunConfig(StoredData):
 
     @property
     def colluders(self) -> int | None:
-        """None unless clients share the noise."""
+        """How many colluding clients the shared noise allows for. None unless it is shared."""
         return self.privacy.colluders if self.privacy and self.privacy.share_noise else None
 
     def threshold(self, cohort: int) -> float:
-        """The lowest at which the masks withstand as many colluders as the noise does."""
+        """Return the lowest secret-sharing threshold that withstands `colluders` clients."""
         shares = (THRESHOLD, *(t / 100 for t in range(56, 101)))
         needed = self.colluders or 0
         return next((s for s in shares if colluders_of(cohort, s) >= needed), 1.0)
@@ -89,6 +91,7 @@ class RunConfig(StoredData):
 
     @property
     def rules(self) -> ClientRequirements:
+        """The least protection that a client accepts for a sum."""
         # Under encryption only the set-up is masked, and that takes every client.
         least = self.fewest if self.protect == "masked" else min(MIN_SURVIVORS, len(self.clients))
         return ClientRequirements(protect=self.protect, min_cohort=least, min_survivors=least)

@@ -33,7 +33,7 @@ def defence_setting(default: T) -> T:
 
 @dataclass(frozen=True, kw_only=True)
 class UpdateDefence(ClientDefence):
-    """A defence under the name that the user typed.
+    """Base of the defences that `--defence` names. By itself it changes nothing.
 
     `finish` works along the last axis, so it takes a stack of updates as well as one.
     """
@@ -54,7 +54,7 @@ class UpdateDefence(ClientDefence):
 
 
 def torch_generator(entropy: Entropy) -> torch.Generator:
-    """For draws that no guarantee rests on."""
+    """Return a torch generator seeded from `entropy`, for draws that no guarantee rests on."""
     return torch.Generator().manual_seed(int.from_bytes(entropy.read(7)))
 
 
@@ -64,6 +64,8 @@ def _uniform_like(like: Tensor, entropy: Entropy) -> Tensor:
 
 @dataclass(frozen=True, kw_only=True)
 class NormClipping(UpdateDefence):
+    """Scales the update down to an L2 norm of at most `norm`."""
+
     norm: float = defence_setting(1.0)
 
     @property
@@ -80,6 +82,8 @@ class NormClipping(UpdateDefence):
 
 @dataclass(frozen=True, kw_only=True)
 class Pruning(UpdateDefence):
+    """Top-k sparsification: sets the smallest `share` of the update's values to zero."""
+
     share: float = defence_setting(0.99)
 
     @property
@@ -97,7 +101,7 @@ class Pruning(UpdateDefence):
 
 @dataclass(frozen=True, kw_only=True)
 class SignCompression(UpdateDefence):
-    """Scaled as in Karimireddy et al. (2019), so that the server can average it like any update."""
+    """Sends each value's sign, scaled so that updates can be averaged (Karimireddy et al. 2019)."""
 
     @property
     def about(self) -> Message:
@@ -109,7 +113,7 @@ class SignCompression(UpdateDefence):
 
 @dataclass(frozen=True, kw_only=True)
 class Quantisation(UpdateDefence):
-    """Rounds up or down at random, so that the mean is the update itself."""
+    """Stochastic quantisation to `bits` bits: rounds up or down at random, without bias."""
 
     bits: int = defence_setting(4)
 
@@ -129,7 +133,7 @@ class Quantisation(UpdateDefence):
 
 @dataclass(frozen=True, kw_only=True)
 class AdversarialPerturbation(UpdateDefence):
-    """One signed step against a linear stand-in, which is the worst case within its bound.
+    """Perturbs the update to mislead a linear stand-in for the attacker, in one signed step.
 
     Attributes:
         size: The most that a value moves, in units of the update's mean absolute value.
@@ -176,7 +180,9 @@ class AdversarialPerturbation(UpdateDefence):
 
 @dataclass(frozen=True, kw_only=True)
 class VariationalBottleneck(UpdateDefence):
-    """The last layer sees a draw from N(h, I), and the loss gains β × its divergence from N(0, I).
+    """A variational information bottleneck before the last dense layer.
+
+    The last layer sees a draw from N(h, I), and the loss gains β × its divergence from N(0, I).
 
     With the variance fixed it needs no weights of its own, so it fits any network and checkpoint.
     Predictions use h itself.
@@ -192,7 +198,7 @@ class VariationalBottleneck(UpdateDefence):
         validation.positive(f"{where} beta", self.beta, 100)
 
     def drawn(self, hidden: Tensor, entropy: Entropy) -> tuple[Tensor, Tensor]:
-        """What the last layer sees, and the cost of all the records."""
+        """Return the noisy input of the last layer, and the penalty for all the records."""
         noise = torch.randn(hidden.shape, generator=torch_generator(entropy)).to(hidden)
         return hidden + noise, self.beta * hidden.square().sum() / 2
 
@@ -220,7 +226,7 @@ _CLIP_RANGE = (1e-6, 1e6)
 
 
 class _ClippingCopy:
-    """A copy of a network that stays fitted for clipping, which is slow to set up.
+    """A copy of a network that is kept ready for per-example clipping, which is slow to set up.
 
     Its BatchNorm layers keep the statistics that they were sent. The original never runs, so its
     stored figures, which would travel without noise, do not change.
@@ -255,7 +261,7 @@ class _ClippingCopy:
 
 @dataclass(frozen=True, kw_only=True)
 class DpDefence(UpdateDefence):
-    """Each record's gradient is clipped, and each step's sum gets noise of `noise` × `clip`.
+    """DP-SGD's step: clips each record's gradient, and adds noise of `noise` × `clip` to the sum.
 
     Batches are not secret samples, so nothing is claimed for sampling. The guarantee compares a
     record's gradient with none in its place, and the number of records is public.
@@ -263,7 +269,7 @@ class DpDefence(UpdateDefence):
 
     noise: float = defence_setting(1.0)
     clip: float = defence_setting(1.0)
-    _twins: WeakKeyDictionary[nn.Module, _ClippingCopy] = field(
+    _copies: WeakKeyDictionary[nn.Module, _ClippingCopy] = field(
         default_factory=WeakKeyDictionary, init=False, compare=False, repr=False
     )
 
@@ -281,26 +287,18 @@ class DpDefence(UpdateDefence):
         return GaussianEvent(name="updates", noise=self.noise, steps=passes)
 
     def gradient(self, model: TorchModel, x: Tensor, y: Tensor, entropy: Entropy) -> Tensor:
-        twin = self._twins.get(model.network)
-        if twin is None:
-            twin = self._twins[model.network] = _ClippingCopy(model, x, y)
-        twin.follow(model.network)
-        with layers.WriteGuard(twin.losses).watching():
-            total = twin.clip([x, y], torch.ones(len(y), device=y.device), self.clip).total
+        clipping_copy = self._copies.get(model.network)
+        if clipping_copy is None:
+            clipping_copy = self._copies[model.network] = _ClippingCopy(model, x, y)
+        clipping_copy.follow(model.network)
+        with layers.WriteGuard(clipping_copy.losses).watching():
+            total = clipping_copy.clip([x, y], torch.ones(len(y), device=y.device), self.clip).total
         noisy = total.cpu().double()
         if self.noise:
             noisy += self.noise * self.clip * torch.from_numpy(entropy.normal(len(total)))
         # Rounding to float32 afterwards discards the low bits, where samplers betray the sum.
         return (noisy / len(y)).float().to(total)
 
-
-__all__ = [
-    "AdversarialPerturbation",
-    "DpDefence",
-    "UpdateDefence",
-    "VariationalBottleneck",
-    "parse_defence",
-]
 
 _KINDS: Mapping[str, type[UpdateDefence]] = {
     "none": UpdateDefence,
@@ -315,7 +313,7 @@ _KINDS: Mapping[str, type[UpdateDefence]] = {
 
 
 def parse_defence(text: str) -> UpdateDefence:
-    """From text such as "sign" or "dp:noise=4,clip=2", which becomes its `name`."""
+    """Parse text such as "sign" or "dp:noise=4,clip=2", which becomes the defence's `name`."""
     if not isinstance(text, str):
         raise InputError(f"--defence takes text such as dp:noise=4, not {quote(text)}.")
     head, _, rest = text.partition(":")
@@ -342,7 +340,7 @@ def parse_defence(text: str) -> UpdateDefence:
 
 
 def _read(value: str, wanted: object) -> object:
-    """Text that is not of the wanted type stays text, for the defence's own check to refuse."""
+    """Convert a setting to its type. Text that does not fit stays text, for `check` to refuse."""
     try:
         return int(value) if wanted is int else value if wanted is str else float(value)
     except ValueError:

@@ -1,4 +1,4 @@
-"""What the server tells a site to do. An order is JSON, then a line break, then any weights."""
+"""The server's instructions to a client: JSON, then a line break, then any weights."""
 
 import math
 from typing import Annotated, Literal, Self
@@ -25,7 +25,7 @@ _COUNTS = FixedPoint(clip=2.0**31, max_weight=1.0, scale=1 / GRID, count_clipped
 
 
 class RecordLayout(WireData):
-    """What a site says in the clear: the layout of a record, and nothing about any values."""
+    """The columns, shape and types of a site's records. It is sent in the clear, without values."""
 
     # For images, one column that all pixels share. None if the features are sparse.
     columns: tuple[str, ...]
@@ -38,10 +38,10 @@ class RecordLayout(WireData):
 
 
 class TrainingSetup(WireData):
-    """What the set-up settled."""
+    """What the parties agreed in preprocessing: the layout, the model and the budget plan."""
 
     form: RecordLayout
-    # A `Card` as JSON, which only the steps that train have to read.
+    # A `ModelMetadata` as JSON, which only the steps that train have to read.
     card: str
     # The number of values in the model, and the sum of the clients' weights.
     size: Count
@@ -53,7 +53,7 @@ class TrainingSetup(WireData):
         return max(round(terms.keep * self.size), 1)
 
     def encoding(self, terms: RunConfig, cohort: int) -> FixedPoint:
-        """The server and each site work this out for themselves."""
+        """Return the fixed-point encoding of updates, which each party derives for itself."""
         clip, spending = terms.max_value, self.spending
         # No site's own size is known, so the total stands for the largest.
         most, least = float(self.total), self.total / (4 * len(terms.clients))
@@ -77,14 +77,14 @@ class TrainingSetup(WireData):
 
 
 class ServerInstruction(WireData):
-    """
-    | Step     | The site gives                                                       |
-    | describe | Its `RecordLayout`, in the clear                                             |
-    | tally    | To a sum: its size, classes and categories, and who holds each column |
-    | moments  | To a sum: the moments of the `columns` that enough people hold       |
-    | count    | To a sum: noisy histograms, over `ranges` or else over all magnitudes |
-    | train    | To a sum: its update                                                 |
-    | finish   | Its own figures in the clear, if it releases them                    |
+    """One request of the server: the step to take, and what that step needs.
+
+    Attributes:
+        step: With `describe` the site gives its `RecordLayout`, and with `finish` its own figures
+            if it releases them, both in the clear. The others go into a sum. `tally`: its size,
+            classes and categories, and who holds each column. `moments`: the moments of the
+            `columns` that enough people hold. `count`: noisy histograms, over `ranges` or else
+            over all magnitudes. `train`: its update.
     """
 
     step: Literal["describe", "tally", "moments", "count", "train", "finish"]
@@ -99,7 +99,9 @@ class ServerInstruction(WireData):
     round: Annotated[int, Field(ge=0)] = 0
 
     def preprocessing_encoding(self, terms: RunConfig) -> SumEncoding:
-        """The carries of `ExactEncoding` would show counts that have only one site's share of the
+        """Return how this step's sum is encoded: exactly, unless the sites share the noise.
+
+        The carries of `ExactEncoding` would show counts that have only one site's share of the
         noise.
         """
         return _COUNTS if self.step == "count" and terms.colluders is not None else ExactEncoding()
@@ -111,9 +113,9 @@ class ServerInstruction(WireData):
     @classmethod
     def unpack(cls, payload: bytes) -> tuple[Self, Weights | None]:
         head, _, data = payload.partition(b"\n")
-        order = cls.parse(head)
+        instruction = cls.parse(head)
         if not data:
-            return order, None
-        if order.agreed is None or len(data) != 4 * order.agreed.size:
+            return instruction, None
+        if instruction.agreed is None or len(data) != 4 * instruction.agreed.size:
             raise Malformed("the model has the wrong length")
-        return order, np.frombuffer(data, "<f4").astype(np.float32)
+        return instruction, np.frombuffer(data, "<f4").astype(np.float32)

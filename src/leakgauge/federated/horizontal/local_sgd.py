@@ -34,7 +34,7 @@ class LocalSgd:
     weight_decay: float = 0.0
 
     def batches(self, rows: int, seed: int) -> Iterator[Tensor]:
-        """The rows of each step. An epoch's batches are even, so that none is left with one row."""
+        """Yield each step's rows. An epoch's batches are even, so that none has just one row."""
         count = math.ceil(rows / (self.batch_size or rows))
         generator = torch.Generator().manual_seed(seed)
         for _ in range(self.epochs):
@@ -43,14 +43,14 @@ class LocalSgd:
 
 
 class ClientDefence(Protocol):
-    """What a client does about leaks. Inherit from it, and replace either step or both."""
+    """A client's defence against leakage. Inherit from it, and replace either step or both."""
 
     def gradient(self, model: TorchModel, x: Tensor, y: Tensor, entropy: Entropy) -> Tensor:
-        """What one step descends along, flat over the trainable weights."""
+        """Return the gradient for one local step, flat over the trainable weights."""
         return mean_gradient(model, x, y)
 
     def finish(self, update: Tensor, entropy: Entropy) -> Tensor:
-        """What is sent in place of the trainable weights' update."""
+        """Return what is sent in place of the trainable weights' update."""
         return update
 
 
@@ -69,7 +69,7 @@ def local_update(
     seed: int = 0,
     entropy: Entropy | None = None,
 ) -> Tensor:
-    """The change to `weights` that the client sends. The network is left holding `weights`.
+    """Train locally from `weights`, and return the change. The network is reset to `weights`.
 
     Args:
         x: The encoded records, from `model.encode`.
@@ -101,7 +101,7 @@ def local_update(
 
 
 def mean_gradient(model: TorchModel, x: Tensor, y: Tensor) -> Tensor:
-    """Of the batch's mean loss, flat over the trainable weights."""
+    """Return the gradient of the batch's mean loss, flat over the trainable weights."""
     weights, total = trainable(model.network), None
     count = math.ceil(len(y) / _ROWS_AT_ONCE)
     for inputs, targets in zip(x.tensor_split(count), y.tensor_split(count), strict=True):
@@ -118,11 +118,12 @@ def trainable(network: nn.Module) -> list[Tensor]:
 
 
 def flatten(network: nn.Module) -> Tensor:
+    """Return the network's trainable weights and running statistics as one vector."""
     return torch.cat([part.detach().reshape(-1).float().cpu() for part in _sent(network).values()])
 
 
 def unflatten(network: nn.Module, flat: Tensor) -> dict[str, Tensor]:
-    """Weights or an update by name, in the network's shapes, as views of `flat`."""
+    """Split a flat vector into views by name, in the network's shapes."""
     sent = _sent(network)
     parts = flat.split([part.numel() for part in sent.values()])
     return {name: part.view(sent[name].shape) for name, part in zip(sent, parts, strict=True)}
@@ -130,6 +131,7 @@ def unflatten(network: nn.Module, flat: Tensor) -> dict[str, Tensor]:
 
 @torch.no_grad()
 def assign(network: nn.Module, flat: Tensor) -> None:
+    """Copy a flat vector into the network's weights and running statistics."""
     for own, part in zip(_sent(network).values(), unflatten(network, flat).values(), strict=True):
         own.copy_(part)
 

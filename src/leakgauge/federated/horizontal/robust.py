@@ -1,4 +1,4 @@
-"""Rules that combine single updates, so that a minority of bad clients cannot steer the model.
+"""Byzantine-robust aggregation: rules that keep a few bad clients from steering the model.
 
 Each is a pure function of a matrix with an update in each row. None knows who is bad.
 """
@@ -71,17 +71,17 @@ def aggregate(
 
 
 def assumed_byzantine(share: float, clients: int) -> int:
-    """That share of the clients, rounded up, but a minority."""
+    """Return how many clients to assume bad: that share, rounded up, but a minority."""
     return min(int(np.ceil(round(share * clients, 9))), (clients - 1) // 2)
 
 
 def trimmed_mean(updates: Floats, bad: int) -> Floats:
-    """Each value's mean, less the `bad` largest and the `bad` smallest (Yin et al. 2018)."""
+    """Coordinate-wise trimmed mean, less `bad` values at each end (Yin et al. 2018)."""
     return np.asarray(np.sort(updates, axis=0)[bad : len(updates) - bad].mean(axis=0))
 
 
 def krum(updates: Floats, bad: int) -> AggregatedUpdate:
-    """Multi-Krum (Blanchard et al. 2017): the mean of all but the `bad` loneliest updates."""
+    """Multi-Krum (Blanchard et al. 2017): the mean of all but the `bad` most isolated updates."""
     products = updates @ updates.T
     squares = np.diag(products)[:, None] + np.diag(products) - 2 * products
     np.fill_diagonal(squares, np.inf)

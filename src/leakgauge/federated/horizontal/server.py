@@ -38,11 +38,11 @@ Aggregator = Callable[[AggregationResult, ApplyChange], robust.AggregatedUpdate]
 
 
 class TrainingStopped(InputError):
-    """The rounds cannot go on. The journal holds the last model, if there was one."""
+    """The rounds cannot go on. The checkpoint holds the last model, if there was one."""
 
 
 def weighted_mean(outcome: AggregationResult, applied: ApplyChange) -> robust.AggregatedUpdate:
-    """Under DP the weights are public, so this divides by a public number."""
+    """FedAvg: return the weighted mean of the updates. Under DP its divisor is public."""
     assert outcome.sum is not None
     mean = outcome.sum.mean
     return robust.AggregatedUpdate(np.zeros_like(outcome.sum.total) if mean is None else mean)
@@ -50,12 +50,12 @@ def weighted_mean(outcome: AggregationResult, applied: ApplyChange) -> robust.Ag
 
 @dataclass(frozen=True, kw_only=True)
 class FederatedServer:
-    """Goes on from wherever the journal is.
+    """Runs the rounds of federated training, from wherever its checkpoint, `journal`, is.
 
     Attributes:
         start: The first weights, which are public.
         combine: From a round's outcome to the change in the model, unless that is encrypted.
-        observe: Adds to a round's entry, once the journal holds the new model.
+        observe: Adds to a round's entry, once the checkpoint holds the new model.
     """
 
     server: SecAggServer
@@ -74,7 +74,7 @@ class FederatedServer:
         return self.journal.state.agreed
 
     def run(self, each: Callable[[int], None]) -> None:
-        """Until the last round, or until too few clients have any budget left."""
+        """Train until the last round, or until too few clients have any budget left."""
         aborts = 0
         while len(self.journal.state.log) < self.terms.rounds and (cohort := self._cohort()):
             cause = self._round(cohort)
@@ -124,7 +124,7 @@ class FederatedServer:
         return not privacy or self._charged(name).within(privacy.budget(name), privacy.delta)
 
     def _round(self, cohort: tuple[str, ...]) -> str | None:
-        """The cause, if it is aborted."""
+        """Run one round, and return the cause if it was aborted."""
         journal, terms, agreed = self.journal, self.terms, self.agreed
         earlier, index = journal.state.log, len(journal.state.log) + 1
         plan = AggregationPlan(
@@ -183,14 +183,16 @@ class FederatedServer:
         )
         return cause
 
-    def _sending(self, order: ServerInstruction) -> tuple[bytes, EncryptedSum | None]:
+    def _sending(self, instruction: ServerInstruction) -> tuple[bytes, EncryptedSum | None]:
         model = self.journal.models[0] if self.journal.models else self.start
         return (
-            (order.pack(), model) if isinstance(model, EncryptedSum) else (order.pack(model), None)
+            (instruction.pack(), model)
+            if isinstance(model, EncryptedSum)
+            else (instruction.pack(model), None)
         )
 
     def _advance(self, outcome: AggregationResult, index: int) -> dict[str, str]:
-        """By client, why its update was left out."""
+        """Apply a round's sum to the model, and return why each rejected update was left out."""
         models = self.journal.models
         if outcome.encrypted:
             self.journal.models = (outcome.encrypted, *models[:1])
@@ -211,7 +213,7 @@ class FederatedServer:
         return {outcome.survivors[at]: why for at, why in combined.rejected.items()}
 
     def _fall_back(self, traffic: Traffic) -> bool:
-        """Garbage in an encrypted sum shows only when clients decrypt it. Use the one before."""
+        """Go back to the previous model if clients found the encrypted one to be garbage."""
         models = self.journal.models
         garbage = any(i.refusal and i.reason == BAD_CHECKSUM for i in traffic.incidents)
         if fallen := bool(garbage and models and isinstance(models[0], EncryptedSum)):

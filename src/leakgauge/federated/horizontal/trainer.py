@@ -1,4 +1,4 @@
-"""A site's training in one round, with whatever clipping and noise its terms call for."""
+"""A client's local training in one round, with the clipping and noise that the run requires."""
 
 import math
 from dataclasses import dataclass, replace
@@ -45,7 +45,7 @@ def local_sgd_of(design: NetworkConfig, *, fedsgd: bool) -> LocalSgd:
 
 
 def sent_indices(terms: RunConfig, agreed: TrainingSetup, number: int) -> Ints | slice:
-    """Which values a round sends. They follow from the public seed, and from no one's data."""
+    """Return which of the model's values a round sends, drawn from the public seed alone."""
     if terms.keep == 1:
         return slice(None)
     rng = stream(terms.seed, "sent values", number)
@@ -53,7 +53,7 @@ def sent_indices(terms: RunConfig, agreed: TrainingSetup, number: int) -> Ints |
 
 
 def in_layout(records: Records, form: RecordLayout) -> Records:
-    """With the columns in the agreed order, which is all that the user's own network goes by."""
+    """Put the columns in the agreed order, which is all that the user's own network goes by."""
     if not isinstance(records.x, pd.DataFrame):
         return records
     return replace(records, x=records.x.rename(columns=str)[list(form.columns)])
@@ -69,6 +69,8 @@ def encode_records(model: TorchModel, records: Records) -> tuple[Tensor, Tensor]
 
 @dataclass(frozen=True, kw_only=True)
 class ClientTrainer:
+    """Holds one site's model and encoded records, and computes its update in each round."""
+
     terms: RunConfig
     agreed: TrainingSetup
     name: str
@@ -78,7 +80,7 @@ class ClientTrainer:
     entropy: Entropy
 
     def update(self, weights: Weights, number: int, encoding: FixedPoint) -> Weights | Floats:
-        """The chosen values of its change to `weights`. Under DP they must have been paid for."""
+        """Return the values of its update that this round sends. Under DP, charge it first."""
         terms, spending, start = self.terms, self.agreed.spending, torch.from_numpy(weights)
         index = sent_indices(terms, self.agreed, number)
         if terms.privacy is None:
@@ -105,7 +107,7 @@ class ClientTrainer:
         return self._dithered(np.asarray(noisy, dtype=np.float32))
 
     def _dithered(self, noisy: Weights) -> Weights | Floats:
-        """With shared noise, random bits fill in below float32's last.
+        """With shared noise, fill the bits below float32's last with random ones.
 
         Otherwise the zeros at the end of an exact sum would give the size of its smallest term,
         which has only one site's share of the noise.

@@ -1,4 +1,4 @@
-"""The client's side of secure aggregation."""
+"""The client's side of secure aggregation, after Bonawitz et al. and Bell et al."""
 
 import math
 import secrets
@@ -35,11 +35,6 @@ from leakgauge.federated.secagg.protocol import (
 )
 from leakgauge.federated.store import MemoryStore, StateStore
 
-# A client's four steps of secure aggregation, after Bonawitz et al. and Bell et al.
-#
-# Each step is a pure function from the round's secrets and a request to new secrets and a reply.
-# Every check here assumes that the server lies.
-
 Masks = list[tuple[bytes, bool]]
 
 
@@ -57,6 +52,12 @@ class RoundSecrets(WireData):
 
 @dataclass(frozen=True)
 class MaskingSteps:
+    """A client's four steps in a masked round: share, receive and mask, confirm, unmask.
+
+    Each step is a pure function from the round's secrets and a request to new secrets and a reply.
+    Every check here assumes that the server lies.
+    """
+
     party: Party
     number: int
     opening: protocol.RoundOpening
@@ -188,6 +189,8 @@ def _address(dealer: str, holder: str, mask_key: bytes) -> bytes:
 
 
 class ClientState(StoredData):
+    """What a client stores between messages, so that no request can be replayed."""
+
     run: str
     name: str
     round: int = -1
@@ -231,7 +234,7 @@ class StateTransaction:
         self._change(update=mark, cohorts=_pin(self.state.cohorts, mark, cohort, "cohort"))
 
     def signing(self, names: Iterable[str]) -> None:
-        """Likewise within one cohort: an update is unmasked with one set of survivors only."""
+        """Refuse to unmask the latest update with a second, different set of survivors."""
         if mark := self.state.update:
             self._change(survivors=_pin(self.state.survivors, mark, names, "set of survivors"))
 
@@ -251,7 +254,7 @@ Reply = tuple[WireData, Blob | None]
 
 @dataclass(frozen=True, kw_only=True)
 class ClientRequirements:
-    """What this client insists on, whatever the server asks. The floors apply to masked rounds."""
+    """The least protection that a client accepts. The minimums apply to masked rounds."""
 
     protect: Protection
     min_cohort: int = MIN_SURVIVORS
@@ -284,7 +287,9 @@ class ClientTask:
 
 @dataclass(frozen=True, kw_only=True)
 class SecAggClient:
-    """Each callback runs at most once for a round's number, and declines by returning None.
+    """A client of secure aggregation, which gets its inputs from callbacks.
+
+    Each callback runs at most once for a round's number, and declines by returning None.
 
     It may also raise Refused, whose reason the server is told.
     """
@@ -292,7 +297,7 @@ class SecAggClient:
     party: Party
     rules: ClientRequirements
     contribute: Callable[[ClientTask, AggregationPlan], ClientUpdate | None]
-    # Replies to `Server.ask`. What it returns reaches the server in the clear.
+    # Replies to `SecAggServer.ask`. What it returns reaches the server in the clear.
     answer: Callable[[ClientTask], bytes | None] = lambda task: None
     key: SharedKey | None = None
     store: StateStore = field(default_factory=MemoryStore)
@@ -303,7 +308,7 @@ class SecAggClient:
             raise InputError(f"Under {self.rules.protect}, a client needs the shared {scheme} key.")
 
     def handle(self, raw: bytes) -> bytes | None:
-        """The signed reply, made after the state is stored. None for what is not authentic."""
+        """Store the new state and return the signed reply, or None for a forged message."""
         try:
             request = self.party.read(raw)
             if request.header.sender != self.party.roster.server.name or request.header.answers:
@@ -311,26 +316,26 @@ class SecAggClient:
         except Malformed as error:
             log.warning("%s dropped a message: %s", quote(self.party.name), error)
             return None
-        memory = StateTransaction(self.store, self.party)
+        transaction = StateTransaction(self.store, self.party)
         try:
-            return self.party.reply(request, *self._step(request, memory))
+            return self.party.reply(request, *self._step(request, transaction))
         except (Refused, Malformed) as error:
             if str(error) != protocol.DECLINED:
                 log.warning("%s refused a request: %s", quote(self.party.name), error)
             return self.party.reply(request, RefusalBody(reason=str(error)[:500]))
 
-    def _step(self, request: SignedMessage, memory: StateTransaction) -> Reply:
+    def _step(self, request: SignedMessage, transaction: StateTransaction) -> Reply:
         number, stage = request.header.round, request.header.stage
-        state = memory.state
+        state = transaction.state
         if (number, stage) == (state.round, state.due) and state.secrets:
             return self._continue(
-                request, memory, MaskingSteps(self.party, number, state.secrets.opening)
+                request, transaction, MaskingSteps(self.party, number, state.secrets.opening)
             )
         if number <= state.round or stage not in ("ask", "share", "input"):
             raise Refused(f"the request is replayed or out of order: it is at round {state.round}")
         if stage == "ask":
             task = self._task(request, BlobManifest.parse(request.body))
-            memory.advance(number)
+            transaction.advance(number)
             answer = self.answer(task)
             if answer is None:
                 raise Refused(protocol.DECLINED)
@@ -338,35 +343,35 @@ class SecAggClient:
         opening = self._opening(request)
         if stage == "share":
             secrets, dealt = MaskingSteps(self.party, number, opening).share()
-            memory.advance(number, "input", secrets)
+            transaction.advance(number, "input", secrets)
             return dealt, None
         task = self._task(request, opening.contents)
-        memory.advance(number)
+        transaction.advance(number)
         return self._unmasked(self._update(task, opening.plan), opening.plan)
 
     def _continue(
-        self, request: SignedMessage, memory: StateTransaction, masking: MaskingSteps
+        self, request: SignedMessage, transaction: StateTransaction, masking: MaskingSteps
     ) -> Reply:
-        number, plan, kept = masking.number, masking.opening.plan, memory.state.secrets
+        number, plan, kept = masking.number, masking.opening.plan, transaction.state.secrets
         assert kept is not None
         if request.header.stage == "input":
             kept, masks, body = masking.receive(kept, protocol.ForwardedShares.parse(request.body))
             task = self._task(request, masking.opening.contents)
             # Close the round first: after a crash in the callback, it must not run again.
-            memory.advance(number)
+            transaction.advance(number)
             update = self._update(task, plan)
             integers = frame(plan.encoding, update, masked=True)
-            memory.sending(update, plan.cohort)
-            memory.advance(number, "confirm", kept)
+            transaction.sending(update, plan.cohort)
+            transaction.advance(number, "confirm", kept)
             return body, masking.mask(integers, masks)
         if request.header.stage == "confirm":
             survivors = protocol.SurvivorList.parse(request.body)
             kept, signed = masking.confirm(kept, survivors)
-            memory.signing(survivors.names)
-            memory.advance(number, "unmask", kept)
+            transaction.signing(survivors.names)
+            transaction.advance(number, "unmask", kept)
             return signed, None
         revealed = masking.unmask(kept, protocol.SurvivorQuorum.parse(request.body))
-        memory.advance(number)
+        transaction.advance(number)
         return revealed, None
 
     def _opening(self, request: SignedMessage) -> protocol.RoundOpening:

@@ -1,4 +1,4 @@
-"""Real numbers as integers that add up without overflow, and back."""
+"""Fixed-point and exact encodings of real numbers as integers that add without overflow."""
 
 import math
 from dataclasses import dataclass
@@ -46,7 +46,7 @@ class ClientUpdate:
 
 @dataclass(frozen=True)
 class WeightedSum:
-    """`total` is the sum of weight × values over `clients` clients, and `weight` of the weights."""
+    """A decoded sum: `total` adds weight × values over `clients`, and `weight` their weights."""
 
     total: NDArray[np.float64]
     weight: float
@@ -86,7 +86,7 @@ class FixedPoint(WireData):
         min_weight: float = 1.0,
         count_clipped: bool = True,
     ) -> Self:
-        """The finest scale at which `clients` inputs cannot overflow. All arguments are public.
+        """Choose the finest scale at which `clients` inputs cannot overflow, from public values.
 
         `min_weight` is a floor on the clients' mean weight. It only serves to pick the ring.
         """
@@ -185,7 +185,7 @@ def framed_length(encoding: SumEncoding, size: int) -> int:
 
 
 def frame(encoding: SumEncoding, update: ClientUpdate, *, masked: bool) -> Integers:
-    """The integers, then a 1 and a checksum, which show a wrong mask or key in the sum.
+    """Encode an update and append a 1 and a checksum, which expose a wrong mask or key in the sum.
 
     Under masks the checksum wraps as the ring does, so it follows from the rest of the sum. A sum
     of remainders would also show how often single clients had wrapped.
@@ -197,7 +197,10 @@ def frame(encoding: SumEncoding, update: ClientUpdate, *, masked: bool) -> Integ
 def unframe(
     encoding: SumEncoding, framed: NDArray[Any], clients: int, *, masked: bool
 ) -> WeightedSum:
-    """Under masks, `framed` holds signed integers as wide as the ring's."""
+    """Check a summed frame's count and checksum, and decode it. Raises Malformed if they fail.
+
+    Under masks, `framed` holds signed integers as wide as the ring's.
+    """
     integers, (count, check) = framed[:-2], framed[-2:].tolist()
     largest = max(int(integers.max()), -int(integers.min()))
     fits = (

@@ -13,7 +13,10 @@ COMPLETE = 32
 
 
 def threshold_of(holders: int, clients: int, share: float) -> int:
-    """More than `share` of the holders. On a ring, also more than one side can supply."""
+    """Return how many shares rebuild a secret: more than `share` of the holders.
+
+    On a ring, it is also more than the neighbours on one side can supply.
+    """
     least = holders // 2 + (2 if holders < clients else 1)
     return min(holders, max(least, math.floor(share * holders) + 1))
 
@@ -41,6 +44,7 @@ def holders_of(clients: int, share: float) -> int:
 
 
 def colluders_of(clients: int, share: float) -> int:
+    """Return how many clients can help a malicious server while it still learns only one sum."""
     holders = holders_of(clients, share)
     overlap = 2 * threshold_of(clients, clients, share) - clients - 1
     if holders == clients:
@@ -49,7 +53,7 @@ def colluders_of(clients: int, share: float) -> int:
 
 
 class NeighbourGraph:
-    """Each client works this out for itself. The server sends no part of it."""
+    """The graph of which clients mask with each other. Each client derives it for itself."""
 
     def __init__(self, roster: Roster, cohort: Iterable[str], share: float) -> None:
         self.ring = sorted(cohort, key=roster.places.__getitem__)

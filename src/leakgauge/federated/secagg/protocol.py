@@ -35,7 +35,7 @@ MIN_SURVIVORS = 3
 
 
 class AggregationPlan(WireData):
-    """The public terms of one sum. Under masking, every key and signature depends on them."""
+    """The public settings of one sum. Under masking, every key and signature depends on them."""
 
     protect: Protection
     cohort: tuple[PartyName, ...]
@@ -69,7 +69,7 @@ class AggregationPlan(WireData):
         return self.word * self.length if self.protect == "masked" else 8 * self.size
 
     def check(self, roster: Roster) -> None:
-        """The server calls this before a round, and each client again."""
+        """Raise InputError if the plan is unsound. The server and each client both call this."""
         check_cohort(self.cohort, roster)
         clients = validation.whole(
             "The number of clients in a round", len(self.cohort), 1, MAX_COHORT
@@ -118,13 +118,13 @@ class CiphertextLabel(StoredData):
 
 @dataclass(frozen=True)
 class EncryptedSum:
-    """All that the server has of the global model under encryption."""
+    """A sum of updates under homomorphic encryption: all that the server has of the model."""
 
     label: CiphertextLabel
     ciphertext: bytes | memoryview
 
     def decrypt(self, key: keys.SharedKey) -> WeightedSum:
-        """Raises Malformed under a wrong key, or if an input was garbage or overflowed."""
+        """Decrypt the sum. Raises Malformed under a wrong key, or if an input was garbage."""
         label = self.label
         framed = key.decrypt(self.ciphertext, framed_length(label.encoding, label.size))
         return unframe(label.encoding, framed, label.clients, masked=False)
@@ -164,13 +164,14 @@ class BlobManifest(WireData):
 
 # The bodies of a round's messages, and the digests that both sides work out from them.
 #
-# | Stage   | Request   | Reply                 |
-# | share   | Opening   | Dealt                 |
-# | input   | Parcels   | Masked, and a blob    |
-# | confirm | Survivors | Signed                |
-# | unmask  | Agreement | Revealed              |
+# | Stage   | Request         | Reply                   |
+# | share   | RoundOpening    | DealtShares             |
+# | input   | ForwardedShares | MaskedInput, and a blob |
+# | confirm | SurvivorList    | SurvivorSignature       |
+# | unmask  | SurvivorQuorum  | RevealedShares          |
 #
-# Without masking there is one stage, `input`: an Opening, answered by Plain or Empty, and a blob.
+# Without masking there is one stage, `input`: a RoundOpening, answered by a PlainInput or an
+# EmptyBody, and a blob.
 
 DECLINED = "it declined to contribute"
 
@@ -189,11 +190,13 @@ class PlainInput(WireData):
 
 
 class RoundOpening(WireData):
+    """The first request of a round: its plan, and a digest of the model that is sent."""
+
     plan: AggregationPlan
     contents: BlobManifest
 
     def view(self, party: Party, number: int) -> bytes:
-        """Equal for two clients only if they were told the same round, cohort, terms and model."""
+        """Return a digest of the round, cohort, plan and model, as this party was told them."""
         run = party.run.encode()
         return digest("view", party.roster.fingerprint, run, number.to_bytes(8), self.to_bytes())
 
@@ -207,23 +210,29 @@ class SealedShares(WireData):
 
 
 class DealtShares(WireData):
+    """A client's first reply: its public mask key, and sealed shares for each neighbour."""
+
     mask_key: Bytes32
     seed_hash: Bytes32
     parcels: dict[PartyName, SealedShares]
 
 
 class ForwardedShares(WireData):
-    """By dealer: its public mask key, and its parcel for the recipient."""
+    """The shares sent on to one client: by dealer, its public mask key and its parcel."""
 
     parcels: dict[PartyName, tuple[Bytes32, SealedShares]]
 
 
 class MaskedInput(WireData):
+    """The body of the reply whose blob is a client's masked vector."""
+
     # Dealers whose parcels were bad, and with whom this client therefore did not mask.
     skipped: tuple[PartyName, ...]
 
 
 class SurvivorList(WireData):
+    """The clients whose inputs the server says are in the sum."""
+
     names: tuple[PartyName, ...]
 
     def statement(self, view: bytes) -> bytes:
@@ -235,17 +244,19 @@ class SurvivorSignature(WireData):
 
 
 class SurvivorQuorum(WireData):
+    """Signatures that show that enough survivors saw the same `SurvivorList`."""
+
     signatures: dict[PartyName, Signature]
 
 
 class RevealedShares(WireData):
-    """By owner: a share of its seed if it survived, and otherwise of its mask key."""
+    """A client's last reply: a share of each survivor's seed, or of each dropout's mask key."""
 
     shares: dict[PartyName, Share]
 
 
 def commitment(secret: bytes) -> bytes:
-    """Seeds and shares are uniformly random, so a plain hash hides them."""
+    """Commit to a seed or share. They are uniformly random, so a plain hash hides them."""
     return digest("commitment", secret)
 
 
@@ -262,8 +273,8 @@ class Traffic:
     incidents: tuple[Incident, ...]
 
     @classmethod
-    def of(cls, talk: Conversation) -> "Traffic":
-        return cls(talk.sent, talk.received, tuple(talk.incidents))
+    def of(cls, conversation: Conversation) -> "Traffic":
+        return cls(conversation.sent, conversation.received, tuple(conversation.incidents))
 
     @property
     def declined(self) -> tuple[str, ...]:
@@ -273,7 +284,7 @@ class Traffic:
 
 @dataclass(frozen=True)
 class AggregationResult:
-    """`survivors` are exactly the clients whose inputs are in the sum."""
+    """The result of one sum. `survivors` are exactly the clients whose inputs are in it."""
 
     survivors: tuple[str, ...]
     traffic: Traffic
@@ -288,9 +299,9 @@ class AggregationResult:
 class RoundAborted(Exception):
     """The round gave no sum. Its number is used up, and the next round can go ahead."""
 
-    def __init__(self, talk: Conversation, cause: str) -> None:
-        self.cause, self.traffic = cause, Traffic.of(talk)
-        super().__init__(self.describe(talk.number))
+    def __init__(self, conversation: Conversation, cause: str) -> None:
+        self.cause, self.traffic = cause, Traffic.of(conversation)
+        super().__init__(self.describe(conversation.number))
 
     def describe(self, number: int) -> str:
         """Return the cause and the commonest fault, with the round called by `number`."""

@@ -42,7 +42,9 @@ UNUSABLE = "its update is not finite"
 
 @dataclass(frozen=True, kw_only=True)
 class SecAggServer:
-    """Each call needs a `number` above all earlier ones of the run, aborted rounds included.
+    """The server of secure aggregation, which asks clients for sums and plain answers.
+
+    Each call needs a `number` above all earlier ones of the run, aborted rounds included.
 
     `payload` reaches the clients as it is, and `previous` decrypted.
     """
@@ -59,21 +61,25 @@ class SecAggServer:
         payload: bytes = b"",
         previous: EncryptedSum | None = None,
     ) -> AggregationResult:
-        """Raises InputError before anything is sent if the plan is bad, or else RoundAborted."""
+        """Run one round, and return the sum of the clients' inputs.
+
+        It raises InputError before anything is sent if the plan is bad, and RoundAborted if the
+        round fails.
+        """
         plan.check(self.party.roster)
-        talk = Conversation(self.party, self.transport, check_number(number))
+        conversation = Conversation(self.party, self.transport, check_number(number))
         contents, blob = BlobManifest.pack(payload, previous)
         opening = protocol.RoundOpening(plan=plan, contents=contents)
         if plan.protect == "masked":
-            return MaskedRound(talk, opening).run(blob)
+            return MaskedRound(conversation, opening).run(blob)
         if plan.protect == "none":
-            return _plain_round(talk, opening, blob)
+            return _plain_round(conversation, opening, blob)
         scheme = SCHEMES[plan.protect]
         if not (isinstance(self.key, PublicKey) and self.key.scheme == scheme):
             raise InputError(
                 f"Under {plan.protect}, the server needs the public part of the {scheme} key."
             )
-        return _encrypted_round(talk, opening, blob, self.key)
+        return _encrypted_round(conversation, opening, blob, self.key)
 
     def ask(
         self,
@@ -87,22 +93,22 @@ class SecAggServer:
         """Hand something to clients, such as the final model, and get what each chooses to say."""
         names = tuple(cohort)
         check_cohort(names, self.party.roster)
-        talk = Conversation(self.party, self.transport, check_number(number))
+        conversation = Conversation(self.party, self.transport, check_number(number))
         contents, blob = BlobManifest.pack(payload, previous)
-        answers = talk.ask(
+        answers = conversation.ask(
             "ask",
             dict.fromkeys(names, contents),
             lambda reply: bytes(reply.blob.data),
             blob=blob,
             max_reply=max_reply,
         )
-        return answers, Traffic.of(talk)
+        return answers, Traffic.of(conversation)
 
 
 def _plain_round(
-    talk: Conversation, opening: protocol.RoundOpening, blob: Blob
+    conversation: Conversation, opening: protocol.RoundOpening, blob: Blob
 ) -> AggregationResult:
-    """Nothing is clipped or rounded, so this is what the protected sums are measured against."""
+    """Sum updates in the clear, unclipped and unrounded, as a baseline for protected sums."""
     plan, encoding = opening.plan, opening.plan.encoding
 
     def accept(reply: SignedMessage) -> ClientUpdate:
@@ -120,8 +126,8 @@ def _plain_round(
         return ClientUpdate(values, body.weight)
 
     requests = dict.fromkeys(plan.cohort, opening)
-    updates = talk.ask("input", requests, accept, blob=blob, max_reply=plan.max_bytes)
-    _require_survivors(talk, plan, updates)
+    updates = conversation.ask("input", requests, accept, blob=blob, max_reply=plan.max_bytes)
+    _require_survivors(conversation, plan, updates)
     if isinstance(encoding, ExactEncoding):
         integers = np.zeros(encoding.length(plan.size), np.int64)
         for update in updates.values():
@@ -132,46 +138,56 @@ def _plain_round(
         for update in updates.values():
             total += np.multiply(update.values, update.weight, dtype=np.float64)
         result = WeightedSum(total, sum(update.weight for update in updates.values()), len(updates))
-    return AggregationResult(tuple(updates), Traffic.of(talk), sum=result, updates=updates)
+    return AggregationResult(tuple(updates), Traffic.of(conversation), sum=result, updates=updates)
 
 
 def _encrypted_round(
-    talk: Conversation, opening: protocol.RoundOpening, blob: Blob, key: PublicKey
+    conversation: Conversation, opening: protocol.RoundOpening, blob: Blob, key: PublicKey
 ) -> AggregationResult:
     plan = opening.plan
     tally = CiphertextSum(key, plan.length)
-    added = talk.ask(
+    added = conversation.ask(
         "input",
         dict.fromkeys(plan.cohort, opening),
         lambda reply: tally.add(reply.blob.data),
         blob=blob,
         max_reply=plan.max_bytes,
     )
-    _require_survivors(talk, plan, added)
+    _require_survivors(conversation, plan, added)
     label = CiphertextLabel(encoding=plan.encoding, size=plan.size, clients=len(added))
     return AggregationResult(
-        tuple(added), Traffic.of(talk), encrypted=EncryptedSum(label, tally.ciphertext())
+        tuple(added), Traffic.of(conversation), encrypted=EncryptedSum(label, tally.ciphertext())
     )
 
 
-def _require_survivors(talk: Conversation, plan: AggregationPlan, present: Collection[str]) -> None:
+def _require_survivors(
+    conversation: Conversation, plan: AggregationPlan, present: Collection[str]
+) -> None:
     if len(present) < plan.fewest:
         count = f"{len(present)} of {len(plan.cohort)} clients sent an input"
-        raise RoundAborted(talk, f"too few survivors: {count}, and the minimum is {plan.fewest}")
+        raise RoundAborted(
+            conversation, f"too few survivors: {count}, and the minimum is {plan.fewest}"
+        )
 
 
 class MaskedRound:
-    def __init__(self, talk: Conversation, opening: protocol.RoundOpening) -> None:
-        self.talk, self.opening, self.plan = talk, opening, opening.plan
-        self.view = opening.view(talk.party, talk.number)
-        self.graph = NeighbourGraph(talk.party.roster, self.plan.cohort, self.plan.threshold)
+    """The server's four stages of one masked round: share, input, confirm and unmask."""
+
+    def __init__(self, conversation: Conversation, opening: protocol.RoundOpening) -> None:
+        self.conversation, self.opening, self.plan = conversation, opening, opening.plan
+        self.view = opening.view(conversation.party, conversation.number)
+        self.graph = NeighbourGraph(
+            conversation.party.roster, self.plan.cohort, self.plan.threshold
+        )
         self.dealt: dict[str, protocol.DealtShares] = {}
         # By survivor: the neighbours that it masked with.
         self.peers: dict[str, set[str]] = {}
 
     def run(self, blob: Blob) -> AggregationResult:
-        talk = self.talk
-        self.dealt = talk.ask("share", dict.fromkeys(self.plan.cohort, self.opening), self._dealt)
+        conversation = self.conversation
+        self.dealt = conversation.ask(
+            "share", dict.fromkeys(self.plan.cohort, self.opening), self._dealt
+        )
         self._need(self.dealt, (), "sent shares", self.plan.fewest)
         total = self._inputs(blob)
         survivors = protocol.SurvivorList(names=tuple(self.peers))
@@ -184,24 +200,28 @@ class MaskedRound:
         # In a complete graph any quorum will do, and each signature costs every client time.
         shown = list(signatures.items())[: self.graph.quorum if self.graph.complete else None]
         agreement = protocol.SurvivorQuorum(signatures=dict(shown))
-        revealed = talk.ask("unmask", dict.fromkeys(signatures, agreement), self._revealed)
+        revealed = conversation.ask("unmask", dict.fromkeys(signatures, agreement), self._revealed)
 
         apply_masks(total, [mask for owner in owners for mask in self._masks(owner, revealed)])
         integers = total.view(f"<i{self.plan.word}")
         try:
             result = unframe(self.plan.encoding, integers, len(survivors.names), masked=True)
         except Malformed as error:
-            raise RoundAborted(talk, str(error)) from None
-        return AggregationResult(survivors.names, Traffic.of(talk), sum=result)
+            raise RoundAborted(conversation, str(error)) from None
+        return AggregationResult(survivors.names, Traffic.of(conversation), sum=result)
 
     def _need(
         self, present: Collection[str], owners: Iterable[str], did: str, least: int = 0
     ) -> None:
         count = f"{len(present)} of {len(self.plan.cohort)} clients {did}"
         if len(present) < (needed := max(least, self.graph.quorum)):
-            raise RoundAborted(self.talk, f"too few survivors: {count}, and {needed} are needed")
+            raise RoundAborted(
+                self.conversation, f"too few survivors: {count}, and {needed} are needed"
+            )
         if not self.graph.covers(owners, present):
-            raise RoundAborted(self.talk, f"too few survivors among some neighbours: {count}")
+            raise RoundAborted(
+                self.conversation, f"too few survivors among some neighbours: {count}"
+            )
 
     def _dealt(self, reply: SignedMessage) -> protocol.DealtShares:
         dealt = protocol.DealtShares.parse(reply.body)
@@ -231,7 +251,9 @@ class MaskedRound:
                 raise Malformed("it rejects shares that it was not sent")
             return skipped, np.frombuffer(reply.blob.data, dtype)
 
-        inputs = self.talk.ask("input", requests, accept, blob=blob, max_reply=self.plan.max_bytes)
+        inputs = self.conversation.ask(
+            "input", requests, accept, blob=blob, max_reply=self.plan.max_bytes
+        )
         # A mask that only one of a pair applied would not cancel, and the server cannot tell which
         # of them is at fault. Leave out whoever is in most disputes, and the accused in a tie.
         disputes = [(p, name) for name in inputs for p in sorted(inputs[name][0]) if p in inputs]
@@ -239,7 +261,9 @@ class MaskedRound:
             counts = Counter(accused for accused, _ in disputes)
             counts.update(accuser for _, accuser in disputes)
             worst = max(counts, key=counts.__getitem__)
-            self.talk.note("input", worst, "it is in dispute with a neighbour over bad shares")
+            self.conversation.note(
+                "input", worst, "it is in dispute with a neighbour over bad shares"
+            )
             del inputs[worst]
             disputes = [pair for pair in disputes if worst not in pair]
         total = np.zeros(self.plan.length, dtype)
@@ -253,10 +277,10 @@ class MaskedRound:
 
         def accept(reply: SignedMessage) -> bytes:
             signature = protocol.SurvivorSignature.parse(reply.body).signature
-            self.talk.party.roster.verify(reply.header.sender, statement, signature)
+            self.conversation.party.roster.verify(reply.header.sender, statement, signature)
             return signature
 
-        return self.talk.ask("confirm", dict.fromkeys(survivors.names, survivors), accept)
+        return self.conversation.ask("confirm", dict.fromkeys(survivors.names, survivors), accept)
 
     def _revealed(self, reply: SignedMessage) -> dict[str, bytes]:
         holder, shares = reply.header.sender, protocol.RevealedShares.parse(reply.body).shares
@@ -279,7 +303,7 @@ class MaskedRound:
             cause = (
                 f"{len(shares)} clients gave a share for {quote(owner)}, and {needed} are needed"
             )
-            raise RoundAborted(self.talk, f"too few survivors: {cause}")
+            raise RoundAborted(self.conversation, f"too few survivors: {cause}")
         try:
             secret = shamir.combine(dict(shares[:needed]))
             if owner in self.peers and commitment(secret) == self.dealt[owner].seed_hash:
@@ -293,7 +317,7 @@ class MaskedRound:
                 if owner in peers
             ]
         except Malformed as error:
-            self.talk.note("unmask", owner, str(error))
+            self.conversation.note("unmask", owner, str(error))
             raise RoundAborted(
-                self.talk, f"the masks of {quote(owner)} cannot be removed"
+                self.conversation, f"the masks of {quote(owner)} cannot be removed"
             ) from None

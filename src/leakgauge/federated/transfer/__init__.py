@@ -1,1 +1,1 @@
-"""Teaching a party that has few labels or none, through the few people whom both know."""
+"""Federated transfer learning: a source with labels teaches a target, through common people."""

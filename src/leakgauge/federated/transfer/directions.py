@@ -1,4 +1,4 @@
-"""The target's view of a person: the directions in which its own people differ most.
+"""The target's representation of a person: principal components of its own columns.
 
 They need no labels, so all of its people help to find them. That is what lets a few sums over a
 few common people carry most of what those people could teach.
@@ -25,12 +25,12 @@ _SAMPLE, _WAVES, _MOST_STRAIGHT, _MOST_CURVED = 5_000, 256, 256, 96
 
 @dataclass(frozen=True, kw_only=True)
 class Directions:
-    """Principal components of the columns, and of what random waves add to them. Largest first.
+    """Principal components of the columns and of random Fourier features, the largest first.
 
     Attributes:
         encoder: From a table to features.
         axes: From centred features to directions.
-        curved: Which directions come from the waves.
+        curved: Which directions come from the Fourier features.
     """
 
     encoder: Any
@@ -79,7 +79,7 @@ class Directions:
         )
 
     def place(self, x: pd.DataFrame) -> Floats:
-        """A row for each person and a column for each direction."""
+        """Project a table, with a row for each person and a column for each direction."""
         return np.asarray((self.encoder.transform(x) - self.centre) @ self.axes)
 
     def estimator(self, weights: Floats, bias: float, classes: Values) -> Any:

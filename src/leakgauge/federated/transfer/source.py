@@ -1,4 +1,4 @@
-"""The source's side of federated transfer learning."""
+"""The source's side of federated transfer learning: the party that has the labels."""
 
 from typing import Annotated
 
@@ -26,7 +26,7 @@ _FOLDS = 3
 
 
 def teacher_probabilities(x: pd.DataFrame, y: Mask, common: Ints, seed: int) -> Floats:
-    """For the rows `common`, each by a model that never saw that person's label.
+    """Predict the rows `common`, each by a model that never saw that person's label.
 
     Otherwise the representation would carry the label's noise, which it is there to take out.
     """
@@ -63,10 +63,6 @@ def _ensemble_probabilities(x: Floats, y: Mask, asked: Floats, seed: int) -> Flo
     return np.asarray(np.mean([m.fit(x, y).predict_proba(asked)[:, 1] for m in models], axis=0))
 
 
-# The labelled party. It encrypts two values for each common person, and opens one set of sums.
-#
-# The values are its representation of the person, and what their label adds to that.
-
 MAX_COMMON, MAX_DIRECTIONS = 50_000, 128
 PEOPLE_PER_SUM = 5
 BLUR = 0.1
@@ -77,12 +73,14 @@ BoundedMoment = Annotated[float, Field(ge=-4, le=4)]
 
 
 class SumsRequest(WireData):
+    """The target's request: how many common people there are, and how many sums it wants."""
+
     people: int
     directions: Annotated[int, Field(ge=1, le=MAX_DIRECTIONS)]
 
 
 class EncryptedValues(WireData):
-    """The blob is the public key, and then the ciphertexts."""
+    """The source's reply. Its blob is the public key, and then the ciphertexts."""
 
     key_bytes: Annotated[int, Field(ge=0)]
     means: tuple[BoundedMoment, BoundedMoment]
@@ -99,7 +97,10 @@ def randomised_response(y: Mask, epsilon: float) -> tuple[Mask, float]:
 
 
 class TransferSource:
-    """It answers each stage once, since more sums would give more away.
+    """The labelled party, which encrypts two values for each common person and decrypts the sums.
+
+    The values are its representation of the person, and what their label adds to that. It answers
+    each stage once, since more sums would give more away.
 
     Attributes:
         values: What it encrypts, a row for each common person.
@@ -107,7 +108,7 @@ class TransferSource:
     """
 
     def __init__(self, x: pd.DataFrame, y: Mask, common: Ints, flipped: float, seed: int) -> None:
-        """`flipped` is the chance with which `y` has been `randomised_response`, or 0."""
+        """`flipped` is the chance with which `randomised_response` flipped each label, or 0."""
         self._flipped = flipped
         chances, noise = (
             teacher_probabilities(x, y, common, seed),
@@ -152,7 +153,7 @@ class TransferSource:
 
 
 def _noise_generator(x: pd.DataFrame, y: Mask) -> np.random.Generator:
-    """Keyed by the source's whole table: runs repeat, yet the target cannot draw the same."""
+    """Return a generator keyed by the source's table: runs repeat, yet the target lacks its key."""
     rows = pd.util.hash_pandas_object(plain_table(x), index=False).to_numpy()
     key = digest("transfer blur", rows.tobytes(), y.tobytes())
     return np.random.default_rng(int.from_bytes(key))

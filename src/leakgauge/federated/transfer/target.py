@@ -1,4 +1,10 @@
-"""The target's side of federated transfer learning."""
+"""The target's side of federated transfer learning: it fits a model from a few encrypted sums.
+
+Liu et al. ("Secure Federated Transfer Learning") minimise, over the common people, a label loss
+plus the distance between the two parties' representations. Here both terms are squared errors and
+the target's last layer is linear, so the minimum depends on the source only through one set of
+sums. One exchange replaces their round for each step.
+"""
 
 from dataclasses import dataclass
 
@@ -21,7 +27,7 @@ _CORRECTIONS = np.geomspace(0.03, 300, 9)
 
 
 def ridge_from_sums(z: Floats, sums: Floats, squares: float, curved: Mask) -> Floats:
-    """Weights that predict t from centred `z`, knowing only `z.T @ t` and t's sum of squares."""
+    """Fit ridge regression of t on centred `z`, knowing only `z.T @ t` and t's sum of squares."""
     gram, best, weights = z.T @ z, -np.inf, np.zeros(z.shape[1])
     for curve in _CURVES:
         scale = np.where(curved, curve**0.5, 1.0)
@@ -37,7 +43,7 @@ def ridge_from_sums(z: Floats, sums: Floats, squares: float, curved: Mask) -> Fl
 
 
 def to_log_odds(z: Floats, weights: Floats, share: float) -> tuple[Floats, float]:
-    """From a straight-line fit of a 0/1 label to log-odds, as in discriminant analysis.
+    """Convert a linear fit of a 0/1 label to log-odds, as in discriminant analysis.
 
     The bias makes the mean chance of the people `z` equal to `share`.
     """
@@ -49,7 +55,7 @@ def to_log_odds(z: Floats, weights: Floats, share: float) -> tuple[Floats, float
 
 
 def fine_tune(z: Floats, y: Mask, weights: Floats, bias: float) -> tuple[Floats, float]:
-    """Logistic regression that leaves `weights` and `bias` only as far as these labels warrant."""
+    """Fine-tune on the target's own labels, moving the weights only as far as they warrant."""
     start = z @ weights + bias
     # The level and the overall scale may move freely, whatever the single directions may do.
     design = np.column_stack([np.ones(len(z)), start - bias, z])
@@ -72,13 +78,6 @@ def _penalised_loss(step: Floats, design: Floats, start: Floats, y: Mask) -> tup
     loss = np.logaddexp(0, odds).sum() - odds[y].sum() + step @ step / 2
     return float(loss), design.T @ (expit(odds) - y) + step
 
-
-# The party that learns. It asks for a few encrypted sums, and fits its model from them alone.
-#
-# Liu et al. ("Secure Federated Transfer Learning") minimise, over the common people, a label loss
-# plus the distance between the two parties' representations. Here both terms are squared errors and
-# the target's last layer is linear, so the minimum depends on the source only through one set of
-# sums. One exchange replaces their round for each step.
 
 MAX_LEVERAGE = 0.5
 """The largest share of a person's own value in the best estimate of it from the sums."""
@@ -105,7 +104,7 @@ class ReceivedSums:
 
 @dataclass(frozen=True, kw_only=True)
 class TransferredModel:
-    """The target's model. `shared` maps the lesson's directions onto the source's two values."""
+    """The target's linear model. `shared` maps its directions onto the source's two values."""
 
     shared: Floats
     weights: Floats
@@ -115,8 +114,11 @@ class TransferredModel:
         return z @ self.weights + self.bias
 
 
-def request_sums(talk: Conversation, source: str, placed: Floats) -> ReceivedSums:
-    """`placed` has a row for each common person, in the order of their ids."""
+def request_sums(conversation: Conversation, source: str, placed: Floats) -> ReceivedSums:
+    """Get the source's values summed along each direction, under encryption.
+
+    `placed` has a row for each common person, in the order of their ids.
+    """
     layout = PackingLayout.of(*placed.shape)
     z, centre = _drop_high_leverage(placed)
     # As many digits as fit, leaving room for the rounding.
@@ -131,8 +133,10 @@ def request_sums(talk: Conversation, source: str, placed: Floats) -> ReceivedSum
         )
 
     wanted = SumsRequest(people=len(z), directions=z.shape[1])
-    offer, masked, masks = request(talk, source, "offer", multiplied, wanted)
-    opened = request(talk, source, "open", lambda r: unpack_floats(r, z.shape[1], 2), blob=masked)
+    offer, masked, masks = request(conversation, source, "offer", multiplied, wanted)
+    opened = request(
+        conversation, source, "open", lambda r: unpack_floats(r, z.shape[1], 2), blob=masked
+    )
     return ReceivedSums(
         placed=placed,
         z=z,
@@ -145,7 +149,7 @@ def request_sums(talk: Conversation, source: str, placed: Floats) -> ReceivedSum
 
 
 def _drop_high_leverage(z: Floats) -> tuple[Floats, Floats]:
-    """`z` centred, with no weights that would make someone stand out, and its centre.
+    """Centre `z` and zero the weights that would single someone out. Also return the centre.
 
     If only one common person has some rare value, a sum along it would be that person's label.
     Such people are left out once. Doing so again could peel away everyone, so after that it is a
@@ -168,22 +172,22 @@ def _drop_high_leverage(z: Floats) -> tuple[Floats, Floats]:
 
 
 def fit_target(
-    directions: Directions, lesson: ReceivedSums, own: Floats, y: Mask
+    directions: Directions, received: ReceivedSums, own: Floats, y: Mask
 ) -> TransferredModel:
-    """`own` and `y` are the target's further labelled people, if it has any.
+    """Fit the target's model to the sums, then to its own labelled people, `own` and `y`.
 
     The representation has little noise and the labels have much, so each gets its own penalty.
     """
-    people, count = lesson.z.shape
+    people, count = received.z.shape
     shared = np.column_stack(
         [
-            ridge_from_sums(lesson.z, sums, people * spread**2, directions.curved[:count])
-            for sums, spread in zip(lesson.sums.T, lesson.spreads, strict=True)
+            ridge_from_sums(received.z, sums, people * spread**2, directions.curved[:count])
+            for sums, spread in zip(received.sums.T, received.spreads, strict=True)
         ]
     )
-    signal = 1 - 2 * lesson.flipped
-    share = float(np.clip((lesson.means.sum() - lesson.flipped) / signal, 0.01, 0.99))
-    slopes, bias = to_log_odds(lesson.placed, shared.sum(axis=1) / signal, share)
+    signal = 1 - 2 * received.flipped
+    share = float(np.clip((received.means.sum() - received.flipped) / signal, 0.01, 0.99))
+    slopes, bias = to_log_odds(received.placed, shared.sum(axis=1) / signal, share)
     weights = np.pad(slopes, (0, len(directions.curved) - count))
     if len(y):
         weights, bias = fine_tune(own, y, weights, bias)

@@ -1,1 +1,1 @@
-"""Training on different columns about the same people."""
+"""Vertical federated learning: parties train on different columns about the same people."""

@@ -28,12 +28,14 @@ _MOST_MOMENTUM = 0.9
 
 
 def quantise_residuals(residuals: Floats, terms: VerticalConfig) -> Ints:
-    """Rounded alike with encryption and without, so that the same targets train the same model."""
+    """Round residuals to integers, with or without encryption, so both train the same model."""
     return np.asarray(np.rint(np.clip(residuals / terms.bound, -1, 1) * MAX_VALUE), np.int64)
 
 
 class LinearBottomModel:
-    """Nesterov's method, scaled by a bound on the curvature that needs only its own columns.
+    """One party's share of a logistic regression, trained by Nesterov's method.
+
+    Steps are scaled by a bound on the curvature that needs only its own columns.
 
     That takes tens of steps where plain descent takes thousands, and cannot diverge on one batch.
     """
@@ -59,6 +61,7 @@ class LinearBottomModel:
         return self._x[rows] @ self._ahead
 
     def whole_columns(self, rows: slice) -> Ints:
+        """Return the batch's columns as integers, scaled to fit the encryption's ring."""
         return np.asarray(np.rint(self._x[rows] / self._units), np.int64)
 
     def backward(self, rows: slice, residuals: Floats) -> None:
@@ -68,7 +71,7 @@ class LinearBottomModel:
         self.descend(rows, products.astype(np.int64))
 
     def descend(self, rows: slice, products: Ints) -> None:
-        """`products` is the whole columns times the whole residuals."""
+        """Take one step from `products`: the integer columns times the integer residuals."""
         terms = self._terms
         sums = products * self._units[:, None] * (terms.bound / MAX_VALUE)
         gradient = sums / (rows.stop - rows.start) + self._ridge * self._ahead
@@ -86,6 +89,8 @@ MAX_CELLS = 200_000_000
 
 
 class BottomModel(Protocol):
+    """A party's own model, which sends scores or embeddings and takes their gradients."""
+
     def forward(self, rows: slice) -> Floats: ...
 
     def backward(self, rows: slice, gradients: Floats, /) -> None: ...

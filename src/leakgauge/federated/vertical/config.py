@@ -23,7 +23,7 @@ _EXTRA_EMBEDDING = 7
 
 
 class VerticalConfig(WireData):
-    """Nothing here depends on anyone's label, beyond which classes there are.
+    """The settings of a vertical run. They say nothing of the labels but which classes exist.
 
     Attributes:
         classes: How many there are.
@@ -100,12 +100,15 @@ _BITS_PER_INPUT = 4
 
 @dataclass(frozen=True)
 class BatchGuard:
-    """`rarest` is the share of the training people who are in the smallest class."""
+    """Refuses batches so small that a partner could solve its gradient for the labels.
+
+    `rarest` is the share of the training people who are in the smallest class.
+    """
 
     rarest: float
 
     def needed(self, inputs: int) -> int:
-        """The people in a batch, against a partner with this many encoded columns."""
+        """Return the smallest batch to allow against a partner with this many encoded columns."""
         bits = -sum(share * math.log2(share) for share in (self.rarest, 1 - self.rarest))
         return math.ceil(inputs * max(PEOPLE_PER_INPUT, _BITS_PER_INPUT / bits))
 

@@ -22,7 +22,7 @@ this many people who differ from the rest."""
 
 
 def schema_without_rare_values(x: pd.DataFrame) -> Schema:
-    """By the training people's figures. Rare values get no input, and are not stored."""
+    """Fit an encoding to the training people. Rare values get no input, and are not stored."""
     if not x.shape[1]:
         return Schema(columns=())
     table = plain_table(x)
@@ -36,7 +36,7 @@ def schema_without_rare_values(x: pd.DataFrame) -> Schema:
 
 
 def encode_inputs(schema: Schema, x: pd.DataFrame) -> Floats:
-    """A party may have the label and nothing else."""
+    """Encode a party's columns. One that has only the label gets no inputs."""
     return schema.encode(x).astype(np.float64) if schema.columns else np.zeros((len(x), 0))
 
 
@@ -72,7 +72,7 @@ _ACTIVATIONS: dict[str, Callable[[Floats], Floats]] = {
 
 
 class DenseLayer(WireData):
-    """Little-endian float64, with a row of weights for each input and then a row of biases."""
+    """A stored layer in little-endian float64: a row of weights for each input, then biases."""
 
     outputs: int = Field(ge=1)
     values: bytes = Field(repr=False)
@@ -104,7 +104,7 @@ class DenseStack(WireData):
 
 
 class LabelHead(WireData):
-    """What only the party with the label has."""
+    """The label's name, its classes and any top model, which only the leader's part has."""
 
     label: str
     classes: tuple[Label, ...] = Field(min_length=2)
@@ -113,6 +113,8 @@ class LabelHead(WireData):
 
 
 class ModelPart(StoredData):
+    """What one party stores of a joint model: its encoding and bottom model, `half`."""
+
     kind: Literal["vertical part"] = "vertical part"
     run: PartyName
     """The same in all parts of one model, and in no other's."""
@@ -126,7 +128,7 @@ class ModelPart(StoredData):
 
     @model_validator(mode="after")
     def _checked(self) -> Self:
-        """Layers that do not fit together raise ValueError when they are tried."""
+        """Raise ValueError unless the layers, parties and classes fit together."""
         (inputs,) = self.encoding.inputs
         own = self.half(np.zeros((1, inputs)))
         if self.name not in self.parties or (self.name == self.parties[0]) != bool(self.head):
@@ -154,7 +156,7 @@ class ModelPart(StoredData):
 
 
 def log_probabilities(logits: Floats) -> Floats:
-    """One column of logits stands for two classes."""
+    """Convert logits to log-probabilities. One column of logits stands for two classes."""
     if logits.shape[1] == 1:
         return np.asarray(log_expit(np.hstack([-logits, logits])))
     return np.asarray(log_softmax(logits, axis=1)) if len(logits) else logits

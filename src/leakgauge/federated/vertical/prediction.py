@@ -28,9 +28,9 @@ class ModelRequest(WireData):
 class PredictionPartner:
     """A partner's side: its part's scores for the people whom all parties have."""
 
-    def __init__(self, party: Party, holding: PartyData, part: ModelPart) -> None:
-        self._holding, self._part, self._agreed = holding, part, False
-        self.aligner = PsiPartner(party, holding.ids)
+    def __init__(self, party: Party, data: PartyData, part: ModelPart) -> None:
+        self._data, self._part, self._agreed = data, part, False
+        self.aligner = PsiPartner(party, data.ids)
         self.done = False
 
     @property
@@ -48,45 +48,49 @@ class PredictionPartner:
         if not self._agreed or self.aligner.shared is None:
             raise Malformed("scores are given after the model and the people are agreed")
         self.done = True
-        table = self._holding.x.iloc[self._holding.rows_of(self.aligner.shared)]
+        table = self._data.x.iloc[self._data.rows_of(self.aligner.shared)]
         return NO_BODY, pack_floats(self._part.scores(table))
 
 
 def read_for_part(
-    part: ModelPart, sheet: PartyTable, *, id: str, drop: Sequence[str] = ()
+    part: ModelPart, party_table: PartyTable, *, id: str, drop: Sequence[str] = ()
 ) -> PartyData:
-    """A party's table as its part needs it. Only that party is told of values with no input."""
-    holding = sheet.holding(id=id, drop=drop, expected=part.encoding.expected)
+    """Read a party's table as its part needs it, and warn that party of unknown categories."""
+    data = party_table.holding(id=id, drop=drop, expected=part.encoding.expected)
     for column in part.encoding.columns:
         if isinstance(column, CategoricalColumn):
-            values = pd.Series(as_texts(holding.x[column.name]))
+            values = pd.Series(as_texts(data.x[column.name]))
             if (rows := np.flatnonzero(~values.isin(column.values))).size:
                 log.warning(
                     "Warning: %s, column %s: %s was rare or absent in training, so the model takes "
                     "it for none of the known values (rows like this: %s). Check its spelling.",
-                    holding.place(int(rows[0])),
+                    data.place(int(rows[0])),
                     quote(column.name),
                     quote(values[rows[0]]),
                     f"{rows.size:,}",
                 )
-    return holding
+    return data
 
 
-def predict_jointly(talk: Conversation, holding: PartyData, part: ModelPart) -> Floats:
+def predict_jointly(conversation: Conversation, data: PartyData, part: ModelPart) -> Floats:
     """The classes' probabilities for each of the asker's rows, and NaN where a partner lacks it."""
     assert part.head is not None
     partners = part.parties[1:]
     for name in partners:
-        request(talk, name, "model", lambda _: None, ModelRequest(run=part.run), max_reply=0)
-    found = align(talk, list(filter(None, dict.fromkeys(holding.ids))))
+        request(
+            conversation, name, "model", lambda _: None, ModelRequest(run=part.run), max_reply=0
+        )
+    found = align(conversation, list(filter(None, dict.fromkeys(data.ids))))
     found.require_some()
-    places = _places(found.shared, holding.ids)
+    places = _places(found.shared, data.ids)
     rows, shape = np.flatnonzero(places >= 0), (len(found.shared), part.half.outputs)
     scores = {
-        name: request(talk, name, "score", lambda reply: unpack_floats(reply, *shape))[places[rows]]
+        name: request(conversation, name, "score", lambda reply: unpack_floats(reply, *shape))[
+            places[rows]
+        ]
         for name in partners
     }
-    scores[part.name] = part.scores(holding.x.iloc[rows])
+    scores[part.name] = part.scores(data.x.iloc[rows])
     probabilities = np.full((len(places), len(part.head.classes)), np.nan)
     probabilities[rows] = np.exp(part.joined(scores))
     return probabilities

@@ -34,14 +34,14 @@ class ShuffleSeed(WireData):
 
 
 class BlindedIds(ShuffleSeed):
-    """The blob is the partner's blinded ids, and then the leader's, blinded again."""
+    """A partner's reply. Its blob is its own blinded ids, then the leader's, blinded again."""
 
     own_bytes: int
 
 
 @dataclass(frozen=True)
 class Alignment:
-    """What the leader learns.
+    """What the leader learns from private set intersection.
 
     Attributes:
         shared: The ids that every party has, sorted, so that no file's order shows.
@@ -59,9 +59,9 @@ class Alignment:
             )
 
 
-def align(talk: Conversation, ids: Sequence[str]) -> Alignment:
-    """The leader's side. `ids` are cleaned and distinct; each partner runs an `PsiPartner`."""
-    psi, names = _import_psi(), [member.name for member in talk.party.roster.clients]
+def align(conversation: Conversation, ids: Sequence[str]) -> Alignment:
+    """Find the shared ids, as the leader. `ids` are cleaned and distinct."""
+    psi, names = _import_psi(), [member.name for member in conversation.party.roster.clients]
     mixed = [ids[at] for at in _permutation(secrets.token_bytes(32), len(ids))]
     client = psi.client.CreateWithNewKey(True)
     blinded = client.CreateRequest(mixed).SerializeToString()
@@ -76,12 +76,12 @@ def align(talk: Conversation, ids: Sequence[str]) -> Alignment:
         return body, len(theirs.raw.encrypted_elements), set(places)
 
     sizes, everywhere, seeds = (
-        {talk.party.name: len(ids)},
+        {conversation.party.name: len(ids)},
         set(range(len(ids))),
         ShuffleSeed(sealed={}),
     )
     for name in names:
-        ask = partial(request, talk, name, max_reply=_POINT * (MAX_IDS + len(ids)) + 64)
+        ask = partial(request, conversation, name, max_reply=_POINT * (MAX_IDS + len(ids)) + 64)
         body, sizes[name], places = ask("match", matches, seeds, blinded)
         seeds = ShuffleSeed(sealed=body.sealed) if name == names[0] else seeds
         everywhere &= places
@@ -93,15 +93,17 @@ def align(talk: Conversation, ids: Sequence[str]) -> Alignment:
         return found
 
     asked = np.array(sorted(everywhere), "<u4").tobytes()
-    shared = sorted(mixed[at] for at in request(talk, names[0], "trace", traced, blob=asked))
-    tags = b"".join(_tag(talk.party, each) for each in shared)
+    shared = sorted(
+        mixed[at] for at in request(conversation, names[0], "trace", traced, blob=asked)
+    )
+    tags = b"".join(_tag(conversation.party, each) for each in shared)
     for name in names:
-        request(talk, name, "shared", lambda _: None, blob=tags)
+        request(conversation, name, "shared", lambda _: None, blob=tags)
     return Alignment(shared, sizes)
 
 
 class PsiPartner:
-    """A partner's side. It answers once, so that the leader cannot try one list after another.
+    """A partner's side of the intersection. It answers once, so the leader cannot try more lists.
 
     Attributes:
         shared: As the leader has them, once that is known.

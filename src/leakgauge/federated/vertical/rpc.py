@@ -1,4 +1,4 @@
-"""One party asks and each of the others answers, a step at a time. Nobody can be left out."""
+"""Signed request and reply between the leader and one partner. Any failure ends the run."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -43,7 +43,7 @@ def local_parties(leader: str, others: list[str]) -> dict[str, Party]:
 
 
 def request(
-    talk: Conversation,
+    conversation: Conversation,
     name: str,
     stage: str,
     accept: Callable[[SignedMessage], T],
@@ -52,12 +52,12 @@ def request(
     *,
     max_reply: int = MAX_BLOB,
 ) -> T:
-    """What `accept` makes of the party's reply. Each request is a round of its own."""
-    talk.number += 1
-    answers = talk.ask(stage, {name: body}, accept, blob=Blob(blob), max_reply=max_reply)
+    """Ask one party, and return what `accept` makes of its reply. Each request is a new round."""
+    conversation.number += 1
+    answers = conversation.ask(stage, {name: body}, accept, blob=Blob(blob), max_reply=max_reply)
     if name in answers:
         return answers[name]
-    incidents = [each for each in talk.incidents if each.round == talk.number]
+    incidents = [each for each in conversation.incidents if each.round == conversation.number]
     for incident in incidents:
         if incident.refusal and incident.party == name:
             raise InputError(f"{quote(name)} refuses: {incident.reason}")
@@ -70,7 +70,7 @@ def request(
 
 @dataclass
 class Responder:
-    """The answering side, as a function from a request to its reply. It heeds only the leader."""
+    """A partner's dispatcher: it verifies the leader's requests, and calls each stage's handler."""
 
     party: Party
     handlers: Mapping[str, Handler]

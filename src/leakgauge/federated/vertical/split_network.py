@@ -1,4 +1,4 @@
-"""A split network: each party's half makes an embedding, and the label's holder joins them.
+"""Split learning: each party's bottom model makes an embedding, and the leader joins them.
 
 The first numbers of an embedding are the party's own scores for the classes. The joint score is
 their sum plus what the top network adds, which is nothing at first. So a half that starts from a
@@ -25,7 +25,7 @@ from leakgauge.stats.seeds import subseed
 
 
 class SplitSegment:
-    """A network that takes its gradient from outside."""
+    """A bottom or top network with its optimiser, trained by gradients that come from outside."""
 
     def __init__(
         self, network: nn.Sequential, terms: VerticalConfig, activation: Any = "relu"
@@ -42,7 +42,7 @@ class SplitSegment:
         return np.asarray(self._output.detach(), np.float64)
 
     def backward(self, gradients: Floats) -> Floats:
-        """From each person's gradient by the last output, to that by the input."""
+        """Take one step from each person's output gradient, and return their input gradients."""
         self._optimiser.zero_grad()
         self._output.backward(torch.tensor(gradients / len(gradients), dtype=torch.float32))
         for layer in self._layers:
@@ -59,6 +59,8 @@ class SplitSegment:
 
 
 class NeuralBottomModel:
+    """A party's bottom model in a split network: new, or started from a trained one."""
+
     def __init__(
         self, x: Floats, terms: VerticalConfig, name: str, start: TrainedNetwork | None
     ) -> None:
@@ -82,6 +84,7 @@ class NeuralBottomModel:
 
 
 def build_top_model(terms: VerticalConfig) -> SplitSegment:
+    """Return the leader's top network, whose output starts at zero."""
     inputs, seed = terms.parties * terms.sent, subseed(terms.seed, "top")
     network = _new_network(terms, inputs, terms.outputs, 1, seed)
     for weight in network[-1].parameters():
@@ -100,7 +103,7 @@ def _new_network(
 
 
 def _extend_outputs(start: TrainedNetwork, terms: VerticalConfig, seed: int) -> nn.Sequential:
-    """A copy with further outputs. Its own stay, if it was trained on the same classes."""
+    """Copy a trained network and widen its last layer. Its outputs stay if the classes match."""
     network: Any = copy.deepcopy(start.module).cpu().requires_grad_(True)
     last = network[-1]
     with seed_torch(seed):

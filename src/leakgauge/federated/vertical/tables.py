@@ -27,7 +27,7 @@ _OPTIONS, _NO_MODEL = ReadOptions(), InputSpec()
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class PartyData:
-    """What one party has.
+    """One party's ids, feature columns and label.
 
     Attributes:
         source: Its file's name, for messages.
@@ -63,7 +63,7 @@ class PartyData:
         )
 
     def distinct(self) -> "PartyData":
-        """One row for each person. Exact repeats go; any other choice is not ours to make."""
+        """Drop exact repeats, and refuse ids that are missing or have differing rows."""
         if blank := [at for at, each in enumerate(self.ids) if not each]:
             raise InputError(
                 f"{self.place(blank[0])}: the id is missing, in {len(blank):,} rows in all. "
@@ -124,7 +124,9 @@ class PartyTable:
         drop: Sequence[str] = (),
         expected: InputSpec = _NO_MODEL,
     ) -> PartyData:
-        """Every row as it stands. Names in `label`, `drop` and --text that it lacks are ignored.
+        """Split the table into ids, features and label, and keep every row.
+
+        Names in `label`, `drop` and --text that it lacks are ignored.
 
         If `expected` names a model's columns, those are the features, typed as it met them.
         """

@@ -35,7 +35,7 @@ class Hello(WireData):
 
 @dataclass(frozen=True)
 class TlsTransport:
-    """The leader's transport."""
+    """The leader's transport, with one open TLS connection to each partner."""
 
     sockets: Mapping[str, ssl.SSLSocket]
 
@@ -53,6 +53,7 @@ class TlsTransport:
 
 @contextmanager
 def connect(party: Party, addresses: Mapping[str, Address]) -> Iterator[TlsTransport]:
+    """Connect the leader to every partner, and authenticate both ends by their roster keys."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     # The certificate is checked by the signatures that follow.
@@ -88,7 +89,7 @@ class LeaderConnection:
     socket: ssl.SSLSocket
 
     def answer(self, respond: Callable[[bytes], bytes | None]) -> None:
-        """Until the leader hangs up, or sends something that gets no answer."""
+        """Answer requests until the leader hangs up, or sends one that gets no answer."""
         try:
             while reply := respond(_receive(self.socket, MAX_FRAME, TIMEOUT_SECONDS)):
                 _send(self.socket, reply)
@@ -141,7 +142,7 @@ def _authenticate(
 
 
 def _handshake_party(identity: Identity, roster: Roster, certificate: bytes) -> Party:
-    """Every signature covers the run's name, so these hold for this certificate alone."""
+    """Return a `Party` whose run is the certificate's hash, which binds signatures to it."""
     return Party(identity, roster, digest("connection", certificate).hex())
 
 

@@ -96,11 +96,14 @@ class LeaderResult:
 
 
 class Leader:
-    """`order` arranges the shared ids, and `table` has the leader's columns in that order."""
+    """The party with the label, which drives training and computes the gradients.
+
+    `order` arranges the shared ids, and `table` has the leader's columns in that order.
+    """
 
     def __init__(
         self,
-        talk: Conversation,
+        conversation: Conversation,
         terms: VerticalConfig,
         order: Ints,
         table: pd.DataFrame,
@@ -108,21 +111,21 @@ class Leader:
         start: "TrainedNetwork | None" = None,
         guard: BatchGuard | None,
     ) -> None:
-        self._talk, self._terms = talk, terms
+        self._conversation, self._terms = conversation, terms
         try:
-            self._own = PartyState.of(talk.party, terms, table, start)
+            self._own = PartyState.of(conversation.party, terms, table, start)
         except Refused as error:
-            raise InputError(f"{quote(talk.party.name)} cannot train: {error}") from None
+            raise InputError(f"{quote(conversation.party.name)} cannot train: {error}") from None
         self._inputs = {
             member.name: request(
-                talk,
+                conversation,
                 member.name,
                 "terms",
                 lambda r: InputCount.parse(r.body),
                 terms,
                 pack_floats(order),
             ).count
-            for member in talk.party.roster.clients
+            for member in conversation.party.roster.clients
         }
         if terms.encrypted:
             if guard:
@@ -140,7 +143,7 @@ class Leader:
         progress: Progress = silent,
         tapes: Mapping[str, ScoreTranscript] | None = None,
     ) -> LeaderResult:
-        """`targets` is all that training sees of the labels: a column for each output."""
+        """Train the joint model. `targets`, a column for each output, is all it sees of labels."""
         terms, own, top = self._terms, self._own, None
         if terms.model == "split":
             from leakgauge.federated.vertical import split_network
@@ -171,7 +174,9 @@ class Leader:
     def _scores(self, name: str, stage: str, people: int) -> Floats:
         shape = people, self._terms.sent
         size = 8 * people * self._terms.sent
-        return request(self._talk, name, stage, lambda r: unpack_floats(r, *shape), max_reply=size)
+        return request(
+            self._conversation, name, stage, lambda r: unpack_floats(r, *shape), max_reply=size
+        )
 
     def _send(self, name: str, gradients: Floats) -> None:
         terms = self._terms
@@ -179,7 +184,7 @@ class Leader:
             return self._tell(name, "backward", pack_floats(gradients))
         layout = PackingLayout.of(len(gradients), self._inputs[name])
         masked = request(
-            self._talk,
+            self._conversation,
             name,
             "multiply",
             lambda reply: self._key.decrypt(reply.blob.data, layout, terms.outputs),
@@ -189,7 +194,7 @@ class Leader:
         return self._tell(name, "unmask", pack_floats(masked))
 
     def _tell(self, name: str, stage: str, blob: bytes) -> None:
-        request(self._talk, name, stage, lambda _: None, blob=blob, max_reply=0)
+        request(self._conversation, name, stage, lambda _: None, blob=blob, max_reply=0)
 
 
 # Beyond this many bytes, a batch's factors are made again at each step.
@@ -199,7 +204,9 @@ _SCORE_STEP = 1 / 16
 
 
 class Partner:
-    """`model` is the only kind that it agrees to train, and `keep` saves its part.
+    """A party without the label, which trains its bottom model as the leader's requests come.
+
+    `model` is the only kind that it agrees to train, and `keep` saves its part.
 
     Attributes:
         own: Its side of the run, once the terms are agreed.
@@ -209,16 +216,16 @@ class Partner:
     def __init__(
         self,
         party: Party,
-        holding: PartyData,
+        data: PartyData,
         model: JointModelKind,
         *,
         start: "TrainedNetwork | None" = None,
         keep: Callable[[ModelPart], None] = lambda part: None,
         tape: GradientTranscript | None = None,
     ) -> None:
-        self._party, self._holding, self._model = party, holding, model
-        self._start, self._keep, self._tape = start, keep, tape
-        self.aligner = PsiPartner(party, holding.ids)
+        self._party, self._data, self._model = party, data, model
+        self._start, self._keep, self._transcript = start, keep, tape
+        self.aligner = PsiPartner(party, data.ids)
         self.own: PartyState
         self.part: ModelPart | None = None
         self._sent: Floats
@@ -236,7 +243,7 @@ class Partner:
 
     @property
     def _stages(self) -> dict[str, Callable[[SignedMessage], tuple[str, bytes]]]:
-        """Each gives the stage that is due next, and its reply's blob."""
+        """The handler of each stage. Each returns the stage that is due next, and its blob."""
         return {
             "terms": self._terms,
             "key": self._key,
@@ -261,7 +268,7 @@ class Partner:
             raise Malformed("it does not order the shared people")
         if terms.model != self._model:
             raise Refused(f"it agreed to --model {self._model}, not {terms.model}.")
-        table = self._holding.x.iloc[self._holding.rows_of(shared)[order.astype(np.int64)]]
+        table = self._data.x.iloc[self._data.rows_of(shared)[order.astype(np.int64)]]
         self.own = PartyState.of(self._party, terms, table, self._start)
         if not self.own.x.shape[1]:
             raise Refused(
@@ -316,8 +323,8 @@ class Partner:
         return "", pack_floats(part.half(self.own.x))
 
     def _stepped(self, received: Floats) -> tuple[str, bytes]:
-        if self._tape is not None:
-            self._tape.add(self._step, self._sent, received, self.own.terms)
+        if self._transcript is not None:
+            self._transcript.add(self._step, self._sent, received, self.own.terms)
         self._step += 1
         return "forward" if self._step < self.own.terms.steps else "finish", b""
 

@@ -1,4 +1,4 @@
-"""A site's part in agreeing on the encoding. Only its `RecordLayout` leaves it outside a sum."""
+"""A client's side of federated preprocessing. Only its `RecordLayout` is sent outside a sum."""
 
 import json
 import math
@@ -69,6 +69,8 @@ def weight_of(terms: RunConfig, records: Records, budget: ClientBudget | None) -
 
 @dataclass(frozen=True)
 class PreprocessingClient:
+    """Computes one site's inputs to the preprocessing sums."""
+
     terms: RunConfig
     form: RecordLayout
     records: Records
@@ -77,7 +79,7 @@ class PreprocessingClient:
     weight: int
 
     def tally(self, cells: int, spending: BudgetPlan | None) -> Floats:
-        """Its weight, a sketch of its classes and categories, and without DP its `_holders`."""
+        """Return its weight, a sketch of its classes and categories, and without DP `_holders`."""
         (numbers, texts), records = columns_to_learn(self.terms, self.form), self.records
         counts = dict[tuple[str | None, object], int]()
         if records.classes is not None and self.terms.label not in self.terms.public:
@@ -100,7 +102,7 @@ class PreprocessingClient:
         return np.concatenate([self._moments(n, over == "common") for n, over in columns.items()])
 
     def count(self, spending: BudgetPlan, ranges: dict[str, tuple[float, float]] | None) -> Floats:
-        """One pass of noisy histograms. The first also picks the categories that it will offer."""
+        """Return one pass of noisy histograms. The first pass also selects its categories."""
         numbers, texts = columns_to_learn(self.terms, self.form)
         if not (self.budget and spending.counting and set(ranges or ()) <= set(numbers)):
             raise Refused("it was asked for counts that its terms do not provide for")
@@ -125,7 +127,7 @@ class PreprocessingClient:
         return np.asarray(counts + np.rint(share * self.entropy.normal(len(counts)) / GRID) * GRID)
 
     def _classes(self, spending: BudgetPlan | None) -> tuple[ConfigValue, ...]:
-        """Those that it holds. Under DP, only those that stand out from noise it has paid for."""
+        """Return its classes. Under DP, only those that stand out from noise it has paid for."""
         records, privacy = self.records, self.terms.privacy
         assert records.classes is not None
         if privacy is None or self.budget is None:
@@ -140,7 +142,7 @@ class PreprocessingClient:
 
     @cached_property
     def _table(self) -> pd.DataFrame:
-        """Under DP, one record a person and one pixel an image, so that each moves a count by 1."""
+        """The values to count. Under DP, one record a person and one pixel an image."""
         records = self.records.take(self.records.units.first) if self.budget else self.records
         x = records.x
         if is_sparse(x) or (x.ndim > 2 and not self.budget):
@@ -165,7 +167,7 @@ class PreprocessingClient:
         return np.bincount(np.unique(codes * len(units) + units.codes) // len(units))
 
     def _rare(self, values: Floats) -> Mask:
-        """The known values that few people here hold. Zero often stands for none, so never is."""
+        """Mark the values that few people here hold. Zero often means none, so is never rare."""
         codes = pd.factorize(values, use_na_sentinel=False)[0]
         few = self._people(codes)[codes] < MIN_HOLDERS
         return np.asarray(few & np.isfinite(values) & (values != 0))

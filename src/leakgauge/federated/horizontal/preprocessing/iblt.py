@@ -1,4 +1,4 @@
-"""The union of the sites' lists, read off a sum, so that no list is seen on its own.
+"""Private set union: all sites' lists are read off a sum, so that none is seen on its own.
 
 An invertible Bloom lookup table (Goodrich and Mitzenmacher). A text is cut into pieces, and each
 piece is added to three cells. A cell that holds just one piece gives it away, and removing that
@@ -24,7 +24,7 @@ WIDTH = 1 + (_KEY + _POSITION + _PART + _CHECK) // 3
 
 
 def sketch(counts: Mapping[str, int], cells: int) -> Floats:
-    """A vector of `cells` × WIDTH numbers. The texts may not end in a zero byte."""
+    """Encode texts and their counts as `cells` × WIDTH numbers. No text may end in a zero byte."""
     table = np.zeros((cells, WIDTH))
     for text, count in counts.items():
         for piece in _pieces(text.encode()):
@@ -33,7 +33,7 @@ def sketch(counts: Mapping[str, int], cells: int) -> Floats:
 
 
 def recover(total: Floats) -> Counter[str] | None:
-    """Each text with its total count, or None if there are too many for the cells."""
+    """Decode a sum of sketches into each text's total count. None if there are too many texts."""
     table = total.reshape(-1, WIDTH).astype(np.int64)
     parts, counts = defaultdict[bytes, list[bytes]](list), dict[bytes, int]()
     waiting = list(range(len(table)))

@@ -1,4 +1,4 @@
-"""The server's part in agreeing on the encoding. It sees the sites' forms, and otherwise sums."""
+"""The server's side of federated preprocessing. It sees the sites' layouts, and else only sums."""
 
 import json
 import math
@@ -27,7 +27,7 @@ _CLIP = 6
 
 @dataclass(frozen=True)
 class ClientTotals:
-    """`total` is the sum of the sites' weights."""
+    """What a tally gives: the sum of the sites' weights, their classes and their columns."""
 
     total: int
     classes: list[Any]
@@ -36,6 +36,8 @@ class ClientTotals:
 
 @dataclass(frozen=True)
 class PreprocessingServer:
+    """Asks the sites for the sums from which the shared encoding follows."""
+
     server: SecAggServer
     journal: ServerCheckpoint
 
@@ -44,7 +46,7 @@ class PreprocessingServer:
         return self.journal.state.terms
 
     def form(self) -> RecordLayout:
-        """The first site's columns. One holds text if it does at any site."""
+        """Check that the sites' layouts agree, and return it. Text at any site counts as text."""
         clients, payload = self.terms.clients, ServerInstruction(step="describe").pack()
         answers, traffic = self.server.ask(
             self.journal.next_number(), clients, payload=payload, max_reply=MAX_BODY
@@ -69,13 +71,16 @@ class PreprocessingServer:
         return first.model_copy(update={"texts": tuple(n for n in first.columns if n in texts)})
 
     def tally(self, form: RecordLayout, spending: BudgetPlan | None = None) -> ClientTotals:
-        """Under DP the sites list only what they have paid for, by `spending` or earlier."""
+        """Sum the sites' sizes, classes and categories, and without DP their columns' scales.
+
+        Under DP the sites list only what they have paid for, by `spending` or earlier.
+        """
         numbers, texts = columns_to_learn(self.terms, form)
         numbers, cells = [] if self.terms.privacy else numbers, iblt.FIRST_CELLS
         while True:
             end = 1 + cells * iblt.WIDTH
-            order = ServerInstruction(step="tally", form=form, cells=cells, spending=spending)
-            total = self._sum(order, end + 2 * len(numbers))
+            instruction = ServerInstruction(step="tally", form=form, cells=cells, spending=spending)
+            total = self._sum(instruction, end + 2 * len(numbers))
             if (found := iblt.recover(total[1:end])) is not None:
                 break
             if (cells := cells * iblt.GROWTH) > iblt.MAX_CELLS:
@@ -126,14 +131,16 @@ class PreprocessingServer:
     def noisy(
         self, form: RecordLayout, spending: BudgetPlan, total: int
     ) -> dict[str, NumericColumn]:
-        """The scales that stand out from the noise. Sites also pick categories, for a `tally`."""
+        """Estimate scales from noisy histograms. Sites also select categories, for a `tally`."""
         (numbers, texts), clients = columns_to_learn(self.terms, form), len(self.terms.clients)
         assert spending.counting is not None
         each = spending.counting * math.sqrt(clients / self.terms.sharers(clients))
 
         def counted(names: list[str], bins: int, ranges: Any) -> Floats:
-            order = ServerInstruction(step="count", form=form, spending=spending, ranges=ranges)
-            return self._sum(order, 1 + bins * len(names))[1:].reshape(-1, bins)
+            instruction = ServerInstruction(
+                step="count", form=form, spending=spending, ranges=ranges
+            )
+            return self._sum(instruction, 1 + bins * len(names))[1:].reshape(-1, bins)
 
         spread = each * math.sqrt(len(numbers) + len(texts))
         searches = {
@@ -152,18 +159,20 @@ class PreprocessingServer:
             searches = {name: search.after(row, spread) for (name, search), row in pairs}
         return {name: search.column for name, search in searches.items()}
 
-    def _sum(self, order: ServerInstruction, size: int) -> Floats:
+    def _sum(self, instruction: ServerInstruction, size: int) -> Floats:
         clients = self.terms.clients
         plan = AggregationPlan(
             protect="none" if self.terms.protect == "none" else "masked",
             cohort=clients,
             size=size,
-            encoding=order.preprocessing_encoding(self.terms),
+            encoding=instruction.preprocessing_encoding(self.terms),
             threshold=self.terms.threshold(len(clients)),
             min_survivors=len(clients),
         )
         try:
-            result = self.server.sum(self.journal.next_number(), plan, payload=order.pack()).sum
+            result = self.server.sum(
+                self.journal.next_number(), plan, payload=instruction.pack()
+            ).sum
         except RoundAborted as error:
             raise InputError(f"The set-up needs every site. {error} Check their logs.") from None
         assert result is not None
