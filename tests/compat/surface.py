@@ -127,6 +127,8 @@ def documented(root=ROOT):
     files = [root / "README.md", *(root / "docs").glob("*.md"), root / "docs/report.schema.json"]
     pages = {f.name: f.read_text(encoding="utf-8") for f in files if f.name not in _NOT_THE_MANUAL}
     schema = set(re.findall(r"\w+", pages.pop("report.schema.json")))
+    for example in (root / "examples").glob("*.py"):
+        pages[example.name] = f"```{example.read_text(encoding='utf-8')}```"
     anywhere = _words(pages.values())
     shown = {}
     for path, command in COMMANDS.items():
