@@ -1,4 +1,7 @@
-"""Membership risk by subgroup, such as a class or a column's value, and the most exposed one."""
+"""Membership risk by subgroup, such as a class or a column's value, and the most exposed one.
+
+Scores and truth have an entry for each unit or, in a cross-validated audit, a row for each model.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,12 +18,15 @@ from leakgauge.stats import intervals
 from leakgauge.stats.arrays import Floats, Mask
 from leakgauge.stats.estimate import Estimate
 from leakgauge.stats.limits import Bound, Limit, Verdict
-from leakgauge.stats.roc import Roc, negatives_needed
+from leakgauge.stats.repeated_roc import roc_of
+from leakgauge.stats.roc import negatives_needed
 from leakgauge.stats.units import Units
 
 # A group's name is a value from the data, and its figures speak of its people.
 FEWEST_PER_SIDE = 20
 MOST_GROUPS = 40
+# Fewer people than this give a rough figure, however often each is scored.
+_FEWEST_REPEATED = 100
 _MOST_NUMBERS = 12
 _BANDS = 5
 _FPR = FPR_OF[TPR_1]
@@ -60,13 +66,14 @@ def break_down(
     """
     codes, names = pd.factorize(values, sort=True, use_na_sentinel=False)
     group, unit = np.unique(np.stack([codes, units.codes]), axis=1)
-    counts = (np.bincount(group[side[unit]], minlength=len(names)) for side in (truth, ~truth))
+    sides = _people(truth), _people(~truth)
+    counts = (np.bincount(group[side[unit]], minlength=len(names)) for side in sides)
     sizes = np.minimum(*counts)
     largest = np.argsort(-sizes, kind="stable")[:MOST_GROUPS]
     shown = np.sort(largest[sizes[largest] >= FEWEST_PER_SIDE])
     groups = [Subgroup(column, _group_name(names[c]), units.any(codes == c)) for c in shown]
     rest = units.any(~np.isin(codes, shown))
-    pooled = bool(min((rest & truth).sum(), (rest & ~truth).sum()) >= FEWEST_PER_SIDE)
+    pooled = bool(min((rest & side).sum() for side in sides) >= FEWEST_PER_SIDE)
     if pooled:
         groups.append(Subgroup(column, Message("evaluation.group.pooled"), rest, pooled=True))
     return Breakdown(id_, column, groups, complete=pooled or not rest.any())
@@ -106,29 +113,26 @@ class WorstGroup:
 
 
 def group_tpr(scores: Floats, truth: Mask, group: Subgroup, level: float) -> Estimate:
-    """Estimate the TPR at 1% false positives within a group, however small the group is.
-
-    Few non-members cannot place the 1% threshold, but they can place one at a higher rate f. An
-    attacker who flags a random 1%/f of those above that gets 1%/f of its TPR, which bounds the
-    figure from below.
-    """
-    roc = Roc.by_truth(scores[group.inside], truth[group.inside])
-    fpr = max(_FPR, 1 - ((1 - level) / 4) ** (1 / roc.negatives))
-    wider = roc.tpr_at(fpr, level=level)
-    thinned = wider.through(lambda tpr: tpr * _FPR / fpr)
-    value = max(roc.tpr(_FPR), thinned.value or 0.0)
-    return wider.model_copy(update={"value": value, "low": thinned.low})
+    """Estimate the TPR at 1% false positives within a group, however small the group is."""
+    return roc_of(scores, group.inside & truth, group.inside & ~truth).tpr_thinned(
+        _FPR, level=level
+    )
 
 
 def false_alarms(scores: Floats, truth: Mask, group: Subgroup, level: float) -> Estimate:
     """Estimate a group's false-positive rate at the threshold that flags 1% of all non-members."""
-    return Roc.of(scores[group.inside & ~truth], scores[~truth]).tpr_at(_FPR, level=level)
+    return roc_of(scores, group.inside & ~truth, ~truth).tpr_at(_FPR, level=level)
 
 
 def group_excess(scores: Floats, truth: Mask, group: Subgroup, level: float) -> Estimate:
     """Estimate a group's TPR less its FPR, at the threshold that flags 1% of all non-members."""
-    identified = Roc.of(scores[group.inside & truth], scores[~truth]).tpr_at(_FPR, level=level)
+    identified = roc_of(scores, group.inside & truth, ~truth).tpr_at(_FPR, level=level)
     return intervals.difference(identified, false_alarms(scores, truth, group, level))
+
+
+def _people(trials: Mask) -> Mask:
+    """Mark the units that have any of these trials."""
+    return np.asarray(np.atleast_2d(trials).any(axis=0))
 
 
 def worst_group(
@@ -140,6 +144,7 @@ def worst_group(
     controls: Sequence[Floats],
     differs: Callable[[Subgroup], bool],
     shift_controls: Callable[[], Sequence[Floats]],
+    spending: float = 1.0,
 ) -> WorstGroup:
     """Find the most exposed group, and judge every group against `bound` (Bonferroni-corrected).
 
@@ -156,16 +161,18 @@ def worst_group(
         controls: The attack's scores on models that never trained on the unit scored.
         differs: Tests a group's records for a shift. Called only where it can change the outcome.
         shift_controls: Gives the controls that can account for a shift, if there are any.
+        spending: The share of the error rate that this look at growing scores may spend.
     """
     groups = [group for part in parts for group in part.groups]
-    level = intervals.bonferroni_level(len(groups))
+    level = intervals.bonferroni_level(len(groups) / spending)
     needed = negatives_needed(_FPR)
     # With too few non-members for any rate, the audit says how many it needs and judges nothing.
     enough = bool((~truth).sum() >= needed)
     measured = [(group, group_tpr(scores, truth, group, level)) for group in groups if enough]
 
     def is_large(group: Subgroup) -> bool:
-        return bool((group.inside & ~truth).sum() >= needed)
+        outsiders = group.inside & ~truth
+        return bool(outsiders.sum() >= needed and _people(outsiders).sum() >= _FEWEST_REPEATED)
 
     measured.sort(key=lambda pair: pair[1].value or 0.0, reverse=True)
 
@@ -250,12 +257,12 @@ def cut_into_bands(column: "pd.Series[Any]") -> "pd.Series[Any]":
 
 def group_metrics(scores: Floats, truth: Mask, group: Subgroup) -> dict[str, Estimate]:
     """Measure an attack within a group: at everyone's threshold, and at the group's own."""
-    members, others = scores[group.inside & truth], scores[group.inside & ~truth]
-    own, outsiders = Roc.of(members, others), scores[~truth]
+    members, others = group.inside & truth, group.inside & ~truth
+    own = roc_of(scores, members, others)
     return {
-        "members": Estimate.exact(len(members)),
-        "identified": Roc.of(members, outsiders).tpr_at(_FPR),
-        "false_alarms": Roc.of(others, outsiders).tpr_at(_FPR),
+        "members": Estimate.exact(int(_people(members).sum())),
+        "identified": roc_of(scores, members, ~truth).tpr_at(_FPR),
+        "false_alarms": roc_of(scores, others, ~truth).tpr_at(_FPR),
         TPR_1: own.tpr_at(_FPR),
         "auc": own.auc(),
     }

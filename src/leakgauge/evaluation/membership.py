@@ -4,35 +4,47 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from leakgauge.evaluation.metric_names import EXCESS, FPR_OF, TPR_01, TPR_1
+from leakgauge.evaluation.metric_names import EXCESS, FPR_OF, TPR_1
 from leakgauge.messages import Message
 from leakgauge.stats import intervals
 from leakgauge.stats.estimate import Estimate
 from leakgauge.stats.limits import Bound, Limit, Verdict
 from leakgauge.stats.roc import Roc
 
-PER_ATTACK = (TPR_1, TPR_01, "auc", "precision", EXCESS)
+PER_ATTACK = (*FPR_OF, "auc", "precision", EXCESS)
 
 
 @dataclass(frozen=True, kw_only=True)
 class AttackCurves:
-    """The ROC curves of one membership attack, on the target and on a control model."""
+    """The ROC curves of one membership attack, on the target and on a control model.
+
+    Attributes:
+        spending: The share of the error rate that this look may spend, if the curve is judged more
+            than once as it grows.
+        chosen_from: The number of attacks that this one was the best of, on these very scores.
+            Lower ends allow for that.
+    """
 
     name: str
     target: Roc
     control: Roc | None
     prior: float
+    spending: float = 1.0
+    chosen_from: int = 1
 
     def measure(self, metric: str, level: float = intervals.LEVEL) -> Estimate:
         """Estimate one of the `PER_ATTACK` metrics, with an interval at `level`."""
-        if metric == "auc":
-            return self.target.auc(level=level)
         if metric == EXCESS:
             return self.excess(FPR_OF[TPR_1], level)
         if metric == "precision":
             right = partial(intervals.precision, fpr=FPR_OF[TPR_1], prior=self.prior)
             return self.measure(TPR_1, level).through(right)
-        return self.target.tpr_at(FPR_OF[metric], level=level)
+        at = self.target.auc if metric == "auc" else partial(self.target.tpr_at, FPR_OF[metric])
+        found = at(level=level if self.spending == 1 else 1 - (1 - level) * self.spending)
+        if self.chosen_from == 1:
+            return found
+        low = at(level=1 - (1 - level) * self.spending / self.chosen_from).low
+        return found.model_copy(update={"low": low})
 
     def excess(self, fpr: float, level: float) -> Estimate:
         """Estimate the TPR on the target less that on the control model, at `fpr`."""

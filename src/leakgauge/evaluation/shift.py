@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from leakgauge.data.neighbours import embed
 from leakgauge.data.plain import plain_table, text_columns
 from leakgauge.data.records import Features, Records, is_sparse
 from leakgauge.data.splits import sample_units, stratified_unit_folds
+from leakgauge.data.text_column import is_text, text_style
 from leakgauge.runtime.parallel import run_in_threads
 from leakgauge.stats.arrays import Floats, Mask
 from leakgauge.stats.roc import Roc
@@ -66,31 +67,51 @@ class ShiftResult:
         return "holds" if self.saw_features or self.tried_attacks else "not_tested"
 
 
+@dataclass(frozen=True, kw_only=True)
+class ShiftTest:
+    """A classifier's cross-fitted scores for telling members from non-members by their records.
+
+    Attributes:
+        columns: Up to three that differ most.
+    """
+
+    scores: Floats
+    truth: Mask
+    columns: Sequence[str]
+    saw_features: bool
+
+    @classmethod
+    def run(cls, records: Records, member: Mask, *, seed: int, jobs: int | None) -> Self:
+        rng = stream(seed, "shift")
+        inside, outside = (
+            sample_units(s, records.units, _MOST_PER_SIDE, rng) for s in (member, ~member)
+        )
+        rows = np.flatnonzero(inside | outside)
+        records, member = records.take(rows), member[rows]
+        table, named = _encode(records, seed)
+        return cls(
+            scores=records.units.mean(_cross_fitted(table, member, records.units, seed, jobs)),
+            truth=member[records.units.first],
+            columns=[name for name in _most_different(table, member) if name in named],
+            saw_features=records.has_features,
+        )
+
+    def result(self, blind: Mapping[str, Roc]) -> ShiftResult:
+        """Judge the classifier, and each attack on a control model, whose curves are in `blind`.
+
+        Both ends of each curve count. Odd members mimic a leak; odd holdout records use up the
+        attacker's false alarms and hide one.
+        """
+        found = shift_from_scores(self.scores, self.truth, blind)
+        columns = self.columns if found.separation else ()
+        return replace(found, saw_features=self.saw_features, columns=columns)
+
+
 def detect_shift(
     records: Records, member: Mask, blind: Mapping[str, Roc], *, seed: int, jobs: int | None
 ) -> ShiftResult:
-    """Test whether members and non-members can be told apart without the target model.
-
-    The tests are a classifier on the records themselves, and each attack on a control model, whose
-    ROC curves are in `blind`.
-
-    Both ends of each curve count. Odd members mimic a leak; odd holdout records use up the
-    attacker's false alarms and hide one.
-    """
-    rng = stream(seed, "shift")
-    inside, outside = (
-        sample_units(s, records.units, _MOST_PER_SIDE, rng) for s in (member, ~member)
-    )
-    rows = np.flatnonzero(inside | outside)
-    records = records.take(rows)
-    table, named = _encode(records, seed)
-    scores = records.units.mean(_cross_fitted(table, member[rows], records.units, seed, jobs))
-    truth = member[rows][records.units.first]
-    found = replace(shift_from_scores(scores, truth, blind), saw_features=records.has_features)
-    if found.separation is None:
-        return found
-    differing = _most_different(table, member[rows])
-    return replace(found, columns=[name for name in differing if name in named])
+    """Test whether members and non-members can be told apart without the target model."""
+    return ShiftTest.run(records, member, seed=seed, jobs=jobs).result(blind)
 
 
 def shift_from_scores(scores: Floats, member: Mask, blind: Mapping[str, Roc]) -> ShiftResult:
@@ -130,7 +151,8 @@ def _encode(records: Records, seed: int) -> tuple[pd.DataFrame, set[str]]:
 def _table(x: Features, seed: int) -> pd.DataFrame:
     if isinstance(x, pd.DataFrame) or (x.ndim == 2 and x.shape[1] <= _MOST_COLUMNS):
         return plain_table(x.toarray() if is_sparse(x) else x).replace([np.inf, -np.inf], np.nan)
-    return plain_table(embed(x, subseed(seed, "shift")))
+    table = plain_table(embed(x, subseed(seed, "shift")))
+    return table.join(text_style(x)) if is_text(x) else table
 
 
 def _cross_fitted(

@@ -4,13 +4,22 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from leakgauge.evaluation.metric_names import EXCESS, TPR_01, TPR_1, WORST_GROUP
+from leakgauge.evaluation.metric_names import (
+    EXCESS,
+    PROVEN,
+    TPR_01,
+    TPR_1,
+    TPR_5,
+    TPR_10,
+    WORST_GROUP,
+)
 from leakgauge.messages import Message
 from leakgauge.report.schema import Legend, MetricUnit, Row
 from leakgauge.stats.estimate import Estimate
 
 CONTROL = "control_tpr_at_fpr_0.01"
 REHEARSAL = "rehearsal_tpr_at_fpr_0.01"
+RELEASED = "released_tpr_at_fpr_0.01"
 
 DEFAULT_K = 5
 PSNR_CAP = 100.0
@@ -60,6 +69,11 @@ register_metrics(
         "candidates": Metric(Message("metric.membership.candidates"), "count"),
         TPR_1: Metric(Message("metric.membership.tpr_1"), "rate", "max", default=0.05),
         TPR_01: Metric(Message("metric.membership.tpr_01"), "rate", "max"),
+        TPR_5: Metric(Message("metric.membership.tpr_5"), "rate", "max"),
+        TPR_10: Metric(Message("metric.membership.tpr_10"), "rate", "max"),
+        PROVEN: Metric(Message("metric.membership.proven_tpr_1"), "rate"),
+        RELEASED: Metric(Message("metric.membership.released_tpr_1"), "rate"),
+        "copies": Metric(Message("metric.membership.copies"), "count"),
         WORST_GROUP: Metric(Message("metric.membership.worst_group_tpr"), "rate", "max"),
         "auc": Metric(Message("metric.membership.auc"), "number", "max"),
         "precision": Metric(Message("metric.membership.precision"), "rate", "max"),

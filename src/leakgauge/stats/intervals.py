@@ -13,7 +13,7 @@ from leakgauge.stats.estimate import Estimate
 LEVEL = 0.95
 
 
-def bonferroni_level(comparisons: int) -> float:
+def bonferroni_level(comparisons: float) -> float:
     """The level at which `comparisons` intervals hold together 95% of the time (Bonferroni)."""
     return 1 - (1 - LEVEL) / max(comparisons, 1)
 

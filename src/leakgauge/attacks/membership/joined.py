@@ -19,7 +19,7 @@ from leakgauge.stats.arrays import Floats, Mask, group_sums
 JOINED, LEAVES, THRESHOLDS = "joined", "leaf_statistics", "split_thresholds"
 THRESHOLDS_GIVEN_LEAVES = "split_thresholds_given_leaves"
 FILE_SIGNALS = (LEAVES, THRESHOLDS, THRESHOLDS_GIVEN_LEAVES)
-_ABOUT = {
+ABOUT = {
     LEAVES: Message("membership.attack.leaf_statistics"),
     THRESHOLDS: Message("membership.attack.split_thresholds"),
 }
@@ -38,12 +38,16 @@ def fit_file_attacks(
         rehearsed: The scores from the files of the first few references, if any were read.
         black_box: The attack to join them with, if it was rehearsed.
     """
-    first, shown = view.units.first, [name for name in _ABOUT if name in view.targets]
-    count = len(rehearsed[LEAVES]) if rehearsed else 0
-    known = view.references.included[:, first]
+    first = view.units.first
+    names = [name for name in FILE_SIGNALS if name in (rehearsed or view.targets)]
+    known, unread = view.references.included[:, first], np.empty((0, len(first)))
+    practice = {name: rehearsed[name][:, first] if rehearsed else unread for name in names}
+    count, outputs = len(practice[LEAVES]), black_box.rehearsed if black_box else None
+    join = fit_join(practice, outputs, known)
 
-    def practice(name: str) -> Floats:
-        return rehearsed[name][:, first] if rehearsed else np.empty((0, len(first)))
+    def joined(real: MembershipView) -> Floats:
+        files = {name: real.targets[name][:, first] for name in names}
+        return join(files, black_box.scorer(real) if black_box else None)
 
     def reading(name: str) -> Scorer:
         return lambda real: real.targets[name][:, first]
@@ -52,29 +56,41 @@ def fit_file_attacks(
         attack = MembershipAttack(name, about, scorer, possible=lambda _: True)
         return FittedAttack(attack, scorer, scores, strength(scores, known[:count]))
 
-    parts = [(reading(LEAVES), practice(LEAVES), 1.0)]
-    if THRESHOLDS in shown:
-        name = THRESHOLDS_GIVEN_LEAVES
-        parts.append((reading(name), practice(name), THRESHOLD_WEIGHT))
-    if black_box:
-        ratio = _likelihood_ratio(black_box.rehearsed, known)
-        parts.append((lambda real: ratio(black_box.scorer(real)), ratio(black_box.rehearsed), 1.0))
-    scorers, rehearsals, usual = zip(*parts, strict=True)
-    practised = np.array([scores[:count] for scores in rehearsals])
-    weights = _best_weights(practised, np.array(usual), known[:count])
-
-    def joined(real: MembershipView) -> Floats:
-        return np.tensordot(weights, [scorer(real) for scorer in scorers], 1)
-
-    about = (
-        Message("membership.attack.joined_with", attack=black_box.attack.name)
-        if black_box
-        else Message("membership.attack.joined")
-    )
+    together = join(practice, None if outputs is None else outputs[:count])
     return [
-        prepared(JOINED, about, joined, np.tensordot(weights, practised, 1)),
-        *(prepared(name, _ABOUT[name], reading(name), practice(name)) for name in shown),
+        prepared(JOINED, describe_join(black_box), joined, together),
+        *(prepared(n, ABOUT[n], reading(n), practice[n]) for n in ABOUT if n in names),
     ]
+
+
+def describe_join(black_box: FittedAttack | None) -> Message:
+    """Say what the joined attack adds up."""
+    if black_box is None:
+        return Message("membership.attack.joined")
+    return Message("membership.attack.joined_with", attack=black_box.attack.name)
+
+
+def fit_join(
+    files: Signals, black_box: Floats | None, known: Mask
+) -> Callable[[Signals, Floats | None], Floats]:
+    """Choose the weights on the references, and return the function that adds up such scores.
+
+    Every array has a row for each reference and a column for each unit. `files` may have only the
+    first few rows.
+    """
+    count = len(files[LEAVES])
+    usual = {LEAVES: 1.0, THRESHOLDS_GIVEN_LEAVES: THRESHOLD_WEIGHT}
+    usual = {name: weight for name, weight in usual.items() if name in files}
+    ratio = None if black_box is None else likelihood_ratio(black_box, known)
+
+    def parts(read: Signals, outputs: Floats | None) -> Floats:
+        odds = [ratio(outputs)] if ratio and outputs is not None else []
+        return np.array([*(read[name] for name in usual), *odds])
+
+    practised = parts(files, None if black_box is None else black_box[:count])
+    start = np.array([*usual.values(), 1.0][: len(practised)])
+    weights = _best_weights(practised, start, known[:count])
+    return lambda read, outputs: np.tensordot(weights, parts(read, outputs), 1)
 
 
 def _best_weights(parts: Floats, usual: Floats, known: Mask) -> Floats:
@@ -89,7 +105,7 @@ def _best_weights(parts: Floats, usual: Floats, known: Mask) -> Floats:
     )
 
 
-def _likelihood_ratio(scores: Floats, known: Mask) -> Callable[[Floats], Floats]:
+def likelihood_ratio(scores: Floats, known: Mask) -> Callable[[Floats], Floats]:
     """Fit a rising function from an attack's score to the log-odds of membership."""
     levels = np.unique(np.quantile(scores, expit(np.linspace(-7, 7, 57))))
     bins = np.searchsorted(levels, scores).ravel()

@@ -68,7 +68,10 @@ class ReferenceModels:
 
     def without(self, block: int) -> Self:
         """Return the references that are not in `block`."""
-        chosen = self.block != block
+        return self.only(np.flatnonzero(self.block != block).tolist())
+
+    def only(self, chosen: list[int]) -> Self:
+        """Return the references at these positions."""
         signals = {name: values[chosen] for name, values in self.signals.items()}
         return type(self)(signals=signals, included=self.included[chosen], block=self.block[chosen])
 

@@ -25,7 +25,8 @@ from leakgauge.runtime.parallel import one_thread
 from leakgauge.stats.arrays import Floats, Mask
 from leakgauge.stats.estimate import Estimate
 from leakgauge.stats.intervals import average
-from leakgauge.stats.roc import Roc
+from leakgauge.stats.repeated_roc import roc_of
+from leakgauge.stats.roc import Roc, share_below
 from leakgauge.stats.seeds import stream, subseed
 
 _CONTROL_FOLDS = 4
@@ -34,6 +35,8 @@ _CONTROL_FOLDS = 4
 @dataclass(frozen=True, kw_only=True)
 class AttackScores:
     """One attack's membership score for each unit (a record or a person), and the truth.
+
+    In a cross-validated audit both have a row for each reference model that played the target.
 
     Attributes:
         prepared: The attack, which never saw `truth`.
@@ -58,7 +61,18 @@ class AttackScores:
 
     @cached_property
     def roc(self) -> Roc:
-        return Roc.by_truth(self.scores, self.truth, coupled=self.coupled)
+        return roc_of(self.scores, self.truth, ~self.truth, coupled=self.coupled)
+
+    def exposure(self) -> tuple[Floats, Floats]:
+        """Return each unit's score, and the share of non-members that score lower.
+
+        Cross-validated, both are means over the copies that trained on the unit.
+        """
+        risk = share_below(self.scores, self.scores[~self.truth])
+        if self.scores.ndim == 1:
+            return self.scores, risk
+        raw, times = self.prepared.rehearsed, self.truth.sum(axis=0)
+        return (raw * self.truth).sum(axis=0) / times, (risk * self.truth).sum(axis=0) / times
 
     @cached_property
     def control(self) -> Roc | None:
@@ -173,6 +187,21 @@ def run_attacks(
     custom: Sequence[Callable[[AttackView], Any]] = (),
 ) -> AttackRun:
     """Run every attack on the target's outputs that the attacker's access allows, then `custom`."""
+    view, fitted = fit_attacks(target, evidence, cohort, seed=seed, jobs=jobs, custom=custom)
+    outcomes = [_outcome(each, view, cohort) for each in fitted]
+    return AttackRun(view=view, evidence=evidence, outcomes=outcomes)
+
+
+def fit_attacks(
+    target: Signals,
+    evidence: ReferenceSignals,
+    cohort: Cohort,
+    *,
+    seed: int,
+    jobs: int | None,
+    custom: Sequence[Callable[[AttackView], Any]],
+) -> tuple[MembershipView, list[suite.FittedAttack]]:
+    """Return the attacker's view, and each attack on outputs as it was fitted on the references."""
     raw = stack_signals([target, *evidence.signals])
     signals = make_comparable(raw, like=raw)
     del raw
@@ -192,10 +221,7 @@ def run_attacks(
     )
     attacks = [each for each in suite.ATTACKS if each.possible(view)]
     attacks += [custom_attack(name, each, records, seed) for name, each in _by_name(custom).items()]
-    outcomes = [
-        _outcome(suite.fit_attack(a, view, seed=seed, jobs=jobs), view, cohort) for a in attacks
-    ]
-    return AttackRun(view=view, evidence=evidence, outcomes=outcomes)
+    return view, [suite.fit_attack(each, view, seed=seed, jobs=jobs) for each in attacks]
 
 
 def _by_name(functions: Sequence[Callable[[AttackView], Any]]) -> dict[str, Any]:

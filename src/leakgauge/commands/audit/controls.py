@@ -4,18 +4,14 @@ import math
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-import numpy as np
-
 from leakgauge.commands.audit.file_consistency import TrainingSetFit
-from leakgauge.commands.audit.inputs import AuditInputs, prediction_errors
+from leakgauge.commands.audit.inputs import AuditInputs
 from leakgauge.commands.audit.model_file import FileAttackResult
 from leakgauge.commands.audit.settings import AuditConfig
-from leakgauge.commands.audit.target import Cohort, TargetOutputs
+from leakgauge.commands.audit.target import Cohort
 from leakgauge.errors import listing
 from leakgauge.evaluation.metric_names import FPR_OF, TPR_1
-from leakgauge.evaluation.stored_values.search import StoredLeak, find_stored_values
 from leakgauge.messages import Message, commas, sentences
-from leakgauge.models.inspection.stored_arrays import MAX_DEPTH, MAX_OBJECTS, MAX_VALUES
 from leakgauge.report.formatting import described, percent, setting
 from leakgauge.report.schema import Control
 from leakgauge.stats.arrays import Mask
@@ -57,6 +53,13 @@ def check_overlap(plan: AuditInputs, cohort: Cohort, near: int) -> Control:
     return control(outcome="noted", message=message, remedy=tolerated)
 
 
+def units_needed(bounds: Mapping[str, Bound]) -> tuple[int, int]:
+    """Return the fewest members and non-members with which one model can pass these bounds."""
+    # With fewer members, not even an attack that finds nobody has an upper bound under the limit.
+    members = negatives_needed(min(max(bounds[TPR_1].max or 0, 1e-6), 0.5))
+    return members, max(negatives_needed(FPR_OF[metric]) for metric in bounds if metric in FPR_OF)
+
+
 def check_size(
     truth: Mask, bounds: Mapping[str, Bound], undecided: tuple[Estimate, float] | None
 ) -> Control:
@@ -67,9 +70,7 @@ def check_size(
     control = partial(Control, code="too_few_records", title=Message("audit.size.title"))
     members, others = int(truth.sum()), int((~truth).sum())
     counts = Message("audit.size.counts", members=members, others=others)
-    need_others = max(negatives_needed(FPR_OF[metric]) for metric in bounds if metric in FPR_OF)
-    # Below this, not even an attack that finds nobody has an upper bound under the limit.
-    need_members = negatives_needed(min(max(bounds[TPR_1].max or 0, 1e-6), 0.5))
+    need_members, need_others = units_needed(bounds)
     if others < need_others or members < need_members:
         return control(
             outcome="raised",
@@ -153,9 +154,9 @@ def check_file(file: FileAttackResult) -> list[Control]:
 
     A file that has neither trees nor linear weights gets no such controls.
     """
-    if not (file.signals or file.unread):
+    if not (file.read or file.unread):
         return []
-    return [_check_read(file), _check_training_set(file)]
+    return [_check_read(file), check_training_set(file)]
 
 
 def _check_read(file: FileAttackResult) -> Control:
@@ -171,7 +172,8 @@ def _check_read(file: FileAttackResult) -> Control:
     return control(outcome="raised", message=message, remedy=Message("audit.file.remedy"))
 
 
-def _check_training_set(file: FileAttackResult) -> Control:
+def check_training_set(file: FileAttackResult) -> Control:
+    """Check that the numbers in the model's file follow from the declared training set."""
     title = Message("audit.training_set.title")
     control = partial(Control, code="training_set_mismatch", title=title)
     if not file.fits:
@@ -182,64 +184,3 @@ def _check_training_set(file: FileAttackResult) -> Control:
             message = sentences(misfit, Message("audit.training_set.consequence"))
             return control(outcome="raised", message=message, remedy=Message(_MISFIT_REMEDIES[fit]))
     return control(outcome="holds", message=Message("audit.training_set.holds"))
-
-
-def check_stored_values(
-    plan: AuditInputs, subject: TargetOutputs, settings: AuditConfig
-) -> Control:
-    """Check that the model holds no training rows, direct identifiers or telling rare values.
-
-    What is found raises the control only if the model's file is to be released.
-    """
-    control = partial(Control, code="stores_training_rows", title=Message("audit.stored.title"))
-    if subject.model is None or plan.remote:
-        return control(outcome="not_tested", message=Message("audit.stored.not_tested"))
-    records, cohort = plan.data.records, subject.cohort
-    # A holdout record that copies a member is no measure of chance.
-    rows = np.flatnonzero(cohort.member | ~cohort.overlap.left_out)
-    records = records if len(rows) == len(records) else records.take(rows)
-    limit = settings.policy.of("membership")[TPR_1].max
-    limit = 1.0 if limit is None else limit
-    with prediction_errors(plan):
-        found = find_stored_values(subject.model, records, cohort.member[rows], limit=limit)
-
-    if found.leaks:
-        message = sentences(*(_describe_leak(leak, plan.units_word, limit) for leak in found.leaks))
-        if settings.file_released:
-            remedy = Message("audit.stored.remedy.retrain")
-            return control(outcome="raised", message=message, remedy=remedy)
-        remedy = Message("audit.stored.remedy.keep_private")
-        return control(outcome="noted", message=message, remedy=remedy)
-    if found.packed:
-        parts = Message("audit.stored.parts", names=found.packed)
-        message = Message("audit.stored.packed", parts=parts)
-    elif not found.complete:
-        message = Message(
-            "audit.stored.too_large", depth=MAX_DEPTH, objects=MAX_OBJECTS, values=MAX_VALUES
-        )
-    else:
-        return control(outcome="holds", message=Message("audit.stored.holds"))
-    return control(
-        code="file_not_searched",
-        outcome="raised" if settings.file_released else "not_tested",
-        message=message,
-        remedy=Message("audit.stored.remedy.remove"),
-    )
-
-
-def _describe_leak(leak: StoredLeak, units: Message, limit: float) -> Message:
-    names = {f"{a.part} ({a.attribute})" if a.attribute else a.part for a in leak.arrays}
-    parts = Message("audit.stored.parts", names=sorted(names))
-    if leak.kind == "records" and leak.count:
-        return Message("audit.stored.records_counted", parts=parts, kept=leak.count, units=units)
-    if leak.kind == "records":
-        return Message("audit.stored.records", parts=parts)
-    if leak.kind == "per_record":
-        return Message("audit.stored.per_record", parts=parts)
-    if leak.kind == "identifier":
-        return Message("audit.stored.identifier", parts=parts, kind=leak.identifier)
-    assert leak.share is not None
-    share = described(leak.share)
-    return Message(
-        "audit.stored.values", parts=parts, share=share, units=units, limit=setting(limit)
-    )

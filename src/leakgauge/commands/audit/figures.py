@@ -41,8 +41,13 @@ def further_metrics(experiment: AttackRun, *, trusted: bool, seed: int) -> dict[
     view, truth = experiment.view, experiment.headline.truth
     metrics = {}
     if not view.regression:
-        confidence = view.units.mean(view.targets["confidence"][0])
-        inside, outside = intervals.mean(confidence[truth]), intervals.mean(confidence[~truth])
+        if truth.ndim == 1:
+            confidence = view.units.mean(view.targets["confidence"][0])
+            sides = confidence[truth], confidence[~truth]
+        else:
+            trained, left_out = view.references.in_and_out("confidence")
+            sides = view.units.mean(trained.mean), view.units.mean(left_out.mean)
+        inside, outside = map(intervals.mean, sides)
         metrics["confidence_gap"] = intervals.difference(inside, outside)
         relative = intervals.ratio(inside, outside).through(lambda ratio: ratio - 1)
         metrics["confidence_gap_relative"] = relative
@@ -52,9 +57,13 @@ def further_metrics(experiment: AttackRun, *, trusted: bool, seed: int) -> dict[
 def _epsilon(attack: AttackScores, trusted: bool, seed: int) -> Estimate:
     if not trusted:
         return Estimate.missing(Message("audit.missing.epsilon_holdout"))
+    # The bound needs independent trials, so of a cross-validated audit it takes the first copy.
+    own, truth = attack.scores, attack.truth
+    if own.ndim > 1:
+        own, truth = attack.prepared.rehearsed[0], truth[0]
     bound, *blind = (
-        epsilon_lower(scores[attack.truth], scores[~attack.truth], rng=stream(seed, "epsilon"))
-        for scores in (attack.scores, *attack.controls)
+        epsilon_lower(scores[truth], scores[~truth], rng=stream(seed, "epsilon"))
+        for scores in (own, *attack.controls)
     )
     if any(control.above(_CONTROL_EPSILON) for control in blind):
         return Estimate.missing(Message("audit.missing.epsilon_outliers"))
@@ -83,7 +92,8 @@ def half_list_row(file: FileAttackResult, cohort: Cohort) -> Row:
     rows = cohort.scored[cohort.records.units.first]
     listed = file.half_listed[rows]
     roc = Roc.by_truth(file.half_list_scores[rows][listed], cohort.truth[listed], coupled=True)
-    metrics = {metric: roc.tpr_at(fpr) for metric, fpr in FPR_OF.items()} | {"auc": roc.auc()}
+    metrics = {metric: roc.tpr_at(FPR_OF[metric]) for metric in (TPR_1, TPR_01)}
+    metrics["auc"] = roc.auc()
     return Row(name="half_list", note=Message("membership.attack.half_list"), metrics=metrics)
 
 
@@ -135,7 +145,7 @@ def roc_plots(
     ]
 
 
-def breakdowns(cohort: Cohort, data: Dataset, by: Iterable[str]) -> list[Breakdown]:
+def breakdowns(cohort: Cohort, truth: Mask, data: Dataset, by: Iterable[str]) -> list[Breakdown]:
     """Group the scored units by class, or by fifths of a numeric label, and by each of `by`."""
     records, context = cohort.records, data.context.iloc[cohort.scored_rows]
     labels = pd.Series(records.labels)
@@ -145,10 +155,7 @@ def breakdowns(cohort: Cohort, data: Dataset, by: Iterable[str]) -> list[Breakdo
         else ("class", Message("audit.groups.class"), labels),
         *((f"by:{name}", name, cut_into_bands(context[name])) for name in by),
     ]
-    return [
-        break_down(id_, column, values, records.units, cohort.truth)
-        for id_, column, values in columns
-    ]
+    return [break_down(id_, name, values, records.units, truth) for id_, name, values in columns]
 
 
 def group_table(breakdown: Breakdown, scores: Floats, truth: Mask) -> FindingTable:

@@ -11,7 +11,7 @@ from leakgauge.commands.audit.inputs import AuditInputs
 from leakgauge.commands.audit.membership import MembershipAudit
 from leakgauge.commands.audit.settings import AuditConfig
 from leakgauge.commands.shared import membership
-from leakgauge.evaluation.metric_names import EXCESS, FPR_OF, TPR_01, TPR_1
+from leakgauge.evaluation.metric_names import EXCESS, FPR_OF, PROVEN, TPR_01, TPR_1
 from leakgauge.messages import Message, commas, sentences
 from leakgauge.models.scrubbing.scrub import ScrubbingRecipe
 from leakgauge.report.builder import build_finding
@@ -44,7 +44,7 @@ def membership_finding(
     blockers = judgement.blockers
     tables = (
         [
-            figures.group_table(part, experiment.headline.scores, trial.cohort.truth)
+            figures.group_table(part, experiment.headline.scores, experiment.headline.truth)
             for part in attacked.breakdowns
         ]
         if experiment
@@ -78,7 +78,8 @@ def membership_finding(
     summary = membership.summary(
         status,
         told[TPR_1],
-        attacked.rulings,
+        # A limit that the proof settled was not met by the attacks' intervals.
+        [r for r in attacked.rulings if r.attack or PROVEN not in attacked.metrics],
         blockers,
         auc=attacked.metrics["auc"],
         excess=excess,
@@ -86,10 +87,17 @@ def membership_finding(
         people=people,
     )
     chosen = plan.basis in ("retrained", "supplied", "stand_in")
+    note = Message("audit.attacks.chosen" if chosen else "audit.attacks.fixed")
+    if trial.cross_validated:
+        note = Message("cross_validation.attacks_note")
+    # What was proven, and what was measured if not the model itself, come before any figure.
+    basis = [c.message for c in trial.controls if c.code in ("proven", "cross_validated")]
+    if status == "pass" and PROVEN in attacked.metrics:
+        steps[0] = Message("proof.next_step")
     return build_finding(
         judgement,
         title=Message("membership.title"),
-        summary=sentences(summary, membership.describe_groups(attacked.worst)),
+        summary=sentences(*basis, summary, membership.describe_groups(attacked.worst)),
         meaning=""
         if attacked.shifted
         else membership.in_people(told[TPR_1], settings.options.prior),
@@ -98,7 +106,7 @@ def membership_finding(
         threat_model=scope.threat_model(plan, trial, settings),
         rows=rows,
         rows_title=Message("audit.attacks.title"),
-        rows_note=Message("audit.attacks.chosen" if chosen else "audit.attacks.fixed"),
+        rows_note=note,
         tables=tables,
         plots=figures.attack_plots(experiment, limit) if experiment else [],
         not_tested=scope.not_tested(plan, trial, settings),

@@ -17,7 +17,7 @@ from leakgauge.data.tables import ReadOptions
 from leakgauge.errors import InputError, first_line, quote, suggestion
 from leakgauge.messages import Message
 from leakgauge.models.base import Model, Recipe, compute_signals
-from leakgauge.models.loader import load_model
+from leakgauge.models.loader import load_model, with_recipe
 from leakgauge.models.output_filter import FULL, OutputFilter
 from leakgauge.models.presets import BUILT_IN
 from leakgauge.models.references.layout import MAX_REFERENCES
@@ -69,6 +69,11 @@ def _remote_target(remote: RemoteModel) -> TargetModel:
         expected=remote.expected,
         sha256=remote.description.model_sha256,
     )
+
+
+def _with_fit(target: TargetModel, options: LoadOptions) -> TargetModel:
+    """Give a model that is known only by its predictions the recipe of --fit, if there is one."""
+    return target if options.fit is None else with_recipe(target, options)
 
 
 _FEWEST_ONLINE, _FEWEST_OFFLINE = 4, 2
@@ -168,17 +173,20 @@ class ModelSpec:
             name: str = Message("audit.model.predictions")
             if isinstance(self.predictions, str | Path):
                 name = Path(self.predictions).name
-            return TargetModel(name=name, fitted=None, recipe=None), stand_in
-        target = _remote_target(self.remote) if self.remote else load_model(self.model, options)
+            return _with_fit(TargetModel(name=name, fitted=None, recipe=None), options), stand_in
+        if self.remote:
+            target = _with_fit(_remote_target(self.remote), options)
+        else:
+            target = load_model(self.model, options)
         if options.device != "cpu" and not any(t and t.is_network for t in (target, stand_in)):
             raise InputError(f"--device is for networks, and {target.name} runs on the CPU.")
         if target.fitted is None and (stand_in or self.reference_predictions):
             raise InputError(f"{target.name} is fitted by the audit, so it is its own reference.")
-        if target.fitted is not None and not holdout:
+        weaker = self.remote or stand_in or self.reference_predictions
+        if target.fitted is not None and not holdout and weaker:
             raise InputError(
-                f"{target.name} is already fitted, so the audit needs records that it never saw. "
-                "Give them with --holdout; only an unfitted model can be fitted on half the data. "
-                "If you kept none, split the table and train again."
+                f"Without --holdout, the audit must train exact copies of {target.name}. Give "
+                "--holdout, or give the model itself with no --stand-in or --reference-predictions."
             )
         return target, stand_in
 
@@ -213,6 +221,21 @@ class AuditInputs:
     def fitted_here(self) -> bool:
         """Whether the audit fits the target itself, from `recipe`."""
         return self.model is None and self.outputs is None
+
+    @property
+    def has_holdout(self) -> bool:
+        return len(self.data.sizes) > 1
+
+    @property
+    def can_cross_validate(self) -> bool:
+        """Whether the model is at hand and exact copies of it can be trained."""
+        return self.basis == "retrained" and self.outputs is None and not self.remote
+
+    @property
+    def holdout_unweighted(self) -> bool:
+        """Whether only the training set has sample weights, so that nothing can train on both."""
+        weight = self.data.records.weight
+        return weight is not None and bool(np.isnan(weight).any())
 
     @property
     def remote(self) -> RemoteModel | None:
@@ -275,9 +298,11 @@ def prepare_inputs(
             plan, basis="retrained" if references else "none", recipe=target.recipe(records)
         )
     if references and plan.model is not None:
+        weaker = "--stand-in or --references 0"
+        weaker = weaker if plan.has_holdout else f"--holdout and either {weaker}"
         raise InputError(
             f"{target.name} cannot be trained again for the references. {target.why_no_recipe}, "
-            "or settle for a weaker audit with --stand-in or --references 0."
+            f"or settle for a weaker audit with {weaker}."
         )
     return plan
 

@@ -1,4 +1,4 @@
-"""The membership inference check under one seed: attacks, controls and their evaluation."""
+"""Membership inference against a holdout, under one seed: attacks, controls and evaluation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,10 +8,11 @@ import numpy as np
 
 from leakgauge.commands.audit import attacks, controls, figures, model_file, reference_match
 from leakgauge.commands.audit.attacks import AttackRun
-from leakgauge.commands.audit.controls import check_stored_values, check_strength
+from leakgauge.commands.audit.controls import check_strength
 from leakgauge.commands.audit.inputs import AuditInputs
 from leakgauge.commands.audit.reference_match import unseen_category_shares
 from leakgauge.commands.audit.settings import AuditConfig
+from leakgauge.commands.audit.stored_values import check_stored_values
 from leakgauge.commands.audit.target import MIN_UNITS, Cohort, TargetOutputs
 from leakgauge.commands.shared.membership import group_title
 from leakgauge.commands.shared.shift import shift_control, shift_not_tested, shift_within_group
@@ -44,24 +45,18 @@ class MembershipResult(membership.MembershipEvaluation):
     worst: groups.WorstGroup | None = None
 
 
-def _too_few(plan: AuditInputs, cohort: Cohort, settings: AuditConfig) -> MembershipResult | None:
-    """Return a result with no figures if there are too few records or people, and else None."""
-    if (fewest := cohort.fewest) >= MIN_UNITS:
-        return None
-    reason = Message("audit.missing.too_few", fewest=MIN_UNITS)
-    needed = dict.fromkeys((*figures.HEADLINE_METRICS, WORST_GROUP), MIN_UNITS)
-    needed |= {metric: negatives_needed(fpr) for metric, fpr in FPR_OF.items()}
-    metrics = {name: Estimate.missing(reason, n=fewest, needed=n) for name, n in needed.items()}
+def unmeasured(
+    reason: str, units: int, needed: int, settings: AuditConfig, *checks: Control
+) -> MembershipResult:
+    """Return a result with no figures, for `units` that are too few to attack."""
+    counts = dict.fromkeys((*figures.HEADLINE_METRICS, WORST_GROUP), needed)
+    counts |= {metric: max(negatives_needed(fpr), needed) for metric, fpr in FPR_OF.items()}
+    metrics = {name: Estimate.missing(reason, n=units, needed=n) for name, n in counts.items()}
     bounds = settings.policy.of("membership")
-    overlap = controls.check_overlap(plan, cohort, 0)
     return MembershipResult(
         metrics=metrics,
         rulings=membership.rule_on_limits(bounds, metrics, [], headline="", shifted=False),
-        controls=[
-            shift_not_tested(reason),
-            reference_match.mismatch_not_tested(reason),
-            overlap,
-        ],
+        controls=[shift_not_tested(reason), reference_match.mismatch_not_tested(reason), *checks],
     )
 
 
@@ -70,6 +65,7 @@ def _attack(
     plan: AuditInputs,
     trainer: ReferenceTrainer | None,
     settings: AuditConfig,
+    shift_test: shift.ShiftTest,
 ) -> MembershipResult:
     """Get the reference models, run the attacks and their controls, and evaluate the scores."""
     cohort, seed, file = subject.cohort, subject.seed, None
@@ -102,9 +98,7 @@ def _attack(
         run = attacks.with_file_attacks(run, file.signals, cohort)
     records, member = cohort.records, cohort.record_truth
     blind = {outcome.name: outcome.control for outcome in run.outcomes if outcome.control}
-    alike = shift_control(
-        shift.detect_shift(records, member, blind, seed=seed, jobs=settings.options.jobs)
-    )
+    alike = shift_control(shift_test.result(blind))
     shifted = alike.outcome == "raised"
     if shifted and trainer and plan.basis == "retrained":
         run = attacks.with_members_only_control(run, cohort, trainer, seed=seed)
@@ -185,7 +179,7 @@ def _with_groups(
         fuller = attacks.with_members_only_control(run, cohort, trainer, seed=seed)
         return fuller.headline.controls
 
-    parts = figures.breakdowns(cohort, plan.data, settings.options.by)
+    parts = figures.breakdowns(cohort, cohort.truth, plan.data, settings.options.by)
     worst = groups.worst_group(
         parts,
         run.headline.scores,
@@ -212,19 +206,34 @@ def _with_groups(
 
 @dataclass(frozen=True, kw_only=True)
 class MembershipAudit:
-    """The membership audit under one seed: the target's outputs, the results and all controls."""
+    """The membership audit under one seed: the target's outputs, the results and all controls.
+
+    Attributes:
+        out_of_fold: In a cross-validated audit, each row's outputs from a copy that left it out.
+            NaN where a row was not scored.
+    """
 
     subject: TargetOutputs
     attacked: MembershipResult
     controls: Sequence[Control]
+    out_of_fold: Floats | None = None
 
     @property
     def cohort(self) -> Cohort:
         return self.subject.cohort
 
+    @property
+    def cross_validated(self) -> bool:
+        return self.cohort.linked is not None
+
+    @property
+    def raised(self) -> set[str]:
+        """The codes of the controls that rule out a pass."""
+        return {control.code for control in raised_controls(self.controls)}
+
     def judged(self, *further: Control) -> Judgement:
         """Decide the status from this seed's limits and controls, and any `further` controls."""
-        controls, cohort = [*self.controls, *further], self.cohort
+        cohort = self.cohort
         counts = {
             "queries": Estimate.exact(len(cohort.scored) * (1 + self.subject.copies)),
             "candidates": Estimate.exact(len(cohort.pool.units)),
@@ -233,20 +242,29 @@ class MembershipAudit:
             "membership",
             self.attacked.metrics | counts,
             self.attacked.limits,
-            controls=controls,
-            violated=any(c.code == "stores_training_rows" for c in raised_controls(controls)),
+            controls=[*self.controls, *further],
+            violated="stores_training_rows" in self.raised,
         )
 
 
-def audit_membership(
+def audit_against_holdout(
     plan: AuditInputs,
     subject: TargetOutputs,
     trainer: ReferenceTrainer | None,
     settings: AuditConfig,
+    shift_test: shift.ShiftTest | None,
 ) -> MembershipAudit:
-    """Attack the target under one seed, and run every control that a pass rests on."""
+    """Attack the target, and run every control that a pass rests on.
+
+    `shift_test` is None if the cohort is too small to attack.
+    """
     cohort = subject.cohort
-    attacked = _too_few(plan, cohort, settings) or _attack(subject, plan, trainer, settings)
+    if shift_test:
+        attacked = _attack(subject, plan, trainer, settings, shift_test)
+    else:
+        reason = Message("audit.missing.too_few", fewest=MIN_UNITS)
+        overlap = controls.check_overlap(plan, cohort, 0)
+        attacked = unmeasured(reason, cohort.fewest, MIN_UNITS, settings, overlap)
     return MembershipAudit(
         subject=subject,
         attacked=attacked,

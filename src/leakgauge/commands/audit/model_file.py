@@ -22,7 +22,7 @@ from leakgauge.commands.audit.target import Cohort
 from leakgauge.data.records import Records
 from leakgauge.errors import first_line
 from leakgauge.messages import Message
-from leakgauge.models.base import Model
+from leakgauge.models.base import Model, Opaque
 from leakgauge.models.candidates import UnreadableModelError
 from leakgauge.models.inspection.components import Component, find_components, other_tree_holders
 from leakgauge.models.signals import Signals
@@ -97,6 +97,18 @@ def attack_reference(model: Model, candidates: Records, rows: Ints) -> Signals:
     return attack_file(model, candidates, np.isin(np.arange(len(candidates)), rows)).signals
 
 
+def inspect_file(model: Model | None, records: Records, declared: Mask) -> FileAttackResult:
+    """Read a model's file and check it against the `declared` rows, without scoring anyone."""
+    nobody = np.zeros(len(records))
+    result = FileAttackResult(half_listed=nobody > 0, half_list_scores=nobody)
+    with one_thread():
+        for _ in _Reader(declared, result, map).read(model, records):
+            pass
+    if declared.all():
+        result.fits = [(n, "other_rows" if fit == "all_rows" else fit) for n, fit in result.fits]
+    return result
+
+
 def attack_file(
     model: Model | None,
     candidates: Records,
@@ -161,6 +173,8 @@ class _Reader:
     def read(self, model: Model | None, candidates: Records) -> Iterator[_Constraints]:
         """Yield the constraints of each part that chose its own rows, then those of the rest."""
         found = []
+        if isinstance(model, Opaque):
+            self._result.unread.append((Message("audit.file.whole_model"), model.why_unreadable))
         with self._noting_errors(Message("audit.file.whole_model")):
             for component in find_components(model, candidates, self._declared):
                 found.append(component.estimator)

@@ -73,6 +73,15 @@ def check_mismatch(
     return _control(outcome="holds", message=message)
 
 
+def check_copies_match(view: MembershipView, unfamiliar: Mapping[str, float]) -> Control:
+    """Compare the target with its copies on their members alone, for want of non-members."""
+    everyone = np.ones(len(view.labels), dtype=bool)
+    if fault := _other_values(unfamiliar) or _not_retrained(view) or _other_outputs(view, everyone):
+        remedy = Message("cross_validation.mismatch.remedy")
+        return _control(outcome="raised", message=fault, remedy=remedy)
+    return _control(outcome="holds", message=Message("cross_validation.mismatch.holds"))
+
+
 def mismatch_not_tested(reason: str) -> Control:
     """Make the control for an audit that could not compare the target with reference models."""
     return _control(outcome="not_tested", message=reason)
@@ -135,7 +144,9 @@ def _other_outputs(view: MembershipView, member: Mask) -> Message | None:
     usual = [d for practice, known in rehearsals(view) for d in _deviations(practice, known)]
     inside, outside = view.references.in_and_out("confidence")
     allowed = _TOLERANCE + _GAP_SHARE * abs(float(np.mean(inside.mean - outside.mean)))
-    for side in ("inside", "outside"):
+    if member.all():
+        usual = [_Deviation(d.inside, d.outside[:0]) for d in usual]
+    for side in ("inside",) if member.all() else ("inside", "outside"):
         own = getattr(target, side)
         between = np.mean([getattr(d, side).mean() ** 2 for d in usual if len(getattr(d, side))])
         if abs(own.mean()) > allowed + _SIGMAS * np.sqrt(between + own.var() / len(own)):

@@ -14,12 +14,13 @@ from pydantic import JsonValue
 from leakgauge.commands.audit.attacks import AttackRun
 from leakgauge.commands.audit.checks.context import CheckContext
 from leakgauge.commands.audit.checks.run import over_seeds, prepare_checks, run_further_checks
+from leakgauge.commands.audit.design import audit_membership, check_design
 from leakgauge.commands.audit.finding import SeedResult, exposed_groups, membership_finding
 from leakgauge.commands.audit.inputs import AuditInputs
-from leakgauge.commands.audit.membership import MembershipAudit, audit_membership
+from leakgauge.commands.audit.membership import MembershipAudit
 from leakgauge.commands.audit.model_file import attack_reference
 from leakgauge.commands.audit.settings import AuditConfig
-from leakgauge.commands.audit.target import query_allowance, query_target
+from leakgauge.commands.audit.target import Cohort, choose_cohort, query_allowance, query_target
 from leakgauge.commands.shared.dp_claim import check_dp_claim
 from leakgauge.commands.shared.provenance import data_provenance, task_provenance
 from leakgauge.data.identifiers import id_like_columns
@@ -36,7 +37,6 @@ from leakgauge.report.schema import Finding, ReportData, ReportWarning
 from leakgauge.runtime.parallel import worker_count
 from leakgauge.runtime.versions import environment, versions
 from leakgauge.stats.arrays import Floats, Mask
-from leakgauge.stats.roc import share_below
 
 RECORDS_FILE = "records.csv"
 
@@ -47,60 +47,75 @@ class AuditResult:
 
     Attributes:
         scores: The headline attack's, for each row of the data. NaN where a row was not scored.
+            A cross-validated audit has a line of them for each copy that it attacked.
+        truth: Of the same shape, whether the model or the copy trained on the row.
         overlap: The rows that were left out because they are in both sets.
+        out_of_fold: If cross-validated, each row's outputs from a copy that left it out, or NaN.
     """
 
     report: ReportData
     attachments: dict[str, pd.DataFrame]
     scores: Floats
+    truth: Mask
     overlap: Mask
+    out_of_fold: Floats | None
 
 
 def run_audit(plan: AuditInputs, settings: AuditConfig) -> AuditResult:
     """Run each check under each seed, and put the findings in a report."""
     recipe_id, checks = fingerprint(plan.recipe), prepare_checks(plan, settings)
-    allowed = query_allowance(plan, settings)
+    check_design(plan, settings)
+    allowed, options = query_allowance(plan, settings), settings.options
     with plan.target.guard(), _trainer(plan, recipe_id, settings) as trainer:
         start = partial(_audit_seed, plan, trainer, settings, allowed)
-        first = start(settings.options.seed)
-        seeds = [SeedResult.of(first.trial)] if first.trial else []
+        trial, first = start(options.seed)
+        seeds = [SeedResult.of(trial)] if trial else []
         further = [run_further_checks(checks, first)]
         # Other seeds can only take a pass away, so a check without a limit runs once.
         gated = {name: check for name, check in checks.items() if further[0][name].limits}
-        for seed in range(
-            settings.options.seed + 1, settings.options.seed + settings.options.repeats
-        ):
-            other = start(seed)
-            seeds += [SeedResult.of(other.trial)] if other.trial else []
+        for seed in range(options.seed + 1, options.seed + options.repeats):
+            repeat, other = start(seed)
+            seeds += [SeedResult.of(repeat)] if repeat else []
             further.append(run_further_checks(gated, other))
-            del other
+            del repeat, other
 
     findings, group_warnings, attachments = {}, [], {}
-    if first.trial:
-        findings["membership"] = membership_finding(first.trial, seeds, plan, settings)
+    if trial:
+        findings["membership"] = membership_finding(trial, seeds, plan, settings)
         group_warnings = exposed_groups(findings["membership"], settings)
-        if settings.options.include_records:
-            attachments[RECORDS_FILE] = record_table(first.trial, plan.data)
+        if options.include_records:
+            attachments[RECORDS_FILE] = record_table(trial, plan.data)
     findings |= {name: over_seeds(name, [f[name] for f in further if name in f]) for name in checks}
+    subject = trial.subject if trial else first.subject
     report = ReportData.of(
         Message(
             "audit.title.privacy" if checks else "audit.title.membership", model=plan.target.name
         ),
-        findings | _guarantee_findings(plan, settings) | {"utility": first.subject.utility},
+        findings | _guarantee_findings(plan, settings) | {"utility": subject.utility},
         warnings=[*group_warnings, *_input_warnings(plan, recipe_id, settings)],
-        provenance=_provenance(first) | environment(recipe_id.libraries),
+        provenance=_provenance(replace(first, subject=subject, trial=trial))
+        | environment(recipe_id.libraries),
         attachments=attachments,
     )
     if "guarantee" in report.findings:
-        audits = [report] if first.trial else []
+        audits = [report] if trial else []
         report = check_dp_claim(report, audits, people=plan.data.person is not None)
     # Checks share some of their controls.
-    warnings = list(dict.fromkeys(report.warnings))
-    cohort, scores = first.subject.cohort, np.full(len(plan.data.records), np.nan)
-    if first.trial and (attacks := first.trial.attacked.experiment):
-        scores[cohort.scored_rows] = attacks.headline.scores[attacks.view.units.codes]
-    report = report.model_copy(update={"warnings": warnings})
-    return AuditResult(report, attachments, scores, cohort.overlap.left_out)
+    report = report.model_copy(update={"warnings": list(dict.fromkeys(report.warnings))})
+    cohort, run = subject.cohort, trial.attacked.experiment if trial else None
+    scores, truth = _by_row(run, cohort)
+    out_of_fold = trial.out_of_fold if trial else None
+    return AuditResult(report, attachments, scores, truth, cohort.overlap.left_out, out_of_fold)
+
+
+def _by_row(run: AttackRun | None, cohort: Cohort) -> tuple[Floats, Mask]:
+    """Spread the headline attack's scores and their truth from the units over the data's rows."""
+    shape = (*(run.headline.scores.shape[:-1] if run else ()), len(cohort.member))
+    scores, truth = np.full(shape, np.nan), np.broadcast_to(cohort.member, shape).copy()
+    if run:
+        scores[..., cohort.scored_rows] = run.headline.scores[..., run.view.units.codes]
+        truth[..., cohort.scored_rows] = run.headline.truth[..., run.view.units.codes]
+    return scores, truth
 
 
 def _guarantee_findings(plan: AuditInputs, settings: AuditConfig) -> dict[str, Finding]:
@@ -118,18 +133,22 @@ def _audit_seed(
     settings: AuditConfig,
     allowed: int,
     seed: int,
-) -> CheckContext:
-    """Query the target under one seed and, if asked, run the membership check on it."""
+) -> tuple[MembershipAudit | None, CheckContext]:
+    """Query the target under one seed and, if asked, run the membership check on it.
+
+    Return that, and what the further checks build on. They always compare with the holdout.
+    """
     references = settings.options.references if trainer else 0
-    subject = query_target(plan, settings, seed, references=references, allowed=allowed)
+    cohort = choose_cohort(plan, settings, seed, references=references, allowed=allowed)
+    subject, trial = query_target(plan, settings, cohort, seed, allowed=allowed), None
     if trainer:
         trainer = replace(trainer.for_target(subject.outputs), copies=subject.copies)
-    trial = (
-        audit_membership(plan, subject, trainer, settings)
-        if "membership" in settings.options.checks
-        else None
+    if "membership" in settings.options.checks:
+        trial = audit_membership(plan, subject, trainer, settings)
+    direct = None if trial and trial.cross_validated else trial
+    return trial, CheckContext(
+        plan=plan, settings=settings, subject=subject, trainer=trainer, trial=direct
     )
-    return CheckContext(plan=plan, settings=settings, subject=subject, trainer=trainer, trial=trial)
 
 
 @contextmanager
@@ -193,6 +212,7 @@ def _provenance(context: CheckContext) -> dict[str, JsonValue]:
     used = context.trial.attacked.experiment if context.trial else None
     copied = "extraction" in settings.options.checks and trainer and trainer.tally.total()
     evidence = context.evidence if used or copied else None
+    cross_validated = bool(context.trial and context.trial.cross_validated)
 
     recipe = plan.recipe.describe() if plan.recipe else None
     return {
@@ -217,6 +237,7 @@ def _provenance(context: CheckContext) -> dict[str, JsonValue]:
         "data": data_provenance(data, member) | {"records_scored": len(subject.cohort.scored)},
         "references": {
             "source": plan.basis,
+            "cross_validated": cross_validated,
             "stand_in": recipe if plan.basis == "stand_in" else None,
             "records_each": evidence.size if evidence else None,
             "trained": trainer.tally["trained"] if trainer else 0,
@@ -253,9 +274,8 @@ def record_table(trial: MembershipAudit, data: Dataset) -> pd.DataFrame:
 
 def _score_columns(experiment: AttackRun, signal: str) -> dict[str, Floats]:
     """The columns of the scored records. All records of a person share that person's risk."""
-    attack, view = experiment.headline, experiment.view
-    scores = attack.scores[view.units.codes]
-    columns = {"risk": share_below(scores, attack.scores[~attack.truth]), "score": scores}
+    view, (scores, risk) = experiment.view, experiment.headline.exposure()
+    columns = {"risk": risk[view.units.codes], "score": scores[view.units.codes]}
     if raw := [signals[signal] for signals in experiment.evidence.signals]:
         included = view.references.included
         for side, chosen in (("in", included), ("out", ~included)):

@@ -5,6 +5,7 @@ from leakgauge.commands.audit.inputs import AuditInputs
 from leakgauge.commands.audit.membership import MembershipAudit
 from leakgauge.commands.audit.settings import AuditConfig
 from leakgauge.messages import Message, commas, sentences
+from leakgauge.models.references.layout import FOLDS
 from leakgauge.report.formatting import setting
 
 # What the attacker knows, by the source of the reference models.
@@ -68,18 +69,22 @@ def threat_model(
     records = Message("audit.threat.known.person" if people else "audit.threat.known.record")
     knows = Message(_KNOWS[plan.basis], records=records)
     has_candidates = plan.basis in ("retrained", "supplied", "stand_in")
-    if file and file.signals:
+    if file and file.read:
         read = Message("audit.threat.sees.file", numbers=commas(file.read))
         access["sees"] = sentences(access["sees"], read)
         if not has_candidates:
             knows, has_candidates = Message("audit.threat.knows.candidates", records=records), True
     if has_candidates:
         pool = trial.cohort.pool.units
-        members = pool.any(trial.cohort.member[trial.cohort.rows]).sum()
+        members = int(pool.any(trial.cohort.member[trial.cohort.rows]).sum())
+        if trial.cross_validated:
+            members = round(members * (FOLDS - 1) / FOLDS)
         size = Message(
             "audit.threat.knows.list", candidates=len(pool), units=plan.units_word, members=members
         )
         knows = sentences(knows, size)
+    if plan.basis == "retrained":
+        knows = sentences(knows, plan.target.recipe_source)
     wants = Message("audit.threat.wants.person" if people else "audit.threat.wants.record")
     prior = Message("audit.threat.knows.prior", prior=setting(settings.options.prior))
     return {
@@ -110,8 +115,10 @@ def not_tested(plan: AuditInputs, trial: MembershipAudit, settings: AuditConfig)
     if plan.outputs is not None or plan.remote:
         items.append(Message("audit.not_tested.model"))
     elif settings.file_released and not _reads_weights(experiment):
-        read = trial.attacked.file and trial.attacked.file.signals
+        read = trial.attacked.file and trial.attacked.file.read
         items.append(Message("audit.not_tested.rest_of_file" if read else "audit.not_tested.file"))
+    if trial.cross_validated:
+        items.append(Message("cross_validation.not_tested"))
     if plan.fitted_here:
         items.append(Message("audit.not_tested.other_models"))
     if cohort.unsampled:

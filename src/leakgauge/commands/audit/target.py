@@ -10,7 +10,7 @@ from leakgauge.commands.audit.inputs import AuditInputs, prediction_errors
 from leakgauge.commands.audit.settings import AuditConfig
 from leakgauge.commands.shared.utility import utility_finding
 from leakgauge.data.domain import FeatureDomain
-from leakgauge.data.overlap import Overlap, find_overlap
+from leakgauge.data.overlap import Overlap, find_overlap, linked_units
 from leakgauge.data.perturbations import COPIES
 from leakgauge.data.records import Records
 from leakgauge.data.sources import Dataset
@@ -21,10 +21,12 @@ from leakgauge.models.base import Model, compute_signals, predict_outputs, row_b
 from leakgauge.models.references.jobs import isolate_randomness
 from leakgauge.models.references.layout import block_sizes
 from leakgauge.models.signals import Signals
+from leakgauge.report.builder import revise_finding
 from leakgauge.report.schema import Control, Finding, Row
 from leakgauge.runtime.progress import ProgressStep
 from leakgauge.stats.arrays import Floats, Ints, Mask
 from leakgauge.stats.seeds import stream, subseed
+from leakgauge.stats.units import Units
 
 # With fewer scored units on a side, references cannot be relied on even to train.
 MIN_UNITS = 20
@@ -44,6 +46,8 @@ class Cohort:
         scored: The positions in `pool` that the attacks score.
         unused_holdout: Holdout rows set aside so that the references have the target's size.
         unsampled: Rows of the pool that are not scored only because there are so many.
+        linked: In a cohort of members only, the rows of `pool` that no split may part. One unit
+            of each such group is scored.
     """
 
     member: Mask
@@ -53,6 +57,7 @@ class Cohort:
     scored: Ints
     unused_holdout: int
     unsampled: int
+    linked: Units | None = None
 
     @cached_property
     def scored_rows(self) -> Ints:
@@ -77,6 +82,16 @@ class Cohort:
     def fewest(self) -> int:
         """The number of scored units on the smaller side."""
         return int(min(self.truth.sum(), (~self.truth).sum()))
+
+    @property
+    def attackable(self) -> bool:
+        """Whether there are enough units to attack, on each side or to cross-validate on."""
+        return self.fewest >= MIN_UNITS if self.linked is None else len(self.truth) >= 2 * MIN_UNITS
+
+    @property
+    def holdout(self) -> Mask:
+        """For every row, whether it is in the holdout and not also in the training set."""
+        return ~self.member & ~self.overlap.left_out
 
 
 def draw_cohort(data: Dataset, *, references: int, sample: int, seed: int) -> Cohort:
@@ -114,6 +129,29 @@ def draw_cohort(data: Dataset, *, references: int, sample: int, seed: int) -> Co
         scored=np.flatnonzero(chosen[rows]),
         unused_holdout=int(holdout.sum() - kept.sum()),
         unsampled=int(small.sum() + large.sum() - chosen.sum()),
+    )
+
+
+def training_cohort(data: Dataset, *, sample: int, seed: int) -> Cohort:
+    """Make the cohort of a cross-validated audit, whose pool is the training set alone."""
+    member = np.arange(len(data.records)) < data.sizes[0]
+    overlap = Overlap(0, np.zeros_like(member))
+    if not member.all():
+        overlap = find_overlap(data.records, member, stream(seed, "overlap"))
+    rows = stream(seed, "pool").permutation(np.flatnonzero(member))
+    pool = data.records.take(rows)
+    linked, person = linked_units(pool), pool.units.codes
+    scorable = person == person[linked.first][linked.codes]
+    chosen = sample_units(scorable, pool.units, sample, stream(seed, "sample"))
+    return Cohort(
+        member=member,
+        overlap=overlap,
+        rows=rows,
+        pool=pool,
+        scored=np.flatnonzero(chosen),
+        unused_holdout=0,
+        unsampled=int(scorable.sum() - chosen.sum()),
+        linked=linked,
     )
 
 
@@ -173,17 +211,26 @@ def query_allowance(plan: AuditInputs, settings: AuditConfig) -> int:
     return left // shares
 
 
-def query_target(
+def choose_cohort(
     plan: AuditInputs, settings: AuditConfig, seed: int, *, references: int, allowed: int
-) -> TargetOutputs:
-    """Split the data, fit the model if need be, and ask it about the records."""
-    records, shown = plan.data.records, settings.outputs
-    regression = records.classes is None
+) -> Cohort:
+    """Draw the cohort that `allowed` queries can cover. A fitted model may have no non-members."""
+    records = plan.data.records
+    if not (plan.has_holdout or plan.fitted_here):
+        return training_cohort(plan.data, sample=settings.options.sample, seed=seed)
     # Whole people are sampled, so each side can run over by one of them.
     room = allowed - (2 * int(records.units.sizes.max()) if len(records) > allowed else 0)
     sample = max(min(settings.options.sample, room), 2)
-    cohort = draw_cohort(plan.data, references=references, sample=sample, seed=seed)
-    attacking = "membership" in settings.options.checks and cohort.fewest >= MIN_UNITS
+    return draw_cohort(plan.data, references=references, sample=sample, seed=seed)
+
+
+def query_target(
+    plan: AuditInputs, settings: AuditConfig, cohort: Cohort, seed: int, *, allowed: int
+) -> TargetOutputs:
+    """Fit the model on the cohort's members if need be, and ask it about the records."""
+    records, shown = plan.data.records, settings.outputs
+    regression = records.classes is None
+    attacking = "membership" in settings.options.checks and cohort.attackable
     # Within a budget, more records tell more than more queries about each.
     affordable = len(cohort.scored) * (1 + COPIES) <= allowed
     perturbing = shown.coarse and not regression and plan.outputs is None and affordable
@@ -204,22 +251,9 @@ def query_target(
                 shown=shown,
                 copies=copies,
             )
-    seen = raw
-    if shown.kind != "full":
-        seen = np.full_like(raw, np.nan)
-        for rows in row_batches(records):
-            seen[rows[asked[rows]]] = shown.seen(raw[rows[asked[rows]]], regression=regression)
-
-    sets = cohort.member & asked, ~cohort.member & ~cohort.overlap.left_out & asked
-    useful, underfit = utility_finding(seen, records, *sets, settings.policy)
-    if shown.kind != "full" and plan.remote is None:
-        # Callers get the filtered answers. Whether the model learned is another question.
-        own, underfit = utility_finding(raw, records, *sets, settings.policy)
-        message = sentences(underfit.message, Message("audit.filter.before"))
-        underfit = underfit.model_copy(update={"message": message})
-        before = Row(name=Message("audit.filter.row"), metrics=own.metrics)
-        summary = sentences(useful.summary, Message("audit.filter.after", filter=shown.name))
-        useful = useful.model_copy(update={"rows": [*useful.rows, before], "summary": summary})
+    sets = cohort.member & asked, cohort.holdout & asked
+    seen = _filtered(raw, records, asked, settings)
+    useful, underfit = measure_utility(raw, records, sets, settings, filtered=bool(plan.remote))
     return TargetOutputs(
         seed=seed,
         cohort=cohort,
@@ -233,6 +267,39 @@ def query_target(
         categories=plan.categories,
         unflattened=plan.data.unflattened,
     )
+
+
+def measure_utility(
+    raw: Floats, records: Records, sets: tuple[Mask, Mask], settings: AuditConfig, *, filtered: bool
+) -> tuple[Finding, Control]:
+    """Return the finding `utility` and the control `underfit`, from outputs on both `sets`.
+
+    The sets are the rows trained on and the rows never seen. `filtered` says that `raw` has passed
+    the output filter already, as a service's answers have.
+    """
+    seen, shown = _filtered(raw, records, sets[0] | sets[1], settings), settings.outputs
+    useful, underfit = utility_finding(seen, records, *sets, settings.policy)
+    if shown.kind == "full" or filtered:
+        return useful, underfit
+    # Callers get the filtered answers. Whether the model learned is another question.
+    own, underfit = utility_finding(raw, records, *sets, settings.policy)
+    before = Row(name=Message("audit.filter.row"), metrics=own.metrics)
+    summary = sentences(useful.summary, Message("audit.filter.after", filter=shown.name))
+    message = sentences(underfit.message, Message("audit.filter.before"))
+    return (
+        revise_finding(useful, rows=[*useful.rows, before], summary=summary),
+        underfit.model_copy(update={"message": message}),
+    )
+
+
+def _filtered(raw: Floats, records: Records, asked: Mask, settings: AuditConfig) -> Floats:
+    if settings.outputs.kind == "full":
+        return raw
+    seen, regression = np.full_like(raw, np.nan), records.classes is None
+    for batch in row_batches(records):
+        rows = batch[asked[batch]]
+        seen[rows] = settings.outputs.seen(raw[rows], regression=regression)
+    return seen
 
 
 def _outputs(model: Model | None, plan: AuditInputs, asked: Mask) -> Floats:

@@ -31,6 +31,7 @@ _DOUBTS = {
     "training_set_mismatch": "membership.doubt.training_set_mismatch",
     "file_not_read": "membership.doubt.file_not_read",
     "file_not_searched": "membership.doubt.file_not_searched",
+    "more_exposed": "membership.doubt.more_exposed",
     "unstable": "membership.doubt.unstable",
     "reversed_scores": "membership.doubt.reversed_scores",
 }

@@ -69,27 +69,34 @@ JobResults = dict[int, Signals]
 def run_jobs(shared: JobContext, jobs: Sequence[ReferenceJob]) -> JobResults:
     """The signals of each job's model. Several jobs at once need a stackable recipe."""
     recipe, first = shared.recipe, jobs[0]
-    with _ONE_AT_A_TIME, isolate_randomness(first.seed):
-        try:
-            sets = [shared.pool.take(job.rows) for job in jobs]
-            if isinstance(recipe, StackableRecipe):
-                models = recipe.fit_together(sets, [job.seed for job in jobs])
-            else:
-                models = [recipe.fit(sets[0], first.seed)]
-            del sets
-            records = shared.pool.take(shared.scored)
-            pairs = zip(jobs, models, strict=True)
-            return {job.index: _signals(model, job, records, shared) for job, model in pairs}
-        except InputError:
-            raise
-        except Exception as error:
-            # An error's cause does not travel back from a worker process.
-            if cause := lack_of_memory(error):
-                raise MemoryError(first_line(cause)) from error
-            raise InputError(
-                f"Reference model {first.index + 1} failed ({first_line(error)}). The model must "
-                f"be able to train on any {len(first.rows):,} of the records and predict the rest."
-            ) from error
+    errors = reference_errors(first.index, len(first.rows))
+    with _ONE_AT_A_TIME, isolate_randomness(first.seed), errors:
+        sets = [shared.pool.take(job.rows) for job in jobs]
+        if isinstance(recipe, StackableRecipe):
+            models = recipe.fit_together(sets, [job.seed for job in jobs])
+        else:
+            models = [recipe.fit(sets[0], first.seed)]
+        del sets
+        records = shared.pool.take(shared.scored)
+        pairs = zip(jobs, models, strict=True)
+        return {job.index: _signals(model, job, records, shared) for job, model in pairs}
+
+
+@contextmanager
+def reference_errors(index: int, rows: int) -> Iterator[None]:
+    """Turn a failure of the reference model at `index` into an error that the user can act on."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        # An error's cause does not travel back from a worker process.
+        if cause := lack_of_memory(error):
+            raise MemoryError(first_line(cause)) from error
+        raise InputError(
+            f"Reference model {index + 1} failed ({first_line(error)}). The model must be able to "
+            f"train on any {rows:,} of the records and predict the rest."
+        ) from error
 
 
 def _signals(model: Model, job: ReferenceJob, records: Records, shared: JobContext) -> Signals:

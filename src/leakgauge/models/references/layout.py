@@ -11,6 +11,7 @@ from leakgauge.stats.seeds import stream
 from leakgauge.stats.units import Units
 
 MAX_REFERENCES = 512
+FOLDS = 5
 _USUAL, _NEAR_ENOUGH = 4, 0.06
 
 
@@ -61,6 +62,21 @@ def draw_layout(
     ]
     own = np.array([fold == position for fold in folds for position in range(size)])
     return ReferenceLayout(own if share < 0.5 else ~own, np.arange(references) // size)
+
+
+def cross_validation_layout(
+    strata: Values, units: Units, *, blocks: int, seed: int
+) -> ReferenceLayout:
+    """Draw blocks of `FOLDS` references, each of which leaves out one part of the units.
+
+    More blocks under the same seed extend the layout, so those already trained stay in use.
+    """
+    folds = [
+        stratified_unit_folds(strata, units, FOLDS, stream(seed, "cross-validation", block))
+        for block in range(blocks)
+    ]
+    included = np.array([fold != position for fold in folds for position in range(FOLDS)])
+    return ReferenceLayout(included, np.arange(blocks * FOLDS) // FOLDS)
 
 
 def infer_layout(included: Mask) -> ReferenceLayout:

@@ -14,7 +14,7 @@ from leakgauge.commands.audit.checks.context import (
     check_finding,
     skipped_check,
 )
-from leakgauge.commands.audit.controls import check_stored_values
+from leakgauge.commands.audit.stored_values import check_stored_values
 from leakgauge.data.records import take
 from leakgauge.data.sensitive_attribute import MOST_VALUES, SensitiveAttribute
 from leakgauge.data.splits import sample_units, stratified_unit_folds

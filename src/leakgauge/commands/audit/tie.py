@@ -1,0 +1,131 @@
+"""The controls that tie a cross-validated audit of copies to the model that is released.
+
+The model must behave like the copies on their members, its own members must be no more exposed
+than theirs, and its file must follow from the declared rows.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from leakgauge.attacks.membership import suite
+from leakgauge.attacks.membership.joined import JOINED
+from leakgauge.commands.audit import controls
+from leakgauge.commands.audit.attacks import AttackRun, AttackScores
+from leakgauge.commands.audit.inputs import AuditInputs
+from leakgauge.commands.audit.membership import MembershipResult
+from leakgauge.commands.audit.model_file import FileAttackResult, inspect_file
+from leakgauge.commands.audit.reference_match import check_copies_match, unseen_category_shares
+from leakgauge.commands.audit.settings import AuditConfig
+from leakgauge.commands.audit.target import Cohort
+from leakgauge.evaluation.metric_names import FPR_OF, TPR_1
+from leakgauge.messages import Message
+from leakgauge.models.base import Model
+from leakgauge.report.builder import raised_controls
+from leakgauge.report.formatting import described
+from leakgauge.report.metrics import RELEASED
+from leakgauge.report.schema import Control
+from leakgauge.stats import intervals
+from leakgauge.stats.arrays import Mask
+from leakgauge.stats.estimate import Estimate
+from leakgauge.stats.roc import Roc
+
+MISMATCHES = ("reference_mismatch", "training_set_mismatch")
+"""With one of these raised, the copies' figures say nothing of the model, for better or worse."""
+
+_exposure = partial(Control, code="more_exposed", title=Message("cross_validation.exposure.title"))
+
+
+def check_behaviour(run: AttackRun, plan: AuditInputs, cohort: Cohort) -> Control:
+    """Check that the model answers for its members as the copies do for theirs."""
+    unfamiliar = unseen_category_shares(cohort.records.x, plan.target.expected)
+    return check_copies_match(run.view, unfamiliar)
+
+
+def check_file(
+    file: FileAttackResult,
+    run: AttackRun,
+    plan: AuditInputs,
+    copy: tuple[Model, Mask],
+    settings: AuditConfig,
+) -> list[Control]:
+    """Check the model's file against the declared rows, and that the copies' files are like it.
+
+    `copy` is one of the copies, with the rows that it trained on. The file tells what the model was
+    fitted on even if it stays private, unless a copy's does not fit its own rows either.
+    """
+    if not (file.read or file.unread):
+        return []
+    of_copy = inspect_file(copy[0], plan.data.records, copy[1])
+    if not settings.file_released:
+        telling = controls.check_training_set(of_copy).outcome == "holds"
+        return [controls.check_training_set(file)] if telling else []
+    attacked = any(outcome.name == JOINED for outcome in run.outcomes)
+    unread = list(of_copy.unread)
+    if file.read and not (attacked and set(file.read) <= set(of_copy.read)):
+        unread.append((Message("audit.file.whole_model"), Message("cross_validation.file.poorer")))
+    return controls.check_file(replace(file, unread=[*file.unread, *unread]))
+
+
+def check_exposure(
+    run: AttackRun, attacked: MembershipResult, holdout_tpr: Estimate | None, limit: float | None
+) -> tuple[Control, Estimate]:
+    """Check that the model's own members are no more exposed than the copies' are.
+
+    Copies train on a fifth fewer rows. That usually makes them leak more, but a network that takes
+    fewer steps may leak less. So the attacks on outputs also score the model itself, at the
+    threshold that flags 1% of the copies' non-members. Return the control, and that share for the
+    strongest of them.
+    """
+    black_box = {each.name: each for each in run.outcomes if not each.coupled}
+    strongest = black_box[suite.strongest([o.prepared for o in black_box.values()]).attack.name]
+    level = intervals.bonferroni_level(len(black_box))
+    shares = {name: _flagged(each, run, level) for name, each in black_box.items()}
+    own, usual = shares[strongest.name], attacked.curves[strongest.name].measure(TPR_1)
+
+    def compared(name: str) -> Message:
+        copies = described(attacked.curves[name].measure(TPR_1))
+        model = described(shares[name])
+        return Message("cross_validation.exposure.both", attack=name, model=model, copies=copies)
+
+    holds = _exposure(outcome="holds", message=compared(strongest.name)), own
+    if limit is None or any(each.status == "fail" for each in attacked.limits):
+        return holds
+    raised = partial(
+        _exposure, outcome="raised", remedy=Message("cross_validation.exposure.remedy")
+    )
+    if (own.value or 0.0) > max(limit, usual.high or 0.0) or (
+        own.above(usual.high or 0.0) and not own.within(None, limit)
+    ):
+        return raised(message=compared(strongest.name)), own
+    for name, share in shares.items():
+        if share.above(max(limit, attacked.curves[name].measure(TPR_1).high or 0.0)):
+            return raised(message=compared(name)), own
+    copies = attacked.metrics[TPR_1]
+    if holdout_tpr and holdout_tpr.above(copies.high or 0.0):
+        message = Message(
+            "cross_validation.exposure.holdout",
+            model=described(holdout_tpr),
+            copies=described(copies),
+        )
+        return raised(message=message), own
+    return holds
+
+
+def _flagged(attack: AttackScores, run: AttackRun, level: float) -> Estimate:
+    """Estimate the share of the model's members above the copies' 1% threshold."""
+    members, others = attack.prepared.scorer(run.view)[0], attack.prepared.rehearsed[~attack.truth]
+    share = Roc.of(members, others).tpr(FPR_OF[TPR_1])
+    return intervals.rate(share, effective=len(members), n=len(members), level=level)
+
+
+def with_tie(
+    attacked: MembershipResult, ties: Sequence[Control], released: Estimate
+) -> MembershipResult:
+    """Add the model's own figure, and leave every limit open if the copies are not like it."""
+    rulings, metrics = attacked.rulings, attacked.metrics | {RELEASED: released}
+    if any(control.code in MISMATCHES for control in raised_controls(ties)):
+        open_ = {"status": "inconclusive"}
+        rulings = [replace(r, limit=r.limit.model_copy(update=open_), attack=None) for r in rulings]
+        metrics["epsilon_lower"] = Estimate.missing(Message("cross_validation.mismatch.epsilon"))
+    return replace(attacked, rulings=rulings, metrics=metrics)
