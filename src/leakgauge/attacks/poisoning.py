@@ -22,6 +22,7 @@ from leakgauge.data.schema import (
 )
 from leakgauge.data.splits import sample_rows
 from leakgauge.errors import InputError, listing
+from leakgauge.messages import Message
 from leakgauge.stats.arrays import Floats, Ints
 
 
@@ -65,7 +66,7 @@ class Backdoor:
             raise InputError("A backdoor needs a dense table or images. Choose another --attack.")
         if x.ndim > 2:
             side, ends = _trigger_side(x), {0: np.nanmin(x), 1: np.nanmax(x)}
-            words = f"a chequered square of {side} × {side} pixels in the bottom right corner"
+            words = Message("poisoning.trigger.square", side=side)
             return cls(target=target, cells=ends, trigger=words)
         table, frame = plain_table(x), pd.DataFrame(x)
         texts, hit = set(text_columns(table)), pd.Series(records.y == target, table.index)
@@ -76,7 +77,7 @@ class Backdoor:
         return cls(
             target=target,
             cells={at: frame.iloc[options[at][-1], at] for at in places},
-            trigger=f"rare values in the columns {listing(table.columns[places])}",
+            trigger=Message("poisoning.trigger.columns", columns=listing(table.columns[places])),
         )
 
     def stamped(self, x: Features) -> Features:
