@@ -1,1 +1,1 @@
-"""Hugging Face causal language models. All but `files` need the `text` extra."""
+"""Hugging Face language models and text classifiers. All but `files` need the `text` extra."""

@@ -15,12 +15,13 @@ from typing import Any
 from leakgauge.errors import InputError, first_line, quote
 
 CONFIG, ADAPTER = "config.json", "adapter_config.json"
+WEIGHTS_FILES = ("model.safetensors", "pytorch_model.bin", "adapter_model.safetensors")
 
 _INDEX = "model.safetensors.index.json"
 _SAFE = ("model*.safetensors", "adapter_model.safetensors")
 _PICKLED = ("pytorch_model*.bin", "adapter_model.bin")
 _SMALL = ("*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja")
-_TOKENIZERS = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json")
+_TOKENIZERS = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.*")
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 _MAX_JSON_BYTES = 100_000_000
 
@@ -59,16 +60,17 @@ def locate(
         ) from error
 
 
-def is_available_offline(name: str, revision: str | None) -> bool:
-    """Return whether `name` is a folder or a cached hub model. The hub is not asked."""
+def find_offline(name: str, revision: str | None = None) -> Path | None:
+    """Return the folder that `name` is, or that of a cached hub model. The hub is not asked."""
     from huggingface_hub import try_to_load_from_cache
 
-    if Path(name).expanduser().is_dir():
-        return True
+    if name and (path := Path(name).expanduser()).is_dir():
+        return path
     # A path need not be a valid hub name.
     with suppress(ValueError, TypeError):
-        return isinstance(try_to_load_from_cache(name, CONFIG, revision=revision), str)
-    return False
+        if isinstance(cached := try_to_load_from_cache(name, CONFIG, revision=revision), str):
+            return Path(cached).parent
+    return None
 
 
 def check_safe_to_load(folder: Path, name: str, *, trust_pickle: bool) -> None:
@@ -119,6 +121,26 @@ def is_full_model(folder: Path) -> bool:
     """Return whether `folder` holds a model, not only an adapter with its base's settings."""
     own = _holds(folder, (_SAFE[0], _PICKLED[0])) or not (folder / ADAPTER).is_file()
     return own and (folder / CONFIG).is_file()
+
+
+def is_model_folder(path: Path) -> bool:
+    """Return whether `path` is a folder that `save_pretrained` wrote, for any kind of model."""
+    with suppress(InputError, OSError):
+        return (path / ADAPTER).is_file() or "model_type" in read_config(path / CONFIG)
+    return False
+
+
+def is_classifier(folder: Path) -> bool:
+    """Return whether the folder's settings say that it holds a text classifier."""
+    with suppress(InputError, OSError):
+        if not is_full_model(folder):
+            return read_config(folder / ADAPTER).get("task_type") == "SEQ_CLS"
+        return "ForSequenceClassification" in str(read_config(folder / CONFIG).get("architectures"))
+    return False
+
+
+def has_weights(folder: Path) -> bool:
+    return _holds(folder, (*_SAFE, *_PICKLED))
 
 
 def has_tokenizer(folder: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Load a causal language model or a LoRA adapter, with its tokenizer."""
+"""Load a Hugging Face model or a LoRA adapter from a checked folder, with its tokenizer."""
 
 import os
 import warnings
@@ -82,15 +82,16 @@ class ModelFolder:
     ) -> LanguageModel:
         """Load the model onto `device`. `base` lends its tokenizer if the model has none."""
         check_device(device)
-        # Without files, transformers makes an empty tokenizer and says nothing.
-        lenders = (
-            s.folder for s in (self, self.adapter_base, base) if s and files.has_tokenizer(s.folder)
-        )
-        if (lender := next(lenders, None)) is None:
-            raise InputError(f"{self.name} has no tokenizer. Save it in the same folder.")
-        try:
-            tokenizer = AutoTokenizer.from_pretrained(lender, **_LOCAL)
+        with self.loading_as("a causal language model"):
+            tokenizer = self.tokenizer(base)
             network = self._network(torch.float32 if to_train or device == "cpu" else "auto")
+        return LanguageModel.of(self.name, network.to(device).eval(), tokenizer)
+
+    @contextmanager
+    def loading_as(self, kind: str) -> Iterator[None]:
+        """Turn the libraries' errors into one that says what the folder was taken for."""
+        try:
+            yield
         except InputError:
             raise
         except Exception as error:
@@ -100,25 +101,41 @@ class ModelFolder:
                     "an architecture and a tokenizer that transformers has."
                 ) from error
             raise InputError(
-                f"{self.name} cannot be loaded as a causal language model ({first_line(error)})."
+                f"{self.name} cannot be loaded as {kind} ({first_line(error)})."
             ) from error
-        return LanguageModel.of(self.name, network.to(device).eval(), tokenizer)
+
+    def tokenizer(self, base: "ModelFolder | None" = None) -> Any:
+        """Load the folder's tokenizer or, if it has none, that of its base."""
+        # Without files, transformers makes an empty tokenizer and says nothing.
+        lenders = (
+            s.folder for s in (self, self.adapter_base, base) if s and files.has_tokenizer(s.folder)
+        )
+        if (lender := next(lenders, None)) is None:
+            raise InputError(f"{self.name} has no tokenizer. Save it in the same folder.")
+        return AutoTokenizer.from_pretrained(lender, **_LOCAL)
+
+    def config(self) -> Any:
+        return AutoConfig.from_pretrained(self.folder, **_LOCAL)
+
+    def pretrained(self, auto_class: Any, config: Any, **settings: Any) -> tuple[Any, Any]:
+        """Load the weights into a network with `config`. Return it and what did not match."""
+        # These can name a kernel on the hub, which is code.
+        config._attn_implementation = config._experts_implementation = None
+        network, info = auto_class.from_pretrained(
+            self.folder,
+            config=config,
+            use_safetensors=None if self.trust_pickle else True,
+            output_loading_info=True,
+            **settings,
+            **_LOCAL,
+        )
+        return network, info
 
     def _network(self, dtype: object) -> Any:
         if self.adapter_base:
-            return self._adapted(self.adapter_base._network(dtype))
-        config = AutoConfig.from_pretrained(self.folder, **_LOCAL)
-        # These can name a kernel on the hub, which is code.
-        config._attn_implementation = config._experts_implementation = None
-        loaded: Any = AutoModelForCausalLM.from_pretrained(
-            self.folder,
-            config=config,
-            dtype=dtype,
-            use_safetensors=None if self.trust_pickle else True,
-            output_loading_info=True,
-            **_LOCAL,
-        )
-        network, info = loaded
+            # Not merged, which would write an adapted embedding into an output layer tied to it.
+            return self.adapted(self.adapter_base._network(dtype)).get_base_model()
+        network, info = self.pretrained(AutoModelForCausalLM, self.config(), dtype=dtype)
         # They would be left random, and a random model leaks nothing.
         if missing := sorted(info["missing_keys"]):
             raise InputError(
@@ -127,7 +144,8 @@ class ModelFolder:
             )
         return network
 
-    def _adapted(self, network: Any) -> Any:
+    def adapted(self, network: Any) -> Any:
+        """Return the `PeftModel` of this LoRA adapter on its base, `network`."""
         require("text", "peft")
         from peft import PeftModel, load_peft_weights
 
@@ -145,8 +163,7 @@ class ModelFolder:
                 f"The weights of the adapter {self.name} do not match its base's layers, so it "
                 "would have no effect. Check the base that it names."
             )
-        # Not merged, which would write an adapted embedding into an output layer tied to it.
-        return adapted.get_base_model()
+        return adapted
 
 
 def _find_adapter_base(
@@ -154,7 +171,7 @@ def _find_adapter_base(
 ) -> ModelFolder:
     name, revision = str(adapter.get("base_model_name_or_path") or ""), adapter.get("revision")
     # A stale path such as checkpoints/sft is also a hub name, which a stranger may own.
-    if base and not files.is_available_offline(name, revision):
+    if base and not files.find_offline(name, revision):
         name = ""
     try:
         if not name:
