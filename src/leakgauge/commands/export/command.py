@@ -19,6 +19,7 @@ from leakgauge.commands.groups import (
 from leakgauge.commands.kernel import command
 from leakgauge.commands.options import Location, Names, positional, same_as
 from leakgauge.commands.outputs import report_with_model
+from leakgauge.errors import InputError
 
 if TYPE_CHECKING:
     from leakgauge.data.sources import Source
@@ -29,8 +30,8 @@ class ExportOptions(DataOptions, TrustOptions, ReferenceOptions, ReportOptions, 
     """The options of `export`."""
 
     model: Any = positional(
-        "A .skops, .joblib or .pkl file.",
-        doc="A fitted scikit-learn, XGBoost or LightGBM estimator or Pipeline, or its file.",
+        "A .skops, .onnx, .joblib or .pkl file.",
+        doc="A fitted scikit-learn, XGBoost, LightGBM or ONNX model, or its file.",
         kw_only=False,
         like=MODEL,
         metavar="FILE",
@@ -40,6 +41,11 @@ class ExportOptions(DataOptions, TrustOptions, ReferenceOptions, ReportOptions, 
     )
     holdout: Source | None = positional(
         "Records of the same kind that it never saw.", kw_only=False, default=None, like=HOLDOUT
+    )
+    fit: Any = same_as(
+        AuditOptions,
+        help="A function that trains an ONNX model, whose file has no settings.",
+        doc='A function `fit(x, y)` that trains an ONNX model, or "file.py:name".',
     )
     references: int = same_as(
         ReferenceOptions,
@@ -55,8 +61,17 @@ class ExportOptions(DataOptions, TrustOptions, ReferenceOptions, ReportOptions, 
 
 
 def _model_file(options: ExportOptions) -> list[str]:
+    from leakgauge.models.formats.onnx import is_onnx
+    from leakgauge.models.formats.onnx_model import ONNX_FILE
     from leakgauge.models.sklearn.files import exported_name
 
+    if is_onnx(options.model):
+        return [ONNX_FILE]
+    if options.fit is not None:
+        raise InputError(
+            "export takes --fit only for ONNX. Any other model is trained again from its own "
+            "settings, so leave it out."
+        )
     return [exported_name(options.model)]
 
 

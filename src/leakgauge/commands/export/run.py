@@ -16,6 +16,7 @@ from leakgauge.errors import InputError
 from leakgauge.evaluation.metric_names import TPR_1
 from leakgauge.messages import Message
 from leakgauge.models.files import ModelArtifact
+from leakgauge.models.formats.onnx_model import OnnxModel
 from leakgauge.models.scrubbing.rounding import STRENGTHS
 from leakgauge.models.scrubbing.scrub import recorded_strength
 from leakgauge.models.sklearn.model import SklearnModel
@@ -28,8 +29,8 @@ from leakgauge.stats import intervals
 def check_exportable(target: TargetModel, *, holdout: bool) -> None:
     if target.fitted is None or target.is_network:
         raise InputError(
-            "export takes a fitted scikit-learn, XGBoost or LightGBM model, or its file. To fit a "
-            "built-in model that passes, use tradeoff; for a network, use train --epsilon."
+            "export takes a fitted scikit-learn, XGBoost, LightGBM or ONNX model, or its file. To "
+            "fit a built-in model that passes, use tradeoff; for a network, use train --epsilon."
         )
     if not holdout:
         raise InputError(
@@ -46,13 +47,18 @@ def run_export(
     assert target.fitted is not None
     assert target.recipe is not None
     model = target.fitted(data.records)
-    assert isinstance(model, SklearnModel)
-    if recorded_strength(model.estimator):
+    if not isinstance(model, SklearnModel | OnnxModel):
+        raise InputError(
+            f"export cannot edit a model such as {target.name}. Check it as it is with audit, or "
+            "release only its predictions."
+        )
+    predictor = model.graph if isinstance(model, OnnxModel) else model.estimator
+    if model.strength if isinstance(model, OnnxModel) else recorded_strength(predictor):
         raise InputError(
             f"{target.name} is already exported. Check it with audit, or export the original."
         )
     ground = SelectionSplit(data, training_rows(data, settings.options.seed), settings.options.seed)
-    product = ModelArtifact(model=model, predictor=model.estimator, files={})
+    product = ModelArtifact(model=model, predictor=predictor, files={})
     given = Candidate(product=product, target=target, recipe=target.recipe(data.records))
     original = audit_candidate(
         given, target.name, Mitigation(), ground, settings.with_options(references=0)

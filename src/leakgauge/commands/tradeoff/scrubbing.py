@@ -11,6 +11,7 @@ from leakgauge.commands.tradeoff.mitigations import Candidate, Mitigation
 from leakgauge.commands.tradeoff.selection import AuditedCandidate, SelectionSplit, audit_candidate
 from leakgauge.errors import InputError, first_line
 from leakgauge.models.files import ESTIMATOR_FILE, ModelArtifact
+from leakgauge.models.formats.onnx_model import OnnxModel
 from leakgauge.models.references.jobs import isolate_randomness
 from leakgauge.models.scrubbing.rounding import STRENGTHS, ScrubStrength
 from leakgauge.models.scrubbing.scrub import scrub_estimator
@@ -52,7 +53,7 @@ class ScrubbingSearch:
         audits: The whole audits that have been run.
     """
 
-    model: SklearnModel
+    model: SklearnModel | OnnxModel
     name: str
     fix: Mitigation
     ground: SelectionSplit
@@ -120,6 +121,13 @@ class ScrubbingSearch:
         progress(ProgressStep("Scrubbing"))
         records, seed = self.ground.data.records, subseed(self.settings.options.seed, "scrubbing")
         training = records.take(np.flatnonzero(self.ground.trained_on(self.fix.share)))
+        settings = replace(self.settings.with_options(references=references), progress=progress)
+        if isinstance(self.model, OnnxModel):
+            product, target = self.model.exported(training, steps)
+            assert target.recipe is not None
+            mended = Candidate(product=product, target=target, recipe=target.recipe(records))
+            attempt = audit_candidate(mended, self.name, self.fix, self.ground, settings)
+            return replace(attempt, steps=steps, coarsens=self.model.coarsens)
         try:
             with isolate_randomness(seed):
                 result = scrub_estimator(self.model.estimator, training, steps, seed)
@@ -139,6 +147,5 @@ class ScrubbingSearch:
             raise InputError(f"{self.name} cannot be trained again. {target.why_no_recipe}.")
         product = ModelArtifact(model=model, predictor=estimator, files=written)
         mended = Candidate(product=product, target=target, recipe=target.recipe(records))
-        settings = replace(self.settings.with_options(references=references), progress=progress)
         attempt = audit_candidate(mended, self.name, self.fix, self.ground, settings)
         return replace(attempt, steps=steps, vocabulary=result.vocabulary, coarsens=result.coarsens)

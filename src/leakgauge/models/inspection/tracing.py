@@ -65,7 +65,7 @@ def trace_prediction(
     def predict() -> None:
         with sklearn.config_context(**config), joblib.parallel_config("sequential"):
             sys.setprofile(watcher.event)
-            predict_outputs(model, records.take(order))
+            predict_outputs(getattr(model, "traced", model), records.take(order))
 
     # A thread has a hook of its own, so a profiler or debugger keeps the caller's.
     with ThreadPoolExecutor(1) as pool:
