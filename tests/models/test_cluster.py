@@ -134,3 +134,14 @@ def test_a_scheduler_that_says_it_listens_everywhere_is_refused_on_loopback(addr
 def test_tls_without_its_settings_names_them(address):
     with pytest.raises(InputError, match="needs Dask's TLS settings"):
         audit("logistic", blobs(99), scheduler=address.replace("tcp", "tls"))
+
+
+def test_sample_weights_and_a_training_function_reach_the_workers(address):
+    def fit(x, y, sample_weight):
+        return RandomForestClassifier(5, max_depth=2, random_state=0).fit(x, y, sample_weight)
+
+    train = blobs(300)
+    weights = 1 + 7 * train[1]
+    given = fit(*train, weights), train, blobs(300, 1)
+    remote = audit(*given, fit=fit, sample_weight=weights, scheduler=address)
+    assert remote.to_dict() == audit(*given, fit=fit, sample_weight=weights).to_dict()

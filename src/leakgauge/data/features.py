@@ -1,5 +1,6 @@
 """Choosing the feature columns, and giving them the form that the model expects."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ from leakgauge.data.records import Features
 from leakgauge.data.tables import RawTable, numerals, spellings
 from leakgauge.data.tables.cells import Cells
 from leakgauge.data.tables.table import tidy
+from leakgauge.data.text_column import find_texts
 from leakgauge.errors import InputError, listing, quote, suggestion
 
 
@@ -56,8 +58,9 @@ def feature_names(
                 f"The model takes the column {quote(name)} as an input, so it can be neither the "
                 "label nor dropped. Check --label and --drop, or train the model without it."
             )
-    # LightGBM remembers "blood pressure" as "blood_pressure".
-    spaced = {str(name).replace(" ", "_"): name for name in present} | {n: n for n in present}
+    # LightGBM remembers "blood pressure" as "blood_pressure", and ONNX "2-hour" as "_2_hour".
+    spaced = {re.sub(r"^(?=\d)|[^\w+]", "_", str(name)): name for name in present}
+    spaced |= {str(name).replace(" ", "_"): name for name in present} | {n: n for n in present}
     return [spaced.get(name, name) for name in expected.names if name not in expected.ignored]
 
 
@@ -96,7 +99,7 @@ def align_features(
         )
         for x, name in zip(xs, names, strict=True)
     ]
-    for column in features:
+    for column in () if expected.finds_texts else features:
         _check_spelled_alike([frame[column] for frame in frames], names)
         if isinstance(dtype := frames[0][column].dtype, pd.CategoricalDtype):
             # Joined as they are, categories that differ between the sets would turn into text.
@@ -139,6 +142,8 @@ def _check_spelled_alike(columns: Sequence["pd.Series[Any]"], names: Sequence[st
 
 
 def as_expected(x: Features, name: str, expected: InputSpec, *, from_file: bool) -> Features:
+    if expected.finds_texts:
+        return find_texts(x, name)
     if not isinstance(x, pd.DataFrame):
         flatten = from_file and x.ndim > 2 and expected.count == np.prod(x.shape[1:])
         return x.reshape(len(x), -1) if flatten else x

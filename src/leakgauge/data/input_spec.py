@@ -37,7 +37,8 @@ class InputSpec:
         names: Its columns, in order.
         ignored: Those of `names` that it discards.
         count: How many columns it takes.
-        texts: It takes one text per record rather than a table.
+        texts: It takes one text per record rather than a table. Without a `count`, that is the
+            column in `names`, or else the one that holds free text, exactly as it was written.
         task: None where the labels must tell.
         rare_classes_omitted: Its training set may have labels that are not among `classes`.
     """
@@ -50,6 +51,10 @@ class InputSpec:
     task: Task | None = None
     classes: Values | None = None
     rare_classes_omitted: bool = False
+
+    @property
+    def finds_texts(self) -> bool:
+        return self.texts and self.count is None
 
     def for_task(self, task: str | None) -> Self:
         """These expectations, with the task that the user named."""

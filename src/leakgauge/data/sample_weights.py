@@ -28,8 +28,11 @@ def join(given: Any, labels: Sequence[Values], names: Sequence[str]) -> Floats:
     training = _checked(sets[0], len(labels[0]), names[0])
     if not training.any():
         raise InputError(f"{names[0]}: every weight is 0. Check --sample-weight.")
+    if (training == training[0]).all():
+        labels = [np.zeros(len(y)) for y in labels]
     by_class = pd.Series(training).groupby(labels[0])
-    follows_class = bool((by_class.nunique() == 1).all())
+    # Labels that never repeat, as in a regression, say nothing about how the weights were chosen.
+    follows_class = bool((by_class.nunique() == 1).all()) and 2 * by_class.ngroups <= len(training)
     others = [
         _checked(weights, len(y), name)
         if weights is not None

@@ -124,6 +124,8 @@ def load_dataset(
     names = [path.name for path in paths] or list(sources)
     if paths and len(paths) < len(sources):
         raise InputError("Give the training set and the holdout both as files or both as data.")
+    if roles.weight is not None and roles.weight == roles.label:
+        raise InputError("--sample-weight names the label. Give it the column of the weights.")
     tables = []
     if paths and all(map(is_image_folder, paths)):
         parts = _from_folders(paths, roles, image_size)
@@ -131,7 +133,7 @@ def load_dataset(
         tables = [read_table(path, options) for path in paths]
         parts = _from_tables(tables, roles, expected, options)
     else:
-        given = [_from_npz(path, roles) for path in paths] or [
+        given = [_from_npz(path, roles, is_training=at == 0) for at, path in enumerate(paths)] or [
             _from_memory(source, name, roles, is_training=at == 0)
             for at, (name, source) in enumerate(sources.items())
         ]
@@ -221,7 +223,10 @@ def _from_tables(
                 f"{table.place(int(missing[0]))}, column {quote(label)}: the label is missing, "
                 f"in {missing.size:,} rows in all. Fill it in or remove those rows."
             )
-    xs = to_frames(tables, features, forms=expected.forms, options=options)
+    if expected.finds_texts:
+        xs = [pd.DataFrame({c: _verbatim(table, c) for c in features}) for table in tables]
+    else:
+        xs = to_frames(tables, features, forms=expected.forms, options=options)
     contexts = to_frames(tables, roles.context, options=options)
     parts = []
     for table, x, y, frame in zip(tables, xs, ys, contexts, strict=True):
@@ -235,12 +240,18 @@ def _from_tables(
     return parts
 
 
+def _verbatim(table: RawTable, column: str) -> "pd.Series[Any]":
+    """Keep outer spaces and accents as they are, since a tokenizer reads them."""
+    cells = Cells.of(table, column)
+    return pd.Series(cells.raw.to_numpy(zero_copy_only=False)[cells.codes])
+
+
 def _as_written(table: RawTable, column: str) -> "pd.Series[Any]":
     cells = Cells.of(table, column)
     return pd.Series(cells.text.to_numpy(zero_copy_only=False)[cells.codes])
 
 
-def _from_npz(path: Path, roles: ColumnRoles) -> _Part:
+def _from_npz(path: Path, roles: ColumnRoles, *, is_training: bool) -> _Part:
     if path.suffix.lower() != ".npz":
         raise InputError(f"{path.name} is not an .npz, but the other file is. Give two of a kind.")
     if roles.label is not None or roles.drop:
@@ -250,7 +261,12 @@ def _from_npz(path: Path, roles: ColumnRoles) -> _Part:
     for name, values in named.items():
         if values.ndim != 1:
             raise InputError(f"{path.name}: {quote(name)} must hold one value per record.")
-    weights = None if roles.weight is None else read_arrays(path, [roles.weight])[0]
+    weights = None
+    with zipfile.ZipFile(path) as archive:
+        if roles.weight is not None and (
+            is_training or f"{roles.weight}.npy" in archive.namelist()
+        ):
+            weights = read_arrays(path, [roles.weight])[0]
     return _Part(x, labels.as_labels(y, path.name), named, weight=weights)
 
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from leakgauge.errors import InputError, quote, suggestion
 from leakgauge.messages import any_of
 from leakgauge.models.adapter import FileAdapter, ModelAdapter
-from leakgauge.models.custom_fit import load_with_fit
+from leakgauge.models.custom_fit import Load, load_with_fit
 from leakgauge.models.files import ModelFile, find_model_file
 from leakgauge.models.presets import BUILT_IN
 from leakgauge.models.target import LoadOptions, TargetModel
@@ -61,9 +61,23 @@ def load_model(source: object, options: LoadOptions) -> TargetModel:
     if options.fit is None or adapter.calls_fit:
         target = adapter.load(source, options)
     else:
-        reload = partial(load_model, options=replace(options, fit=None, weights=None))
-        target = load_with_fit(source, options.fit, partial(adapter.load, options=options), reload)
+        load = partial(adapter.load, options=options)
+        target = load_with_fit(source, options.fit, load, _reloader(options))
     return replace(target, sha256=source.sha256) if isinstance(source, ModelFile) else target
+
+
+def with_recipe(target: TargetModel, options: LoadOptions) -> TargetModel:
+    """Give a target that was not loaded, such as a service, the recipe of `options.fit`."""
+    fit = import_fit(options.fit)
+    if fit is None:
+        return target
+    trained = load_with_fit(None, fit, lambda _: target, _reloader(options))
+    # Watching a service for changes would spend its budget of queries.
+    return replace(trained, fitted=target.fitted)
+
+
+def _reloader(options: LoadOptions) -> Load:
+    return partial(load_model, options=replace(options, fit=None, weights=None, param={}))
 
 
 def _check_options(adapter: ModelAdapter, source: object, options: LoadOptions) -> None:
@@ -73,7 +87,7 @@ def _check_options(adapter: ModelAdapter, source: object, options: LoadOptions) 
         raise InputError("--weights go with your own network: --model file.py:name.")
     if options.fit is not None and isinstance(source, str) and source in BUILT_IN:
         raise InputError(f"--fit goes with a model of your own, and {source} is built in.")
-    if options.fit is not None and options.param:
+    if options.fit is not None and options.param and not adapter.calls_fit:
         raise InputError("--fit and --param both say how the model was trained. Keep one.")
 
 

@@ -11,6 +11,8 @@ from leakgauge.errors import InputError, first_line, quote, suggestion
 
 _MODULE = "leakgauge_user_code"
 WEIGHT_KEYWORD = "sample_weight"
+ALWAYS_PRESENT = {"leakgauge", "numpy", "scipy", "pandas", "sklearn", *sys.stdlib_module_names}
+_STANDARD_LIBRARY = str(Path(inspect.__file__).parent)
 
 
 class UserCode(NamedTuple):
@@ -75,6 +77,29 @@ def allow_imports_from(folder: Path) -> None:
     """Make the modules in `folder` importable. They come last, so none hides an installed one."""
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
+
+
+def is_installed(module: str, file: str | None = None) -> bool:
+    """Say whether a module belongs to Python or a package, whose version then describes it.
+
+    `file` is needed for one that has not been imported.
+    """
+    package = module.partition(".")[0]
+    file = file or getattr(sys.modules.get(package), "__file__", None)
+    if package == "leakgauge" or not isinstance(file, str):
+        return package in ALWAYS_PRESENT
+    is_packaged = "site-packages" in file or "dist-packages" in file
+    return package != "__main__" and (is_packaged or file.startswith(_STANDARD_LIBRARY))
+
+
+def own_module_files() -> dict[str, Path]:
+    """The Python files of the user's own modules that this process has imported, by name."""
+    files = {
+        name: getattr(module, "__dict__", {}).get("__file__")
+        for name, module in list(sys.modules.items())
+        if not name.startswith("__") and not is_installed(name)
+    }
+    return {name: Path(file) for name, file in files.items() if str(file).endswith(".py")}
 
 
 def _pick(names: Mapping[str, Any], name: str, path: Path) -> Any:

@@ -6,11 +6,12 @@ import io
 import json
 import sys
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import packages_distributions
-from itertools import pairwise
+from importlib.util import find_spec
+from itertools import accumulate, pairwise
 from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any, Self
@@ -21,6 +22,7 @@ from joblib.hashing import NumpyHasher
 from leakgauge.errors import InputError
 from leakgauge.models.references.jobs import JobContext, ReferenceJob
 from leakgauge.models.signals import Signals
+from leakgauge.models.user_code import ALWAYS_PRESENT, is_installed
 from leakgauge.runtime.files import write_atomically
 
 # A folder of reference models' signals, so that no reference is trained twice.
@@ -103,9 +105,6 @@ def _unusable(root: Path, error: OSError) -> InputError:
     return InputError(f"Cannot keep a cache in {root} ({error.strerror}). Choose another --cache.")
 
 
-_ALWAYS_PRESENT = {"leakgauge", "numpy", "scipy", "pandas", "sklearn", *sys.stdlib_module_names}
-
-
 @dataclass(frozen=True)
 class RecipeFingerprint:
     """What a recipe is made of.
@@ -127,7 +126,7 @@ def fingerprint(recipe: object) -> RecipeFingerprint:
         digest = str(hasher.hash(recipe))
     except Exception:
         digest = None
-    modules = hasher.modules - _ALWAYS_PRESENT
+    modules = hasher.modules - ALWAYS_PRESENT
     libraries = frozenset(name for module in modules for name in _distributions(module))
     libraries |= frozenset(getattr(recipe, "libraries", ()))
     return RecipeFingerprint(digest, libraries, hasher.own_code)
@@ -154,12 +153,16 @@ class _Hasher(NumpyHasher):  # type: ignore[misc]
         self.modules: set[str] = set()
         self.own_code = False
         self._met: set[int] = set()
+        self._read: set[str] = set()
 
     def save(self, item: Any) -> None:
         if isinstance(item, FunctionType | type | ModuleType):
             item = self._describe(item)
         elif isinstance(item, CodeType):
-            item = (item.co_code, item.co_consts, item.co_names)
+            arguments = item.co_varnames[: item.co_argcount + item.co_kwonlyargcount]
+            item = (item.co_code, item.co_consts, item.co_names, arguments, item.co_exceptiontable)
+        elif isinstance(item, _CachedFunction):
+            item = [item.__wrapped__]
         elif isinstance(item, staticmethod | classmethod):
             item = [item.__func__]
         elif isinstance(item, property):
@@ -181,7 +184,11 @@ class _Hasher(NumpyHasher):  # type: ignore[misc]
     def _describe(self, item: Any) -> Any:
         module = item.__name__ if isinstance(item, ModuleType) else item.__module__ or ""
         name = getattr(item, "__qualname__", module)
-        if _is_installed(module):
+        if isinstance(item, FunctionType):
+            # A decorator of the user's may have taken a library function's name, or the reverse.
+            home = item.__globals__.get("__name__") or ""
+            module = module if is_installed(home) else home
+        if is_installed(module):
             self.modules.add(module.partition(".")[0])
             return f"{module}.{name}"
         self.own_code = True
@@ -189,13 +196,20 @@ class _Hasher(NumpyHasher):  # type: ignore[misc]
             return name
         self._met.add(id(item))
         if isinstance(item, ModuleType):
-            return Path(item.__file__).read_bytes() if item.__file__ else name
+            settings = {
+                key: value
+                for key, value in vars(item).items()
+                if isinstance(value, str | int | float | None) and not key.startswith("__")
+            }
+            return [name, settings, self._sources([module])]
         if isinstance(item, FunctionType):
             return [
                 item.__code__,
                 item.__defaults__,
                 item.__kwdefaults__,
                 _captured_variables(item),
+                vars(item),
+                self._sources([module, *_imported_names(item.__code__, _package_of(item))]),
             ]
         members = vars(item)
         logs = {
@@ -211,12 +225,62 @@ class _Hasher(NumpyHasher):  # type: ignore[misc]
         }
         return [item.__bases__, own]
 
+    def _sources(self, modules: Iterable[str]) -> list[bytes]:
+        """Read the user's files among `modules`, and those that they import. Note the libraries.
 
-def _is_installed(module: str) -> bool:
-    if module.partition(".")[0] in _ALWAYS_PRESENT:
-        return True
-    file = getattr(sys.modules.get(module.partition(".")[0]), "__file__", None)
-    return bool({"site-packages", "dist-packages"} & set(Path(file or "").parts))
+        A worker process runs what is in the files, even if this one has imported an older version.
+        """
+        contents = []
+        for module in modules:
+            if module in self._read or module == "__main__":
+                continue
+            self._read.add(module)
+            if (file := _source_file(module)) is None:
+                continue
+            if is_installed(module, str(file)):
+                self.modules.add(module.partition(".")[0])
+            elif file.suffix != ".py":
+                contents.append(file.read_bytes())
+            else:
+                contents.append(source := file.read_bytes())
+                package = module if file.stem == "__init__" else module.rpartition(".")[0]
+                contents += self._sources(_imported_names(compile(source, file, "exec"), package))
+        return contents
+
+
+_CachedFunction: Any = type(cache(print))
+
+
+def _package_of(function: FunctionType) -> str:
+    return function.__globals__.get("__package__") or ""
+
+
+def _source_file(module: str) -> Path | None:
+    """The file of a top-level module, or of one in a package, found without importing anything."""
+    if (file := getattr(sys.modules.get(module), "__file__", None)) is not None:
+        return Path(file)
+    package, *inside = module.split(".")
+    try:
+        spec = find_spec(package)
+    except (ImportError, ValueError):
+        return None
+    if spec is None or not inside:
+        return Path(spec.origin) if spec and spec.has_location and spec.origin else None
+    places = (Path(folder, *inside) for folder in spec.submodule_search_locations or ())
+    files = (file for place in places for file in (place.with_suffix(".py"), place / "__init__.py"))
+    return next(filter(Path.is_file, files), None)
+
+
+def _imported_names(code: CodeType, package: str) -> Iterator[str]:
+    """The modules that the code's import statements may name, with the packages above them."""
+    for inner in _codes(code):
+        steps = [step for step in dis.get_instructions(inner) if step.opname != "EXTENDED_ARG"]
+        for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
+            if step.opname == "IMPORT_NAME":
+                above = package.rsplit(".", level.argval - 1)[0] if level.argval else ""
+                module = ".".join(filter(None, [above, step.argval]))
+                yield from accumulate(module.split("."), "{}.{}".format)
+                yield from (f"{module}.{name}" for name in names.argval or ())
 
 
 def _codes(code: CodeType) -> Iterator[CodeType]:

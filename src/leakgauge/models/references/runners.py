@@ -1,6 +1,7 @@
 """Where reference models train: on this machine's cores, or on a Dask cluster."""
 
 import os
+import sys
 import threading
 import time
 import uuid
@@ -9,14 +10,16 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib import import_module
+from importlib import import_module, invalidate_caches
+from pathlib import Path
 from pickle import PicklingError
-from typing import Any
+from typing import Any, ClassVar
 
 from joblib import Parallel, delayed
 
 from leakgauge.errors import InputError, first_line, quote, require
 from leakgauge.models.references.jobs import JobContext, JobResults, ReferenceJob, run_jobs
+from leakgauge.models.user_code import own_module_files
 from leakgauge.models.wire import is_loopback
 from leakgauge.runtime.versions import versions
 
@@ -35,7 +38,8 @@ class LocalRunner:
         parallel = _pool(self.workers if len(batches) > 1 else 1)
         try:
             yield from parallel(
-                delayed(_run_on_local_worker)(shared, jobs, os.getpid()) for jobs in batches
+                delayed(_run_on_local_worker)(_SameImports(), shared, jobs, os.getpid())
+                for jobs in batches
             )
         except (BrokenExecutor, PicklingError) as error:
             raise InputError(
@@ -67,8 +71,35 @@ def _import(modules: Sequence[str], parent: int) -> None:
         import_module(module)
 
 
+class _SameImports:
+    """Gives a worker this process's folder and import path, as a side effect of being unpickled.
+
+    It goes before the recipe, which may need them. Workers outlive an audit, so they may have been
+    started elsewhere, or have imported a module of the user's that has been edited since.
+    """
+
+    last: ClassVar[tuple[str, list[str], float]] = ("", [], 0.0)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _adopt_imports, (str(Path.cwd()), list(sys.path))
+
+
+def _adopt_imports(folder: str, path: list[str]) -> None:
+    last_folder, last_path, checked = _SameImports.last
+    # A file's time stamp may lag behind the clock.
+    _SameImports.last = folder, path, time.time() - 1
+    os.chdir(folder)
+    sys.path[:] = path
+    invalidate_caches()
+    own = own_module_files()
+    edited = any(not file.exists() or file.stat().st_ctime >= checked for file in own.values())
+    if edited or (folder, path) != (last_folder, last_path):
+        for name in own:
+            del sys.modules[name]
+
+
 def _run_on_local_worker(
-    shared: JobContext, jobs: Sequence[ReferenceJob], parent: int
+    _: object, shared: JobContext, jobs: Sequence[ReferenceJob], parent: int
 ) -> JobResults:
     _watch(parent)
     return run_jobs(shared, jobs)
@@ -199,7 +230,7 @@ class DaskRunner:
         except (Exception, CancelledError) as error:
             raise InputError(
                 f"The cluster could not train a reference model ({first_line(error)}). Check that "
-                "its workers have enough memory, leakgauge, and the model's libraries."
+                "its workers have enough memory, leakgauge, and the model's libraries and modules."
             ) from error
         finally:
             for future in (*futures, data):

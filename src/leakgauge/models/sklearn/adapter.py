@@ -16,6 +16,7 @@ from leakgauge.messages import Message
 from leakgauge.models.adapter import FileAdapter, ModelAdapter
 from leakgauge.models.base import Model
 from leakgauge.models.files import PICKLE_SUFFIXES, ModelFile
+from leakgauge.models.formats.cloning import clonable
 from leakgauge.models.function import FunctionModel
 from leakgauge.models.presets import ESTIMATORS
 from leakgauge.models.scrubbing.scrub import ScrubbingRecipe, recorded_strength
@@ -29,6 +30,7 @@ from leakgauge.models.sklearn.model import (
     final_step,
     walk_estimators,
 )
+from leakgauge.models.sklearn.retraining import fitted_leftovers
 from leakgauge.models.target import LoadOptions, ModelWarning, TargetModel
 
 
@@ -96,13 +98,14 @@ class EstimatorAdapter(ModelAdapter):
 
 def recipe_only_target(estimator: Any) -> TargetModel:
     """An estimator, fitted or not, that serves only as a recipe."""
-    recipe = SklearnRecipe(clone_for_retraining(clone(estimator)))
+    recipe = SklearnRecipe(clone_for_retraining(clone(clonable(estimator, walk_estimators))))
     return TargetModel(
         name=type(estimator).__name__,
         fitted=None,
         recipe=lambda _: recipe,
         recipe_source=Message("models.recipe_source.estimator"),
         settings=list(final_step(estimator).get_params(deep=False)),
+        inherited=fitted_leftovers(walk_estimators(recipe.estimator)),
     )
 
 
@@ -155,7 +158,13 @@ def estimator_target(estimator: Any, name: str) -> TargetModel:
         return replace(target, why_no_recipe=remedy)
     settings = list(final_step(estimator).get_params(deep=False))
     source = Message("models.recipe_source.estimator")
-    return replace(target, recipe=lambda _: recipe, recipe_source=source, settings=settings)
+    return replace(
+        target,
+        recipe=lambda _: recipe,
+        recipe_source=source,
+        settings=settings,
+        inherited=fitted_leftovers(walk_estimators(fresh)),
+    )
 
 
 def _declares_regression(estimator: Any) -> bool:

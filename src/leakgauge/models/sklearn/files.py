@@ -11,7 +11,7 @@ from typing import Any
 
 import joblib
 
-from leakgauge.errors import InputError, first_line, listing
+from leakgauge.errors import InputError, first_line, listing, quote
 from leakgauge.models.files import (
     ESTIMATOR_FILE,
     MAX_BYTES,
@@ -19,8 +19,10 @@ from leakgauge.models.files import (
     ModelArtifact,
     find_model_file,
 )
+from leakgauge.models.formats.booster import NativeBooster
 from leakgauge.models.sklearn.model import SklearnModel
 from leakgauge.models.sklearn.skops_trust import ForgedFileError, untrusted_names
+from leakgauge.models.user_code import allow_imports_from
 
 
 def dump_estimator(estimator: Any) -> bytes:
@@ -31,9 +33,17 @@ def dump_estimator(estimator: Any) -> bytes:
 
 
 def estimator_artifact(model: SklearnModel) -> ModelArtifact:
-    """Package a fitted estimator with its .skops file."""
-    content = dump_estimator(model.estimator)
-    return ModelArtifact(model=model, predictor=model.estimator, files={ESTIMATOR_FILE: content})
+    """Package a fitted estimator with its .skops file, or a booster with its library's."""
+    estimator, name = model.estimator, file_name_for(model.estimator)
+    is_native = isinstance(estimator, NativeBooster)
+    content = estimator.serialise(Path(name).suffix) if is_native else dump_estimator(estimator)
+    return ModelArtifact(model=model, predictor=estimator, files={name: content})
+
+
+def file_name_for(estimator: Any) -> str:
+    """The name of the file that an estimator is saved in, unless its user chose a format."""
+    is_native = isinstance(estimator, NativeBooster)
+    return f"model{estimator.suffixes[0]}" if is_native else ESTIMATOR_FILE
 
 
 def load_estimator(
@@ -45,11 +55,25 @@ def load_estimator(
             f"{name} is a pickle, and loading one runs any code that it holds. If you made "
             "it or trust who did, pass --trust-pickle; or save the model with skops.io.dump."
         )
+    if trust_pickle or trust_type:
+        allow_imports_from(Path.cwd())
     try:
         return joblib.load(BytesIO(content)) if pickled else _skops(content, name, trust_type)
     except InputError:
         raise
+    except ModuleNotFoundError as error:
+        module = (error.name or "").partition(".")[0]
+        raise InputError(
+            f"{name} needs the module {quote(error.name)}, which is neither installed nor in the "
+            f"current folder. Install it, or run leakgauge in the folder that holds {module}.py."
+        ) from error
     except Exception as error:
+        if isinstance(error, AttributeError) and "__main__" in str(error):
+            raise InputError(
+                f"{name} uses code that was defined in the script or notebook that saved it "
+                f"({first_line(error)}). Move that code to a module in this folder, import it from "
+                "there and save the model again, or call leakgauge in that script."
+            ) from error
         raise InputError(
             f"{name} cannot be loaded ({first_line(error)}). Check that it is whole, and "
             "that the libraries that saved it are installed in the same versions."
@@ -89,6 +113,9 @@ def exported_name(model: object) -> str:
 
 def round_trip(estimator: Any, name: str) -> tuple[bytes, Any]:
     """The content of the estimator's file of this name, and what its recipient loads from that."""
+    if isinstance(estimator, NativeBooster):
+        content = estimator.serialise(Path(name).suffix)
+        return content, estimator.reloaded(content)
     if name != ESTIMATOR_FILE:
         # joblib reads a plain pickle too.
         content = pickle.dumps(estimator)

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 from scipy.special import log_softmax
-from sklearn import get_config
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
-from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 from sklearn.utils.multiclass import type_of_target
@@ -18,13 +17,10 @@ from sklearn.utils.validation import has_fit_parameter
 
 from leakgauge.data.records import Features, Records
 from leakgauge.errors import InputError
+from leakgauge.models.formats.cloning import clonable
+from leakgauge.models.formats.confinement import confine
+from leakgauge.models.sklearn.retraining import clone_unfrozen, frozen_content
 from leakgauge.stats.arrays import Floats, Values
-
-# With these, or their aliases, a fit would open a port and join the machines that they name.
-_LIGHTGBM_CLUSTER = {
-    *("machines", "nodes", "workers", "num_machines", "num_machine"),
-    *("machine_list_filename", "machine_list_file", "machine_list", "mlist"),
-}
 
 
 def walk_estimators(root: Any) -> Iterator[Any]:
@@ -43,7 +39,9 @@ def walk_estimators(root: Any) -> Iterator[Any]:
         elif isinstance(item, dict):
             pending.extend(reversed(item.values()))
         elif hasattr(item, "get_params") or library_of(item) == "sklearn":
-            pending.extend(reversed(getattr(item, "__dict__", {}).values()))
+            held = getattr(item, "__dict__", {}).items()
+            # A clone's request for metadata points back at the estimator that it was cloned from.
+            pending.extend(value for name, value in reversed(held) if name != "_metadata_request")
 
 
 def final_step(model: Any) -> Any:
@@ -129,17 +127,15 @@ class SklearnRecipe:
         estimator = clone(self.estimator)
         rng = np.random.default_rng(seed)
         for part in walk_estimators(estimator):
+            confine(part)
             own = part.get_params(deep=False)
             if "random_state" in own:
                 part.set_params(random_state=int(rng.integers(2**31 - 1)))
             if own.get("n_jobs") is not None:
                 part.set_params(n_jobs=1)
-            if library_of(part) == "lightgbm":
-                part.set_params(**dict.fromkeys(own.keys() & _LIGHTGBM_CLUSTER))
 
-        weights = {} if records.weight is None else {weight_keyword(estimator): records.weight}
         if records.classes is None:
-            estimator.fit(records.x, records.y, **weights)
+            _fit(estimator, records, records.y)
             return SklearnModel(estimator, None)
         present, codes = np.unique(records.y, return_inverse=True)
         seen = records.classes[present]
@@ -150,16 +146,39 @@ class SklearnRecipe:
             if str(getattr(booster, "objective", "")).startswith("multi:") and len(seen) == 2:
                 booster.set_params(objective="binary:logistic", num_class=None)
         if boosters or type_of_target(seen) == "continuous":
-            estimator.fit(records.x, codes, **weights)
+            _fit(estimator, records, codes)
             return SklearnModel(estimator, seen[np.asarray(estimator.classes_)])
-        estimator.fit(records.x, records.labels, **weights)
+        _fit(estimator, records, records.labels)
         return SklearnModel(estimator, np.asarray(estimator.classes_))
+
+
+def _fit(estimator: Any, records: Records, y: Values) -> None:
+    """Fit with the records' weights, if they have any.
+
+    The estimator itself says whether it uses metadata routing. scikit-learn's switch for that is
+    off in a shell, and in a worker process.
+    """
+    if records.weight is None:
+        estimator.fit(records.x, y)
+        return
+    routed = _routed_weight_keywords(estimator)
+    with config_context(enable_metadata_routing=bool(routed)):
+        keywords = routed or [weight_keyword(estimator)]
+        estimator.fit(records.x, y, **dict.fromkeys(keywords, records.weight))
+
+
+def _routed_weight_keywords(estimator: Any) -> list[str]:
+    """The names under which parts of `estimator` asked for weights, with `set_fit_request`."""
+    requests = (
+        part._metadata_request.fit.requests.get("sample_weight")
+        for part in walk_estimators(estimator)
+        if part is not estimator and hasattr(getattr(part, "_metadata_request", None), "fit")
+    )
+    return sorted({"sample_weight" if asked is True else asked for asked in requests if asked})
 
 
 def weight_keyword(estimator: Any) -> str:
     """Return the keyword of `estimator.fit` that takes sample weights to the final step."""
-    if get_config()["enable_metadata_routing"]:
-        return "sample_weight"
     if hasattr(estimator, "steps"):
         name, last = estimator.steps[-1]
         return f"{name}__{weight_keyword(last)}"
@@ -180,7 +199,7 @@ def weight_keyword(estimator: Any) -> str:
 
 def clone_for_retraining(model: Any) -> Any:
     """An unfitted copy of `model`, changed only where a plain clone would fail or mislead."""
-    fresh = _clone_unfrozen(model)
+    fresh = clone_unfrozen(clonable(model, walk_estimators))
     for fitted, part in pair_with_clone(model, fresh):
         if isinstance(part, ColumnTransformer) and hasattr(fitted, "transformers_"):
             # A selector by dtype could pick other columns from a file than it did in training.
@@ -206,21 +225,10 @@ def clone_for_retraining(model: Any) -> Any:
     return fresh
 
 
-def _clone_unfrozen(model: Any) -> Any:
-    """A clone whose frozen predictors train again; otherwise each reference is the target."""
-    if _is_frozen_predictor(model):
-        return _clone_unfrozen(model.estimator)
-    fresh = clone(model)
-    frozen = {k: v for k, v in fresh.get_params().items() if _is_frozen_predictor(v)}
-    return fresh.set_params(**{name: _clone_unfrozen(part) for name, part in frozen.items()})
-
-
-def _is_frozen_predictor(part: Any) -> bool:
-    return isinstance(part, FrozenEstimator) and hasattr(part, "predict")
-
-
 def pair_with_clone(fitted: Any, fresh: Any) -> Iterator[tuple[Any, Any]]:
     """Each part of the fitted model beside its twin in the clone, where the two can be matched."""
+    if (inner := frozen_content(fitted)) is not None and type(fitted) is not type(fresh):
+        fitted = inner
     if fitted is fresh or type(fitted) is not type(fresh):
         return
     yield fitted, fresh

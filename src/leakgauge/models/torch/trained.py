@@ -141,10 +141,20 @@ class TrainedNetwork:
         check_device(device)
         placed = replace(self, module=copy.deepcopy(self.module).to(device))
         recipe = self._recipe(device)
+
+        def unweighted(records: Records) -> Recipe:
+            assert recipe is not None
+            if records.weight is not None:
+                raise InputError(
+                    "leakgauge trained this network without sample weights. Leave out "
+                    "--sample-weight and, if it names a column, give that to --drop."
+                )
+            return recipe
+
         return TargetModel(
             name=self.metadata.network,
             fitted=placed.wrap,
-            recipe=(lambda _: recipe) if recipe else None,
+            recipe=unweighted if recipe else None,
             why_no_recipe=Message("models.no_recipe.start", file=START_FILE),
             recipe_source=Message("models.recipe_source.file") if recipe else None,
             expected=self.metadata.expected,

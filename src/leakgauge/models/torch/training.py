@@ -16,6 +16,7 @@ from leakgauge.models.presets import DENSE, NetworkConfig, describe_network
 from leakgauge.models.torch import networks
 from leakgauge.models.torch.model import Encoder, TorchModel
 from leakgauge.models.torch.runtime import seed_torch
+from leakgauge.stats.arrays import Floats
 
 _LARGE_BLOCK = 30 * 2**20
 
@@ -31,12 +32,14 @@ def train_networks(
     design: NetworkConfig,
     device: str,
     objective: Objective | None = None,
+    sample_weights: Sequence[Floats] = (),
 ) -> None:
     """Train each network on its own data with Adam, in place.
 
     Each has its own order of records and, since Adam treats every weight separately, learns just
     as it would alone. All must need the same number of batches an epoch. An `objective` takes the
-    place of the usual loss, for a single network, which it runs itself.
+    place of the usual loss, for a single network, which it runs itself. `sample_weights` scale
+    each set's losses, and only their ratios matter.
     """
     # After freeing one large block, glibc keeps smaller ones for reuse. Otherwise it hands each
     # step's activations back to the system, and the page faults add a third to the time.
@@ -46,6 +49,8 @@ def train_networks(
     width = max(x.shape[1] for x in xs)
     x = torch.cat([nn.functional.pad(x, (0, width - x.shape[1])) for x in xs]).to(device)
     y = torch.cat(list(ys)).to(device)
+    scales = [torch.tensor(each / each.mean(), dtype=torch.float32) for each in sample_weights]
+    scale = torch.cat(scales).to(device) if scales else None
     sizes = torch.tensor([len(part) for part in ys])
     starts = (sizes.cumsum(0) - sizes)[:, None]
     # A shorter set's last batch is filled up with records that weigh nothing.
@@ -66,6 +71,8 @@ def train_networks(
                 losses = _losses(model(inputs), y[batch])
             else:
                 losses = objective(inputs[0], y[batch[0]], done / steps)
+            if scale is not None:
+                losses = losses * scale[batch]
             optimiser.zero_grad()
             (losses * weight).sum().backward()
             optimiser.step()
@@ -170,7 +177,8 @@ class NetworkRecipe:
                 )
             )
         with torch.enable_grad():
-            train_networks(built, xs, ys, seeds, self.design, self.device)
+            weights = [each.weight for each in sets if each.weight is not None]
+            train_networks(built, xs, ys, seeds, self.design, self.device, sample_weights=weights)
         for model in models:
             model.network.to(self.device).eval()
         return models
