@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,11 @@ class Predictor:
         expected = target.expected
         if target.fitted is None or (target.is_network and expected.task is None):
             raise InputError(f"{target.name} is not a fitted model that says what it predicts.")
+        if expected.task == "classification" and expected.classes is None and not target.is_network:
+            # A booster in its own format only numbers its classes.
+            blank = Records(x=np.zeros((0, 0)), y=np.zeros(0), classes=None)
+            if isinstance(numbered := target.fitted(blank), SklearnModel):
+                expected = replace(expected, classes=numbered.classes)
         outputs.check(regression=expected.classes is None)
         self.release = f"{sha256} {outputs.name}"
         self._sha256, self._filter, self._meter = sha256, outputs, meter

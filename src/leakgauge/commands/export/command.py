@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from leakgauge.commands.audit.command import AuditOptions
@@ -11,27 +12,37 @@ from leakgauge.commands.groups import (
     MODEL,
     TRAIN,
     DataOptions,
+    ParamOptions,
     ReferenceOptions,
     ReportOptions,
     RunOptions,
+    SampleWeightOptions,
     TrustOptions,
 )
 from leakgauge.commands.kernel import command
 from leakgauge.commands.options import Location, Names, positional, same_as
 from leakgauge.commands.outputs import report_with_model
-from leakgauge.errors import InputError
 
 if TYPE_CHECKING:
     from leakgauge.data.sources import Source
     from leakgauge.report.result import Report
 
 
-class ExportOptions(DataOptions, TrustOptions, ReferenceOptions, ReportOptions, RunOptions):
+class ExportOptions(
+    DataOptions,
+    SampleWeightOptions,
+    ParamOptions,
+    TrustOptions,
+    ReferenceOptions,
+    ReportOptions,
+    RunOptions,
+):
     """The options of `export`."""
 
     model: Any = positional(
-        "A .skops, .onnx, .joblib or .pkl file.",
-        doc="A fitted scikit-learn, XGBoost, LightGBM or ONNX model, or its file.",
+        "A .skops, .joblib or .pkl file, a booster's own, or an .onnx file.",
+        doc="A fitted estimator or Pipeline, a model of XGBoost, LightGBM or CatBoost, an ONNX "
+        "model, or the file of one.",
         kw_only=False,
         like=MODEL,
         metavar="FILE",
@@ -42,11 +53,12 @@ class ExportOptions(DataOptions, TrustOptions, ReferenceOptions, ReportOptions, 
     holdout: Source | None = positional(
         "Records of the same kind that it never saw.", kw_only=False, default=None, like=HOLDOUT
     )
-    fit: Any = same_as(
-        AuditOptions,
-        help="A function that trains an ONNX model, whose file has no settings.",
-        doc='A function `fit(x, y)` that trains an ONNX model, or "file.py:name".',
+    param: Mapping[str, object] | None = same_as(
+        ParamOptions,
+        help="A training setting that a booster's file lacks.",
+        doc="Training settings that a booster's file lacks, by name.",
     )
+    fit: Any = same_as(AuditOptions)
     references: int = same_as(
         ReferenceOptions,
         help="Copies that the attacker trains for each whole audit.",
@@ -61,18 +73,10 @@ class ExportOptions(DataOptions, TrustOptions, ReferenceOptions, ReportOptions, 
 
 
 def _model_file(options: ExportOptions) -> list[str]:
-    from leakgauge.models.formats.onnx import is_onnx
-    from leakgauge.models.formats.onnx_model import ONNX_FILE
+    from leakgauge.models.formats.file_names import own_file_name
     from leakgauge.models.sklearn.files import exported_name
 
-    if is_onnx(options.model):
-        return [ONNX_FILE]
-    if options.fit is not None:
-        raise InputError(
-            "export takes --fit only for ONNX. Any other model is trained again from its own "
-            "settings, so leave it out."
-        )
-    return [exported_name(options.model)]
+    return [own_file_name(options.model) or exported_name(options.model)]
 
 
 @command(
@@ -102,5 +106,6 @@ def export(options: ExportOptions, run: RunContext) -> Report:
     target = load_model(options.model, run.model_options)
     check_exportable(target, holdout=options.holdout is not None)
     data = run.reader(options.train, options.holdout, context=options.by)(target.expected)
-    report, exported = run_export(target, data, _model_file(options)[0], settings)
+    with target.guard():
+        report, exported = run_export(target, data, _model_file(options)[0], settings)
     return report_with_model(report, exported, options.out)

@@ -15,6 +15,7 @@ from leakgauge.data.sources import Dataset
 from leakgauge.errors import InputError
 from leakgauge.evaluation.metric_names import TPR_1
 from leakgauge.messages import Message
+from leakgauge.models.custom_fit import FunctionRecipe
 from leakgauge.models.files import ModelArtifact
 from leakgauge.models.formats.onnx_model import OnnxModel
 from leakgauge.models.scrubbing.rounding import STRENGTHS
@@ -25,12 +26,16 @@ from leakgauge.report.builder import report_warnings
 from leakgauge.report.schema import ReportData
 from leakgauge.stats import intervals
 
+_TAKES = (
+    "export takes a fitted scikit-learn, XGBoost, LightGBM, CatBoost or ONNX model, or its file."
+)
+
 
 def check_exportable(target: TargetModel, *, holdout: bool) -> None:
     if target.fitted is None or target.is_network:
         raise InputError(
-            "export takes a fitted scikit-learn, XGBoost, LightGBM or ONNX model, or its file. To "
-            "fit a built-in model that passes, use tradeoff; for a network, use train --epsilon."
+            f"{_TAKES} To fit a built-in model that passes, use tradeoff; for a network, use "
+            "train --epsilon."
         )
     if not holdout:
         raise InputError(
@@ -48,18 +53,17 @@ def run_export(
     assert target.recipe is not None
     model = target.fitted(data.records)
     if not isinstance(model, SklearnModel | OnnxModel):
-        raise InputError(
-            f"export cannot edit a model such as {target.name}. Check it as it is with audit, or "
-            "release only its predictions."
-        )
-    predictor = model.graph if isinstance(model, OnnxModel) else model.estimator
-    if model.strength if isinstance(model, OnnxModel) else recorded_strength(predictor):
+        raise InputError(f"{_TAKES} Check {target.name} as it is with audit.")
+    if model.strength if isinstance(model, OnnxModel) else recorded_strength(model.estimator):
         raise InputError(
             f"{target.name} is already exported. Check it with audit, or export the original."
         )
     ground = SelectionSplit(data, training_rows(data, settings.options.seed), settings.options.seed)
-    product = ModelArtifact(model=model, predictor=predictor, files={})
-    given = Candidate(product=product, target=target, recipe=target.recipe(data.records))
+    product, recipe = (
+        ModelArtifact(model=model, predictor=None, files={}),
+        target.recipe(data.records),
+    )
+    given = Candidate(product=product, target=target, recipe=recipe)
     original = audit_candidate(
         given, target.name, Mitigation(), ground, settings.with_options(references=0)
     )
@@ -72,6 +76,7 @@ def run_export(
         settings=settings,
         limit=policy.of("export").get(TPR_1) or policy.of("membership")[TPR_1],
         file_name=file_name,
+        fit=recipe if isinstance(recipe, FunctionRecipe) else None,
     )
     decision = _decide(original, search)
     shown = decision.shown

@@ -77,9 +77,12 @@ class TradeoffOptions(
     )
 
 
-def _model_files(_: TradeoffOptions) -> list[str]:
+def _model_files(options: TradeoffOptions) -> list[str]:
     from leakgauge.models.files import ESTIMATOR_FILE, NETWORK_FILE
+    from leakgauge.models.formats.file_names import own_file_name
 
+    if name := own_file_name(options.model):
+        return [name.replace(".ubj", ".json")]
     return [ESTIMATOR_FILE, NETWORK_FILE]
 
 

@@ -35,6 +35,9 @@ EPSILON, DATA = "epsilon", "data"
 _DEFAULT_VALUES: Mapping[str, tuple[Sequence[Any], Sequence[Any]]] = {
     "min_samples_leaf": ((10, 30, 100), (250, 600)),
     "min_child_samples": ((100, 300), (1000,)),
+    "min_data_in_leaf": ((100, 300), (1000,)),
+    "l2_leaf_reg": ((100,), (1000,)),
+    "depth": ((4,), (2,)),
     "min_child_weight": ((20, 100), (500,)),
     "max_depth": ((12, 8, 4), (2,)),
     "l2_regularization": ((100,), (1000,)),
@@ -46,7 +49,7 @@ _DEFAULT_VALUES: Mapping[str, tuple[Sequence[Any], Sequence[Any]]] = {
     EPSILON: ((8, 3), (1,)),
     DATA: ((0.5,), ()),
 }
-_SMALLER_IS_STRONGER = ("max_depth", "C", "epochs")
+_SMALLER_IS_STRONGER = ("max_depth", "depth", "C", "epochs")
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,17 @@ import numpy as np
 from leakgauge.commands.audit.settings import AuditConfig
 from leakgauge.commands.tradeoff.mitigations import Candidate, Mitigation
 from leakgauge.commands.tradeoff.selection import AuditedCandidate, SelectionSplit, audit_candidate
+from leakgauge.data.records import Records
 from leakgauge.errors import InputError, first_line
-from leakgauge.models.files import ESTIMATOR_FILE, ModelArtifact
+from leakgauge.models.base import Recipe
+from leakgauge.models.files import ModelArtifact
 from leakgauge.models.formats.onnx_model import OnnxModel
 from leakgauge.models.references.jobs import isolate_randomness
 from leakgauge.models.scrubbing.rounding import STRENGTHS, ScrubStrength
-from leakgauge.models.scrubbing.scrub import scrub_estimator
+from leakgauge.models.scrubbing.scrub import ScrubbingFunctionRecipe, ScrubResult, scrub_estimator
+from leakgauge.models.scrubbing.vocabulary import RareEntryRemoval
 from leakgauge.models.sklearn import adapter
-from leakgauge.models.sklearn.files import round_trip
+from leakgauge.models.sklearn.files import file_name_for, round_trip
 from leakgauge.models.sklearn.model import SklearnModel
 from leakgauge.report.builder import raised_controls
 from leakgauge.report.schema import Control
@@ -48,7 +51,8 @@ class ScrubbingSearch:
 
     Attributes:
         limit: What the share of members identified must stay within.
-        file_name: Of the exported file, whose suffix gives its format.
+        file_name: Of the exported file, whose suffix gives its format. None for the usual one.
+        fit: The user's own recipe, if the model's settings are not to be used.
         screened: The audits without references that have been run. They take seconds.
         audits: The whole audits that have been run.
     """
@@ -59,7 +63,8 @@ class ScrubbingSearch:
     ground: SelectionSplit
     settings: AuditConfig
     limit: Bound
-    file_name: str = ESTIMATOR_FILE
+    file_name: str | None = None
+    fit: Recipe | None = None
     screened: dict[ScrubStrength, AuditedCandidate] = field(default_factory=dict)
     audits: dict[ScrubStrength, AuditedCandidate] = field(default_factory=dict)
 
@@ -119,33 +124,43 @@ class ScrubbingSearch:
             self.settings.progress(replace(step, name=f"{steps.name}: {step.name.lower()}"))
 
         progress(ProgressStep("Scrubbing"))
-        records, seed = self.ground.data.records, subseed(self.settings.options.seed, "scrubbing")
+        records = self.ground.data.records
         training = records.take(np.flatnonzero(self.ground.trained_on(self.fix.share)))
-        settings = replace(self.settings.with_options(references=references), progress=progress)
         if isinstance(self.model, OnnxModel):
             product, target = self.model.exported(training, steps)
-            assert target.recipe is not None
-            mended = Candidate(product=product, target=target, recipe=target.recipe(records))
-            attempt = audit_candidate(mended, self.name, self.fix, self.ground, settings)
-            return replace(attempt, steps=steps, coarsens=self.model.coarsens)
+            vocabulary, coarsens = RareEntryRemoval(), self.model.coarsens
+        else:
+            product, result = self._scrub(self.model, training, steps, written=references > 0)
+            target = adapter.estimator_target(product.predictor, self.name)
+            vocabulary, coarsens = result.vocabulary, result.coarsens
+        recipe: Recipe
+        if self.fit and isinstance(self.model, SklearnModel):
+            recipe = ScrubbingFunctionRecipe(self.fit, steps)
+        elif target.recipe:
+            recipe = target.recipe(records)
+        else:
+            raise InputError(f"{self.name} cannot be trained again. {target.why_no_recipe}.")
+        mended = Candidate(product=product, target=target, recipe=recipe)
+        settings = replace(self.settings.with_options(references=references), progress=progress)
+        attempt = audit_candidate(mended, self.name, self.fix, self.ground, settings)
+        return replace(attempt, steps=steps, vocabulary=vocabulary, coarsens=coarsens)
+
+    def _scrub(
+        self, model: SklearnModel, training: Records, steps: ScrubStrength, *, written: bool
+    ) -> tuple[ModelArtifact, ScrubResult]:
+        """Scrub an estimator. If it is `written`, the result is what its file gives when loaded."""
+        seed = subseed(self.settings.options.seed, "scrubbing")
+        name, files = self.file_name or file_name_for(model.estimator), {}
         try:
             with isolate_randomness(seed):
-                result = scrub_estimator(self.model.estimator, training, steps, seed)
-            estimator, written = result.estimator, {}
-            if references:
-                written[self.file_name], estimator = round_trip(estimator, self.file_name)
+                result = scrub_estimator(model.estimator, training, steps, seed)
+            estimator = result.estimator
+            if written:
+                files[name], estimator = round_trip(estimator, name)
         except Exception as error:
             raise InputError(
                 f"{self.name} cannot be exported ({first_line(error)}). Check that its library is "
                 "installed in the version that fitted it, and that it can be copied and saved."
             ) from error
-        target, model = (
-            adapter.estimator_target(estimator, self.name),
-            replace(self.model, estimator=estimator),
-        )
-        if target.recipe is None:
-            raise InputError(f"{self.name} cannot be trained again. {target.why_no_recipe}.")
-        product = ModelArtifact(model=model, predictor=estimator, files=written)
-        mended = Candidate(product=product, target=target, recipe=target.recipe(records))
-        attempt = audit_candidate(mended, self.name, self.fix, self.ground, settings)
-        return replace(attempt, steps=steps, vocabulary=result.vocabulary, coarsens=result.coarsens)
+        scrubbed = replace(model, estimator=estimator)
+        return ModelArtifact(model=scrubbed, predictor=estimator, files=files), result

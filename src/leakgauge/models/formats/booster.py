@@ -17,6 +17,7 @@ from sklearn.utils import ClassifierTags, RegressorTags, Tags
 
 from leakgauge.data.input_spec import ColumnSpec, InputSpec, Task
 from leakgauge.data.records import Features
+from leakgauge.errors import InputError, listing
 from leakgauge.stats.arrays import Floats, Ints, Values
 
 Categories = Mapping[int, Sequence[Any]]
@@ -48,10 +49,12 @@ class NativeBooster(BaseEstimator, ABC):  # type: ignore[misc]
     """A booster, or the settings to train one. Its parameters have the library's own names.
 
     Attributes:
+        suffixes: Those of the library's files, the usual one first.
         booster_: The library's object, once fitted.
     """
 
     library: ClassVar[str]
+    suffixes: ClassVar[tuple[str, ...]]
     booster_: Any
 
     def __init__(
@@ -67,6 +70,14 @@ class NativeBooster(BaseEstimator, ABC):  # type: ignore[misc]
     @abstractmethod
     def serialise(self, suffix: str) -> bytes:
         """Return the content of the booster's file with this suffix."""
+
+    @abstractmethod
+    def read_note(self) -> str:
+        """Return what `write_note` left in the booster, or an empty text."""
+
+    @abstractmethod
+    def write_note(self, note: str) -> None:
+        """Keep a short text without spaces or quotes in the booster, where its file holds it."""
 
     @abstractmethod
     def _train(self, x: Features, y: Values, weight: Floats | None) -> Any:
@@ -97,6 +108,12 @@ class NativeBooster(BaseEstimator, ABC):  # type: ignore[misc]
         """Return a copy that shares the booster."""
         other = type(self)(replace(self.layout, **changes), **self.settings)
         other.booster_ = self.booster_
+        return other
+
+    def reloaded(self, content: bytes) -> Self:
+        """Return a copy whose booster is the one in this file."""
+        other = self.with_layout()
+        other.booster_ = self.parse(content)
         return other
 
     def with_columns_of(self, x: Features) -> Self:
@@ -132,10 +149,17 @@ class NativeBooster(BaseEstimator, ABC):  # type: ignore[misc]
         return np.flatnonzero([label is not None for label in self.layout.labels or ()])
 
     def encode(self, x: Features) -> Features:
-        """`x` with the booster's categories in their columns. Any other counts as missing."""
+        """`x` with the booster's columns and categories. Any other category counts as missing."""
         if not isinstance(x, pd.DataFrame):
             return x
         columns = [column for _, column in x.items()]
+        if self.layout.names:
+            # LightGBM remembers "blood pressure" as "blood_pressure".
+            given = {str(name).replace(" ", "_"): column for name, column in x.items()}
+            given |= {str(name): column for name, column in x.items()}
+            if absent := [name for name in self.layout.names if name not in given]:
+                raise InputError(f"The model needs the columns {listing(absent)}. Add them.")
+            columns = [given[name] for name in self.layout.names]
         for at, known in (self.layout.categories or {}).items():
             codes = pd.Index(known, dtype=object).get_indexer(pd.Index(columns[at], dtype=object))
             columns[at] = pd.Series(pd.Categorical.from_codes(codes, pd.Index(known)), x.index)

@@ -1,9 +1,11 @@
 """What the adapters of XGBoost's, LightGBM's and CatBoost's own formats share."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
+import numpy as np
 from sklearn.base import clone
 
 from leakgauge.data.records import Records
@@ -14,6 +16,7 @@ from leakgauge.models.files import ModelFile
 from leakgauge.models.formats.booster import NativeBooster
 from leakgauge.models.formats.class_order import infer_labels, numbered_labels
 from leakgauge.models.formats.confinement import outside_settings
+from leakgauge.models.scrubbing.scrub import ScrubbingRecipe, recorded_strength
 from leakgauge.models.sklearn.model import SklearnModel, SklearnRecipe
 from leakgauge.models.target import LoadOptions, ModelWarning, TargetModel
 
@@ -36,6 +39,13 @@ class BoosterAdapter(FileAdapter):
         return self.object_class in bases or super().accepts(source)
 
     def load_predictor(self, file: ModelFile, options: LoadOptions) -> Any:
+        fitted = self.load(file, options).fitted
+        assert fitted is not None
+        model = fitted(Records(x=np.zeros((0, 0)), y=np.zeros(0), classes=None))
+        assert isinstance(model, SklearnModel)
+        return model.estimator
+
+    def _parse(self, file: ModelFile) -> Any:
         require("boosters", self.estimator.library)
         try:
             return self.estimator.parse(file.content)
@@ -55,7 +65,7 @@ class BoosterAdapter(FileAdapter):
                 f"--param {listing(outside)} could make training use files, devices or other "
                 "machines. Leave it out, or train the references yourself with --fit."
             )
-        booster = self.load_predictor(source, options) if is_file else source
+        booster = self._parse(source) if is_file else source
         return self.target(booster, name, options)
 
     @abstractmethod
@@ -63,16 +73,30 @@ class BoosterAdapter(FileAdapter):
         """Make a target of the library's object, which is left as it is."""
 
 
-def booster_target(booster: NativeBooster, name: str) -> TargetModel:
-    """A fitted booster as a target whose references are trained with its settings."""
-    # How the labels were matched is known only once the data is.
-    warnings: list[ModelWarning] = []
+def booster_target(
+    booster: NativeBooster,
+    name: str,
+    options: LoadOptions,
+    *,
+    stored: bool,
+    left_out: Sequence[str] = (),
+) -> TargetModel:
+    """A fitted booster as a target whose references are trained with its settings.
+
+    Args:
+        stored: Whether those came with the model. If not, there is no recipe without `--param`.
+        left_out: Settings that shaped the model and that a reference may not use.
+    """
+    steps, warnings = recorded_strength(booster), []
+    if left_out and options.fit is None:
+        message = Message("boosters.left_out", name=name, settings=listing(left_out))
+        warnings.append(ModelWarning("settings_left_out", message))
 
     def matched(records: Records) -> NativeBooster:
+        """The booster with its columns and labels, which only the data may tell."""
         model, layout = booster.with_columns_of(records.x), booster.layout
-        if layout.labels is not None or (
-            records.classes is None and layout.task != "classification"
-        ):
+        classifies = records.classes is not None or layout.task == "classification"
+        if layout.labels is not None or not classifies:
             return model
         numbers = model.with_layout(labels=tuple(range(layout.classes)))
         if records.classes is None:
@@ -80,27 +104,19 @@ def booster_target(booster: NativeBooster, name: str) -> TargetModel:
         labels = numbered_labels(records, layout.classes)
         if labels is None:
             labels = infer_labels(records, layout.classes, numbers.predict_proba, name)
-            order = listing(labels, most=20)
-            message = Message("boosters.class_order", name=name, labels=order)
-            warnings[:] = [ModelWarning("class_order", message)]
+            message = Message("boosters.class_order", name=name, labels=listing(labels, most=20))
+            if (warning := ModelWarning("class_order", message)) not in warnings:
+                warnings.append(warning)
         return model.with_layout(labels=labels)
 
     def fitted(records: Records) -> SklearnModel:
         model = matched(records)
         return SklearnModel(model, getattr(model, "classes_", None))
 
-    return TargetModel(
-        name=name,
-        fitted=fitted,
-        recipe=lambda records: SklearnRecipe(clone(matched(records))),
-        expected=booster.expected,
-        settings=list(booster.settings),
-        warnings=warnings,
-    )
+    def recipe(records: Records) -> SklearnRecipe:
+        fresh = clone(matched(records))
+        return ScrubbingRecipe(fresh, steps) if steps else SklearnRecipe(fresh)
 
-
-def with_recipe_source(target: TargetModel, options: LoadOptions, *, stored: bool) -> TargetModel:
-    """Say where the references' settings come from. `stored` if the model holds its own."""
     given = listing(options.param)
     if not stored:
         source = Message("boosters.recipe.param", given=given)
@@ -108,4 +124,23 @@ def with_recipe_source(target: TargetModel, options: LoadOptions, *, stored: boo
         source = Message("boosters.recipe.stored_and_param", given=given)
     else:
         source = Message("boosters.recipe.stored")
-    return replace(target, recipe_source=source)
+    target = TargetModel(
+        name=name,
+        fitted=fitted,
+        recipe=None,
+        why_no_recipe=Message("boosters.no_recipe.stored"),
+        expected=booster.expected,
+        settings=list(booster.settings),
+        warnings=warnings,
+    )
+    return (
+        replace(target, recipe=recipe, recipe_source=source) if stored or options.param else target
+    )
+
+
+def refuse_objective(name: str, objective: str) -> InputError:
+    """The error for a model that ranks, predicts survival or has several outputs."""
+    return InputError(
+        f"{name} has the objective {objective}, so it gives neither one class nor one number for "
+        "a record. Audit a function that gives one of them, with --fit and --release predictions."
+    )

@@ -13,16 +13,16 @@ import pandas as pd
 
 from leakgauge.data.input_spec import ColumnSpec, InputSpec, Task
 from leakgauge.data.records import Features
-from leakgauge.errors import InputError, listing, quote, suggestion
+from leakgauge.errors import InputError, quote, suggestion
 from leakgauge.messages import Message
 from leakgauge.models.formats.booster import BoosterLayout, Categories, NativeBooster
 from leakgauge.models.formats.booster_adapter import (
     BoosterAdapter,
     booster_target,
-    with_recipe_source,
+    refuse_objective,
 )
 from leakgauge.models.formats.confinement import confined
-from leakgauge.models.target import LoadOptions, ModelWarning, TargetModel
+from leakgauge.models.target import LoadOptions, TargetModel
 from leakgauge.stats.arrays import Floats, Values
 
 _CLASSIFYING = ("binary", "multiclass", "multiclassova")
@@ -36,7 +36,7 @@ _NOT_REPEATED = re.compile(
 
 
 class LightGBMBooster(NativeBooster):
-    library = "lightgbm"
+    library, suffixes = "lightgbm", (".txt",)
 
     @classmethod
     def parse(cls, content: bytes) -> Any:
@@ -52,6 +52,15 @@ class LightGBMBooster(NativeBooster):
 
     def serialise(self, suffix: str) -> bytes:
         return str(self.booster_.model_to_string()).encode()
+
+    # The note takes the place of the training file's name. LightGBM drops a line of our own.
+    def read_note(self) -> str:
+        found = re.search(r"^\[data: (.*)\]$", self.booster_.model_to_string(), re.MULTILINE)
+        return found[1] if found else ""
+
+    def write_note(self, note: str) -> None:
+        text = re.sub(r"\n\[data: .*\]", f"\n[data: {note}]", self.booster_.model_to_string())
+        self.booster_ = self.parse(text.encode())
 
     def _train(self, x: Features, y: Values, weight: Floats | None) -> Any:
         import lightgbm
@@ -95,7 +104,7 @@ class LightGBMBooster(NativeBooster):
 
 
 class LightGBMAdapter(BoosterAdapter):
-    suffixes = (".txt",)
+    suffixes = LightGBMBooster.suffixes
     estimator = LightGBMBooster
     object_class = "lightgbm.basic.Booster"
     saved_by = "LightGBM's Booster.save_model"
@@ -108,10 +117,7 @@ class LightGBMAdapter(BoosterAdapter):
         header = dict(re.findall(r"^(\w+)=(.*)$", text.partition("\nTree=")[0], re.MULTILINE))
         objective = header.get("objective", "custom").partition(" ")[0]
         if objective in _RANKING:
-            raise InputError(
-                f"{name} ranks the records of a query, and leakgauge audits classifiers and "
-                "regressors. Audit its scores with --predictions and --task regression."
-            )
+            raise refuse_objective(name, objective)
         settings = {
             key: value
             for key, value in confined("lightgbm", own.params).items()
@@ -122,14 +128,10 @@ class LightGBMAdapter(BoosterAdapter):
         settings |= _by_main_name(options.param)
         model = LightGBMBooster(_layout(own, header, objective), **settings)
         model.booster_ = own
-        target = with_recipe_source(booster_target(model, name), options, stored=bool(own.params))
-        if forced := [key for key in own.params if key.startswith("forced")]:
-            message = Message("boosters.left_out", name=name, settings=listing(forced))
-            target.warnings.append(ModelWarning("settings_left_out", message))
+        forced = [key for key in own.params if key.startswith("forced")]
+        target = booster_target(model, name, options, stored=bool(own.params), left_out=forced)
         if objective == "custom":
             return replace(target, recipe=None, why_no_recipe=Message("boosters.no_recipe.custom"))
-        if not own.params and not options.param:
-            return replace(target, recipe=None, why_no_recipe=Message("boosters.no_recipe.stored"))
         return target
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from leakgauge.models.formats.booster import NativeBooster
 from leakgauge.models.inspection import linear
 from leakgauge.models.inspection.linear import Stationarity
 from leakgauge.models.sklearn.model import SklearnModel, library_of, walk_estimators
-from leakgauge.models.trees import cart, gradient_boosting, lightgbm, xgboost
+from leakgauge.models.trees import cart, catboost, gradient_boosting, lightgbm, xgboost
 from leakgauge.models.trees.ensemble import Ensemble
 from leakgauge.stats.arrays import Mask
 
@@ -53,7 +54,11 @@ _READERS: dict[tuple[type, ...], ComponentReader] = {
     ): gradient_boosting.read_histogram,
     linear.KINDS: linear.read_linear,
 }
-_NATIVE_READERS: dict[str, ComponentReader] = {"lightgbm": lightgbm.read, "xgboost": xgboost.read}
+_NATIVE_READERS: dict[str, ComponentReader] = {
+    "lightgbm": lightgbm.read,
+    "xgboost": xgboost.read_native,
+    "catboost": catboost.read,
+}
 # The classes in which libraries keep fitted trees, by package.
 _TREE_STORES = {
     "sklearn": ("Tree", "TreePredictor"),
@@ -81,6 +86,7 @@ class Component:
 
 def find_components(model: Model | None, records: Records, declared: Mask) -> Iterator[Component]:
     """Each part of `model` that can be read. `declared` marks its training rows in `records`."""
+    yield from starmap(Component, getattr(model, "components", lambda *_: ())(records, declared))
     if not isinstance(model, SklearnModel):
         return
     y = records.y
@@ -188,6 +194,8 @@ def _reader(model: Any) -> ComponentReader | None:
         return xgboost.read
     if "lightgbm.sklearn.LGBMModel" in bases:
         return lightgbm.read
+    if "catboost.core.CatBoost" in bases:
+        return catboost.read
     return next((reader for kinds, reader in _READERS.items() if isinstance(model, kinds)), None)
 
 

@@ -18,6 +18,7 @@ from pandas.api.types import infer_dtype
 from leakgauge.data.records import Features, is_sparse
 from leakgauge.models.base import Model
 from leakgauge.models.sklearn.model import library_of
+from leakgauge.models.trees.xgboost import category_list, stored_categories
 
 MAX_DEPTH = 200
 MAX_OBJECTS = 2_000_000
@@ -42,6 +43,7 @@ _EMPTY = (
     np.random.Generator,
 )
 _SCALARS = (str, int, float, Decimal, date, timedelta, np.generic, type(None), type(pd.NA))
+_CATBOOST_RECORDS = ("params", "training", "output_options", "catboost_version_info")
 _TORCH_REGISTERS = ("_parameters", "_buffers", "_modules")
 
 
@@ -269,9 +271,15 @@ def _state(item: Any) -> list[tuple[str, Any]]:
     if type(item).__name__ == "Booster" and library_of(item) == "lightgbm":
         return [("", item.pandas_categorical), ("", item.feature_name())]
     if type(item).__name__ == "Booster" and library_of(item) == "xgboost":
-        coded = "c" in (item.feature_types or ()) and hasattr(item, "get_categories")
-        lists = item.get_categories(export_to_arrow=True).to_arrow() if coded else None
-        return [("", item.feature_names), *(("", known) for _, known in lists or ())]
+        lists = (category_list(*stored) for stored in stored_categories(item).values())
+        return [("", each) for each in (item.feature_names, item.attributes(), *lists)]
+    if library_of(item) == "catboost" and hasattr(item, "get_metadata") and item.is_fitted():
+        # Its categories are hashes, which the attack on its tables of counts reads.
+        notes = {k: v for k, v in dict(item.get_metadata()).items() if k not in _CATBOOST_RECORDS}
+        held = [item.feature_names_, list(item.classes_), notes]
+        if item.get_text_feature_indices() or item.get_embedding_feature_indices():
+            held.append(item._serialize_model())
+        return [("", each) for each in held]
     try:
         reduced = item.__reduce_ex__(4)
     except Exception:

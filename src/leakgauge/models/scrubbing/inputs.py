@@ -27,6 +27,8 @@ from sklearn.tree import BaseDecisionTree
 from sklearn.utils import _safe_indexing
 
 from leakgauge.data.records import Features, Records
+from leakgauge.models.formats.booster import NativeBooster
+from leakgauge.models.sklearn.model import library_of
 
 BAGGING = (BaggingClassifier, BaggingRegressor)
 ADABOOST = (AdaBoostClassifier, AdaBoostRegressor)
@@ -61,7 +63,7 @@ def trace_part_inputs(model: Any, training: Records) -> Iterator[PartInput]:
 def _trace(model: Any, x: Features, *, predicts: bool) -> Iterator[PartInput]:
     if not hasattr(model, "get_params"):
         return
-    yield PartInput(model, x, predicts)
+    yield PartInput(model, model.encode(x) if isinstance(model, NativeBooster) else x, predicts)
     if isinstance(model, Pipeline):
         for at, (_, step) in enumerate(model.steps, 1):
             if is_sampler(step) or not hasattr(step, "get_params"):
@@ -72,6 +74,11 @@ def _trace(model: Any, x: Features, *, predicts: bool) -> Iterator[PartInput]:
     else:
         for part, own in _inner(model, x):
             yield from _trace(part, own, predicts=predicts)
+
+
+def booster_library(part: Any) -> str:
+    """The library of a part's class or, for a booster in its own format, that booster's."""
+    return part.library if isinstance(part, NativeBooster) else library_of(part)
 
 
 def is_sampler(step: Any) -> bool:

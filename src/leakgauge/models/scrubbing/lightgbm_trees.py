@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from leakgauge.models.scrubbing.inputs import PartInput
+from leakgauge.models.formats.booster import NativeBooster
+from leakgauge.models.scrubbing.inputs import PartInput, booster_library
 from leakgauge.models.scrubbing.rounding import ScrubStrength
 from leakgauge.models.scrubbing.trees import FAR, ThresholdGrid, TreeNodes, by_column, scrub_trees
-from leakgauge.models.sklearn.model import library_of
 from leakgauge.stats.arrays import Ints, Values
 
 Fields = dict[str, str]
@@ -19,7 +19,10 @@ _CATEGORICAL = 1
 
 def accepts(model: Any) -> bool:
     """Not trees with a linear model in each leaf."""
-    return library_of(model) == "lightgbm" and "is_linear=1" not in model.booster_.model_to_string()
+    return (
+        booster_library(model) == "lightgbm"
+        and "is_linear=1" not in model.booster_.model_to_string()
+    )
 
 
 def scrub(fed: PartInput, person: Ints | None, steps: ScrubStrength) -> None:
@@ -40,8 +43,10 @@ def scrub(fed: PartInput, person: Ints | None, steps: ScrubStrength) -> None:
     new = type(old)(model_str=f"{_head(head)}{body}{_END}\n{tail}")
     new.params = {name: value for name, value in old.params.items() if not is_seed(name)}
     new.best_iteration, new.pandas_categorical = old.best_iteration, old.pandas_categorical
-    model._Booster = new
-    model._evals_result, model._best_score = {}, {}
+    if isinstance(model, NativeBooster):
+        model.booster_ = new
+    else:
+        model._Booster, model._evals_result, model._best_score = new, {}, {}
 
 
 def is_seed(name: str) -> bool:

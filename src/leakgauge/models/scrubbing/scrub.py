@@ -1,6 +1,7 @@
 """Scrubbing a whole estimator, and giving reference models the same treatment."""
 
 import copy
+import re
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -8,22 +9,34 @@ import joblib
 import numpy as np
 
 from leakgauge.data.records import Records
+from leakgauge.errors import InputError
+from leakgauge.models.base import Recipe
+from leakgauge.models.formats.booster import NativeBooster
 from leakgauge.models.scrubbing import (
+    catboost_trees,
     histogram_boosting,
     lightgbm_trees,
     linear,
     sklearn_trees,
     xgboost_trees,
 )
-from leakgauge.models.scrubbing.inputs import trace_part_inputs
+from leakgauge.models.scrubbing.inputs import booster_library, trace_part_inputs
 from leakgauge.models.scrubbing.leftovers import forget_templates, remove_leftovers
 from leakgauge.models.scrubbing.rounding import ScrubStrength
 from leakgauge.models.scrubbing.vocabulary import RareEntryRemoval, remove_rare_entries
-from leakgauge.models.sklearn.model import SklearnModel, SklearnRecipe, library_of, walk_estimators
+from leakgauge.models.sklearn.model import SklearnModel, SklearnRecipe, walk_estimators
 
-_EDITORS = (sklearn_trees, histogram_boosting, xgboost_trees, lightgbm_trees, linear)
+_EDITORS = (
+    sklearn_trees,
+    histogram_boosting,
+    xgboost_trees,
+    lightgbm_trees,
+    catboost_trees,
+    linear,
+)
 # An attribute of plain values, so that the file opens without leakgauge.
 _RECORD = "leakgauge_export_"
+_NOTE = re.compile(r"leakgauge-export/(\d{1,9})/(\d+\.\d+)/(\w+)")
 
 
 @dataclass(frozen=True)
@@ -55,13 +68,20 @@ def scrub_estimator(
         forget_templates(part, used)
     for part in _all_parts(model):
         remove_leftovers(part)
-    vars(model)[_RECORD] = asdict(steps) | {"digest": _digest(model)}
+    if isinstance(model, NativeBooster):
+        model.random_state = None
+        model.write_note(f"leakgauge-export/{steps.cells}/{steps.coarseness:f}/{_digest(model)}")
+    else:
+        vars(model)[_RECORD] = asdict(steps) | {"digest": _digest(model)}
     return ScrubResult(model, vocabulary, coarsens)
 
 
 def recorded_strength(estimator: Any) -> ScrubStrength | None:
     """The steps that this estimator was exported with, unless it has been fitted since."""
-    match getattr(estimator, "__dict__", {}).get(_RECORD):
+    record = getattr(estimator, "__dict__", {}).get(_RECORD)
+    if isinstance(estimator, NativeBooster) and (note := _NOTE.fullmatch(estimator.read_note())):
+        record = {"cells": int(note[1]), "coarseness": float(note[2]), "digest": note[3]}
+    match record:
         case {"cells": int(cells), "coarseness": float(coarseness), "digest": digest}:
             if cells > 0 and 0 <= coarseness < np.inf and digest == _digest(estimator):
                 return ScrubStrength(cells=cells, coarseness=coarseness)
@@ -84,6 +104,24 @@ class ScrubbingRecipe(SklearnRecipe):
         return replace(model, estimator=result.estimator)
 
 
+@dataclass(frozen=True)
+class ScrubbingFunctionRecipe:
+    """The user's own training function, with each estimator that it returns scrubbed."""
+
+    recipe: Recipe
+    steps: ScrubStrength
+
+    def describe(self) -> str:
+        return f"{self.recipe.describe()}, exported with {self.steps.name}"
+
+    def fit(self, records: Records, seed: int) -> SklearnModel:
+        model = self.recipe.fit(records, seed)
+        if not isinstance(model, SklearnModel):
+            raise InputError("For export, --fit must return a model of the kind that is exported.")
+        result = scrub_estimator(model.estimator, records, self.steps, seed)
+        return replace(model, estimator=result.estimator)
+
+
 def _all_parts(model: Any) -> list[Any]:
     """Also the trees of gradient boosting, which it keeps in an array."""
     found = list(walk_estimators(model))
@@ -102,8 +140,11 @@ def _digest(model: Any) -> str:
             numbers.append(own["coef_"])
         elif "_predictors" in own:
             numbers += [tree.nodes["value"] for each in own["_predictors"] for tree in each]
-        elif (booster := own.get("_Booster")) is not None:
-            is_lightgbm = library_of(part) == "lightgbm"
+        elif booster_library(part) == "catboost":
+            booster = own.get("booster_", part)
+            numbers.append(booster.get_leaf_values() if booster.is_fitted() else ())
+        elif (booster := own.get("_Booster", own.get("booster_"))) is not None:
+            is_lightgbm = booster_library(part) == "lightgbm"
             numbers.append(booster.feature_importance("gain") if is_lightgbm else _covers(booster))
     return str(joblib.hash([np.asarray(each, dtype=float).tobytes() for each in numbers]))
 

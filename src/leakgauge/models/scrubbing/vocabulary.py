@@ -6,7 +6,7 @@ between each two common ones. The model is then trained again on the common entr
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,8 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 
 from leakgauge.data.records import Records
 from leakgauge.data.schema import MIN_HOLDERS
-from leakgauge.models.scrubbing.inputs import PartInput, trace_part_inputs
+from leakgauge.models.formats.booster import NativeBooster
+from leakgauge.models.scrubbing.inputs import PartInput, booster_library, trace_part_inputs
 from leakgauge.models.sklearn.model import (
     SklearnRecipe,
     clone_for_retraining,
@@ -75,7 +76,7 @@ def remove_rare_entries(
     kept_in = set()
     for lists in found:
         # XGBoost refuses a category that it does not know.
-        if lists.most_rare <= few and library_of(lists.part) != "xgboost":
+        if lists.most_rare <= few and booster_library(lists.part) != "xgboost":
             _rename(lists)
         else:
             kept_in.add(type(lists.part).__name__)
@@ -99,10 +100,10 @@ def _learned_by(fed: PartInput, person: Ints) -> _Vocabularies | None:
         return _Vocabularies(part, [terms], [np.bincount(held, minlength=len(terms)) < MIN_HOLDERS])
     if isinstance(part, _ENCODERS) and isinstance(part.categories, str):
         table, entries = pd.DataFrame(fed.x), part.categories_
-    elif library_of(part) == "lightgbm" and isinstance(fed.x, pd.DataFrame):
+    elif booster_library(part) == "lightgbm" and isinstance(fed.x, pd.DataFrame):
         table = fed.x.select_dtypes("category")
         entries = [np.array(own, dtype=object) for own in part.booster_.pandas_categorical or ()]
-    elif library_of(part) == "xgboost" and isinstance(fed.x, pd.DataFrame):
+    elif booster_library(part) == "xgboost" and isinstance(fed.x, pd.DataFrame):
         table = fed.x.select_dtypes("category")
         entries = [column.cat.categories.to_numpy() for _, column in table.items()]
     else:
@@ -131,7 +132,10 @@ def _rename(lists: _Vocabularies) -> None:
         part.categories_ = renamed
         _accept_unknown(part)
     else:
-        part.booster_.pandas_categorical = [own.tolist() for own in renamed]
+        part.booster_.pandas_categorical = known = [own.tolist() for own in renamed]
+        if isinstance(part, NativeBooster):
+            columns = sorted(part.layout.categories or ())
+            part.layout = replace(part.layout, categories=dict(zip(columns, known, strict=True)))
 
 
 def _with_placeholders(entries: Values, rare: Mask) -> Values:

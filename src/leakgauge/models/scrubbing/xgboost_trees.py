@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from leakgauge.models.scrubbing.inputs import PartInput
+from leakgauge.models.formats.booster import NativeBooster
+from leakgauge.models.scrubbing.inputs import PartInput, booster_library
 from leakgauge.models.scrubbing.rounding import ScrubStrength
 from leakgauge.models.scrubbing.trees import ThresholdGrid, TreeNodes, by_column, scrub_trees
-from leakgauge.models.sklearn.model import library_of
 from leakgauge.stats.arrays import Ints
 
 _NO_PARENT = 2**31 - 1
@@ -16,19 +16,28 @@ _NO_PARENT = 2**31 - 1
 
 def accepts(model: Any) -> bool:
     """Not the linear booster, nor trees with a vector in each leaf."""
-    return (
-        library_of(model) == "xgboost"
-        and model.booster != "gblinear"
-        and getattr(model, "multi_strategy", None) != "multi_output_tree"
-    )
+    if booster_library(model) != "xgboost":
+        return False
+    ensemble = json.loads(_booster(model).save_raw("json"))["learner"]["gradient_booster"]
+    trees = ensemble.get("gbtree", ensemble)["model"].get("trees")
+    return bool(trees) and int(trees[0]["tree_param"]["size_leaf_vector"]) <= 1
+
+
+def _booster(model: Any) -> Any:
+    return model.booster_ if isinstance(model, NativeBooster) else model.get_booster()
 
 
 def scrub(fed: PartInput, person: Ints | None, steps: ScrubStrength) -> None:
-    model, booster = fed.part, fed.part.get_booster()
+    model, booster = fed.part, _booster(fed.part)
     best = booster.attr("best_iteration")
+    if isinstance(model, NativeBooster):
+        # It predicts with all its trees, unless a scikit-learn class saved it.
+        best = best if "best_iteration" in model.settings else None
     document = json.loads((booster[: int(best) + 1] if best else booster).save_raw("json"))
     learner = document["learner"]
     learner["attributes"] = {"best_iteration": best} if best else {}
+    if kind := booster.attr("scikit_learn"):
+        learner["attributes"]["scikit_learn"] = kind
     ensemble = learner["gradient_booster"]
     trees = ensemble.get("gbtree", ensemble)["model"]["trees"]
     grid = ThresholdGrid(
@@ -40,9 +49,10 @@ def scrub(fed: PartInput, person: Ints | None, steps: ScrubStrength) -> None:
     # A loaded model has lost its training settings, and the attack needs the true ones.
     settings = json.loads(booster.save_config())
     settings["learner"]["generic_param"] |= {"seed": "0", "random_state": "0"}
-    model._Booster = type(booster)()
-    model._Booster.load_model(bytearray(json.dumps(document), "utf-8"))
-    model._Booster.load_config(json.dumps(settings))
+    new = type(booster)()
+    new.load_model(bytearray(json.dumps(document), "utf-8"))
+    new.load_config(json.dumps(settings))
+    setattr(model, "booster_" if isinstance(model, NativeBooster) else "_Booster", new)
 
 
 def _read(tree: dict[str, Any]) -> TreeNodes:

@@ -12,7 +12,8 @@ from pandas.api.types import is_numeric_dtype
 from leakgauge.data.records import Features, is_sparse
 from leakgauge.stats.arrays import Floats, Ints, Values
 
-Statistic: TypeAlias = Literal["count", "weight", "value", "gradient", "squares"]
+Statistic: TypeAlias = Literal["count", "weight", "value", "gradient", "squares", "rough_weight"]
+"""A `rough_weight` is that of a leaf which rows reached in training by other values than now."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,8 +1,10 @@
 """Reading XGBoost's trees."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from leakgauge.models.trees.boosting import BoostedTree, BoostingConfig, Derivat
 from leakgauge.models.trees.ensemble import Ensemble, RowSampling, Tree, as_numbers, rounding_error
 from leakgauge.stats.arrays import Floats, Values
 
-_ROUNDS_AT_ONCE = 50
+_ROUNDS_AT_ONCE, _FEWEST_ROOTS = 50, 5
 _LOGISTIC = ("binary:logistic", "binary:logitraw", "reg:logistic")
 
 
@@ -21,22 +23,38 @@ def read(model: Any, candidates: Candidates) -> Ensemble | None:
     """None for the linear booster. Rounds after the best one count, since the file holds them."""
     from xgboost import DMatrix
 
-    booster, y = model.get_booster(), candidates.y
+    booster = model.get_booster()
+    data = DMatrix(candidates.x, missing=model.missing, enable_categorical=True)
+    data.feature_names = booster.feature_names
+    aliases = {"eta": "learning_rate", "lambda": "reg_lambda", "alpha": "reg_alpha"}
+    given = {aliases.get(k, k): v for k, v in model.get_xgb_params().items() if v is not None}
+    # A reloaded booster forgets its settings, so the estimator's come first.
+    return _read(booster, data, configured_settings(booster) | given, candidates)
+
+
+def read_native(model: Any, candidates: Candidates) -> Ensemble | None:
+    """The same for a `Booster`. Where it has no word on `subsample`, its covers tell."""
+    settings = configured_settings(model.booster_) | {"subsample": None} | model.settings
+    return _read(model.booster_, model.matrix(candidates.x), settings, candidates)
+
+
+def _read(
+    booster: Any, data: Any, settings: Mapping[str, Any], candidates: Candidates
+) -> Ensemble | None:
+    y = candidates.y
     learner = json.loads(booster.save_raw("json"))["learner"]
     if (kind := learner["gradient_booster"]["name"]) == "gblinear":
         return None
     if kind != "gbtree":
         raise UnreadableModelError(f"the {kind} booster rescales earlier trees at random")
-    stored, settings = learner["gradient_booster"]["model"], _settings(model)
+    stored = learner["gradient_booster"]["model"]
     trees, starts = stored["trees"], stored["iteration_indptr"]
     if any(int(tree["tree_param"]["size_leaf_vector"]) > 1 for tree in trees):
         raise UnreadableModelError("its leaves hold vectors")
-    data = DMatrix(candidates.x, missing=model.missing, enable_categorical=True)
-    data.feature_names = booster.feature_names
-    in_node, bag = settings["tree_method"] == "exact", RowSampling(float(settings["subsample"]))
+    in_node = settings["tree_method"] == "exact"
     covered = any(_shape(t, y[:0]).adds_up(np.array(t["sum_hessian"])) for t in trees)
 
-    def rounds() -> Iterator[list[BoostedTree]]:
+    def rounds(bag: RowSampling) -> Iterator[list[BoostedTree]]:
         for first in range(0, len(starts) - 1, _ROUNDS_AT_ONCE):
             last = min(first + _ROUNDS_AT_ONCE, len(starts) - 1)
             leaves = booster[first:last].predict(data, pred_leaf=True).reshape(len(y), -1)
@@ -54,13 +72,13 @@ def read(model: Any, candidates: Candidates) -> Ensemble | None:
 
     start = booster.predict(data, output_margin=True, iteration_range=(0, 1))
     start = start.reshape(len(y), -1).astype(np.float64)
-    for boosted in next(rounds()):
+    for boosted in next(rounds(RowSampling())):
         start[:, boosted.output] -= boosted.value[boosted.tree.leaf]
-    objective = "custom" if callable(model.objective) else learner["objective"]["name"]
+    objective = "custom" if callable(settings.get("objective")) else learner["objective"]["name"]
     weighted = objective in (*_LOGISTIC, "reg:squarederror")
     quantile = 0.5 if objective == "reg:absoluteerror" else None
     if objective == "reg:quantileerror":
-        quantile = float(np.ravel(model.get_params()["quantile_alpha"])[0])
+        quantile = float(np.ravel(settings["quantile_alpha"])[0])
     values = (np.array(t["split_conditions"])[np.array(t["left_children"]) < 0] for t in trees)
     boosting = BoostingConfig(
         derivatives=_derivatives(objective, y, settings),
@@ -74,26 +92,72 @@ def read(model: Any, candidates: Candidates) -> Ensemble | None:
         max_step=float(settings["max_delta_step"]),
         quantile=quantile,
         rounding=0.0 if covered else rounding_error(values),
-        exact=not model.monotone_constraints and settings["sampling_method"] == "uniform",
+        exact=not re.search("[1-9]", str(settings["monotone_constraints"]))
+        and settings["sampling_method"] == "uniform",
     )
+    share = settings["subsample"]
+    if share is None:
+        share = (
+            _sampled_share(replay(rounds(RowSampling()), boosting), candidates) if covered else 1
+        )
     return Ensemble(
         x=as_numbers(candidates.x, np.float32),
-        trees=replay(rounds(), boosting),
+        trees=replay(rounds(RowSampling(float(share))), boosting),
         edges={} if in_node else _edges(trees),
         precision=float(np.finfo(np.float32).eps),
     )
 
 
-def _settings(model: Any) -> dict[str, Any]:
-    """The booster's settings. A reloaded one forgets them, so the estimator's come first."""
-    config = json.loads(model.get_booster().save_config())["learner"]
+def _sampled_share(trees: Iterator[Tree], candidates: Candidates) -> float:
+    """The share of its rows that each tree drew, going by the covers of the first roots.
+
+    A model that was fitted on only some of the declared rows has small covers too, but they do not
+    scatter from one tree to the next.
+    """
+    shares, spreads = [], []
+    for tree in islice(trees, _ROUNDS_AT_ONCE):
+        cover = tree.sums[0]
+        whole = candidates.training_total(cover.term)
+        shares.append(cover.total[0] / whole)
+        spreads.append(candidates.training_total(cover.term**2) / whole**2)
+    share = float(np.mean(shares))
+    if len(shares) < _FEWEST_ROOTS or not 0 < share < 0.995:
+        return 1.0
+    scatter = np.mean(np.diff(shares) ** 2 / np.add(spreads[1:], spreads[:-1]))
+    return round(share, 2) if scatter > 0.2 * share * (1 - share) else 1.0
+
+
+def configured_settings(booster: Any) -> dict[str, Any]:
+    """The booster's settings, as texts. One that was loaded from a file has the defaults."""
+    config = json.loads(booster.save_config())["learner"]
+    # The dart booster wraps the ordinary one.
+    own = config["gradient_booster"].get("gbtree", {}) | config["gradient_booster"]
     settings: dict[str, Any] = {}
-    for section in (*config["objective"].values(), *config["gradient_booster"].values()):
+    for section in (*config["objective"].values(), *own.values()):
         if isinstance(section, dict):
             settings |= section
-    aliases = {"eta": "learning_rate", "lambda": "reg_lambda", "alpha": "reg_alpha"}
-    given = {aliases.get(k, k): v for k, v in model.get_xgb_params().items() if v is not None}
-    return settings | given
+    return settings
+
+
+def stored_categories(booster: Any) -> dict[int, tuple[list[int], list[Any]]]:
+    """By column, the lengths of its categories if they are texts, and their bytes or numbers."""
+    if "c" not in (booster.feature_types or ()):
+        return {}
+    ensemble = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
+    columns = ensemble.get("gbtree", ensemble)["model"].get("cats", {}).get("enc", [])
+    return {
+        at: (np.diff(column.get("offsets", [0])).tolist(), column["values"])
+        for at, column in enumerate(columns)
+        if column["values"]
+    }
+
+
+def category_list(lengths: list[int], values: list[Any]) -> list[Any]:
+    """One column's categories. XGBoost cuts texts in the wrong places unless they are ASCII."""
+    if not lengths:
+        return values
+    text, ends = bytes(value % 256 for value in values), np.cumsum([0, *lengths])
+    return [text[start:end].decode(errors="replace") for start, end in pairwise(ends)]
 
 
 def _shape(
