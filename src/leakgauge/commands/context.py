@@ -80,8 +80,15 @@ class RunContext:
         from leakgauge.data.features import ColumnRoles
 
         given = self._given("label", "person", "drop", "sample_weight")
+        label = given.get("label")
+        several = getattr(self._options.declared().get("label"), "repeatable", False)
+        labels = (
+            list(dict.fromkeys(label)) if several and isinstance(label, list | tuple) else [label]
+        )
         return ColumnRoles(
-            label=given.get("label"),
+            label=labels[0] if labels else None,
+            more_labels=tuple(labels[1:]),
+            several_labels=several,
             person=given.get("person"),
             weight=weight if isinstance(weight := given.get("sample_weight"), str) else None,
             drop=given.get("drop", ()),

@@ -24,17 +24,25 @@ class ColumnRoles:
     """The columns that are not plain features.
 
     Attributes:
+        more_labels: The labels after the first, of a model that predicts several.
+        several_labels: Whether the command can work with such a model.
         weight: The column of sample weights, which only the training set must have.
         context: Columns to keep beside the records, whether or not the model takes them.
         features_optional: No model will be asked, so labels alone will do.
     """
 
     label: str | None = None
+    more_labels: tuple[str, ...] = ()
+    several_labels: bool = False
     person: str | None = None
     weight: str | None = None
     drop: tuple[str, ...] = ()
     context: tuple[str, ...] = ()
     features_optional: bool = False
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return () if self.label is None else (self.label, *self.more_labels)
 
     @property
     def kept(self) -> tuple[str, ...]:
@@ -52,7 +60,7 @@ def feature_names(
         if not features and not roles.features_optional:
             raise InputError("No feature columns are left. Check --label and --drop.")
         return features
-    for name in (*dropped, roles.label):
+    for name in (*dropped, *roles.labels):
         if name in expected.names and name not in expected.ignored:
             raise InputError(
                 f"The model takes the column {quote(name)} as an input, so it can be neither the "
@@ -153,7 +161,12 @@ def as_expected(x: Features, name: str, expected: InputSpec, *, from_file: bool)
         columns = [
             (column, 0) if column in expected.ignored else next(taken) for column in expected.names
         ]
-        return pd.DataFrame(dict(columns), index=x.index)
+        frame = pd.DataFrame(dict(columns), index=x.index)
+        for column, form in expected.forms.items():
+            # An encoder that met None, as from a polars frame, does not know NaN.
+            if None in form.known and column in frame and frame[column].dtype == "str":
+                frame[column] = frame[column].astype(object).where(frame[column].notna(), None)
+        return frame
     if expected.count not in (None, x.shape[1]):
         raise InputError(
             f"{name} has {x.shape[1]:,} feature columns, but the model takes {expected.count:,} "

@@ -40,6 +40,7 @@ class InputSpec:
         texts: It takes one text per record rather than a table. Without a `count`, that is the
             column in `names`, or else the one that holds free text, exactly as it was written.
         task: None where the labels must tell.
+        label_count: How many labels it predicts at once.
         rare_classes_omitted: Its training set may have labels that are not among `classes`.
     """
 
@@ -50,6 +51,7 @@ class InputSpec:
     forms: Mapping[str, ColumnSpec] = field(default_factory=dict)
     task: Task | None = None
     classes: Values | None = None
+    label_count: int | None = None
     rare_classes_omitted: bool = False
 
     @property

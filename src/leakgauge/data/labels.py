@@ -1,24 +1,34 @@
 """Matching labels, however they are typed, to classes."""
 
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from leakgauge.data.input_spec import Task
-from leakgauge.errors import InputError, first_line, listing
+from leakgauge.data.input_spec import InputSpec, Task
+from leakgauge.data.polars_frames import to_pandas
+from leakgauge.data.records import LabelColumn, is_sparse
+from leakgauge.errors import InputError, first_line, listing, quote
 from leakgauge.stats.arrays import Floats, Ints, Values
 
 MAX_CLASSES = 5_000
+MAX_LABELS = 100
+SURVIVAL_REMEDY = (
+    "Audit the risk that it gives instead: make the event the label, keep the time among the "
+    "features, and give a function that returns each record's chance of the event by a fixed time, "
+    "with --fit and --release predictions. docs/models.md has an example."
+)
 # More of the holdout than this in classes that training never had is a fault, not a rare class.
 UNSEEN_SHARE = 0.05
 
 
 def as_labels(y: Any, where: str) -> Values:
     """A flat array from a list, a series, or anything with one column."""
-    labels = np.asarray(y)
+    labels = np.asarray(to_pandas(y))
+    if labels.dtype.names:
+        raise InputError(f"{where}: the labels are survival times. {SURVIVAL_REMEDY}")
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     if labels.ndim != 1:
@@ -32,6 +42,86 @@ def as_labels(y: Any, where: str) -> Values:
             f"{missing[0]} counting from 0. Fill them in or remove those rows."
         )
     return pd.Series(labels).infer_objects().to_numpy()
+
+
+def as_label_columns(y: Any, where: str, *, several: bool) -> dict[str, Values]:
+    """Each label by name, from one label or, if `several` are allowed, a table of them."""
+    y = y.toarray() if is_sparse(y) else to_pandas(y)
+    if not isinstance(y, pd.DataFrame):
+        try:
+            y = np.asarray(y)
+        except ValueError:
+            raise InputError(
+                f"{where}: the labels are lists of unequal length. Give a column of 0 and 1 for "
+                "each label, as MultiLabelBinarizer does."
+            ) from None
+    if not several or y.ndim != 2 or y.shape[1] < 2:
+        return {"": as_labels(y, where)}
+    if y.shape[1] > MAX_LABELS:
+        raise InputError(
+            f"{where} has {y.shape[1]:,} labels for each record, and the limit is {MAX_LABELS}. "
+            "Audit a function that returns the predictions for some of them, with --fit."
+        )
+    frame = pd.DataFrame(y).rename(columns=str)
+    if frame.columns.has_duplicates:
+        raise InputError(f"{where} has several labels of one name. Give each its own.")
+    return {str(name): as_labels(column, where) for name, column in frame.items()}
+
+
+def encode_columns(
+    sets: Sequence[Mapping[str, Values]], names: Sequence[str], expected: InputSpec
+) -> list[LabelColumn]:
+    """Encode each label over all the sets, which follow one another with the training set first."""
+    titles = list(sets[0])
+    for own, name in zip(sets, names, strict=True):
+        if len(own) != len(titles):
+            raise InputError(
+                f"{name} has {len(own):,} labels for each record and {names[0]} {len(titles):,}. "
+                "Give both the same."
+            )
+    # An array's labels have no names, so they go by position.
+    ordered = [
+        [own[t] for t in titles] if own.keys() == set(titles) else [*own.values()] for own in sets
+    ]
+    by_label = list(zip(*ordered, strict=True))
+    if expected.label_count not in (None, len(titles)):
+        raise InputError(
+            f"The model predicts {expected.label_count:,} labels at once, and {names[0]} has "
+            f"{len(titles):,}. Audit it with all that it was fitted on, in order, in --label."
+        )
+    tasks = {expected.task or task_of(values[0]) for values in by_label}
+    if len(tasks) > 1:
+        raise InputError(
+            f"{names[0]}: some labels look like classes and others like numbers. Say which they "
+            "all are with --task."
+        )
+    if len(titles) > 1 and expected.label_count is None and _is_one_hot(ordered[0]):
+        raise InputError(
+            f"{names[0]}: the labels are one-hot, not one per record. Give a single column of "
+            "classes."
+        )
+    columns = []
+    for title, values in zip(titles, by_label, strict=True):
+        where = names if len(titles) == 1 else [f"{name}, label {quote(title)}" for name in names]
+        if tasks == {"regression"}:
+            y = np.concatenate(as_numbers(values, where))
+            columns.append(LabelColumn(name=title, y=y, classes=None, scale=float(y.std()) or 1.0))
+            continue
+        known = expected.classes if len(titles) == 1 else _indicator_classes(values[0])
+        classes, codes = encode(values, where, known, complete=not expected.rare_classes_omitted)
+        columns.append(LabelColumn(name=title, y=np.concatenate(codes), classes=classes))
+    return columns
+
+
+def _indicator_classes(labels: Values) -> Values | None:
+    """0 and 1 for a label that has no other value, even if nobody in the training set has it."""
+    is_indicator = labels.dtype.kind in "biuf" and np.isin(labels, (0, 1)).all()
+    return np.array([0, 1], labels.dtype) if is_indicator else None
+
+
+def _is_one_hot(columns: Sequence[Values]) -> bool:
+    are_indicators = all(_indicator_classes(each) is not None for each in columns)
+    return are_indicators and bool((np.sum(columns, axis=0) == 1).all())
 
 
 def task_of(labels: Values) -> Task:

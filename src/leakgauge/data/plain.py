@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_numeric_dtype
 
+from leakgauge.data.polars_frames import to_pandas
 from leakgauge.data.records import Features
 
 
@@ -13,7 +14,7 @@ def plain_table(x: Features) -> pd.DataFrame:
     """Numbers, booleans and times become floats, and all else text, with "" for missing."""
     if isinstance(x, np.ndarray):
         x = x.reshape(len(x), -1)
-    frame = pd.DataFrame(x).infer_objects().rename(columns=str)
+    frame = pd.DataFrame(to_pandas(x)).infer_objects().rename(columns=str)
     if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in frame.dtypes):
         return frame.astype(np.float64)
     return pd.DataFrame({name: _plain(column) for name, column in frame.items()})

@@ -11,6 +11,7 @@ import pandas as pd
 from scipy.special import log_softmax
 
 from leakgauge.data.labels import label_key
+from leakgauge.data.polars_frames import to_pandas
 from leakgauge.data.records import Records
 from leakgauge.data.tables import ReadOptions, read_table, to_frames
 from leakgauge.errors import InputError, listing, quote
@@ -35,6 +36,7 @@ def read_predictions(
         columns = [name for name in table.columns if name not in table.index_columns]
         plain = ReadOptions(decimal=options.decimal)
         return to_frames([table], columns, options=plain)[0], table.name
+    source = to_pandas(source)
     if isinstance(source, pd.DataFrame):
         return source.reset_index(drop=True), role
     array = np.asarray(source)
@@ -66,6 +68,8 @@ def output_columns(names: Sequence[Any], records: Records) -> dict[Any, int | No
 
 def prediction_columns(names: Sequence[Any], records: Records) -> list[str]:
     """The columns that are outputs of the model, in use or not."""
+    if records.label_columns:
+        return [n for n in _label_prediction_names(records) if n in names]
     used, kinds = output_columns(names, records), (*_PREDICTED, *_PROBABILITY)
     return [n for n in names if isinstance(n, str) and (n in used or n.lower() in kinds)]
 
@@ -77,6 +81,8 @@ def to_outputs(frame: pd.DataFrame, name: str, records: Records, label: str | No
             f"{name} has {len(frame):,} rows for {len(records):,} records. Give one row of "
             "predictions per record, in the same order."
         )
+    if records.label_columns:
+        return _by_label(frame, name, records)
     if label in frame and not _same(frame[label], records):
         raise InputError(
             f"{name}, column {quote(label)}: the labels are not those of the records. Give the "
@@ -104,6 +110,30 @@ def to_outputs(frame: pd.DataFrame, name: str, records: Records, label: str | No
         f"{name}: cannot tell which of {listing(frame)} hold the predictions. Name them "
         f"{listing(wanted)}."
     )
+
+
+def _label_prediction_names(records: Records) -> list[str]:
+    prefix = "prediction" if records.classes is None else "p"
+    return [f"{prefix}_{each.name}" for each in records.label_columns]
+
+
+def _by_label(frame: pd.DataFrame, name: str, records: Records) -> Floats:
+    """The outputs for several labels, from a column for each."""
+    wanted: list[Any] = _label_prediction_names(records)
+    columns = [column for column in frame if column != IN_TRAINING]
+    if list(map(str, columns)) == list(map(str, range(len(wanted)))):
+        wanted = columns
+    if not set(wanted) <= set(columns):
+        raise InputError(
+            f"{name} needs a column of predictions for each label. Name them {listing(wanted)}."
+        )
+    outputs = []
+    for column, label, own in zip(wanted, records.label_columns, records.per_label(), strict=True):
+        alone = pd.DataFrame({"prediction": frame[column]})
+        if label.name in frame and column != label.name:
+            alone["label"] = frame[label.name]
+        outputs.append(to_outputs(alone, f"{name} ({column})", own, "label"))
+    return np.hstack(outputs)
 
 
 def training_mask(frame: pd.DataFrame, name: str) -> Mask:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from leakgauge.data.polars_frames import to_pandas
 from leakgauge.errors import InputError
 from leakgauge.stats.arrays import Floats, Values
 
@@ -46,7 +47,7 @@ def join(given: Any, labels: Sequence[Values], names: Sequence[str]) -> Floats:
 
 def _checked(given: Any, records: int, name: str) -> Floats:
     try:
-        weights = np.asarray(given, dtype=np.float64)
+        weights = np.asarray(to_pandas(given), dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name}: the weights must be numbers. Check --sample-weight.") from error
     if weights.shape != (records,):

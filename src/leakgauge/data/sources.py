@@ -6,6 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -24,6 +25,7 @@ from leakgauge.data.features import (
 from leakgauge.data.identifiers import person_codes
 from leakgauge.data.input_spec import ColumnSpec, InputSpec
 from leakgauge.data.plain import as_texts
+from leakgauge.data.polars_frames import polars_schema, to_pandas
 from leakgauge.data.records import Features, Records, is_sparse, stack
 from leakgauge.data.tables import RawTable, ReadOptions, limits, parquet, read_table, to_frames
 from leakgauge.data.tables.cells import Cells
@@ -100,11 +102,15 @@ class Dataset:
 @dataclass(frozen=True)
 class _Part:
     x: Features
-    y: Values
+    labels: Mapping[str, Values]
     context: Mapping[str, Any] = field(default_factory=dict)
     # A table's person ids as written. Typed as numbers, 1.10 would be 1.1.
     ids: "pd.Series[Any] | None" = None
     weight: Any = None
+
+    @property
+    def y(self) -> Values:
+        return next(iter(self.labels.values()))
 
 
 def load_dataset(
@@ -124,7 +130,7 @@ def load_dataset(
     names = [path.name for path in paths] or list(sources)
     if paths and len(paths) < len(sources):
         raise InputError("Give the training set and the holdout both as files or both as data.")
-    if roles.weight is not None and roles.weight == roles.label:
+    if roles.weight is not None and roles.weight in roles.labels:
         raise InputError("--sample-weight names the label. Give it the column of the weights.")
     tables = []
     if paths and all(map(is_image_folder, paths)):
@@ -143,13 +149,7 @@ def load_dataset(
         limits.check(name, len(part.y), limits.MAX_ROWS, "rows")
         if isinstance(part.x, pd.DataFrame):
             limits.check(name, part.x.shape[1], limits.MAX_COLUMNS, "columns")
-    ys: Sequence[Values] = [part.y for part in parts]
-    if (expected.task or labels.task_of(ys[0])) == "regression":
-        classes, ys = None, labels.as_numbers(ys, names)
-    else:
-        classes, ys = labels.encode(
-            ys, names, expected.classes, complete=not expected.rare_classes_omitted
-        )
+    columns = labels.encode_columns([part.labels for part in parts], names, expected)
     contexts = [pd.DataFrame(part.context, pd.RangeIndex(len(part.y))) for part in parts]
     context = pd.concat(contexts, ignore_index=True)
     person = None
@@ -163,11 +163,24 @@ def load_dataset(
     given = [part.weight for part in parts] if sample_weight is None else sample_weight
     weight = None
     if roles.weight is not None or sample_weight is not None:
-        weight = sample_weights.join(given, ys, names)
+        # Records with the same value for every label are of one class.
+        kinds = np.unique([each.y for each in columns], axis=1, return_inverse=True)[1].ravel()
+        ends = np.cumsum([len(part.y) for part in parts[:-1]], dtype=int)
+        weight = sample_weights.join(given, np.split(kinds, ends), names)
+    first = next(iter(sources.values()))
+    records = Records(
+        x=x,
+        y=columns[0].y,
+        classes=columns[0].classes,
+        person=person,
+        weight=weight,
+        label_columns=tuple(columns) if len(columns) > 1 else (),
+        polars_schema=polars_schema(first[0] if isinstance(first, tuple | list) else first),
+    )
     return Dataset(
-        records=Records(x=x, y=np.concatenate(ys), classes=classes, person=person, weight=weight),
+        records=records,
         names=names,
-        label=None if roles.label is None else str(roles.label),
+        label=", ".join(map(str, roles.labels)) or None,
         person=roles.person,
         sizes=[len(part.y) for part in parts],
         context=context,
@@ -188,7 +201,7 @@ def _from_folders(paths: Sequence[Path], roles: ColumnRoles, size: int | None) -
             f"{paths[0].name} is a folder of images, which has no columns. Leave out --label, "
             "--drop, --by, --person and --sample-weight."
         )
-    return [_Part(f.x, f.y, {FILE_COLUMN: f.files}) for f in images.read_folders(paths, size)]
+    return [_Part(f.x, {"": f.y}, {FILE_COLUMN: f.files}) for f in images.read_folders(paths, size)]
 
 
 def _from_tables(
@@ -200,15 +213,19 @@ def _from_tables(
             f"{first.name}: say which column is the label with --label. "
             f"Its columns are {listing(first.columns)}."
         )
-    label, *dropped = (first.columns[first.position(c)] for c in (roles.label, *roles.drop))
-    present = [name for name in first.columns if name != label]
+    titles, dropped = (
+        [first.columns[first.position(c)] for c in n] for n in (roles.labels, roles.drop)
+    )
+    present = [name for name in first.columns if name not in titles]
     person, weight = (
         None if name is None else first.columns[first.position(name)]
         for name in (roles.person, roles.weight)
     )
     if expected.names is None and expected.count != len({*present} - {*dropped, person, weight}):
         dropped += first.index_columns
-    named = replace(roles, label=label, person=person, weight=weight)
+    named = replace(
+        roles, label=titles[0], more_labels=tuple(titles[1:]), person=person, weight=weight
+    )
     features = feature_names(present, dropped, named, expected)
 
     # "None" can be a class; "?" and "NA" mark a label that is missing.
@@ -216,8 +233,8 @@ def _from_tables(
     form = ColumnSpec(kind=None if expected.classes is None else "category", known=known)
     if expected.task == "regression":
         form = ColumnSpec(kind="number")
-    ys = to_frames(tables, [label], forms={label: form}, options=options)
-    for table, y in zip(tables, ys, strict=True):
+    ys = to_frames(tables, titles, forms=dict.fromkeys(titles, form), options=options)
+    for (table, y), label in product(zip(tables, ys, strict=True), titles):
         if (missing := np.flatnonzero(y[label].isna())).size:
             raise InputError(
                 f"{table.place(int(missing[0]))}, column {quote(label)}: the label is missing, "
@@ -236,8 +253,12 @@ def _from_tables(
         if weight is not None and weight in table.columns:
             number = {weight: ColumnSpec(kind="number")}
             weights = to_frames([table], [weight], forms=number, options=options)[0][weight]
-        parts.append(_Part(x, labels.as_labels(y, table.name), context, ids, weights))
+        parts.append(_Part(x, _labels_in(y, table.name, roles), context, ids, weights))
     return parts
+
+
+def _labels_in(y: Any, name: str, roles: ColumnRoles) -> dict[str, Values]:
+    return labels.as_label_columns(y, name, several=roles.several_labels)
 
 
 def _verbatim(table: RawTable, column: str) -> "pd.Series[Any]":
@@ -267,24 +288,25 @@ def _from_npz(path: Path, roles: ColumnRoles, *, is_training: bool) -> _Part:
             is_training or f"{roles.weight}.npy" in archive.namelist()
         ):
             weights = read_arrays(path, [roles.weight])[0]
-    return _Part(x, labels.as_labels(y, path.name), named, weight=weights)
+    return _Part(x, _labels_in(y, path.name, roles), named, weight=weights)
 
 
 def _from_memory(source: Source, name: str, roles: ColumnRoles, *, is_training: bool) -> _Part:
+    source = to_pandas(source)
     if isinstance(source, pd.DataFrame):
         if roles.label is None:
             raise InputError(f"{name}: give label=, or features and labels as a pair (X, y).")
-        whole, y = source, column_of(source, roles.label, name)
-        x = source.drop(columns=roles.label)
+        whole, y = source, pd.DataFrame({c: column_of(source, c, name) for c in roles.labels})
+        x = source.drop(columns=list(roles.labels))
     elif isinstance(source, tuple | list) and len(source) == 2:
-        x, y = source
+        x, y = map(to_pandas, source)
         blank = x is None and roles.features_optional
         whole = x = pd.DataFrame(index=range(len(y))) if blank else as_features(x)
     else:
         raise InputError(f"{name} must be a file, a data frame, or a pair (X, y).")
     part = _Part(
         x,
-        labels.as_labels(y, name),
+        _labels_in(y, name, roles),
         {key: column_of(whole, key, name).reset_index(drop=True) for key in roles.kept},
     )
     if x.shape[:1] != part.y.shape or not len(part.y):
@@ -298,6 +320,7 @@ def _from_memory(source: Source, name: str, roles: ColumnRoles, *, is_training: 
 
 
 def as_features(x: Any) -> Features:
+    x = to_pandas(x)
     if is_sparse(x):
         return sparse.csr_matrix(x)
     if isinstance(x, pd.DataFrame | pd.Series):

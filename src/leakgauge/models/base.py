@@ -8,18 +8,26 @@ import numpy as np
 
 from leakgauge.data.perturbations import perturbed_copies
 from leakgauge.data.records import Records
+from leakgauge.errors import InputError
 from leakgauge.models.output_filter import FULL, OutputFilter
 from leakgauge.models.signals import Signals, output_signals
 from leakgauge.stats.arrays import Floats, Ints
 
 _BATCH_ROWS, _BATCH_VALUES = 20_000, 4_000_000
+ONE_LABEL_ONLY = (
+    "This kind of model predicts one label, and several were given. Give one --label or, for "
+    "several, a scikit-learn model, logistic, forest, boosting, or a function with --fit."
+)
 
 
 class Model(Protocol):
     """A fitted model."""
 
     def outputs(self, records: Records) -> Floats:
-        """In float64: log-probabilities for each of `records.classes`, or one column of numbers."""
+        """In float64: log-probabilities for each of `records.classes`, or one column of numbers.
+
+        With several labels, those of each follow one another.
+        """
 
 
 @runtime_checkable
@@ -59,7 +67,7 @@ class StackableRecipe(Protocol):
 
 def row_batches(records: Records) -> Iterator[Ints]:
     """The rows in batches whose outputs take little memory, however many classes there are."""
-    width = 1 if records.classes is None else len(records.classes)
+    width = sum(records.output_widths)
     size = min(_BATCH_ROWS, max(_BATCH_VALUES // width, 1))
     for start in range(0, max(len(records), 1), size):
         yield np.arange(start, min(start + size, len(records)))
@@ -70,10 +78,19 @@ def predict_outputs(model: Model, records: Records) -> Floats:
     outputs = np.empty((0, 0))
     for rows in row_batches(records):
         batch = model.outputs(records.take(rows))
+        if records.label_columns and batch.shape[1] != sum(records.output_widths):
+            raise InputError(ONE_LABEL_ONLY)
         if not len(outputs):
             outputs = np.empty((len(records), batch.shape[1]))
         outputs[rows] = batch
     return outputs
+
+
+def filter_outputs(outputs: Floats, records: Records, shown: OutputFilter) -> Floats:
+    """What a caller makes of `outputs` behind a filter, which acts on each label by itself."""
+    regression = records.classes is None
+    parts = [shown.seen(part, regression=regression) for part in records.split_outputs(outputs)]
+    return np.hstack(parts) if records.label_columns else parts[0]
 
 
 def compute_signals(
@@ -98,7 +115,7 @@ def compute_signals(
             answers = model.outputs(records.take(rows))
         else:
             answers = outputs[rows]
-        read = output_signals(shown.seen(answers, regression=records.classes is None), batch)
+        read = output_signals(filter_outputs(answers, records, shown), batch)
         if weights and isinstance(model, Differentiable):
             read |= model.white_box(batch)
         batches.append(read)
@@ -108,7 +125,8 @@ def compute_signals(
         for x in perturbed_copies(records.x, copies):
             for rows in row_batches(records):
                 answers = model.outputs(replace(records, x=x).take(rows))
-                seen = shown.seen(answers, regression=False)
-                kept[rows] += np.exp(seen[np.arange(len(rows)), records.y[rows]])
+                seen = records.split_outputs(filter_outputs(answers, records, shown))
+                for part, own in zip(seen, records.per_label(), strict=True):
+                    kept[rows] += np.exp(part[np.arange(len(rows)), own.y[rows]]) / len(seen)
         signals["stability"] = np.log((kept + 0.5) / (copies - kept + 0.5))
     return signals

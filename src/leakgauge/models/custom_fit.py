@@ -12,7 +12,9 @@ import numpy as np
 from leakgauge.data.records import Records
 from leakgauge.errors import InputError
 from leakgauge.messages import Message
-from leakgauge.models.base import Model
+from leakgauge.models.base import Model, Opaque
+from leakgauge.models.formats.onnx_model import OnnxModel
+from leakgauge.models.remote import RemoteModel
 from leakgauge.models.sklearn.model import walk_estimators
 from leakgauge.models.target import TargetModel
 from leakgauge.models.user_code import WEIGHT_KEYWORD, check_fit_signature, name_of
@@ -29,6 +31,7 @@ class FunctionRecipe:
 
     train: Callable[..., Any]
     load: Load
+    allows_onnx: bool = True
 
     def describe(self) -> str:
         return f"{name_of(self.train)}(x, y)"
@@ -42,7 +45,7 @@ class FunctionRecipe:
                 from leakgauge.models.torch.runtime import seed_torch
 
                 stack.enter_context(seed_torch(seed))
-            returned = self.train(given.x, given.labels, **weights)
+            returned = self.train(given.x_as_given, given.label_matrix, **weights)
         remedy = "It must return the trained model, or a function that predicts with it."
         if returned is None:
             raise InputError(f"--fit returned nothing. {remedy}")
@@ -52,7 +55,13 @@ class FunctionRecipe:
             raise InputError(f"What --fit returned cannot be used: {error}") from error
         if fitted is None:
             raise InputError(f"--fit returned an untrained {type(returned).__name__}. {remedy}")
-        return fitted(records)
+        model = fitted(records)
+        if isinstance(model, OnnxModel) and not self.allows_onnx:
+            raise InputError(
+                "--fit returned an ONNX model, which holds fewer numbers than the model under "
+                "audit. Make it return the model before it is converted."
+            )
+        return model
 
 
 def load_with_fit(source: Any, fit: Callable[..., Any], load: Load, reload: Load) -> TargetModel:
@@ -70,7 +79,7 @@ def load_with_fit(source: Any, fit: Callable[..., Any], load: Load, reload: Load
 
     def recipe(records: Records) -> FunctionRecipe:
         check_fit_signature(fit, "x", "y", weighted=records.weight is not None)
-        return FunctionRecipe(fit, reload)
+        return FunctionRecipe(fit, reload, allows_onnx=watch is None or watch.allows_onnx(records))
 
     @contextmanager
     def guard() -> Iterator[None]:
@@ -123,6 +132,11 @@ class _TargetWatch:
         if _alike(first, _ask(model, probe)):
             self._probes.append((model, probe, first))
         return model
+
+    def allows_onnx(self, records: Records) -> bool:
+        """Say whether the target's file holds no more than an ONNX reference's would."""
+        model = self._probes[0][0] if self._probes else self._fitted(records)
+        return isinstance(model, OnnxModel | Opaque | RemoteModel)
 
     def check_unchanged(self) -> None:
         if not all(_alike(before, _ask(model, probe)) for model, probe, before in self._probes):

@@ -1,6 +1,6 @@
 """A model that is a plain function from features to predictions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from leakgauge.data.labels import UNSEEN_SHARE, label_key
+from leakgauge.data.polars_frames import to_pandas
 from leakgauge.data.records import Records
 from leakgauge.messages import Message
 from leakgauge.models.adapter import ModelAdapter
@@ -41,50 +42,102 @@ class FunctionModel:
     """A function that predicts, with what is needed to tell which class each column stands for.
 
     Attributes:
-        counts: How many of the records that it was loaded for are in each class.
+        counts: For each label, how many of the records that it was loaded for are in each class.
     """
 
     predict: Callable[[Any], Any]
-    counts: Ints
+    counts: Sequence[Ints]
     why_unreadable: ClassVar[str] = Message("models.unreadable.function")
 
     @classmethod
     def of(cls, predict: Callable[[Any], Any], records: Records) -> Self:
-        return cls(predict, np.bincount(records.strata))
+        return cls(predict, [np.bincount(label.strata) for label in records.per_label()])
 
     def outputs(self, records: Records) -> Floats:
-        answer = self.predict(records.x)
-        values = np.asarray(answer.detach().cpu() if hasattr(answer, "detach") else answer)
-        if values.ndim not in (1, 2) or len(values) != len(records):
-            raise ValueError(f"it returned shape {values.shape} for {len(records):,} records")
-        values = values.reshape(len(values), -1)
-        if records.classes is None:
-            numbers = values.astype(np.float64)
-            if numbers.shape[1] != 1 or not np.isfinite(numbers).all():
-                raise ValueError("it must predict one finite number for each record")
-            return numbers
-        if values.shape[1] == 1 and _are_labels(values, records.classes):
-            return _from_labels(values[:, 0], records.classes)
-        probabilities = _checked_probabilities(values)
-        names = list(answer.columns) if isinstance(answer, pd.DataFrame) else []
-        aligned = np.zeros((len(records), len(records.classes)))
-        aligned[:, self._columns(names, probabilities.shape[1], records.classes)] = probabilities
-        with np.errstate(divide="ignore"):
-            return np.log(aligned)
+        answer, labels = to_pandas(self.predict(records.x_as_given)), records.per_label()
+        answers = answers_by_label(answer) if records.label_columns else [answer]
+        if len(answers) != len(labels):
+            raise ValueError(f"it predicts {len(answers):,} labels, not {len(labels):,}")
+        return np.hstack(
+            [
+                read_answer(each, own, _column_classes(each, own.classes, counts), counts)
+                for each, own, counts in zip(answers, labels, self.counts, strict=True)
+            ]
+        )
 
-    def _columns(self, names: list[Any], width: int, classes: Values) -> Ints:
-        """Each column's class: the one that it is named after, or else the next in sorted order."""
-        named = _positions(names, classes)
-        is_numbered = names == list(range(width))
-        if not is_numbered and len(set(named)) == width and (named >= 0).all():
-            return named
-        known = np.flatnonzero(self.counts)
-        if width != len(known):
-            # The rare classes that only the holdout has come last.
-            if width > len(classes) or self.counts[width:].sum() > UNSEEN_SHARE * self.counts.sum():
-                raise ValueError(f"it gave {width:,} probabilities for {len(classes):,} classes")
-            known = np.arange(width)
-        return known[np.argsort(classes[known])]
+
+def answers_by_label(answer: Any) -> list[Values]:
+    """Split a list with an array for each label, or a matrix with a column for each."""
+    if isinstance(answer, list | tuple) and hasattr(answer[0], "shape"):
+        return [_array(each) for each in answer]
+    matrix = _array(answer)
+    return list(matrix.reshape(len(matrix), -1).T)
+
+
+def read_answer(
+    answer: Any, records: Records, columns: Values | None, counts: Ints | None = None
+) -> Floats:
+    """Turn predictions of one label into `Model.outputs`.
+
+    They are numbers, labels, the probability of the later of two classes, or the probabilities of
+    the classes in `columns`. `counts` says which two classes a model met, where there are more.
+    """
+    values, classes = _array(answer), records.classes
+    if values.ndim not in (1, 2) or len(values) != len(records):
+        raise ValueError(f"it returned shape {values.shape} for {len(records):,} records")
+    values = values.reshape(len(values), -1)
+    if classes is None:
+        numbers = values.astype(np.float64)
+        if numbers.shape[1] != 1 or not np.isfinite(numbers).all():
+            raise ValueError("it must predict one finite number for each record")
+        return numbers
+    if columns is None:
+        if _are_labels(values, classes):
+            return _from_labels(values[:, 0], classes)
+        columns = _sorted_classes(
+            classes, 2, np.ones(len(classes), int) if counts is None else counts
+        )
+        values = np.hstack([1 - values.astype(np.float64), values])
+    positions = _positions(np.asarray(columns).tolist(), classes)
+    if (positions < 0).any():
+        raise ValueError("it has classes that the records do not have")
+    aligned = np.zeros((len(records), len(classes)))
+    aligned[:, positions] = _checked_probabilities(values)
+    with np.errstate(divide="ignore"):
+        return np.log(aligned)
+
+
+def _array(answer: Any) -> Values:
+    if hasattr(answer, "detach"):
+        answer = answer.detach().cpu()
+    return np.asarray(answer.toarray() if hasattr(answer, "toarray") else answer)
+
+
+def _column_classes(answer: Any, classes: Values | None, counts: Ints) -> Values | None:
+    """Each column's class: the one that it is named after, or else the next in sorted order.
+
+    None for a single column, unless that is all that the model met.
+    """
+    shape = _array(answer).shape
+    width = shape[1] if len(shape) == 2 else 1
+    if classes is None or (width == 1 and (len(shape) != 2 or np.count_nonzero(counts) > 1)):
+        return None
+    names = list(answer.columns) if isinstance(answer, pd.DataFrame) else []
+    named = _positions(names, classes)
+    if names != list(range(width)) and len(set(named)) == width and (named >= 0).all():
+        return classes[named]
+    return _sorted_classes(classes, width, counts)
+
+
+def _sorted_classes(classes: Values, width: int, counts: Ints) -> Values:
+    """The `width` classes that a model met, in sorted order."""
+    known = np.flatnonzero(counts)
+    if width != len(known):
+        # The rare classes that only the holdout has come last.
+        if width > len(classes) or counts[width:].sum() > UNSEEN_SHARE * counts.sum():
+            raise ValueError(f"it gave {width:,} probabilities for {len(classes):,} classes")
+        known = np.arange(width)
+    return np.sort(classes[known])
 
 
 def _positions(labels: list[Any], classes: Values) -> Ints:
@@ -111,8 +164,6 @@ def _from_labels(predicted: Values, classes: Values) -> Floats:
 
 def _checked_probabilities(values: Values) -> Floats:
     p = values.astype(np.float64)
-    if p.shape[1] == 1:
-        p = np.hstack([1 - p, p])
     # Probabilities rounded to one decimal can each be 0.05 off.
     slack = min(0.05 * p.shape[1], 0.9) + _ROUNDING
     if not (p.min() >= -_ROUNDING and np.abs(p.sum(axis=1) - 1).max() <= slack):

@@ -18,6 +18,7 @@ from leakgauge.models.adapter import FileAdapter, ModelAdapter
 from leakgauge.models.custom_fit import Load, load_with_fit
 from leakgauge.models.files import ModelFile, find_model_file
 from leakgauge.models.presets import BUILT_IN
+from leakgauge.models.survival import refuse_survival_model
 from leakgauge.models.target import LoadOptions, TargetModel
 from leakgauge.models.torch.adapter import NetworkAdapter
 from leakgauge.models.user_code import import_fit, import_model, is_code_reference
@@ -53,6 +54,7 @@ def load_model(source: object, options: LoadOptions) -> TargetModel:
     if is_code_reference(source):
         code = import_model(str(source), options.fit)
         return replace(load_model(code.model, replace(options, fit=code.fit)), name=code.name)
+    refuse_survival_model(source, type(source).__name__)
     adapter = _find_adapter(source)
     if adapter is None:
         return load_model(_read_known_format(source), options)

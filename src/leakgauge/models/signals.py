@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
-from scipy.special import expit, log_softmax, logsumexp
+from scipy.special import expit, log_expit, log_softmax, logsumexp
 
 from leakgauge.data.records import Records
 from leakgauge.stats.arrays import Floats, Ints
@@ -20,9 +20,48 @@ _FLOOR = -70.0
 
 def output_signals(outputs: Floats, records: Records) -> dict[str, Floats]:
     """The signals in a model's outputs. A regression's `residual` is prediction minus label."""
+    if records.label_columns:
+        return _joined_signals(outputs, records)
     if records.classes is None:
         return {"residual": outputs[:, 0] - records.y}
     return class_signals(outputs, records.y)
+
+
+def _joined_signals(outputs: Floats, records: Records) -> dict[str, Floats]:
+    """Signals over all the labels, and each label's main one as `logit.0`, `logit.1` and so on.
+
+    A classifier's rest on the geometric mean of the probabilities, so they order records as the
+    summed loss does. A regression's `residual` is the root mean square of the standardised ones.
+    """
+    parts = zip(records.split_outputs(outputs), records.per_label(), strict=True)
+    each = stack_signals([output_signals(part, own) for part, own in parts])
+    if records.classes is None:
+        scales = np.array([[label.scale] for label in records.label_columns])
+        main, joined = "residual", {"residual": np.sqrt(((each["residual"] / scales) ** 2).mean(0))}
+    else:
+        logit = _geometric_mean_odds(each["logit"])
+        main, joined = (
+            "logit",
+            {
+                "confidence": expit(logit),
+                "logit": logit,
+                "top": _geometric_mean_odds(each["top"]),
+                "rival": each["rival"].max(axis=0),
+                "entropy": each["entropy"].mean(axis=0),
+            },
+        )
+    return joined | {f"{main}.{at}": values for at, values in enumerate(each[main])}
+
+
+def _geometric_mean_odds(logits: Floats) -> Floats:
+    mean = log_expit(logits).mean(axis=0)
+    with np.errstate(divide="ignore"):
+        return np.asarray(mean - np.log(-np.expm1(mean)))
+
+
+def label_signals(signals: Signals) -> list[str]:
+    """Name each label's main signal, if the model predicts several labels."""
+    return [name for name in signals if name.startswith(("logit.", "residual."))]
 
 
 def fill_hidden_classes(shown: Floats) -> Floats:
@@ -92,7 +131,8 @@ def make_comparable(signals: Signals, like: Signals) -> dict[str, Floats]:
         usual = like[name][np.isfinite(like[name])]
         cap = max(np.abs(usual).max(initial=0.0), 4.0) + np.log(2)
         result[name] = np.clip(values, -cap, cap)
-        if name == "residual":
+        if name.partition(".")[0] == "residual":
             result[name] = values / (np.abs(usual).mean() or 1.0)
+        if name == "residual":
             result["confidence"] = np.exp(-np.abs(result[name]))
     return result

@@ -70,6 +70,11 @@ class AuditOptions(
         default=None,
         like=HOLDOUT,
     )
+    label: Any = same_as(
+        DataOptions,
+        help="The column to predict, or each of several.",
+        repeatable=True,
+    )
     fit: Any = option(
         None,
         "A function that trains such a model, for the references.",

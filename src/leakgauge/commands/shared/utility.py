@@ -1,7 +1,7 @@
 """The finding `utility`: the model's accuracy, AUC or R², against a trivial guess."""
 
 from functools import partial
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.stats import rankdata
@@ -9,8 +9,8 @@ from scipy.stats import rankdata
 from leakgauge.data.records import Records
 from leakgauge.dp.entropy import Entropy
 from leakgauge.evaluation import utility
-from leakgauge.messages import Message
-from leakgauge.report.builder import build_finding, judge
+from leakgauge.messages import Message, sentences
+from leakgauge.report.builder import build_finding, judge, revise_finding
 from leakgauge.report.formatting import described
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Control, Finding, Row
@@ -22,6 +22,7 @@ from leakgauge.stats.units import Units
 # Either of two tests can show that a model works, so each is held to more than 95%.
 _WORKS_LEVEL = 0.99
 _control = partial(Control, code="underfit", title=Message("usefulness.underfit.title"))
+_NO_HOLDOUT = _control(outcome="not_tested", message=Message("usefulness.underfit.no_holdout"))
 _Metrics: TypeAlias = dict[str, Estimate]
 _OF_REGRESSION = {
     "summary": "usefulness.regression.summary",
@@ -42,6 +43,27 @@ def utility_finding(
 
     With no row marked in `train`, nothing in them depends on the training rows but the model.
     """
+    if records.label_columns:
+        return _joined_finding(outputs, records, train, holdout, policy)
+    figures = _measure(outputs, records, train, holdout, _WORKS_LEVEL)
+    finding = _finding(figures.holdout, figures.guess, _training_rows(figures.training), policy)
+    if not holdout.any():
+        return finding, _NO_HOLDOUT
+    return finding, _works(figures.holdout, figures.sure, figures.guess)
+
+
+class _Figures(NamedTuple):
+    """One label's metrics. `sure` holds those on the holdout again, with wider intervals."""
+
+    holdout: _Metrics
+    training: _Metrics
+    guess: _Metrics
+    sure: _Metrics
+
+
+def _measure(
+    outputs: Floats, records: Records, train: Mask, holdout: Mask, sure_level: float
+) -> _Figures:
     y, regression = records.y, records.classes is None
 
     def units(rows: Mask) -> Units:
@@ -63,23 +85,67 @@ def utility_finding(
     else:
         right = y[holdout] == np.bincount(y[known]).argmax()
         guess = {"accuracy": utility.accuracy(right, units(holdout)), "auc": Estimate.exact(0.5)}
-    trained = (
-        [Row(name=Message("usefulness.rows.training"), metrics=measure(outputs, train))]
-        if train.any()
-        else []
-    )
-    finding = _finding(metrics, guess, trained, policy)
-    if not holdout.any():
-        return finding, _control(
-            outcome="not_tested", message=Message("usefulness.underfit.no_holdout")
-        )
-    sure = measure(outputs, holdout, _WORKS_LEVEL)
-    if regression:
+    training = measure(outputs, train) if train.any() else {}
+    sure = measure(outputs, holdout, sure_level) if holdout.any() else {}
+    if regression and holdout.any():
         # Does it at least rank the upper half of the labels above the lower?
         upper = (rankdata(y[holdout]) > (holdout.sum() + 1) / 2).astype(int)
         ranking = np.column_stack([-outputs[holdout, 0], outputs[holdout, 0]])
-        sure["auc"] = utility.auc(ranking, upper, units(holdout), _WORKS_LEVEL)
-    return finding, _works(metrics, sure, guess)
+        sure["auc"] = utility.auc(ranking, upper, units(holdout), sure_level)
+    return _Figures(metrics, training, guess, sure)
+
+
+def _training_rows(metrics: _Metrics) -> list[Row]:
+    return [Row(name=Message("usefulness.rows.training"), metrics=metrics)] if metrics else []
+
+
+def _joined_finding(
+    outputs: Floats, records: Records, train: Mask, holdout: Mask, policy: Policy
+) -> tuple[Finding, Control]:
+    """Report the means over several labels, and a row for each.
+
+    The model works if it beats the guess on any label, so each is tested at a stricter level.
+    """
+    labels = records.label_columns
+    level = 1 - (1 - _WORKS_LEVEL) / len(labels)
+    parts = zip(records.split_outputs(outputs), records.per_label(), strict=True)
+    each = [_measure(part, own, train, holdout, level) for part, own in parts]
+    metrics, training, guess = (_means([figures[at] for figures in each]) for at in range(3))
+    finding = _finding(metrics, guess, _training_rows(training), policy)
+    rows = [
+        Row(name=Message("usefulness.labels.row", label=label.name), metrics=figures.holdout)
+        for label, figures in zip(labels, each, strict=True)
+    ]
+    means = Message("usefulness.labels.means", labels=len(labels))
+    finding = revise_finding(
+        finding, summary=sentences(finding.summary, means), rows=[*finding.rows, *rows]
+    )
+    if not holdout.any():
+        return finding, _NO_HOLDOUT
+    if learned := sum(_beats_guess(figures.sure, figures.guess) for figures in each):
+        message = Message("usefulness.labels.holds", learned=learned, labels=len(labels))
+        return finding, _control(outcome="holds", message=message)
+    return finding, _works(metrics, {}, guess)
+
+
+def _means(each: list[_Metrics]) -> _Metrics:
+    """Average each metric over the labels that have it. One that nobody has gives no AUC."""
+    means = {}
+    for name, first in each[0].items():
+        known = [own[name] for own in each if own[name].value is not None]
+        values = [own.value for own in known if own.value is not None]
+        if not known:
+            means[name] = first
+        elif all(own.low is None for own in known):
+            means[name] = Estimate.exact(float(np.mean(values)), first.n)
+        else:
+            # A perfect R² is exact.
+            bounded = [
+                own if own.low is not None else Estimate(value=value, low=value, high=value)
+                for own, value in zip(known, values, strict=True)
+            ]
+            means[name] = intervals.average(bounded, n=known[0].n)
+    return means
 
 
 def noisy_utility_finding(
@@ -156,12 +222,16 @@ def _works(metrics: _Metrics, sure: _Metrics, guess: _Metrics) -> Control:
 
     `sure` holds the figures with wider intervals.
     """
-    trivial = {"r2": 0.0, "auc": 0.5}
-    trivial |= {"accuracy": guess["accuracy"].value or 0} if "accuracy" in guess else {}
-    if any(estimate.above(trivial[name]) for name, estimate in sure.items()):
+    if _beats_guess(sure, guess):
         return _control(outcome="holds", message=_describe("holds", metrics, guess))
     return _control(
         outcome="raised",
         message=_describe("raised", metrics, guess),
         remedy=Message("usefulness.underfit.remedy"),
     )
+
+
+def _beats_guess(sure: _Metrics, guess: _Metrics) -> bool:
+    trivial = {"r2": 0.0, "auc": 0.5}
+    trivial |= {"accuracy": guess["accuracy"].value or 0} if "accuracy" in guess else {}
+    return any(estimate.above(trivial[name]) for name, estimate in sure.items())

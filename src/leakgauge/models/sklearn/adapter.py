@@ -3,8 +3,10 @@
 import os
 import warnings
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.exceptions import InconsistentVersionWarning, NotFittedError
 from sklearn.utils.validation import check_is_fitted
@@ -14,7 +16,7 @@ from leakgauge.data.records import Records
 from leakgauge.errors import InputError, first_line
 from leakgauge.messages import Message
 from leakgauge.models.adapter import FileAdapter, ModelAdapter
-from leakgauge.models.base import Model
+from leakgauge.models.base import Model, Recipe
 from leakgauge.models.files import PICKLE_SUFFIXES, ModelFile
 from leakgauge.models.formats.cloning import clonable
 from leakgauge.models.function import FunctionModel
@@ -30,7 +32,13 @@ from leakgauge.models.sklearn.model import (
     final_step,
     walk_estimators,
 )
+from leakgauge.models.sklearn.multi_output import (
+    MultiOutputModel,
+    MultiOutputRecipe,
+    one_copy_per_label,
+)
 from leakgauge.models.sklearn.retraining import fitted_leftovers
+from leakgauge.models.survival import refuse_survival_model
 from leakgauge.models.target import LoadOptions, ModelWarning, TargetModel
 
 
@@ -43,10 +51,16 @@ class BuiltInEstimatorAdapter(ModelAdapter):
         return isinstance(source, str) and source in ESTIMATORS
 
     def load(self, source: str, options: LoadOptions) -> TargetModel:
+        def recipe(records: Records) -> Recipe:
+            estimator = build_pipeline(source, records, options.param)
+            if records.label_columns:
+                estimator = one_copy_per_label(estimator, regression=records.classes is None)
+            return _for_labels(SklearnRecipe(estimator), records)
+
         return TargetModel(
             name=source,
             fitted=None,
-            recipe=lambda records: SklearnRecipe(build_pipeline(source, records, options.param)),
+            recipe=recipe,
             recipe_source=Message("models.recipe_source.built_in"),
             settings=list(build_estimator(source, {}, regression=False).get_params()),
         )
@@ -102,7 +116,7 @@ def recipe_only_target(estimator: Any) -> TargetModel:
     return TargetModel(
         name=type(estimator).__name__,
         fitted=None,
-        recipe=lambda _: recipe,
+        recipe=partial(_for_labels, recipe),
         recipe_source=Message("models.recipe_source.estimator"),
         settings=list(final_step(estimator).get_params(deep=False)),
         inherited=fitted_leftovers(walk_estimators(recipe.estimator)),
@@ -111,6 +125,7 @@ def recipe_only_target(estimator: Any) -> TargetModel:
 
 def estimator_target(estimator: Any, name: str) -> TargetModel:
     """An estimator as a target. One that is not fitted is a recipe, which the audit fits."""
+    refuse_survival_model(estimator, name)
     if _is_untrained(estimator):
         task: Task = "regression" if is_regressor(estimator) else "classification"
         return replace(recipe_only_target(estimator), name=name, expected=InputSpec(task=task))
@@ -127,8 +142,6 @@ def estimator_target(estimator: Any, name: str) -> TargetModel:
             f"{name} is not a fitted classifier or regressor. If it predicts the labels all the "
             "same, audit a function that calls it, with --fit and --release predictions."
         )
-    if classes is not None and any(getattr(label, "shape", ()) for label in classes):
-        raise InputError(f"{name} predicts several labels at once. Audit one model per label.")
     expected, steps = infer_expected_input(estimator), recorded_strength(estimator)
     if steps:
         # Its lists no longer hold the rare categories of its training set.
@@ -142,7 +155,11 @@ def estimator_target(estimator: Any, name: str) -> TargetModel:
         if classes is None and records.classes is not None:
             predict = getattr(estimator, "predict_proba", None) or estimator.predict
             return FunctionModel.of(predict, records)
-        return SklearnModel(estimator, expected.classes)
+        if records.label_columns:
+            return MultiOutputModel.of(estimator, records, _needs_polars(estimator, records))
+        if expected.label_count not in (None, 1):
+            raise InputError(f"{name} predicts several labels, which only `audit` can work with.")
+        return SklearnModel(estimator, expected.classes, _needs_polars(estimator, records))
 
     target = TargetModel(
         name=name,
@@ -160,11 +177,28 @@ def estimator_target(estimator: Any, name: str) -> TargetModel:
     source = Message("models.recipe_source.estimator")
     return replace(
         target,
-        recipe=lambda _: recipe,
+        recipe=lambda records: _for_labels(
+            replace(recipe, wants_polars=_needs_polars(estimator, records)), records
+        ),
         recipe_source=source,
         settings=settings,
         inherited=fitted_leftovers(walk_estimators(fresh)),
     )
+
+
+def _for_labels(recipe: SklearnRecipe, records: Records) -> Recipe:
+    return MultiOutputRecipe(recipe) if records.label_columns else recipe
+
+
+def _needs_polars(estimator: Any, records: Records) -> bool:
+    """Say whether the user gave a polars frame, and the estimator fails on a pandas one."""
+    if records.polars_schema is None:
+        return False
+    try:
+        estimator.predict(records.take(np.arange(min(len(records), 2))).x)
+    except Exception:
+        return True
+    return False
 
 
 def _declares_regression(estimator: Any) -> bool:

@@ -9,10 +9,11 @@ import pandas as pd
 from sklearn.compose import ColumnTransformer
 from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 from sklearn.impute import SimpleImputer
+from sklearn.multioutput import MultiOutputRegressor, RegressorChain
 from sklearn.pipeline import Pipeline
 
 from leakgauge.data.input_spec import ColumnSpec, InputSpec
-from leakgauge.models.sklearn.model import library_of, walk_estimators
+from leakgauge.models.sklearn.model import final_step, library_of, walk_estimators
 
 Forms = dict[str, ColumnSpec]
 
@@ -22,9 +23,28 @@ _TAKE_ANYTHING = ("sklearn.dummy", "sklearn.feature_extraction", "sklearn.prepro
 
 
 def infer_expected_input(model: Any) -> InputSpec:
+    expected = replace(_features_of(model), label_count=_label_count(model))
     if not hasattr(model, "classes_"):
-        return replace(_features_of(model), task="regression")
-    return replace(_features_of(model), task="classification", classes=np.asarray(model.classes_))
+        return replace(expected, task="regression")
+    classes = np.asarray(model.classes_) if expected.label_count in (None, 1) else None
+    return replace(expected, task="classification", classes=classes)
+
+
+def _label_count(model: Any) -> int | None:
+    """How many labels the model predicts at once, where it shows that there are several."""
+    last, classes = final_step(model), getattr(model, "classes_", None)
+    if classes is not None and len(classes) and np.ndim(classes[0]):
+        return len(classes)
+    if classes is not None:
+        binariser = getattr(last, "label_binarizer_", getattr(last, "_label_binarizer", None))
+        is_indicator = getattr(binariser, "y_type_", "") == "multilabel-indicator"
+        return len(classes) if is_indicator else None
+    if isinstance(last, MultiOutputRegressor | RegressorChain):
+        return len(last.estimators_)
+    count = getattr(last, "n_outputs_", 1)
+    if type(last).__module__.startswith("sklearn.linear_model"):
+        count = len(np.atleast_2d(getattr(last, "coef_", 0)))
+    return int(count) if count > 1 else None
 
 
 def _features_of(model: Any) -> InputSpec:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from leakgauge.data.records import Features, Records
 from leakgauge.errors import InputError
+from leakgauge.models.base import ONE_LABEL_ONLY
 from leakgauge.models.formats.cloning import clonable
 from leakgauge.models.formats.confinement import confine
 from leakgauge.models.sklearn.retraining import clone_unfrozen, frozen_content
@@ -61,18 +62,21 @@ class SklearnModel:
 
     Attributes:
         classes: The label that each of the estimator's classes stands for. None for regression.
+        wants_polars: It cannot take a pandas frame in place of the user's polars one.
     """
 
     estimator: Any
     classes: Values | None
+    wants_polars: bool = False
 
     def outputs(self, records: Records) -> Floats:
+        x = records.x_as_given if self.wants_polars else records.x
         if self.classes is None or records.classes is None:
-            numbers = _matrix(self.estimator.predict(records.x))
+            numbers = _matrix(self.estimator.predict(x))
             if numbers.shape != (len(records), 1) or not np.isfinite(numbers).all():
                 raise ValueError("it must predict one finite number for each record")
             return numbers
-        own = self._log_probabilities(records.x, len(self.classes))
+        own = self._log_probabilities(x, len(self.classes))
         if own.shape != (len(records), len(self.classes)):
             raise ValueError(f"got outputs of shape {own.shape} for {len(self.classes)} classes")
         if np.isnan(own).any() or not np.isfinite(own.max(axis=1)).all():
@@ -109,6 +113,7 @@ class SklearnRecipe:
     """An unfitted estimator, of which each fit trains a fresh copy."""
 
     estimator: Any
+    wants_polars: bool = field(default=False, kw_only=True)
 
     def describe(self) -> str:
         """The kinds of estimator, and the last one's settings. Encoders' would show row values."""
@@ -123,7 +128,8 @@ class SklearnRecipe:
         )
         return ", ".join([*dict.fromkeys(steps), f"{type(last).__name__}({settings})"])
 
-    def fit(self, records: Records, seed: int) -> SklearnModel:
+    def fresh_copy(self, seed: int) -> Any:
+        """Return an unfitted copy that has seeds of its own and trains in one thread."""
         estimator = clone(self.estimator)
         rng = np.random.default_rng(seed)
         for part in walk_estimators(estimator):
@@ -134,9 +140,16 @@ class SklearnRecipe:
             if own.get("n_jobs") is not None:
                 part.set_params(n_jobs=1)
 
+        return estimator
+
+    def fit(self, records: Records, seed: int) -> SklearnModel:
+        if records.label_columns:
+            raise InputError(ONE_LABEL_ONLY)
+        estimator = self.fresh_copy(seed)
+        x = records.x_as_given if self.wants_polars else records.x
         if records.classes is None:
-            _fit(estimator, records, records.y)
-            return SklearnModel(estimator, None)
+            fit_estimator(estimator, x, records.y, records.weight)
+            return SklearnModel(estimator, None, self.wants_polars)
         present, codes = np.unique(records.y, return_inverse=True)
         seen = records.classes[present]
         # XGBoost wants 0, 1, 2 with no gap, and scikit-learn refuses labels such as 0.5. Others
@@ -146,25 +159,25 @@ class SklearnRecipe:
             if str(getattr(booster, "objective", "")).startswith("multi:") and len(seen) == 2:
                 booster.set_params(objective="binary:logistic", num_class=None)
         if boosters or type_of_target(seen) == "continuous":
-            _fit(estimator, records, codes)
-            return SklearnModel(estimator, seen[np.asarray(estimator.classes_)])
-        _fit(estimator, records, records.labels)
-        return SklearnModel(estimator, np.asarray(estimator.classes_))
+            fit_estimator(estimator, x, codes, records.weight)
+            return SklearnModel(estimator, seen[np.asarray(estimator.classes_)], self.wants_polars)
+        fit_estimator(estimator, x, records.labels, records.weight)
+        return SklearnModel(estimator, np.asarray(estimator.classes_), self.wants_polars)
 
 
-def _fit(estimator: Any, records: Records, y: Values) -> None:
-    """Fit with the records' weights, if they have any.
+def fit_estimator(estimator: Any, x: Features, y: Values, weight: Floats | None) -> None:
+    """Fit an estimator, with sample weights if there are any.
 
     The estimator itself says whether it uses metadata routing. scikit-learn's switch for that is
     off in a shell, and in a worker process.
     """
-    if records.weight is None:
-        estimator.fit(records.x, y)
+    if weight is None:
+        estimator.fit(x, y)
         return
     routed = _routed_weight_keywords(estimator)
     with config_context(enable_metadata_routing=bool(routed)):
         keywords = routed or [weight_keyword(estimator)]
-        estimator.fit(records.x, y, **dict.fromkeys(keywords, records.weight))
+        estimator.fit(x, y, **dict.fromkeys(keywords, weight))
 
 
 def _routed_weight_keywords(estimator: Any) -> list[str]:

@@ -28,7 +28,7 @@ from leakgauge.models.torch.user_module import (
     load_user_module,
     load_weights,
     preserve_weights,
-    wrap_module,
+    wrap_network,
 )
 from leakgauge.models.user_code import check_fit_signature, name_of, required_arguments
 from leakgauge.runtime.files import sha256_of
@@ -154,7 +154,7 @@ def _user_target(user: UserModule, options: LoadOptions) -> TargetModel:
     source = Message("models.recipe_source.fit", function=name_of(user.fit)) if user.fit else None
     return TargetModel(
         name=user.name,
-        fitted=partial(wrap_module, user.network.to(options.device)) if is_fitted else None,
+        fitted=partial(wrap_network, user.network.to(options.device)) if is_fitted else None,
         recipe=recipe if user.fit else None,
         why_no_recipe=Message("models.no_recipe.fit"),
         recipe_source=source,

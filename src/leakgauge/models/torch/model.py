@@ -12,6 +12,7 @@ from scipy.special import log_expit, log_softmax
 from torch import nn
 
 from leakgauge.data.plain import plain_table, text_columns
+from leakgauge.data.polars_frames import is_polars
 from leakgauge.data.records import Features, Records, is_sparse
 from leakgauge.data.schema import Schema, channels_first
 from leakgauge.errors import InputError, listing
@@ -25,7 +26,7 @@ Encode: TypeAlias = Callable[[Features], torch.Tensor]
 
 def to_tensor(x: Features) -> torch.Tensor:
     """For the user's own network: as they are, but byte images channels first and from 0 to 1."""
-    if isinstance(x, pd.DataFrame | pd.Series):
+    if isinstance(x, pd.DataFrame | pd.Series) or is_polars(x):
         x = plain_table(x)
         if unusable := text_columns(x) or list(x.columns[x.isna().any()]):
             raise InputError(

@@ -12,6 +12,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from leakgauge.data.records import Records
 from leakgauge.data.schema import Schema
+from leakgauge.errors import InputError
+from leakgauge.models.base import ONE_LABEL_ONLY
 from leakgauge.models.presets import DENSE, NetworkConfig, describe_network
 from leakgauge.models.torch import networks
 from leakgauge.models.torch.model import Encoder, TorchModel
@@ -158,6 +160,8 @@ class NetworkRecipe:
     def fit_together(self, sets: Sequence[Records], seeds: Sequence[int]) -> list[TorchModel]:
         models, built, xs, ys = [], [], [], []
         for records, seed in zip(sets, seeds, strict=True):
+            if records.label_columns:
+                raise InputError(ONE_LABEL_ONLY)
             schema = Schema.common(records) if self.common_only else Schema.of(records.x)
             encode = Encoder(schema, dense=self.name in DENSE)
             xs.append(encode(records.x))

@@ -118,8 +118,11 @@ class CustomTrainer:
             with torch.no_grad():
                 # Lazy layers take their shape from a first call.
                 network.eval()(x[:2])
-            columns = wrap_module(network, records).columns
-            if columns is None:
+            if records.label_columns:
+                y = _label_tensor(records).to(
+                    x.device, next(iter(_weights(network).values())).dtype
+                )
+            elif (columns := wrap_module(network, records).columns) is None:
                 y = to_network_input(torch.tensor(records.y), network)
             else:
                 y = torch.tensor(columns[records.y], device=x.device)
@@ -144,12 +147,42 @@ class CustomTrainer:
                 "The training function left the network's weights as they were. It must train "
                 "the network that it is given, with an optimiser made from that one's parameters."
             )
-        return wrap_module(network.to(self.device), records)
+        return wrap_network(network.to(self.device), records)
 
 
 @torch.no_grad()
 def _predict_on_tensors(predict: Callable[[Any], Any], like: nn.Module, x: Features) -> Any:
     return predict(to_network_input(to_tensor(x), like))
+
+
+def _label_tensor(records: Records) -> torch.Tensor:
+    return torch.tensor(np.column_stack([label.y for label in records.label_columns]))
+
+
+def wrap_network(network: nn.Module, records: Records) -> Model:
+    """As `wrap_module`, for any number of labels. With several, each has one output."""
+    if not records.label_columns:
+        return wrap_module(network, records)
+    if max(records.output_widths) > 2:
+        raise InputError(
+            "A network with several labels must have one output for each, so two classes. Audit a "
+            "function that returns a list of each label's probabilities, with --fit."
+        )
+    network = copy.deepcopy(network).eval()
+    predict = partial(_predict_in_batches, network)
+    if records.classes is None:
+        return FunctionModel.of(predict, records)
+    probe = predict(records.take(np.arange(min(len(records), _PROBE))).x)
+    are_probabilities = probe.min() >= 0 and probe.max() <= 1
+    return FunctionModel.of(
+        predict if are_probabilities else lambda x: predict(x).sigmoid(), records
+    )
+
+
+def _predict_in_batches(network: nn.Module, x: Features) -> torch.Tensor:
+    with torch.no_grad():
+        batches = to_tensor(x).split(_PROBE)
+        return torch.cat([network(to_network_input(each, network)) for each in batches]).double()
 
 
 def wrap_module(network: nn.Module, records: Records) -> TorchModel:

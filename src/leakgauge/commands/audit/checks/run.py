@@ -32,6 +32,11 @@ def prepare_checks(plan: AuditInputs, settings: AuditConfig) -> Checks:
             f"--check {wanted[0]} must query the model, and there are only its predictions. Give "
             "--model or --endpoint."
         )
+    if wanted and plan.data.records.label_columns:
+        raise InputError(
+            f"--check {wanted[0]} works on one label at a time. Give that --label alone and, as "
+            "the model, a function that returns its predictions, with --fit."
+        )
     ignored = plan.target.expected.ignored
     secrets = [
         find_sensitive_attribute(name, plan.data, ignored, plan.categories)
