@@ -24,6 +24,7 @@ from leakgauge.commands.shared.utility import utility_finding
 from leakgauge.data.features import ColumnRoles
 from leakgauge.data.sources import load_dataset
 from leakgauge.data.tables import ReadOptions
+from leakgauge.evaluation.shift import detect_shift
 from leakgauge.models.base import compute_signals, filter_outputs
 from leakgauge.models.loader import load_model
 from leakgauge.models.output_filter import OutputFilter
@@ -196,6 +197,20 @@ def test_a_model_that_leaks_little_passes_from_a_shell(tmp_path):
     result = CliRunner().invoke(app, words.format(tmp_path).split())
     assert result.exit_code == 0, result.output
     assert "label w" in (tmp_path / "out" / "report.json").read_text()
+
+
+@pytest.mark.slow
+def test_labels_alone_without_a_holdout():
+    train = diagnoses(600)
+    report = audit(forest().set_params(n_estimators=5).fit(*train), train, outputs="labels")
+    assert membership(report)["status"] == "fail"
+
+
+def test_a_shift_in_the_last_label_alone_is_found():
+    x, y = diagnoses(600, 1)
+    y[:, 2] = 1 - y[:, 2]
+    _, records = loaded("forest", diagnoses(600), (x, y))
+    assert detect_shift(records, np.arange(1200) < 600, {}, seed=0, jobs=1).outcome == "raised"
 
 
 @pytest.mark.slow

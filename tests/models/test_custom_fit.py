@@ -139,6 +139,21 @@ def test_a_wrong_function(options, message):
         audit(LogisticRegression().fit(*TRAIN), TRAIN, HOLDOUT, **options)
 
 
+def test_predictions_get_their_references_from_it():
+    model = forest().fit(*TRAIN)
+    train, holdout = (model.predict_proba(x) for x, _ in (TRAIN, HOLDOUT))
+    report = audit(
+        None,
+        TRAIN,
+        HOLDOUT,
+        predictions=train,
+        holdout_predictions=holdout,
+        fit=lambda x, y: forest().fit(x, y),
+    )
+    assert provenance(report)["references"]["source"] == "retrained"
+    assert membership(report)["status"] == "fail"
+
+
 def test_a_built_in_model_takes_none():
     with pytest.raises(InputError, match="forest is built in"):
         audit("forest", TRAIN, fit=lambda x, y: None)

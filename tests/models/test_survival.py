@@ -57,7 +57,7 @@ def test_structured_labels_are_too():
 
 
 def fit_cox(x, event):
-    features = ["age", "dose", "size"]
+    features = x.columns.drop("time")
     model = PHReg(x.time, x[features], status=event).fit()
     baseline = model.baseline_cumulative_hazard_function[0](1.0)
     return lambda x: 1 - np.exp(-baseline * np.exp(x[features] @ model.params))

@@ -141,7 +141,9 @@ def _means(each: list[_Metrics]) -> _Metrics:
         else:
             # A perfect R² is exact.
             bounded = [
-                own if own.low is not None else Estimate(value=value, low=value, high=value)
+                own
+                if own.low is not None
+                else Estimate(value=value, low=value, high=value, n=own.n)
                 for own, value in zip(known, values, strict=True)
             ]
             means[name] = intervals.average(bounded, n=known[0].n)

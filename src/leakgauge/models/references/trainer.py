@@ -12,7 +12,6 @@ from typing import Protocol, Self
 import numpy as np
 
 from leakgauge.data.records import Records
-from leakgauge.errors import InputError
 from leakgauge.models.base import Recipe, StackableRecipe
 from leakgauge.models.output_filter import FULL, OutputFilter
 from leakgauge.models.references.cache import ReferenceCache
@@ -70,11 +69,6 @@ class ReferenceTrainer:
         self, pool: Records, jobs: list[ReferenceJob], scored: Ints, step: str
     ) -> list[Signals]:
         """The signals of each job's model on the `scored` rows of `pool`."""
-        if pool.weight is not None and any(np.isnan(pool.weight[job.rows]).any() for job in jobs):
-            raise InputError(
-                "The references train on holdout records too, and those have no sample weights. "
-                "Give the holdout the weights that it would have had in training."
-            )
         shared = JobContext(
             recipe=self.recipe,
             pool=pool,
