@@ -1,4 +1,4 @@
-"""Small changes to records of any form."""
+"""Random perturbations of records, for label-only membership inference and model extraction."""
 
 from collections.abc import Iterator
 
@@ -17,31 +17,31 @@ _SHARE = 0.05
 
 
 def perturbed_copies(x: Features, count: int) -> Iterator[Features]:
-    """`count` changed copies of all records. They depend on `x` alone, so models compare fairly."""
+    """Yield `count` perturbed copies of `x`. They depend on `x` alone, so models compare fairly."""
     rng = stream(0, "nudges")
-    space = FeatureDomain.of(x) if FeatureDomain.suits(x) else None
+    domain = FeatureDomain.of(x) if FeatureDomain.suits(x) else None
     for _ in range(count):
-        if space is None:
+        if domain is None:
             yield _drop_entries(x, rng)
         else:
-            yield space.write(
-                perturb(space.read(_shift_pixels(x, rng) if x.ndim > 2 else x), space, rng)
+            yield domain.write(
+                perturb(domain.read(_shift_pixels(x, rng) if x.ndim > 2 else x), domain, rng)
             )
 
 
-def perturb(points: DomainPoints, space: FeatureDomain, rng: np.random.Generator) -> DomainPoints:
-    """Noise on every number, and a few categories drawn anew. A one-hot group moves as one."""
+def perturb(points: DomainPoints, domain: FeatureDomain, rng: np.random.Generator) -> DomainPoints:
+    """Add Gaussian noise to each number, and redraw a few categories. A one-hot group is one."""
     levels = points.levels.copy()
     # Without numbers to move, most copies would otherwise equal the record.
-    share = _SHARE if len(space.numeric) else max(_SHARE, 1 / len(space.choices))
-    for k, choice in enumerate(space.choices):
+    share = _SHARE if len(domain.numeric) else max(_SHARE, 1 / len(domain.choices))
+    for k, choice in enumerate(domain.choices):
         rows = np.flatnonzero(rng.random(len(points)) < share)
         levels[rows, k] = rng.choice(len(choice.shares), len(rows), p=choice.shares)
     return DomainPoints(points.numbers + _NOISE * rng.standard_normal(points.numbers.shape), levels)
 
 
 def _shift_pixels(images: Features, rng: np.random.Generator) -> Features:
-    """By up to a pixel each way, along the two longest axes: colours may come first or last."""
+    """Shift images by up to a pixel along the two longest axes: colours may be first or last."""
     for axis in 1 + np.argsort(images.shape[1:], kind="stable")[-2:]:
         size = images.shape[axis]
         images = images.take(np.clip(np.arange(size) + rng.integers(-1, 2), 0, size - 1), axis)
@@ -49,7 +49,7 @@ def _shift_pixels(images: Features, rng: np.random.Generator) -> Features:
 
 
 def _drop_entries(x: Features, rng: np.random.Generator) -> Features:
-    """Texts less a few words, or a sparse matrix less a few entries."""
+    """Drop a few random words from each text, or a few entries from a sparse matrix."""
     if is_sparse(x):
         x = x.copy()
         x.data[rng.random(x.nnz) < _SHARE] = 0

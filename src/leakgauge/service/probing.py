@@ -58,12 +58,12 @@ def probe_inputs(
     table = TableInputs(
         [InputColumn.of(n, expected.forms.get(n, ColumnSpec())) for n in names], expected
     )
-    attempts = (v for v in (1, "1", _TEXT) if _takes(table, ask, _plain_record(table, v)))
+    attempts = (v for v in (1, "1", _TEXT) if _takes(table, ask, _baseline_record(table, v)))
     if (unknown := next(attempts, None)) is None:
         if opaque:
             raise membership_oracle_error("The model fails on made-up records", _TOLERATE)
         return table
-    plain = _plain_record(table, unknown)
+    plain = _baseline_record(table, unknown)
 
     def refusing(value: object, among: list[str]) -> set[str]:
         def fails(group: list[str]) -> bool:
@@ -80,9 +80,9 @@ def probe_inputs(
 
     open_ended = [column.name for column in table.columns if column.type == "any"]
     texts = refusing(1, open_ended)
-    table = _changed(table, refusing(_TEXT, open_ended) - texts, type="number", markers=())
-    table = _changed(table, texts, type="text")
-    plain = _plain_record(table, unknown) | {name: plain[name] for name in texts}
+    table = _update_columns(table, refusing(_TEXT, open_ended) - texts, type="number", markers=())
+    table = _update_columns(table, texts, type="text")
+    plain = _baseline_record(table, unknown) | {name: plain[name] for name in texts}
     listed = [each.column for each in table.inputs if each.known or opaque]
     strict: set[str] = set()
     for values, numeric in ((_NEW_NUMBERS, True), (_NEW_TEXTS, False)):
@@ -92,10 +92,11 @@ def probe_inputs(
         raise membership_oracle_error(
             f"The model fails on new categories in {listing(sorted(strict))}", _TOLERATE
         )
-    return _changed(table, refusing(None, names), nullable=False)
+    return _update_columns(table, refusing(None, names), nullable=False)
 
 
-def _changed(table: TableInputs, names: set[str], **found: object) -> TableInputs:
+def _update_columns(table: TableInputs, names: set[str], **found: object) -> TableInputs:
+    """Return `table` with the fields in `found` set on the columns in `names`."""
     inputs = [
         replace(each, column=each.column.model_copy(update=found))
         if each.column.name in names
@@ -105,7 +106,9 @@ def _changed(table: TableInputs, names: set[str], **found: object) -> TableInput
     return replace(table, inputs=inputs)
 
 
-def _plain_record(table: TableInputs, unknown: object) -> dict[str, object]:
+def _baseline_record(table: TableInputs, unknown: object) -> dict[str, object]:
+    """Make a record that the model should accept, with `unknown` in columns of unknown type."""
+
     def value(each: InputColumn) -> object:
         spellings = (key for key in each.known if type(key) in (str, int, float, bool))
         allowed = (key for key in spellings if isinstance(key, str) == (each.column.type == "text"))

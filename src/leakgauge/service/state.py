@@ -1,4 +1,4 @@
-"""The service's memory: keys, counters and the keys of sealed files, in one SQLite file."""
+"""The prediction service's state in SQLite: API keys, query counts and sealed files' keys."""
 
 import hashlib
 import os
@@ -41,11 +41,11 @@ _SCHEMA = (
 
 @dataclass(frozen=True, kw_only=True)
 class ApiKey:
-    """What is known of a key. The key itself is not.
+    """An API key's name, dates and usage. The key itself is stored only as a hash.
 
     Attributes:
-        answered: The records charged to its budget.
-        seals: The sealed files that it may open.
+        answered: The number of records charged to its budget.
+        seals: The number of sealed files that it may open.
     """
 
     id: int
@@ -171,6 +171,7 @@ class ServiceState:
         return active[name]
 
     def add_key(self, name: str) -> str:
+        """Create an API key and return it. Only its hash is stored."""
         if not (0 < len(name) <= MAX_NAME and name.isprintable() and name == name.strip()):
             raise InputError(
                 f"A key cannot be named {quote(name)}. Use 1 to {MAX_NAME} printable characters, "

@@ -37,7 +37,10 @@ _CONTROL_EPSILON = 0.2
 
 
 def further_metrics(experiment: AttackRun, *, trusted: bool, seed: int) -> dict[str, Estimate]:
-    """Measure the confidence gap and, if its controls held (`trusted`), a lower bound on ε."""
+    """Measure the confidence gap and, if the controls held (`trusted`), a lower bound on ε.
+
+    The gap is a classifier's mean confidence on members less that on non-members.
+    """
     view, truth = experiment.view, experiment.headline.truth
     metrics = {}
     if not view.regression:

@@ -59,7 +59,7 @@ _STOPPING = Message("deploy.adaptive_stopping")
 
 
 class ReleasedMetrics(WireData):
-    """What a site may release."""
+    """The utility metrics and record counts that a site sends the server, if it agrees to."""
 
     metrics: dict[str, Estimate]
 
@@ -69,31 +69,38 @@ def site_result(
     local_data: LocalData,
     agreed: TrainingSetup,
     weights: Weights,
-    book: BudgetUsage | None,
+    usage: BudgetUsage | None,
 ) -> tuple[FederationResult, ReleasedMetrics]:
-    """Its ε is worked out from its own book, whatever the server says."""
+    """Build a site's report on the global model, and the metrics that it releases to the server.
+
+    Its ε comes from its own privacy `usage`, whatever the server says.
+    """
     terms, code, policy = folder.terms, local_data.code(), Policy.load(None)
     training, testing = (
         in_layout(r, agreed.form) for r in (local_data.training(), local_data.testing())
     )
     network = network_of(agreed, code, weights)
-    network = replace(network, metadata=_with_own_guarantee(network.metadata, folder, agreed, book))
-    product, card = network.artifact(training), network.metadata
-    alone = BaselineTrainer(terms, card, code).alone(training, testing)
-    metrics = compare_with_alone(finite_outputs(product.model, testing), alone, testing)
+    network = replace(
+        network, metadata=_with_own_guarantee(network.metadata, folder, agreed, usage)
+    )
+    artifact, metadata = network.artifact(training), network.metadata
+    alone = BaselineTrainer(terms, metadata, code).alone(training, testing)
+    metrics = compare_with_alone(finite_outputs(artifact.model, testing), alone, testing)
     sizes = {"records": Estimate.exact(len(training)), "tested": Estimate.exact(len(testing))}
     shown = metrics | {f"pooled_{main_score_name(terms.regression)}": _NOT_POOLED} | sizes
-    release = folder.settings.share_accuracy and _first_model(folder, agreed, weights)
+    release = folder.settings.share_accuracy and _claim_release(folder, agreed, weights)
     note = Message("deploy.released" if release else "deploy.kept")
     findings = {"utility": utility_finding(shown, policy, note=note)}
-    if book and terms.privacy and card.guarantee:
-        guarantee = card.guarantee.model_copy(update={"ledger": book.ledger(terms.privacy.delta)})
+    if usage and terms.privacy and metadata.guarantee:
+        guarantee = metadata.guarantee.model_copy(
+            update={"ledger": usage.ledger(terms.privacy.delta)}
+        )
         caveats = [OUTSIDE, UNTIMED, _STOPPING]
         findings["guarantee"] = guarantee_finding(guarantee, policy, caveats=caveats)
 
     def report(findings: dict[str, Finding], data: JsonValue) -> ReportData:
         title = Message("deploy.site_title", model=terms.model, site=folder.party.name)
-        made = provenance_of(terms, card, product, {}) | {"data": data}
+        made = provenance_of(terms, metadata, artifact, {}) | {"data": data}
         return ReportData.of(title, findings, provenance=made)
 
     whole, saved = (
@@ -103,53 +110,63 @@ def site_result(
     if terms.privacy:
         covered = findings | {"utility": _utility_withheld(policy)}
         saved = report(covered, provenance.private_data_provenance(local_data.data))
-    return FederationResult(whole, product, saved), ReleasedMetrics(
+    return FederationResult(whole, artifact, saved), ReleasedMetrics(
         metrics=sizes | metrics if release else {}
     )
 
 
 def _utility_withheld(policy: Policy) -> Finding:
+    """Build the saved report's placeholder for `utility`, whose exact figures ε does not cover."""
     steps = [Message("deploy.read_full_report", folder=FULL_REPORT)]
     return withheld_finding("utility", TITLE, policy).model_copy(update={"next_steps": steps})
 
 
 def _with_own_guarantee(
-    card: ModelMetadata, folder: PartyFolder, agreed: TrainingSetup, book: BudgetUsage | None
+    metadata: ModelMetadata, folder: PartyFolder, agreed: TrainingSetup, usage: BudgetUsage | None
 ) -> ModelMetadata:
-    """The guarantee is in the site's own terms, with an ε of at least what it spent itself."""
+    """Replace the server's DP guarantee in the metadata with one that the site states itself.
+
+    Its ε is at least what the site spent.
+    """
     terms, guarantee = folder.terms, None
-    if book and terms.privacy:
-        ledger = book.ledger(terms.privacy.delta)
-        told = card.guarantee.ledger if card.guarantee else ledger
+    if usage and terms.privacy:
+        ledger = usage.ledger(terms.privacy.delta)
+        told = metadata.guarantee.ledger if metadata.guarantee else ledger
         if told.delta == ledger.delta and told.epsilon() > ledger.epsilon():
             ledger = told
         guarantee = guarantee_of(terms, agreed, ledger, person=_person_unit(folder))
-    return card.model_copy(update={"guarantee": guarantee})
+    return metadata.model_copy(update={"guarantee": guarantee})
 
 
 def _person_unit(folder: PartyFolder) -> PersonUnit | None:
-    """No site sees another's ids, so a person may be at several and spend an ε at each."""
+    """Return the unit of privacy if records are grouped by person, and otherwise None.
+
+    No site sees another's ids, so a person may be at several and spend an ε at each.
+    """
     return None if folder.run.person is None else "person at one client"
 
 
-def _first_model(folder: PartyFolder, agreed: TrainingSetup, weights: Weights) -> bool:
-    """Exact scores of many models, each chosen by the server, would spell out the holdout."""
+def _claim_release(folder: PartyFolder, agreed: TrainingSetup, weights: Weights) -> bool:
+    """Record this model as the one whose scores are released. Return False if another already is.
+
+    Exact scores of many models, each chosen by the server, would spell out the holdout.
+    """
     store = FileStore(folder.path / "release.state")
     mark = digest("released", agreed.to_bytes(), weights.tobytes())
     return store.swap(b"", mark) or store.load() == mark
 
 
 def run_server(folder: PartyFolder, transport: Transport, progress: Progress) -> FederationResult:
-    """Run the server's side, or go on with it."""
+    """Run federated training as the server, resuming from any checkpoint, and build its report."""
     run, local_data, policy = folder.run, LocalData(folder), Policy.load(None)
     terms, code, place = run.terms, local_data.code(), folder.path / CHECKPOINT
-    journal = ServerCheckpoint.read(place) or ServerCheckpoint(
+    checkpoint = ServerCheckpoint.read(place) or ServerCheckpoint(
         ServerState(run=run.name, terms=terms), place
     )
     holdout = local_data.data.records if folder.settings.data else None
 
     def scored() -> Estimate | None:
-        agreed, weights = journal.state.agreed, journal.models[0]
+        agreed, weights = checkpoint.state.agreed, checkpoint.models[0]
         if holdout is None or agreed is None or not isinstance(weights, np.ndarray):
             return None
         records = in_layout(holdout, agreed.form)
@@ -160,38 +177,45 @@ def run_server(folder: PartyFolder, transport: Transport, progress: Progress) ->
         return entry.model_copy(update={"score": scored()})
 
     server = SecAggServer(party=folder.party, transport=transport, key=folder.key(PublicKey))
-    ending = run_federation(server, journal, code, observe, progress, person=_person_unit(folder))
-    card, name = (
+    ending = run_federation(
+        server, checkpoint, code, observe, progress, person=_person_unit(folder)
+    )
+    metadata, name = (
         ModelMetadata.model_validate_json(ending.agreed.card),
         main_score_name(terms.regression),
     )
-    product, weights = None, journal.models[0]
+    artifact, weights = None, checkpoint.models[0]
     if isinstance(weights, np.ndarray):
-        like = placeholder_records(ending.agreed.form, card.classes)
-        product = network_of(ending.agreed, code, weights).artifact(like)
+        like = placeholder_records(ending.agreed.form, metadata.classes)
+        artifact = network_of(ending.agreed, code, weights).artifact(like)
     clients = _released_rows(ending.released, name)
     own = scored()
     metrics = {
-        name: own or _overall(clients, name, len(terms.clients)),
+        name: own or _pooled_accuracy(clients, name, len(terms.clients)),
         f"pooled_{name}": _NOT_POOLED,
-        f"alone_{name}": _overall(clients, f"alone_{name}", len(terms.clients)),
+        f"alone_{name}": _pooled_accuracy(clients, f"alone_{name}", len(terms.clients)),
     }
     note = Message("deploy.sites_released", released=len(clients), sites=len(terms.clients))
     if own:
         # The sites' figures are on other records.
         metrics[f"alone_{name}"] = Estimate.missing(Message("deploy.missing.on_holdout"))
-    useful = utility_finding(metrics, policy, clients=clients, log=journal.state.log, note=note)
+    useful = utility_finding(metrics, policy, clients=clients, log=checkpoint.state.log, note=note)
     settings = {"person": run.person, "transport": "Flower"}
-    report = partial(server_result, card=card, product=product, policy=policy, settings=settings)
-    whole = report(journal.state, useful=useful)
+    report = partial(
+        server_result, card=metadata, product=artifact, policy=policy, settings=settings
+    )
+    whole = report(checkpoint.state, useful=useful)
     if terms.privacy is None:
         return whole
     # What sites chose to release is exact.
-    covered = report(journal.state.covered, useful=_utility_withheld(policy) if clients else useful)
+    covered = report(
+        checkpoint.state.covered, useful=_utility_withheld(policy) if clients else useful
+    )
     return replace(whole, saved=covered.report)
 
 
 def _released_rows(answers: Mapping[str, bytes], name: str) -> list[Row]:
+    """Make a row for each site that released a full set of metrics. `name` is the main score."""
     rows, known = [], ("records", "tested", name, f"alone_{name}", f"{name}_gain")
     for site, raw in answers.items():
         try:
@@ -204,8 +228,8 @@ def _released_rows(answers: Mapping[str, bytes], name: str) -> list[Row]:
     return rows
 
 
-def _overall(rows: list[Row], key: str, sites: int) -> Estimate:
-    """Over all the sites' held-out records, if every one of them has released its accuracy."""
+def _pooled_accuracy(rows: list[Row], key: str, sites: int) -> Estimate:
+    """Pool the sites' accuracies over their held-out records. Missing unless all are released."""
     parts = [(row.metrics[key].value, row.metrics[key].n) for row in rows]
     sound = [
         (value, n) for value, n in parts if value is not None and 0 <= value <= 1 and n and n > 0

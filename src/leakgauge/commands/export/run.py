@@ -1,4 +1,4 @@
-"""`export` from start to finish."""
+"""Running `export`: scrub a fitted model's file until it passes the membership audit."""
 
 from dataclasses import asdict
 
@@ -32,6 +32,7 @@ _TAKES = (
 
 
 def check_exportable(target: TargetModel, *, holdout: bool) -> None:
+    """Refuse a network, an unfitted model, one that cannot be retrained, or a missing holdout."""
     if target.fitted is None or target.is_network:
         raise InputError(
             f"{_TAKES} To fit a built-in model that passes, use tradeoff; for a network, use "
@@ -48,7 +49,7 @@ def check_exportable(target: TargetModel, *, holdout: bool) -> None:
 def run_export(
     target: TargetModel, data: Dataset, file_name: str, settings: AuditConfig
 ) -> tuple[ReportData, ModelArtifact | None]:
-    """The report and, if a file passes, the model in it."""
+    """Audit the model and scrubbed copies. Return the report, and the copy that passes if any."""
     assert target.fitted is not None
     assert target.recipe is not None
     model = target.fitted(data.records)
@@ -58,21 +59,21 @@ def run_export(
         raise InputError(
             f"{target.name} is already exported. Check it with audit, or export the original."
         )
-    ground = SelectionSplit(data, training_rows(data, settings.options.seed), settings.options.seed)
-    product, recipe = (
+    split = SelectionSplit(data, training_rows(data, settings.options.seed), settings.options.seed)
+    artifact, recipe = (
         ModelArtifact(model=model, predictor=None, files={}),
         target.recipe(data.records),
     )
-    given = Candidate(product=product, target=target, recipe=recipe)
+    given = Candidate(product=artifact, target=target, recipe=recipe)
     original = audit_candidate(
-        given, target.name, Mitigation(), ground, settings.with_options(references=0)
+        given, target.name, Mitigation(), split, settings.with_options(references=0)
     )
     policy = settings.policy
     search = ScrubbingSearch(
         model=model,
         name=target.name,
         fix=Mitigation(),
-        ground=ground,
+        ground=split,
         settings=settings,
         limit=policy.of("export").get(TPR_1) or policy.of("membership")[TPR_1],
         file_name=file_name,
@@ -80,7 +81,7 @@ def run_export(
     )
     decision = _decide(original, search)
     shown = decision.shown
-    findings = {"export": export_finding(decision, ground.confirming, search.limit, policy)}
+    findings = {"export": export_finding(decision, split.confirming, search.limit, policy)}
     origin, passed = dict(shown.audit.provenance), findings["export"].status == "pass"
     origin["model"] = {"name": target.name, "recipe": shown.recipe}
     origin["exported_from"] = {"name": target.name, "file_sha256": target.sha256}
@@ -101,10 +102,10 @@ def run_export(
 
 
 def _decide(original: AuditedCandidate, search: ScrubbingSearch) -> ExportDecision:
-    """Try steps until some are confirmed.
+    """Try scrubbing strengths until one keeps the membership leak within the limit.
 
-    The mildest are fixed in advance, so all records may judge them. Any others are chosen on one
-    half and put to the other, each at half the error rate of the one before.
+    The mildest is fixed in advance, so all records may judge it. Any other is chosen on one half of
+    the records and confirmed on the other, each at half the error rate of the one before.
     """
     confirming = search.ground.confirming
 

@@ -1,4 +1,4 @@
-"""The finding `aggregation`: what the server saw, and what hiding the rest cost."""
+"""The finding `aggregation`: what the server saw of the updates, and secure aggregation's cost."""
 
 from collections.abc import Iterator
 
@@ -25,10 +25,14 @@ _SAW = {
 
 
 def aggregation_finding(state: ServerState, policy: Policy, *, clipped: float | None) -> Finding:
-    """`clipped` is the mean share of clipped values, where that is known."""
-    terms, done = state.terms, [entry for entry in state.log if not entry.aborted]
+    """Report what the server saw, and the aggregation's error, traffic, time and aborted rounds.
+
+    `clipped` is the mean share of update values outside the fixed-point encoding's range, where
+    that is known. It has nothing to do with DP's clipping norm.
+    """
+    config, done = state.terms, [entry for entry in state.log if not entry.aborted]
     uploads = sum(entry.received for entry in done) / sum(entry.survivors for entry in done)
-    saw = Message(_SAW[terms.protect])
+    saw = Message(_SAW[config.protect])
     metrics = {
         "max_error": _max_error(state),
         "bytes": Estimate.exact(sum(entry.sent + entry.received for entry in state.log)),
@@ -39,7 +43,7 @@ def aggregation_finding(state: ServerState, policy: Policy, *, clipped: float | 
         )
         if all(entry.seconds for entry in done)
         else Estimate.missing(Message("federate.aggregation.note.no_times")),
-        "clipped_share": _clipped_share(terms, clipped),
+        "clipped_share": _clipped_share(config, clipped),
         "rounds": Estimate.exact(len(done)),
         "aborted_rounds": Estimate.exact(len(state.log) - len(done)),
         "fewest_survivors": Estimate.exact(min(entry.survivors for entry in done)),
@@ -50,29 +54,30 @@ def aggregation_finding(state: ServerState, policy: Policy, *, clipped: float | 
         summary=saw,
         meaning=Message(
             "federate.aggregation.also_saw.by_site"
-            if terms.protect == "none"
+            if config.protect == "none"
             else "federate.aggregation.also_saw.totals"
         ),
         threat_model={
             Message("federate.threat.attacker"): Message("federate.aggregation.attacker"),
             Message("federate.threat.sees"): saw,
             Message("federate.threat.wants"): Message("federate.aggregation.wants"),
-            Message("federate.threat.trusted"): _trusted(terms),
+            Message("federate.threat.trusted"): _trust_assumption(config),
         },
         not_tested=list(_not_tested(state)),
     )
 
 
-def _clipped_share(terms: RunConfig, clipped: float | None) -> Estimate:
+def _clipped_share(config: RunConfig, clipped: float | None) -> Estimate:
     if clipped is None:
         return Estimate.missing(Message("federate.aggregation.note.no_count"))
-    if terms.protect == "none":
+    if config.protect == "none":
         return Estimate.exact(clipped, note=Message("federate.aggregation.note.unclipped"))
-    note = Message("federate.aggregation.note.clipped_at", limit=terms.max_value)
+    note = Message("federate.aggregation.note.clipped_at", limit=config.max_value)
     return Estimate.exact(clipped, note=note)
 
 
 def _max_error(state: ServerState) -> Estimate:
+    """Return the aggregate's largest error in any round, where the plain updates were at hand."""
     if not state.averaged:
         return Estimate.missing(Message("federate.aggregation.note.not_averaged"))
     if errors := [entry.error for entry in state.log if entry.error is not None]:
@@ -80,35 +85,39 @@ def _max_error(state: ServerState) -> Estimate:
     return Estimate.missing(Message("federate.aggregation.note.no_plain_updates"))
 
 
-def _trusted(terms: RunConfig) -> Message:
-    if terms.protect == "none":
+def _trust_assumption(config: RunConfig) -> Message:
+    """Say whom this kind of aggregation has to trust, for the threat model."""
+    if config.protect == "none":
         return Message("federate.aggregation.trusted.plain")
-    if terms.protect in SCHEMES:
-        return Message("federate.aggregation.trusted.encrypted", fewest=terms.fewest)
-    if not terms.withstood:
-        return Message("federate.aggregation.trusted.all_clients", fewest=terms.fewest)
+    if config.protect in SCHEMES:
+        return Message("federate.aggregation.trusted.encrypted", fewest=config.fewest)
+    if not config.withstood:
+        return Message("federate.aggregation.trusted.all_clients", fewest=config.fewest)
     return Message(
-        "federate.aggregation.trusted.most_clients", colluders=terms.withstood, fewest=terms.fewest
+        "federate.aggregation.trusted.most_clients",
+        colluders=config.withstood,
+        fewest=config.fewest,
     )
 
 
 def _not_tested(state: ServerState) -> Iterator[Message]:
-    terms = state.terms
-    if terms.privacy is None:
+    config = state.terms
+    if config.privacy is None:
         yield Message("federate.aggregation.not_tested.leakage")
-    if terms.privacy is None and terms.protect != "none":
+    if config.privacy is None and config.protect != "none":
         yield Message("federate.aggregation.not_tested.crafted_model")
-    if terms.defence:
-        yield Message("federate.aggregation.not_tested.defence", defence=terms.defence)
+    if config.defence:
+        yield Message("federate.aggregation.not_tested.defence", defence=config.defence)
     if state.averaged:
         yield Message("federate.aggregation.not_tested.poison")
 
 
 def aggregation_warnings(state: ServerState, *, clipped: float | None) -> Iterator[ReportWarning]:
-    terms, log = state.terms, state.log
-    if terms.protect == "dghv":
+    """Warn of weak protection, lost rounds or messages, clipped values and unresolved columns."""
+    config, log = state.terms, state.log
+    if config.protect == "dghv":
         yield DGHV_WARNING
-    if terms.protect != "none" and min(e.survivors for e in log if not e.aborted) <= 2:
+    if config.protect != "none" and min(e.survivors for e in log if not e.aborted) <= 2:
         yield ReportWarning(code="small_sum", message=Message("federate.warning.small_sum"))
     if causes := [entry.aborted for entry in log if entry.aborted]:
         message = Message(
@@ -123,7 +132,7 @@ def aggregation_warnings(state: ServerState, *, clipped: float | None) -> Iterat
         yield ReportWarning(code="dropped_messages", message=message)
     if clipped:
         message = Message(
-            "federate.warning.values_clipped", share=percent(clipped), limit=terms.max_value
+            "federate.warning.values_clipped", share=percent(clipped), limit=config.max_value
         )
         yield ReportWarning(code="values_clipped", message=message)
     if state.unresolved:

@@ -122,6 +122,7 @@ class PsiPartner:
         return {"match": self._match, "trace": self._trace, "shared": self._shared}
 
     def _match(self, message: SignedMessage) -> tuple[WireData, bytes]:
+        """Answer with this partner's blinded ids, and the leader's blinded again and shuffled."""
         psi = _import_psi()
         if self._order is not None or len(message.blob.data) > _POINT * MAX_IDS + 64:
             raise Malformed(f"ids are matched once, and at most {MAX_IDS:,} of them")
@@ -138,6 +139,7 @@ class PsiPartner:
         return BlindedIds(sealed=sealed, own_bytes=len(own)), own + answer.SerializeToString()
 
     def _trace(self, message: SignedMessage) -> tuple[WireData, bytes]:
+        """Undo the shuffle for the positions that matched at every partner."""
         if self._order is None or self._traced or self._party.name != self._first:
             raise Malformed("places are traced once, by the first partner, after matching")
         self._traced = True
@@ -147,6 +149,7 @@ class PsiPartner:
         ).tobytes()
 
     def _shared(self, message: SignedMessage) -> tuple[WireData, bytes]:
+        """Learn the intersection from the hashes of its ids, which the leader sends."""
         if self._order is None or self.shared is not None:
             raise Malformed("the shared ids are named once, after matching")
         self.shared, raw = [], bytes(message.blob.data)
@@ -159,9 +162,11 @@ class PsiPartner:
 
     @property
     def _first(self) -> str:
+        """The name of the partner that draws the shuffle's seed and traces the matches back."""
         return self._party.roster.clients[0].name
 
     def _seed(self, given: ShuffleSeed) -> tuple[bytes, dict[str, bytes]]:
+        """Return the shuffle's seed and, from the first partner, a sealed copy for each other."""
         party = self._party
         context = digest("shuffle", party.roster.fingerprint, party.run.encode())
 

@@ -100,7 +100,7 @@ def plain_steps(
     rate: float,
     seed: int,
 ) -> Iterator[int]:
-    """Train with AdamW and a linearly falling rate. Yield the total of steps after each step."""
+    """Train with AdamW and a linearly falling rate. After each step, yield how many are planned."""
     losses = PerWindowLoss(model.network).train()
     weights, count = trainable_weights(losses), len(examples.rows)
     optimiser = torch.optim.AdamW(weights, rate, weight_decay=0, fused=True)
@@ -128,7 +128,7 @@ def plain_steps(
 def private_steps(
     model: LanguageModel, examples: TrainingWindows, schedule: DpSgdSchedule
 ) -> Iterator[int]:
-    """Train by DP-SGD with fresh noise. Yield the total of steps after each step."""
+    """Train by DP-SGD with fresh noise. After each step, yield how many are planned."""
     with private_finetuning(model, examples, schedule, Entropy()) as trainer:
         while trainer.done < schedule.entry.steps:
             trainer.step()

@@ -1,4 +1,9 @@
-"""The inference games: attribute, property, distribution and membership inference."""
+"""The inference games on clients' updates: attribute, property, distribution and membership.
+
+A game is a set of trials, each with a victim client's batch and a secret for the attacker to guess.
+Shadow trials, whose secrets the attacker sees, train the attack. A numeric secret is cut into
+ranges, called bands.
+"""
 
 from dataclasses import replace
 
@@ -35,30 +40,33 @@ _SMALLEST_CLIENT = 16
 
 
 def attribute_game(
-    seating: GameSamplers, secret: SecretColumn, question: InferenceQuestion
+    samplers: GameSamplers, secret: SecretColumn, question: InferenceQuestion
 ) -> InferenceGame:
-    secret, numbers = _common(seating, secret, 1), secret.numbers
+    """Build the attribute inference game: guess the secret value of one record in the batch."""
+    secret, numbers = _merge_rare_values(samplers, secret, 1), secret.numbers
     codes = secret.codes
     if question.threshold is not None:
         numbers = None
     if numbers is not None:
-        known = numbers[seating.lesson.single]
-        count = _band_count(seating, int((codes[seating.victims.single] >= 0).sum()))
+        known = numbers[samplers.lesson.single]
+        count = _band_count(samplers, int((codes[samplers.victims.single] >= 0).sum()))
         cuts = band_edges(known[~np.isnan(known)], count)
         codes = np.where(codes < 0, -1, np.searchsorted(cuts, numbers))
 
-    def play(seats: BatchSampler) -> Trials:
-        rows = seats.single[codes[seats.single] >= 0]
-        rows = rows[schedule_victims(codes[rows], seats.trials, seats.rng, shadow=seats.shadow)]
+    def draw_trials(sampler: BatchSampler) -> Trials:
+        rows = sampler.single[codes[sampler.single] >= 0]
+        rows = rows[
+            schedule_victims(codes[rows], sampler.trials, sampler.rng, shadow=sampler.shadow)
+        ]
         amounts = None if numbers is None else numbers[rows]
         return Trials(
-            rows=seats.among_others(rows[:, None]), truth=codes[rows], owner=rows, amounts=amounts
+            rows=sampler.among_others(rows[:, None]), truth=codes[rows], owner=rows, amounts=amounts
         )
 
-    others = seating.victims.sharing.per_client - 1
+    others = samplers.victims.sharing.per_client - 1
     game = InferenceGame(
-        *seating.played(play),
-        prior=_shares(codes[seating.lesson.single]),
+        *samplers.played(draw_trials),
+        prior=_shares(codes[samplers.lesson.single]),
         names=list(secret.names),
         touched=1,
         asks=Message("infer.question.attribute", secret=quote(secret.name)),
@@ -66,29 +74,31 @@ def attribute_game(
         if others
         else Message("infer.batch.alone"),
     )
-    return game if numbers is None else _halved(game)
+    return game if numbers is None else _with_halves(game)
 
 
-def property_game(seating: GameSamplers, secret: SecretColumn) -> InferenceGame:
-    """`property`, where all of a client's records have the same value."""
-    per_round = seating.victims.sharing.per_client
-    secret = _common(seating, secret, per_round)
+def property_game(samplers: GameSamplers, secret: SecretColumn) -> InferenceGame:
+    """Build the property inference game: guess the value that all of a client's records share."""
+    per_round = samplers.victims.sharing.per_client
+    secret = _merge_rare_values(samplers, secret, per_round)
     codes = secret.codes
-    size = _client_size(seating, int(np.bincount(codes[seating.victims.single] + 1)[1:].min()))
+    size = _client_size(samplers, int(np.bincount(codes[samplers.victims.single] + 1)[1:].min()))
 
-    def play(seats: BatchSampler) -> Trials:
+    def draw_trials(sampler: BatchSampler) -> Trials:
         clients = []
         for value in range(len(secret.names)):
-            rows = seats.single[codes[seats.single] == value]
-            count = seats.trials // len(secret.names) + 4 if seats.shadow else len(rows) // size
-            clients.append(draw_batches(rows, count, size, seats.rng))
+            rows = sampler.single[codes[sampler.single] == value]
+            count = sampler.trials // len(secret.names) + 4 if sampler.shadow else len(rows) // size
+            clients.append(draw_batches(rows, count, size, sampler.rng))
         held = np.concatenate(clients)
-        owner = schedule_victims(codes[held[:, 0]], seats.trials, seats.rng, shadow=seats.shadow)
-        return Trials(rows=seats.in_turn(held[owner]), truth=codes[held[owner, 0]], owner=owner)
+        owner = schedule_victims(
+            codes[held[:, 0]], sampler.trials, sampler.rng, shadow=sampler.shadow
+        )
+        return Trials(rows=sampler.in_turn(held[owner]), truth=codes[held[owner, 0]], owner=owner)
 
     return InferenceGame(
-        *seating.played(play),
-        prior=_shares(codes[seating.lesson.single]),
+        *samplers.played(draw_trials),
+        prior=_shares(codes[samplers.lesson.single]),
         names=list(secret.names),
         touched=per_round,
         asks=Message("infer.question.property", secret=quote(secret.name)),
@@ -97,35 +107,45 @@ def property_game(seating: GameSamplers, secret: SecretColumn) -> InferenceGame:
 
 
 def distribution_game(
-    seating: GameSamplers, secret: SecretColumn, question: InferenceQuestion
+    samplers: GameSamplers, secret: SecretColumn, question: InferenceQuestion
 ) -> InferenceGame:
-    """`distribution`, and `property` with a threshold: a client's share or mean."""
+    """Build the distribution inference game: guess a client's share or mean of the secret.
+
+    With a threshold it is property inference: guess which side of it the client is on.
+    """
     threshold, names = question.threshold, secret.names
-    upper = secret.codes[seating.victims.single]
-    size = _client_size(seating, int(min((upper == 0).sum(), (upper == 1).sum())))
+    upper = secret.codes[samplers.victims.single]
+    size = _client_size(samplers, int(min((upper == 0).sum(), (upper == 1).sum())))
     size = max(size, _SMALLEST_CLIENT) if threshold is None else size
-    _common(seating, secret, size)
-    clients = {id(s): _mixed(s, secret.codes, size) for s in (seating.lesson, seating.victims)}
-    usual = secret.amounts[clients[id(seating.lesson)]].mean(axis=1)
-    count = _band_count(seating, len(clients[id(seating.victims)]))
+    _merge_rare_values(samplers, secret, size)
+    clients = {
+        id(s): _draw_mixed_clients(s, secret.codes, size)
+        for s in (samplers.lesson, samplers.victims)
+    }
+    usual = secret.amounts[clients[id(samplers.lesson)]].mean(axis=1)
+    count = _band_count(samplers, len(clients[id(samplers.victims)]))
     cuts = band_edges(usual, count) if threshold is None else np.array([threshold])
 
-    def play(seats: BatchSampler) -> Trials:
-        held = _mixed(seats, secret.codes, size) if seats.shadow else clients[id(seats)]
+    def draw_trials(sampler: BatchSampler) -> Trials:
+        held = (
+            _draw_mixed_clients(sampler, secret.codes, size)
+            if sampler.shadow
+            else clients[id(sampler)]
+        )
         amounts = secret.amounts[held].mean(axis=1)
         truth = np.searchsorted(cuts, amounts)
         owner: Ints = np.arange(len(held))
-        if not seats.shadow:
-            owner = schedule_victims(truth, seats.trials, seats.rng, shadow=False)
-        if not len(cuts) or np.bincount(truth, minlength=len(cuts) + 1).min() < 2 * seats.shadow:
+        if not sampler.shadow:
+            owner = schedule_victims(truth, sampler.trials, sampler.rng, shadow=False)
+        if not len(cuts) or np.bincount(truth, minlength=len(cuts) + 1).min() < 2 * sampler.shadow:
             raise TooFewRecordsError(
                 f"Too few made-up clients differ in {quote(secret.name)} as asked. Move "
                 "--threshold towards the middle, or raise --trials."
             )
-        plays = Trials(rows=seats.in_turn(held[owner]), truth=truth[owner], owner=owner)
+        trials = Trials(rows=sampler.in_turn(held[owner]), truth=truth[owner], owner=owner)
         if threshold is not None:
-            return plays
-        return replace(plays, amounts=amounts[owner], held=held[owner])
+            return trials
+        return replace(trials, amounts=amounts[owner], held=held[owner])
 
     column, value = quote(secret.name), quote_name(names[1])
     statistic = Message("infer.statistic.mean", secret=column)
@@ -135,23 +155,26 @@ def distribution_game(
     if threshold is not None:
         asks = Message("infer.question.threshold", statistic=statistic, threshold=threshold)
     game = InferenceGame(
-        *seating.played(play),
+        *samplers.played(draw_trials),
         prior=_shares(np.searchsorted(cuts, usual), len(cuts) + 1),
         names=[Message("infer.value.within_threshold"), Message("infer.value.past_threshold")],
-        touched=seating.victims.sharing.per_client,
+        touched=samplers.victims.sharing.per_client,
         asks=asks,
         make_up=Message("infer.batch.mixed", count=size, value=value),
     )
-    return _halved(game) if threshold is None else game
+    return _with_halves(game) if threshold is None else game
 
 
-def _mixed(seats: BatchSampler, codes: Ints, size: int) -> Ints:
-    """Clients of every mix. Victims share no record, so they end when either kind runs out."""
-    lower, upper = (seats.single[codes[seats.single] == code] for code in (0, 1))
-    chosen = np.arange(size) < seats.rng.integers(size + 1, size=(seats.trials, 1))
-    if seats.shadow:
+def _draw_mixed_clients(sampler: BatchSampler, codes: Ints, size: int) -> Ints:
+    """Draw the rows of clients of `size` records, each with a random share of codes 0 and 1.
+
+    Victims share no record, so there are only as many as the rows of both codes can fill.
+    """
+    lower, upper = (sampler.single[codes[sampler.single] == code] for code in (0, 1))
+    chosen = np.arange(size) < sampler.rng.integers(size + 1, size=(sampler.trials, 1))
+    if sampler.shadow:
         return np.where(
-            chosen, *(draw_batches(r, seats.trials, size, seats.rng) for r in (upper, lower))
+            chosen, *(draw_batches(r, sampler.trials, size, sampler.rng) for r in (upper, lower))
         )
     fits = (chosen.sum(1).cumsum() <= len(upper)) & ((~chosen).sum(1).cumsum() <= len(lower))
     chosen = chosen[fits]
@@ -160,9 +183,12 @@ def _mixed(seats: BatchSampler, codes: Ints, size: int) -> Ints:
     return held
 
 
-def _common(seating: GameSamplers, secret: SecretColumn, size: int) -> SecretColumn:
-    """With only the values that can fill enough victims of `size` records."""
-    parts = [seating.victims.single, seating.lesson.single, seating.check.single]
+def _merge_rare_values(samplers: GameSamplers, secret: SecretColumn, size: int) -> SecretColumn:
+    """Merge the secret's values that are too rare to fill enough victims of `size` records.
+
+    They are left out if they are too rare even together.
+    """
+    parts = [samplers.victims.single, samplers.lesson.single, samplers.check.single]
     pooled = secret.pooled(parts, [MIN_VICTIMS * size, MIN_VICTIMS, 2])
     if len(pooled.names) < 2:
         raise TooFewRecordsError(
@@ -173,24 +199,27 @@ def _common(seating: GameSamplers, secret: SecretColumn, size: int) -> SecretCol
     return pooled
 
 
-def _client_size(seating: GameSamplers, scarcest: int) -> int:
-    per_round = seating.victims.sharing.per_client
+def _client_size(samplers: GameSamplers, scarcest: int) -> int:
+    """Return how many records a client holds, given the `scarcest` value's number of records."""
+    per_round = samplers.victims.sharing.per_client
     return per_round * min(
-        max(scarcest // (per_round * _CLIENTS_WANTED), 1), seating.victims.rounds
+        max(scarcest // (per_round * _CLIENTS_WANTED), 1), samplers.victims.rounds
     )
 
 
-def _band_count(seating: GameSamplers, victims: int) -> int:
-    return min(max(min(victims, seating.check.trials) // _PER_BAND // 2 * 2, 2), _MOST_BANDS)
+def _band_count(samplers: GameSamplers, victims: int) -> int:
+    """Return how many bands to cut a numeric secret into: an even number that the trials fill."""
+    return min(max(min(victims, samplers.check.trials) // _PER_BAND // 2 * 2, 2), _MOST_BANDS)
 
 
 def _shares(codes: Ints, values: int = 0) -> Floats:
+    """Return each value's frequency, counting an absent one once and ignoring codes of -1."""
     counts = np.maximum(np.bincount(codes[codes >= 0], minlength=values), 1)
     return np.asarray(counts / counts.sum())
 
 
-def _halved(game: InferenceGame) -> InferenceGame:
-    """For AUC, bands count as a lower and an upper half."""
+def _with_halves(game: InferenceGame) -> InferenceGame:
+    """Group the game's bands into a lower and an upper half, so that AUC has two classes."""
     last = np.abs(game.prior.cumsum()[:-1] - 0.5).argmin()
     halves = (np.arange(len(game.prior)) > last).astype(np.int64)
     return replace(
@@ -207,16 +236,19 @@ def _halved(game: InferenceGame) -> InferenceGame:
 _EVEN = np.array([0.5, 0.5])
 
 
-def membership_game(seating: GameSamplers, pool: ShadowSplit) -> InferenceGame:
-    codes, room = pool.records.units.codes, seating.victims.sharing.per_client
+def membership_game(samplers: GameSamplers, pool: ShadowSplit) -> InferenceGame:
+    """Build the membership inference game: guess if a known record or person is in the batch."""
+    codes, room = pool.records.units.codes, samplers.victims.sharing.per_client
     most = min(int(pool.records.units.sizes.max()), room)
 
-    def play(seats: BatchSampler) -> Trials:
-        people, strangers = (_by_unit(rows, codes, most) for rows in (seats.own, seats.others))
-        owner, truth = _tossed(seats, len(people))
+    def draw_trials(sampler: BatchSampler) -> Trials:
+        people, strangers = (
+            _rows_by_unit(rows, codes, most) for rows in (sampler.own, sampler.others)
+        )
+        owner, truth = _draw_targets_and_bits(sampler, len(people))
         # Someone else takes an absent person's place, or a run of like records would tell.
-        stranger = seats.rng.choice(strangers, len(owner))
-        rows = seats.among_others(np.where(truth[:, None] == 1, people[owner], stranger))
+        stranger = sampler.rng.choice(strangers, len(owner))
+        rows = sampler.among_others(np.where(truth[:, None] == 1, people[owner], stranger))
         return Trials(rows=rows, truth=truth, owner=owner, known=people[owner, None])
 
     person = pool.records.person is not None
@@ -224,7 +256,7 @@ def membership_game(seating: GameSamplers, pool: ShadowSplit) -> InferenceGame:
     if person:
         make_up = Message("infer.batch.person", most=most, records=room)
     return InferenceGame(
-        *seating.played(play),
+        *samplers.played(draw_trials),
         prior=_EVEN,
         names=[Message("infer.value.absent"), Message("infer.value.present")],
         touched=most,
@@ -234,31 +266,32 @@ def membership_game(seating: GameSamplers, pool: ShadowSplit) -> InferenceGame:
 
 
 def informed_attribute_game(
-    seating: GameSamplers, pool: ShadowSplit
+    samplers: GameSamplers, pool: ShadowSplit
 ) -> tuple[InferenceGame, Records]:
-    """`attribute` for an attacker who knows the other columns and weighs two values.
+    """Build the attribute inference game for an attacker who knows the record's other columns.
 
-    The records with those values written in are numbered on from the pool's.
+    It chooses between two values. Also return the records with those values written in, whose row
+    numbers follow the pool's.
     """
     assert pool.secret is not None
     codes, made = pool.secret.codes, list[Ints]()
     donors = pool.lesson[codes[pool.lesson] >= 0]
     by_value = donors[np.argsort(codes[donors], kind="stable")]
 
-    def play(seats: BatchSampler) -> Trials:
-        owner, truth = _tossed(seats, len(seats.single))
-        first = seats.rng.choice(donors, len(owner))
+    def draw_trials(sampler: BatchSampler) -> Trials:
+        owner, truth = _draw_targets_and_bits(sampler, len(sampler.single))
+        first = sampler.rng.choice(donors, len(owner))
         # Any donor but those in the first one's run of `by_value`.
         start, end = (np.searchsorted(codes[by_value], codes[first], s) for s in ("left", "right"))
-        second = by_value[(end + seats.rng.integers(len(donors) - (end - start))) % len(donors)]
+        second = by_value[(end + sampler.rng.integers(len(donors) - (end - start))) % len(donors)]
         pairs = np.where(codes[first] < codes[second], [first, second], [second, first]).T
         known = len(codes) + sum(map(len, made)) + np.arange(pairs.size).reshape(pairs.shape)
-        made.append(np.column_stack([seats.single[owner].repeat(2), pairs.ravel()]))
-        rows = seats.among_others(known[np.arange(len(owner)), truth, None])
+        made.append(np.column_stack([sampler.single[owner].repeat(2), pairs.ravel()]))
+        rows = sampler.among_others(known[np.arange(len(owner)), truth, None])
         return Trials(rows=rows, truth=truth, owner=owner, known=known[:, :, None])
 
     game = InferenceGame(
-        *seating.played(play),
+        *samplers.played(draw_trials),
         prior=_EVEN,
         names=[Message("infer.value.first"), Message("infer.value.second")],
         touched=1,
@@ -275,17 +308,20 @@ def informed_attribute_game(
     return game, replace(records, x=x)
 
 
-def _tossed(seats: BatchSampler, count: int) -> tuple[Ints, Ints]:
-    """Who plays, and the coin. A shadow record gets both sides, or it would be learned by heart."""
-    if seats.shadow:
-        return seats.rng.integers(count, size=seats.trials), np.arange(seats.trials) % 2
-    coins = seats.rng.permutation(count) % 2
-    owner = schedule_victims(coins, seats.trials, seats.rng, shadow=False)
+def _draw_targets_and_bits(sampler: BatchSampler, count: int) -> tuple[Ints, Ints]:
+    """Draw each trial's target, out of `count`, and the bit that the attacker must guess.
+
+    A shadow record gets both bits, or it would be learned by heart.
+    """
+    if sampler.shadow:
+        return sampler.rng.integers(count, size=sampler.trials), np.arange(sampler.trials) % 2
+    coins = sampler.rng.permutation(count) % 2
+    owner = schedule_victims(coins, sampler.trials, sampler.rng, shadow=False)
     return owner, coins[owner]
 
 
-def _by_unit(rows: Ints, codes: Ints, most: int) -> Ints:
-    """Each record or person's first `most` rows, filled up with -1."""
+def _rows_by_unit(rows: Ints, codes: Ints, most: int) -> Ints:
+    """Tabulate the first `most` rows of each record or person, padded with -1."""
     units = Units.of(codes[rows], len(rows))
     place = pd.Series(units.codes).groupby(units.codes).cumcount().to_numpy()
     table = np.full((len(units), most), -1)

@@ -1,4 +1,4 @@
-"""How near a guess is to the truth, once each guess is paired with the record that suits it."""
+"""Scoring gradient inversion: how near reconstructions are to the true records, over trials."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -36,6 +36,10 @@ class MatchedScores:
 
 
 def score(space: ImageDomain | TableDomain, truth: Tensor, guess: Tensor) -> MatchedScores:
+    """Pair reconstructions one to one with the true records, by best total, and score each pair.
+
+    Images get PSNR and SSIM, and tables the share of cells that are right.
+    """
     if isinstance(space, TableDomain):
         pairs = space.agreement(truth, guess, TOLERANCE).cpu().double().numpy()
     else:
@@ -117,10 +121,10 @@ def trial_rate(trials: Sequence[float], each: int) -> Estimate:
 
 
 def allow_for_exact_rounds(estimate: Estimate, room: float) -> Estimate:
-    """An attack's mean, allowing for rounds that come back exactly but were not among the trials.
+    """Raise a mean score's upper bound, to allow for exact reconstructions that no trial showed.
 
     An attack tends to fail or to be exact, so failures that are alike say little of the mean.
-    `room` is how far an exact round lies above it.
+    `room` is how far an exact reconstruction's score lies above the mean.
     """
     assert estimate.value is not None
     assert estimate.high is not None
@@ -134,5 +138,8 @@ def _unseen(trials: int) -> float:
 
 
 def mean_distance(trials: Sequence[float]) -> float:
-    """The geometric mean, in which all fits that are exact but for rounding are equal."""
+    """Return the geometric mean of the trials' gradient-matching distances.
+
+    They are clipped first, so that all fits that are exact but for rounding are equal.
+    """
     return math.exp(np.mean(np.log(np.clip(trials, 1e-5, 1e3))))
