@@ -61,6 +61,7 @@ class Identity(StoredData):
 
     @cached_property
     def member(self) -> Member:
+        """This party's name and public keys, as the roster lists them."""
         return Member(
             name=self.name,
             verifying_key=self._signer.public_key().public_bytes_raw(),
@@ -121,7 +122,7 @@ class Roster(StoredData):
 
     @cached_property
     def places(self) -> dict[str, bytes]:
-        """Each client's place on the ring of neighbours.
+        """Each client's sort key on the ring that decides its neighbours in secure aggregation.
 
         It depends on the clients' keys alone: the server has no run, round or key to retry.
         """
@@ -129,6 +130,7 @@ class Roster(StoredData):
         return {m.name: digest("place", seed, m.verifying_key) for m in self.clients}
 
     def verify(self, name: str, statement: bytes, signature: bytes) -> None:
+        """Raise `Malformed` unless the party `name` signed `statement`."""
         if name not in self.members:
             raise Malformed(f"{quote(name)} is not on the roster")
         key = Ed25519PublicKey.from_public_bytes(self.members[name].verifying_key)

@@ -1,4 +1,4 @@
-"""Choosing how membership is measured: against the holdout, by cross-validation, or by proof."""
+"""Choosing how membership is measured: against the holdout, by cross-validation, or by DP bound."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -52,7 +52,10 @@ def audit_membership(
     trainer: ReferenceTrainer | None,
     settings: AuditConfig,
 ) -> MembershipAudit:
-    """Measure membership against the holdout or, where that cannot settle it, on copies."""
+    """Run membership inference against the holdout or, if that cannot settle it, cross-validate.
+
+    Cross-validation attacks copies of the model that are retrained on parts of its training set.
+    """
     cohort, seed, proven = subject.cohort, subject.seed, proven_bounds(plan, settings)
 
     def against_holdout() -> MembershipAudit:

@@ -1,4 +1,4 @@
-"""Simulated bad clients. They are honest in the set-up, and attack in every round."""
+"""Simulated Byzantine clients. They are honest in the set-up, and attack in every round."""
 
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -22,7 +22,10 @@ from leakgauge.stats.seeds import stream
 
 
 def pick_byzantine(sizes: Ints, count: int, rng: np.random.Generator) -> Ints:
-    """Random clients that hold at least their share of the rows, since small ones do less harm."""
+    """Pick `count` random clients to be Byzantine, and return their positions.
+
+    Together they hold at least their share of the rows, since small clients do less harm.
+    """
     order = rng.permutation(len(sizes))
     own, rest = order[:count], order[count:]
     while sizes[own].sum() * len(sizes) < sizes.sum() * count:
@@ -32,8 +35,11 @@ def pick_byzantine(sizes: Ints, count: int, rng: np.random.Generator) -> Ints:
     return np.sort(own)
 
 
-def _learnable(training: Records, terms: RunConfig) -> Records:
-    """The model has no output for a class that --public leaves out, so no backdoor reaches it."""
+def _in_declared_classes(training: Records, terms: RunConfig) -> Records:
+    """Drop the records of classes that --public leaves out.
+
+    The model has no output for such a class, so no backdoor reaches it.
+    """
     if training.classes is None or terms.label not in terms.public:
         return training
     declared = set(map(label_key, terms.public[terms.label]))
@@ -45,10 +51,10 @@ def _learnable(training: Records, terms: RunConfig) -> Records:
 
 @dataclass(kw_only=True)
 class ByzantineClients:
-    """They act together, and have seen the honest updates of the round.
+    """The colluding clients of a simulation, which see each round's honest updates and attack.
 
     Attributes:
-        share: Of the training records, those that they hold.
+        share: The share of the training records that they hold.
         centre: What a regression's labels are mirrored about.
     """
 
@@ -75,7 +81,7 @@ class ByzantineClients:
         training = clients.data.records.take(np.flatnonzero(clients.member))
         backdoor = None
         if config.attack in TARGETED:
-            backdoor = choose_backdoor(_learnable(training, terms), config.target)
+            backdoor = choose_backdoor(_in_declared_classes(training, terms), config.target)
         return cls(
             names=tuple(names[at] for at in own),
             attack=config.attack,
@@ -87,7 +93,7 @@ class ByzantineClients:
     def train(
         self, trainer: ClientTrainer, weights: Weights, number: int, encoding: FixedPoint
     ) -> Floats:
-        """Any client's update."""
+        """Return a client's update in round `number`: malicious if it is Byzantine, else honest."""
         if number != self._round:
             self._round, self._seen, self._joint_update = number, [], None
         if trainer.name in self.names:
@@ -122,6 +128,7 @@ class ByzantineClients:
         )
 
     def _poison_records(self, trainer: ClientTrainer) -> Records:
+        """Flip all of a client's labels, or plant the backdoor in half of its records."""
         records = trainer.records
         if self.backdoor is None:
             return flip_labels(records, self.centre)

@@ -1,4 +1,4 @@
-"""`poisoning` from the records to its two findings, `sources` and `poisoning`."""
+"""Running `poisoning`: search the data's suppliers for bad records, and simulate data poisoning."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -175,6 +175,7 @@ _RANDOM = Message("poisoning.sources.random_parts")
 def sources_finding(
     study: PoisoningExperiment, sources: DataSources, search: SourceSearch, policy: Policy
 ) -> Finding:
+    """Build the finding `sources`: which suppliers have more unexpected labels than they should."""
     name, training = main_score_name(study.training.classes is None), study.training
     ranked = sorted(
         zip(sources.names, search.sources, strict=True),
@@ -237,7 +238,7 @@ def sources_finding(
         expected=setting(EXPECTED),
     )
     rest = unexpected_excess(search.unexpected[kept], training.take(kept), search.steering)
-    controls = list(_controls(blind, rest))
+    controls = list(_source_controls(blind, rest))
     return build_finding(
         judge("sources", metrics, policy, controls=controls),
         title=Message("poisoning.sources.title"),
@@ -275,7 +276,12 @@ def _source_note(source: SourceResult) -> str:
     return "" if source.detectable else Message("poisoning.sources.rows.unjudged")
 
 
-def _controls(blind: list[str], rest: Estimate) -> Iterator[Control]:
+def _source_controls(blind: list[str], rest: Estimate) -> Iterator[Control]:
+    """Yield the controls `weak_search` and `labels_differ`.
+
+    `blind` names the sources that the search could not judge. `rest` is the excess of unexpected
+    labels that remains without the suspects.
+    """
     control = partial(
         Control, code="weak_search", title=Message("poisoning.sources.weak_search.title")
     )
@@ -307,7 +313,7 @@ ATTACKS = {
 
 @dataclass(frozen=True, kw_only=True)
 class PoisoningAttacks:
-    """Each attack replaces the same random `share` of the training records."""
+    """Simulated data poisoning. Each attack replaces the same random `share` of the records."""
 
     study: PoisoningExperiment
     attacks: Sequence[str]
@@ -315,6 +321,7 @@ class PoisoningAttacks:
     backdoor: Backdoor | None
 
     def finding(self, policy: Policy) -> Finding:
+        """Retrain under each attack, and compare with the model trained on clean data."""
         study, training = self.study, self.study.training
         harm, count = (
             CleanBaseline(study.clean, study.holdout),
@@ -390,6 +397,7 @@ class PoisoningAttacks:
         )
 
     def _poison(self, attack: str, own: Records, rest: Records) -> Records:
+        """Return poisoned versions of the attacker's `own` records. `rest` are the clean ones."""
         if attack == "backdoor":
             assert self.backdoor is not None
             return self.backdoor.planted(own)

@@ -103,7 +103,7 @@ def guarantee_finding(
         "precision": Estimate.exact(
             precision, note=Message("guarantee.metric.precision", prior=setting(prior))
         ),
-        **(_entry(ledger, -1) if ledger.entries else {}),
+        **(_entry_metrics(ledger, -1) if ledger.entries else {}),
         **(total_metrics(account) if account else {}),
         **(metrics or {}),
     }
@@ -123,7 +123,7 @@ def guarantee_finding(
         ),
         *rows,
     ]
-    parts = _parts(ledger)
+    parts = _mechanism_rows(ledger)
     tighten = [Message("guarantee.step")]
     return build_finding(
         judge(
@@ -131,7 +131,11 @@ def guarantee_finding(
             figures,
             policy,
             controls=[
-                *([] if guarantee.units is None else [_delta(ledger.delta, guarantee.units)]),
+                *(
+                    []
+                    if guarantee.units is None
+                    else [_delta_control(ledger.delta, guarantee.units)]
+                ),
                 *(earlier_run_controls(account) if account else []),
             ],
         ),
@@ -144,7 +148,7 @@ def guarantee_finding(
                 delta=ledger.delta,
                 whole_unit=Message(_WHOLE[unit]),
             ),
-            _customary(epsilon),
+            _describe_epsilon(epsilon),
         ),
         meaning=Message(
             "guarantee.meaning",
@@ -212,19 +216,22 @@ def earlier_run_controls(account: SpendingAccount) -> list[Control]:
     return [control]
 
 
-def _customary(epsilon: float) -> str:
+def _describe_epsilon(epsilon: float) -> str:
+    """Say whether ε is strong (up to 1), usual (up to 10) or weak, by custom."""
     if epsilon <= 1:
         return Message("guarantee.custom.strong")
     return Message("guarantee.custom.usual" if epsilon <= 10 else "guarantee.custom.weak")
 
 
-def _entry(ledger: Ledger, at: int) -> dict[str, Estimate]:
+def _entry_metrics(ledger: Ledger, at: int) -> dict[str, Estimate]:
+    """Return the noise, sampling rate and steps of the ledger's entry `at`."""
     entry = ledger.entries[at]
     figures = {"noise": entry.noise, "sample_rate": entry.rate, "steps": entry.steps}
     return {name: Estimate.exact(value) for name, value in figures.items()}
 
 
-def _parts(ledger: Ledger) -> list[Row]:
+def _mechanism_rows(ledger: Ledger) -> list[Row]:
+    """Make a row with the ε of each mechanism in the ledger, if there are several."""
     count = Row(
         name=Message("guarantee.parts.count"),
         metrics={"epsilon": bound_estimate(ledger.pure)},
@@ -237,7 +244,7 @@ def _parts(ledger: Ledger) -> list[Row]:
             name=Message(_PARTS[entry.name]) if entry.name in _PARTS else entry.name,
             metrics={
                 "epsilon": bound_estimate(Ledger(entries=(entry,), delta=ledger.delta).epsilon()),
-                **_entry(ledger, at),
+                **_entry_metrics(ledger, at),
             },
             note=Message("guarantee.parts.entry_note"),
         )
@@ -282,7 +289,8 @@ def _keys_by_text() -> dict[str, str]:
     return {text: key for key, text in entries if isinstance(text, str) and "{" not in text}
 
 
-def _delta(delta: float, units: int) -> Control:
+def _delta_control(delta: float, units: int) -> Control:
+    """Return the control `large_delta`: whether δ is well below one over the number of units."""
     small = delta * units <= _WELL_BELOW * (1 + 1e-9)
     advice = 10 ** math.floor(math.log10(_WELL_BELOW / units))
     return Control(

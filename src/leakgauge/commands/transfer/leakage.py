@@ -1,4 +1,9 @@
-"""The findings `label_leakage` and `column_leakage` of a transfer."""
+"""Label and attribute inference in federated transfer learning: what the target party learns.
+
+The target receives sums, over the people whom both parties know, of values that the source
+encrypted. The findings `label_leakage` and `column_leakage` attack those sums, and compare people
+who took part with the same people kept out.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -54,6 +59,7 @@ def paired_runs(runs: TransferRuns, scored: Mask) -> list[tuple[Ints, TransferRu
 
 
 def label_finding(study: TransferExperiment, runs: TransferRuns, policy: Policy) -> Finding:
+    """Build `label_leakage`: how well the target infers labels that only the source holds."""
     secret, supposing = study.common & ~study.labelled, ""
     if study.scorable(secret) != study.scorable(study.common):
         supposing = Message("transfer.labels.few_secret", labels=secret.sum())
@@ -66,7 +72,7 @@ def label_finding(study: TransferExperiment, runs: TransferRuns, policy: Policy)
         assert found is not None
         return found
 
-    guesses = [_attack_run(study, inside, secret) for _, inside, _ in folds]
+    guesses = [_label_scores(study, inside, secret) for _, inside, _ in folds]
     attacks = {name: areas(each[name] for each in guesses) for name in _ATTACKS}
     control = areas(outside.learned.odds(outside.z) for *_, outside in folds)
     clear = areas(
@@ -143,8 +149,11 @@ def label_finding(study: TransferExperiment, runs: TransferRuns, policy: Policy)
     )
 
 
-def _attack_run(study: TransferExperiment, run: TransferRun, secret: Mask) -> dict[str, Floats]:
-    """From the target's knowledge alone. It first takes the labels that it has out of the sums."""
+def _label_scores(study: TransferExperiment, run: TransferRun, secret: Mask) -> dict[str, Floats]:
+    """Score the `secret` people's labels by each attack, from the target's knowledge alone.
+
+    The target first subtracts the labels that it has from the sums.
+    """
     lesson, known = run.lesson, ~secret[run.taught]
     design = np.column_stack([np.ones(len(known)), lesson.z])
     sums = np.append(len(known) * lesson.means.sum(), lesson.sums.sum(axis=1))
@@ -160,14 +169,17 @@ def _attack_run(study: TransferExperiment, run: TransferRun, secret: Mask) -> di
 
 
 def _scatter(run: TransferRun, people: Ints, values: Floats) -> Floats:
-    """By place in the study."""
+    """Return an array over all the study's people, with `values` at `people` and NaN elsewhere."""
     placed = np.full(len(run.z), np.nan)
     placed[people] = values
     return placed
 
 
 def _attack_control(study: TransferExperiment) -> Control:
-    """The same attack where the source's guard is off, and there is a sum for each person."""
+    """Check that the label attack succeeds on made-up sums, as many as there are people.
+
+    That is the case where the source's guard is off.
+    """
     rng, common = stream(study.seed, "transfer planted"), study.truth[study.common]
     y = np.concatenate([common[common][: _PLANTED // 2], common[~common][: _PLANTED // 2]])
     design = rng.normal(size=(len(y), len(y)))
@@ -182,6 +194,7 @@ def _attack_control(study: TransferExperiment) -> Control:
 
 
 def _excess_control(excess: Estimate) -> Control:
+    """Note whether taking part raises the attack's AUC by more than `NOTABLE`."""
     title = Message("transfer.readable.title", notable=NOTABLE)
     control = partial(Control, code="labels_readable", title=title)
     message = Message("transfer.readable.message", excess=described(excess, "number"))
@@ -214,6 +227,10 @@ class _ColumnAttack:
 
 
 def column_finding(study: TransferExperiment, runs: TransferRuns, policy: Policy) -> Finding:
+    """Build `column_leakage`: how well the target infers the source's columns.
+
+    It also tests whether the source can read the masked sums that it decrypts.
+    """
     guessed = sorted(
         _attack_columns(study, runs), key=lambda each: each.outside.mean - each.inside.mean
     )
@@ -278,7 +295,7 @@ def _attack_columns(study: TransferExperiment, runs: TransferRuns) -> Iterator[_
         truth = np.zeros(len(study.fold), bool)
         question, truth[study.common] = _binarise(column)
         # From the run that kept these people out, so that their own values have no part in it.
-        decoders = [_decoder(run.sent, truth[run.taught]) for *_, run in folds]
+        decoders = [_fit_decoder(run.sent, truth[run.taught]) for *_, run in folds]
         strongest = []
         for solved in (inside, outside):
             attacks = [
@@ -293,18 +310,20 @@ def _attack_columns(study: TransferExperiment, runs: TransferRuns) -> Iterator[_
 
 
 def _estimate_sent(run: TransferRun, z: Floats) -> tuple[Floats, Floats]:
-    """The target's two estimates of what the source sent for people at `z`."""
+    """Return the target's two estimates of what the source sent for people projected to `z`."""
     lesson = run.lesson
     z = z[:, : len(lesson.centre)] - lesson.centre
     return z @ least_squares(lesson.z, lesson.sums), z @ run.learned.shared
 
 
-def _decoder(sent: Floats, answers: Mask) -> Floats:
+def _fit_decoder(sent: Floats, answers: Mask) -> Floats:
+    """Fit least-squares weights that predict a binarised column from what the source sent."""
     centred = sent - sent.mean(axis=0)
     return least_squares(centred, centred.T @ answers)
 
 
 def _binarise(column: "pd.Series[Any]") -> tuple[str, Mask]:
+    """Turn a column into a yes-or-no question: its commonest value, or upper half for floats."""
     if column.dtype.kind != "f":
         question = Message("transfer.columns.question.commonest")
         return question, (column == column.mode().iloc[0]).to_numpy()
@@ -315,6 +334,7 @@ def _binarise(column: "pd.Series[Any]") -> tuple[str, Mask]:
 
 
 def _attack_masks(runs: TransferRuns) -> tuple[Estimate, Control]:
+    """Test whether the masked values that the source decrypts predict the sums, by their AUC."""
     sums = np.concatenate([run.lesson.sums.ravel() for run in runs.folds])
     opened = np.concatenate([run.opened.ravel() for run in runs.folds])
     curve = Roc.by_truth(opened, sums > np.median(sums))

@@ -1,4 +1,4 @@
-"""The finding `label_leakage`: label inference by a party without the label."""
+"""The finding `label_leakage`: label inference by a partner in vertical federated learning."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -93,10 +93,14 @@ def worst_metrics(partners: Sequence[Mapping[str, Estimate]]) -> dict[str, Estim
 
 
 def attack_labels(run: VerticalRun, *, sums_only: bool) -> list[LabelAttackResult]:
-    """By each partner, worst first. With `sums_only` it sees no more than encryption shows it."""
+    """Run label inference as each partner, and return the results with the worst leak first.
+
+    With `sums_only` a partner sees each batch's summed gradient, as under encryption, and not each
+    person's.
+    """
     level = intervals.bonferroni_level(len(run.cast.partners))
-    readings = [_attack_as_partner(run, name, sums_only, level) for name in run.cast.partners]
-    return sorted(readings, key=lambda each: -(each.metrics["excess_auc"].high or 0))
+    results = [_attack_as_partner(run, name, sums_only, level) for name in run.cast.partners]
+    return sorted(results, key=lambda each: -(each.metrics["excess_auc"].high or 0))
 
 
 def _attack_as_partner(
@@ -201,9 +205,14 @@ class _Protection:
 def label_finding(
     run: VerticalRun, policy: Policy, works: Control, progress: Progress, compare: bool
 ) -> Finding:
+    """Build the finding from the worst partner's attack.
+
+    `works` is the control from the joint model's utility. `compare` adds rows for runs that are
+    retrained under other protections.
+    """
     progress(ProgressStep("Attacking the labels"))
-    readings = attack_labels(run, sums_only=run.terms.encrypted)
-    worst, own = readings[0], _Protection.of(run, run.terms.encrypted)
+    results = attack_labels(run, sums_only=run.terms.encrypted)
+    worst, own = results[0], _Protection.of(run, run.terms.encrypted)
     metrics = worst.metrics
     rows = {
         own: _protection_row(
@@ -211,18 +220,18 @@ def label_finding(
         )
     }
     rows |= _comparison_rows(run, own, progress) if compare else {}
-    by_partner = [Row(name=r.partner, metrics=r.metrics, note=r.attack) for r in readings]
+    by_partner = [Row(name=r.partner, metrics=r.metrics, note=r.attack) for r in results]
     partners = FindingTable(
         id="partners", title=Message("vertical.labels.by_partner"), rows=by_partner
     )
     return build_finding(
         judge(
             "label_leakage",
-            worst_metrics([reading.metrics for reading in readings]),
+            worst_metrics([result.metrics for result in results]),
             policy,
             controls=[
                 _readable_control(worst),
-                *_isolation_controls(readings, run),
+                *_isolation_controls(results, run),
                 _attack_control(rows.get(_Protection())),
             ],
             shared_controls=[works],
@@ -245,7 +254,7 @@ def label_finding(
         rows=list(rows.values()),
         rows_title=Message("vertical.labels.rows_title"),
         rows_note=Message("vertical.labels.rows_note"),
-        tables=[partners] if readings[1:] else [],
+        tables=[partners] if results[1:] else [],
         not_tested=[
             Message("vertical.labels.not_tested.malicious"),
             Message("vertical.labels.not_tested.collusion"),
@@ -278,15 +287,15 @@ def label_threat_model(run: VerticalRun, known: int | None = None) -> dict[str, 
 def _protection_row(
     protection: _Protection,
     run: VerticalRun,
-    reading: LabelAttackResult,
+    result: LabelAttackResult,
     note: str,
     *,
     headline: bool = False,
 ) -> Row:
     held_out = slice(run.terms.training, None)
-    metrics = {key: reading.metrics[key] for key in ("auc", "excess_auc", "accuracy")}
+    metrics = {key: result.metrics[key] for key in ("auc", "excess_auc", "accuracy")}
     metrics["task_auc"] = auc_of(run.outputs[held_out], run.people.y[held_out])
-    note = sentences(note, Message("vertical.labels.note.strongest", attack=reading.attack))
+    note = sentences(note, Message("vertical.labels.note.strongest", attack=result.attack))
     return Row(name=protection.name, metrics=metrics, note=note, headline=headline)
 
 
@@ -317,16 +326,17 @@ def _comparison_rows(
         guard = settings.guard(run.people.y[: other.terms.training])
         refused = encrypted and other.terms.batch_size < guard.needed(widest)
         note = Message("vertical.labels.note.refused") if refused else ""
-        reading = attack_labels(other, sums_only=encrypted)[0]
-        rows[protection] = _protection_row(protection, other, reading, note)
+        result = attack_labels(other, sums_only=encrypted)[0]
+        rows[protection] = _protection_row(protection, other, result, note)
     return rows
 
 
-def _readable_control(reading: LabelAttackResult) -> Control:
+def _readable_control(result: LabelAttackResult) -> Control:
+    """Note whether the attack's AUC on training people exceeds the holdout's by over `NOTABLE`."""
     control = partial(
         Control, code="labels_readable", title=Message("vertical.labels.readable.title")
     )
-    excess = reading.metrics["excess_auc"]
+    excess = result.metrics["excess_auc"]
     figure = described(excess, "number")
     if excess.below(NOTABLE):
         message = Message("vertical.labels.readable.holds", excess=figure, notable=NOTABLE)
@@ -339,17 +349,18 @@ def _readable_control(reading: LabelAttackResult) -> Control:
         message=Message(
             "vertical.labels.readable.noted",
             excess=figure,
-            partner=quote(reading.partner),
-            accuracy=described(reading.metrics["accuracy"]),
+            partner=quote(result.partner),
+            accuracy=described(result.metrics["accuracy"]),
         ),
         remedy=Message("vertical.labels.readable.remedy"),
     )
 
 
-def _isolation_controls(readings: list[LabelAttackResult], run: VerticalRun) -> Iterator[Control]:
+def _isolation_controls(results: list[LabelAttackResult], run: VerticalRun) -> Iterator[Control]:
+    """Note how many people the batch sums single out, in an encrypted run without DP noise."""
     if not run.terms.encrypted or run.settings.ledger:
         return
-    count = max(int(reading.metrics["isolated"].value or 0) for reading in readings)
+    count = max(int(result.metrics["isolated"].value or 0) for result in results)
     yield Control(
         code="isolated_people",
         title=Message("vertical.labels.isolated.title"),
@@ -362,6 +373,7 @@ def _isolation_controls(readings: list[LabelAttackResult], run: VerticalRun) -> 
 
 
 def _attack_control(unprotected: Row | None) -> Control:
+    """Check that the attack reads nearly all labels in an unprotected run, if there was one."""
     control = partial(
         Control, code="attack_failed", title=Message("vertical.labels.attack_works.title")
     )

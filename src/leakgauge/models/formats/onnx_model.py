@@ -51,6 +51,7 @@ class OnnxModel:
         self.parts = stored_parts(graph)
 
     def outputs(self, records: Records) -> Floats:
+        """Return log-probabilities in the records' order of classes, or a regression's values."""
         if records.classes is None:
             numbers = self.graph.predict(records.x).astype(np.float64)
             if numbers.shape != (len(records),) or not np.isfinite(numbers).all():
@@ -68,11 +69,12 @@ class OnnxModel:
 
     @property
     def traced(self) -> TracedGraph:
+        """A view of the graph that shows `tracing` the records wherever they meet stored values."""
         return TracedGraph(self.graph)
 
     @property
     def strength(self) -> ScrubStrength | None:
-        """The steps that it was exported with, if it was."""
+        """The scrubbing strength that `export` recorded in the graph, or None if there is none."""
         return recorded_strength(self.graph)
 
     @property
@@ -95,8 +97,8 @@ class OnnxModel:
         content = scrub_graph(self.graph, training, steps).proto.SerializeToString()
         graph = OnnxGraph.parse(content, self.graph.name)
         model = OnnxModel(graph, self.sampling, self.retarget)
-        product = ModelArtifact(model=model, predictor=graph, files={ONNX_FILE: content})
-        return product, self.retarget(graph)
+        artifact = ModelArtifact(model=model, predictor=graph, files={ONNX_FILE: content})
+        return artifact, self.retarget(graph)
 
     def components(self, records: Records, declared: Mask) -> Iterator[tuple[Any, Candidates, Any]]:
         """Yield the fields of a `Component` for each tree ensemble and linear model in the graph.
@@ -112,15 +114,15 @@ class OnnxModel:
         given = Candidates(x=None, y=y, weight=complete_weights(records), _declared=declared)
         readable = [node for node in graph.node if node.op_type in (*trees.OPERATORS, *_LINEAR)]
         for node in readable:
-            part, held = operator(node.op_type)(), attributes_of(node)
+            part, attributes = operator(node.op_type)(), attributes_of(node)
             x = self.graph.tensor(node.input[0], records.x).reshape(len(y), -1)
             own = replace(given, x=x if x.dtype.kind == "f" else x.astype(np.float32))
             if node.op_type in _LINEAR:
-                yield part, own, partial(_read_linear, held, records.classes is not None)
+                yield part, own, partial(_read_linear, attributes, records.classes is not None)
                 continue
             reasons = []
             try:
-                reading = trees.read(trees.StoredEnsemble.of(held), own, self.sampling)
+                reading = trees.read(trees.StoredEnsemble.of(attributes), own, self.sampling)
             except UnreadableModelError as error:
                 reasons.append(error.args[0])
             else:
@@ -128,7 +130,7 @@ class OnnxModel:
                 # An exported file's leaves are meant not to fit.
                 if not (reading.explained or self.strength):
                     reasons.append(Message("formats.onnx.reason.unexplained"))
-            if len(np.unique(held.get("nodes_hitrates", ()))) > 1:
+            if len(np.unique(attributes.get("nodes_hitrates", ()))) > 1:
                 reasons.append(Message("formats.onnx.reason.hit_rates"))
             yield from ((part, own, partial(_unreadable, reason)) for reason in reasons)
         everywhere = messages_in(self.graph.proto, "NodeProto")
@@ -151,11 +153,12 @@ def _unreadable(reason: Message, *_: object) -> NoReturn:
 
 
 def _read_linear(
-    held: dict[str, Any], classifies: bool, _: object, candidates: Candidates
+    attributes: dict[str, Any], classifies: bool, _: object, candidates: Candidates
 ) -> Stationarity:
+    """Read a linear node's stationarity conditions, trying each loss that may have trained it."""
     x, y = np.asarray(candidates.x, np.float64), candidates.y[:, None]
-    coef = held["coefficients"].astype(np.float64).reshape(-1, x.shape[1]).T
-    intercept = np.zeros(coef.shape[1]) + held.get("intercepts", 0)
+    coef = attributes["coefficients"].astype(np.float64).reshape(-1, x.shape[1]).T
+    intercept = np.zeros(coef.shape[1]) + attributes.get("intercepts", 0)
     if classifies and coef.shape[1] == 2:
         # The first class's weights mirror the second's.
         coef, intercept = coef[:, 1:], intercept[1:]

@@ -1,4 +1,4 @@
-"""A defence against crafted inputs, as plain data that is stored with a network."""
+"""A defence against adversarial examples, as plain data that is stored with a network."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ FOR_IMAGES = ("augmentation", *SQUEEZERS)
 
 @dataclass(frozen=True)
 class _DefenceParameter:
+    """The name, default and upper limit of a defence's one setting."""
+
     name: str
     default: float | None
     """None stands for the radius."""
@@ -39,6 +41,8 @@ _SETTINGS: Mapping[str, _DefenceParameter | None] = {
 
 
 class Hardening(FrozenModel):
+    """One defence against adversarial examples, with its setting and the L∞ radius of attack."""
+
     kind: str
     setting: float = 0.0
     """The kind's one setting, if it has any."""
@@ -48,37 +52,38 @@ class Hardening(FrozenModel):
 
     @classmethod
     def parse(cls, text: object, radius: float) -> Self:
-        """From text such as "jpeg" or "jpeg:quality=75"."""
+        """Parse a `--defence` such as "jpeg" or "jpeg:quality=75"."""
         head, colon, rest = str(text).partition(":")
         kind = validation.one_of("--defence", head.strip().lower(), _SETTINGS)
-        about = _SETTINGS[kind]
+        parameter = _SETTINGS[kind]
         if not colon:
-            setting = (about.default or radius) if about else 0.0
+            setting = (parameter.default or radius) if parameter else 0.0
             return cls(kind=kind, setting=setting, radius=radius)
-        if about is None:
+        if parameter is None:
             raise InputError(f"--defence {kind} takes no settings.")
         name, _, value = (part.strip() for part in rest.partition("="))
         try:
             setting = float(value)
         except ValueError:
             name = ""
-        if name != about.name:
+        if name != parameter.name:
             raise InputError(
-                f"--defence {quote(text)} must read {kind}:{about.name}=NUMBER. Give each defence "
-                "its own --defence."
+                f"--defence {quote(text)} must read {kind}:{parameter.name}=NUMBER. Give each "
+                "defence its own --defence."
             )
-        _check(kind, setting)
+        _check_setting(kind, setting)
         return cls(kind=kind, setting=setting, radius=radius)
 
     @model_validator(mode="after")
     def _is_known(self) -> Self:
-        _check(validation.one_of("The defence", self.kind, _SETTINGS), self.setting)
+        _check_setting(validation.one_of("The defence", self.kind, _SETTINGS), self.setting)
         if self.span and self.span[0] >= self.span[1]:
             raise ValueError("the span is empty")
         return self
 
     @property
     def squeezes(self) -> bool:
+        """Whether this is feature squeezing, which changes the input and not the training."""
         return self.kind in SQUEEZERS
 
     @property
@@ -88,26 +93,31 @@ class Hardening(FrozenModel):
 
     @property
     def name(self) -> str:
-        """As it can be typed, with its setting unless that is the default."""
-        about = _SETTINGS[self.kind]
-        usual = about is None or self.setting == (about.default or self.radius)
-        return self.kind if about is None or usual else f"{self.kind}:{about.name}={self.setting:g}"
+        """The defence as `--defence` takes it, with its setting unless that is the default."""
+        parameter = _SETTINGS[self.kind]
+        usual = parameter is None or self.setting == (parameter.default or self.radius)
+        return (
+            self.kind
+            if parameter is None or usual
+            else f"{self.kind}:{parameter.name}={self.setting:g}"
+        )
 
     def describe(self) -> str:
-        about = _SETTINGS[self.kind]
-        text = f"{self.kind}:{about.name}={self.setting:g}" if about else self.kind
+        """Name the defence for a report, with its setting and any adversarial training's radius."""
+        parameter = _SETTINGS[self.kind]
+        text = f"{self.kind}:{parameter.name}={self.setting:g}" if parameter else self.kind
         if self.kind == ADVERSARIAL:
             return Message("robustness.defences.at_radius", defence=text, radius=self.radius)
         return text
 
 
-def _check(kind: str, value: float) -> None:
-    if (about := _SETTINGS[kind]) is None:
+def _check_setting(kind: str, value: float) -> None:
+    if (parameter := _SETTINGS[kind]) is None:
         return
-    flag = f"--defence {kind}: {about.name}"
-    if not about.whole:
-        validation.positive(flag, value, about.most)
+    flag = f"--defence {kind}: {parameter.name}"
+    if not parameter.whole:
+        validation.positive(flag, value, parameter.most)
         return
-    validation.whole(flag, int(value) if value % 1 == 0 else value, 1, int(about.most))
+    validation.whole(flag, int(value) if value % 1 == 0 else value, 1, int(parameter.most))
     if kind == "smoothing" and value % 2 == 0:
         raise InputError(f"{flag} must be odd, so that it has a middle.")

@@ -176,6 +176,7 @@ def _acceptance_rate(ask: CountingOracle, x: Features) -> Estimate:
 
 
 def _control_rows(matcher: RecordMatcher, seed: int) -> list[Row]:
+    """Score baselines that need no model: the members' and holdout's class means, and noise."""
     noise = stream(seed, "inversion control").standard_normal(
         (len(matcher.classes), matcher.space.width)
     )
@@ -208,6 +209,7 @@ def _summary(metrics: dict[str, Estimate], classes: int) -> str:
 
 
 def _unmatched(matcher: RecordMatcher, context: CheckContext) -> list[str]:
+    """Say how many records were left out of the comparison with the rebuilt inputs, if any."""
     left = len(context.subject.cohort.pool) - len(matcher.records)
     return [Message("inversion_check.not_tested.unmatched", records=left)] if left else []
 

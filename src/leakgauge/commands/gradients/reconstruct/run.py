@@ -1,4 +1,4 @@
-"""`gradients reconstruct` from start to finish."""
+"""Running `gradients reconstruct`: gradient inversion of simulated clients' updates."""
 
 import time
 from collections.abc import Sequence
@@ -38,11 +38,11 @@ def run_reconstruction(options: ReconstructOptions, run: RunContext) -> ReportDa
     plan = TrialSchedule.of(
         RoundSimulator.of(subject, data.records, sharing), data.records, options
     )
-    results, count = _trials(plan, names, progress), options.trials
+    results, count = _run_trials(plan, names, progress), options.trials
     figures = {
         name: ReconstructionResult(results[at * count :][:count]) for at, name in enumerate(names)
     }
-    works = _attacks_work(plan, list(figures.values()), progress)
+    works = _attack_control(plan, list(figures.values()), progress)
     settings: dict[str, JsonValue] = {
         **options.provenance(),
         "iterations": int(plan.effort.iterations),
@@ -64,8 +64,13 @@ def run_reconstruction(options: ReconstructOptions, run: RunContext) -> ReportDa
     )
 
 
-def _trials(plan: TrialSchedule, defences: Sequence[str], progress: Progress) -> list[TrialResult]:
-    """By defence, then by trial. Each runs on one core, whose small sums gain nothing from more."""
+def _run_trials(
+    plan: TrialSchedule, defences: Sequence[str], progress: Progress
+) -> list[TrialResult]:
+    """Run all trials in parallel, and return the results in order of defence, then trial.
+
+    Each runs on one core, whose small sums gain nothing from more.
+    """
     tasks = [(defence, at) for defence in defences for at in range(len(plan.rounds))]
     workers = min(worker_count(plan.options.jobs), len(tasks)) if plan.x.is_cpu else 1
     # No memory maps: they would put the user's rows in a temporary file.
@@ -85,10 +90,13 @@ def _trials(plan: TrialSchedule, defences: Sequence[str], progress: Progress) ->
     return results
 
 
-def _attacks_work(
+def _attack_control(
     plan: TrialSchedule, figures: Sequence[ReconstructionResult], progress: Progress
 ) -> Control:
-    """Attacks that found nothing are tried on the easiest case: one record, and no defence."""
+    """Return the positive control `attack_ineffective`, which holds if the attacks can succeed.
+
+    Attacks that found nothing are tried on the easiest case: one record, and no defence.
+    """
     holds = Control(
         code="attack_ineffective",
         title=Message("reconstruct.attack_ineffective.title"),
@@ -101,8 +109,8 @@ def _attacks_work(
     trial = plan.trial(0)
     # BatchNorm cannot train on a single row.
     size = 1 if plan.images or len(plan.scene.weights) == plan.scene.size else min(len(trial.x), 2)
-    scene = replace(plan.scene, sharing=ClientConfig(batch_size=size))
-    easiest = replace(trial, scene=scene, x=trial.x[:size], y=trial.y[:size])
+    simulator = replace(plan.scene, sharing=ClientConfig(batch_size=size))
+    easiest = replace(trial, scene=simulator, x=trial.x[:size], y=trial.y[:size])
     easy = ReconstructionResult([run_trial(easiest, "none")])
     if easy.chosen.by_trial("success_rate")[0] and easy.chosen.level > easy.control.level:
         return holds.model_copy(
