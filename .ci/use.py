@@ -1,6 +1,7 @@
 """Use one fresh installation for what its extra is for. `.ci/packaging` runs this."""
 
 import json
+import os
 import re
 import runpy
 import subprocess
@@ -15,6 +16,11 @@ import pandas as pd
 
 DATA = ["data.csv", "--label", "saw_doctor"]
 ONE_EPOCH = ["--param", "epochs=1"]
+FIT = """from sklearn.tree import DecisionTreeClassifier
+
+def fit(x, y):
+    return DecisionTreeClassifier(max_depth=3).fit(x, y)
+"""
 
 
 def run(*words, codes=(0, 1, 3)):
@@ -111,6 +117,46 @@ def dask():
     loopback = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
     with LocalCluster(host="127.0.0.1", n_workers=1, processes=True, **loopback) as cluster:
         run("audit", *DATA, "--model", "logistic", "--scheduler", cluster.scheduler_address)
+
+
+def boosters():
+    from lightgbm import LGBMClassifier
+
+    x, y = _split()
+    LGBMClassifier(n_estimators=5, verbose=-1).fit(x, y).booster_.save_model("model.txt")
+    run("audit", *DATA, "--model", "model.txt", "--references", "4")
+
+
+def onnx():
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    from skl2onnx import to_onnx
+
+    Path("train.py").write_text(FIT)
+    x, y = _split()
+    model = runpy.run_path("train.py")["fit"](x.to_numpy(), y)
+    Path("model.onnx").write_bytes(to_onnx(model, x.to_numpy("float32")).SerializeToString())
+    run("audit", *DATA, "--model", "model.onnx", "--fit", "train.py:fit", "--references", "4")
+
+
+def mlflow():
+    os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+    from mlflow import pyfunc
+
+    class Constant(pyfunc.PythonModel):
+        def predict(self, context, model_input, params=None):
+            return [0.5] * len(model_input)
+
+    pyfunc.save_model("model", python_model=Constant(), pip_requirements=[])
+    trusted = ["--model", "model", "--trust-pickle", "--references", "0"]
+    table = pd.read_csv("data.csv")
+    table[:500].to_csv("data.csv", index=False)
+    table[500:].to_csv("holdout.csv", index=False)
+    run("audit", *DATA, "--holdout", "holdout.csv", *trusted)
+
+
+def _split():
+    table = pd.read_csv("data.csv")
+    return table.drop(columns="saw_doctor"), table["saw_doctor"]
 
 
 if __name__ == "__main__":

@@ -97,7 +97,7 @@ class GraphInput:
         if self.dtype.kind in "biu" and values.dtype.kind == "f" and not (values % 1 == 0).all():
             raise ValueError(f"{quote(self.name)} takes whole numbers, with none missing")
         if self.width and min(values.ndim, len(self.shape)) <= 2:
-            values = values.reshape(len(values), *self.shape[1:])  # type: ignore[call-overload]
+            values = values.reshape(len(values), *self.shape[1:])
         return np.ascontiguousarray(values, self.dtype)
 
 
@@ -284,7 +284,8 @@ class OnnxGraph:
     def _read_inputs(self) -> list[GraphInput]:
         from onnx import helper
 
-        constant, inputs = {each.name for each in self.proto.graph.initializer}, []
+        constant = {each.name for each in self.proto.graph.initializer}
+        inputs: list[GraphInput] = []
         for each in (each for each in self.proto.graph.input if each.name not in constant):
             tensor = each.type.tensor_type
             shape = tuple(d.dim_value if d.dim_value > 0 else None for d in tensor.shape.dim)
@@ -303,7 +304,8 @@ class OnnxGraph:
     def _read_head(self) -> Head:
         from onnx import TensorProto as Kind
 
-        labels, scores, classes, widths = [], [], None, []
+        scores: list[str] = []
+        labels, classes, widths = [], None, []
         for output in self.proto.graph.output:
             tensor, maker = output.type.tensor_type, self._maker(output.name)
             if maker is not None and maker.op_type == "ZipMap":
@@ -346,8 +348,7 @@ class OnnxGraph:
         node = self._makers.get(name)
         # The count ends a cycle in a damaged file.
         for _ in self._makers:
-            passes = node is not None and len(node.input) > 0
-            if not (passes and (node.op_type in _SAME_VALUES or _joins_one(node))):
+            if node is None or not _passes_on(node):
                 break
             node = self._makers.get(node.input[0])
         return node
@@ -356,8 +357,9 @@ class OnnxGraph:
         return getattr(self._maker(name), "op_type", None)
 
 
-def _joins_one(node: Any) -> bool:
-    return bool(node.op_type == "Concat" and len(node.input) == 1)
+def _passes_on(node: Any) -> bool:
+    joins_one = node.op_type == "Concat" and len(node.input) == 1
+    return bool(node.input and (joins_one or node.op_type in _SAME_VALUES))
 
 
 def _class_labels(node: Any) -> Values | None:

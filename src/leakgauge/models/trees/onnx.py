@@ -167,7 +167,7 @@ def _rows_by(keys: Ints) -> dict[int, Ints]:
 
 def _places(ids: Ints, wanted: Ints) -> Ints:
     order = np.argsort(ids)
-    return order[np.searchsorted(ids[order], wanted).clip(max=len(ids) - 1)]
+    return np.asarray(order[np.searchsorted(ids[order], wanted).clip(max=len(ids) - 1)])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -395,7 +395,7 @@ class _Booster:
         spread = np.sqrt(h.sum(axis=1) / (h.sum(axis=1) @ value**2))
 
         def errors(settings: Floats) -> Floats:
-            rate, l2, l1, *weights = *settings, *plain[len(settings) :]
+            rate, l2, l1, *weights = np.append(settings, plain[len(settings) :])
             by_class = np.array([1.0, *weights])
             step = -(g @ by_class + l1 * np.sign(value)) / (h @ by_class + l2)
             return np.asarray(spread * (value - rate * step))
