@@ -9,19 +9,20 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from scipy.special import log_expit, log_softmax
+from scipy.special import log_expit
 from torch import Tensor
 
 from leakgauge.data.labels import label_key
 from leakgauge.data.records import Records
 from leakgauge.errors import InputError, listing
 from leakgauge.models.hf.model import batch_by_length
-from leakgauge.models.signals import Signals, log_odds
+from leakgauge.models.signals import Signals
 from leakgauge.models.torch.gradient_norms import last_layer_norms
 from leakgauge.stats.arrays import Floats, Ints, Values
 
 Inputs = dict[str, Tensor]
 
+_MULTI_LABEL = "multi_label_classification"
 _TOKENS_AT_ONCE = 4096
 _ADDRESS = re.compile(r"@|://|www\.")
 
@@ -70,8 +71,14 @@ def _padding_id(network: Any) -> int | None:
 
 
 def is_regression(config: Any) -> bool:
-    """Return whether the head predicts a number, by the rule that transformers picks a loss by."""
-    return bool(config.num_labels == 1 and config.problem_type != "multi_label_classification")
+    """Return whether the head predicts numbers, by the rule that transformers picks a loss by."""
+    untold = config.num_labels == 1 and config.problem_type != _MULTI_LABEL
+    return bool(untold or config.problem_type == "regression")
+
+
+def label_count(config: Any) -> int:
+    """Return how many labels the head predicts at once."""
+    return int(config.num_labels if config.problem_type in (_MULTI_LABEL, "regression") else 1)
 
 
 def output_columns(classes: Values, names: Sequence[str]) -> Ints:
@@ -94,12 +101,59 @@ def output_columns(classes: Values, names: Sequence[str]) -> Ints:
     )
 
 
-def class_logits(network: Any, inputs: Inputs) -> Tensor:
-    """Return a logit for each class, also where one output serves two, or a regression's value."""
+def label_logits(network: Any, inputs: Inputs) -> Tensor:
+    """Return logits by record, label and class. A regression's value counts as one class."""
     logits: Tensor = network(**inputs, return_dict=True).logits
-    if logits.shape[1] == 1 and not is_regression(network.config):
-        return torch.cat([torch.zeros_like(logits), logits], dim=1)
-    return logits
+    if is_regression(network.config):
+        return logits[:, :, None]
+    if network.config.problem_type == _MULTI_LABEL:
+        return torch.stack([torch.zeros_like(logits), logits], dim=2)
+    return logits[:, None]
+
+
+@dataclass(frozen=True)
+class LabelMap:
+    """Where the table's labels and classes are among `label_logits`.
+
+    Attributes:
+        labels: The position of each label.
+        classes: For each label, the position of each class. None for regression.
+    """
+
+    labels: Ints
+    classes: Sequence[Ints] | None
+
+    @classmethod
+    def of(cls, records: Records, names: Sequence[str]) -> Self:
+        """Match the labels to the outputs' `names`: one for each class, or for each of several."""
+        if not records.label_columns:
+            own = records.classes
+            return cls(np.zeros(1, int), None if own is None else [output_columns(own, names)])
+        columns = np.array([label.name for label in records.label_columns])
+        is_unnamed = list(names) == [f"LABEL_{at}" for at in range(len(names))]
+        in_order = is_unnamed and not set(columns) <= set(names)
+        labels = np.arange(len(names)) if in_order else output_columns(columns, names)
+        if records.classes is None:
+            return cls(labels, None)
+        found = [label.classes for label in records.label_columns if label.classes is not None]
+        if any(label_key(each) not in (0, 1) for own in found for each in own):
+            raise InputError("The model predicts several labels. Give each as a column of 0 and 1.")
+        return cls(labels, [output_columns(own, ["0", "1"]) for own in found])
+
+    def select(self, logits: Tensor) -> list[Tensor]:
+        """Return each of the table's labels' logits, with the classes in the table's order."""
+        if self.classes is None:
+            return [logits[:, at] for at in self.labels]
+        pairs = zip(self.labels, self.classes, strict=True)
+        return [logits[:, at, own.tolist()] for at, own in pairs]
+
+    def targets(self, records: Records) -> Tensor:
+        """Return the class or number of each record for each label, in the network's order."""
+        ys = [own.y for own in records.per_label()]
+        if self.classes is not None:
+            ys = [own[y] for own, y in zip(self.classes, ys, strict=True)]
+        targets = torch.tensor(np.column_stack(ys)[:, np.argsort(self.labels)])
+        return targets.float() if self.classes is None else targets
 
 
 @dataclass(frozen=True)
@@ -131,15 +185,12 @@ class TextClassifier:
     The search for stored values reads an object's `__dict__`, which here holds only what
     `exposing` puts there. It would take the tokenizer for packed bytes, and spend minutes on
     weights that cannot hold a text as it was written.
-
-    Attributes:
-        columns: The output that stands for each class. None for regression.
     """
 
-    __slots__ = ("__dict__", "columns", "encoder", "network")
+    __slots__ = ("__dict__", "encoder", "labels", "network")
 
-    def __init__(self, network: Any, encoder: TextEncoder, columns: Ints | None) -> None:
-        self.network, self.encoder, self.columns = network, encoder, columns
+    def __init__(self, network: Any, encoder: TextEncoder, labels: LabelMap) -> None:
+        self.network, self.encoder, self.labels = network, encoder, labels
 
     def exposing(self, texts: Sequence[str]) -> Self:
         """Return this model with its vocabulary and settings, and all of a class of the user's."""
@@ -152,43 +203,60 @@ class TextClassifier:
         return model
 
     def outputs(self, records: Records) -> Floats:
-        logits = np.empty((len(records), 1 if self.columns is None else len(self.columns)))
+        outputs = np.empty((len(records), sum(records.output_widths)))
         with torch.no_grad():
             for at, inputs in self._batches(records):
-                logits[at] = self._logits(inputs).double().cpu().numpy()
-        return self._as_outputs(logits)
+                parts = self.labels.select(label_logits(self.network, inputs).cpu().double())
+                if records.classes is not None:
+                    parts = [part.log_softmax(dim=1) for part in parts]
+                outputs[at] = torch.cat(parts, dim=1).numpy()
+        if not np.isfinite(outputs).all():
+            raise ValueError("some of its outputs are not finite; training may have diverged")
+        return outputs
 
     def white_box(self, records: Records) -> Signals:
-        """Return the logarithms of the gradient norms in the last layers, as `TorchModel` does."""
-        norms = np.empty(len(records))
+        """Return the logarithms of the gradient norms in the last layers.
+
+        As in `TorchModel`, the loss's gradient is taken apart into that of a quantity which does
+        not vanish for a confident answer, and a factor.
+        """
+        norms, values = np.empty((2, len(records)))
+        ys = torch.tensor(np.column_stack([own.y for own in records.per_label()]))
+        ys = (ys.float() if records.classes is None else ys).to(self.network.device)
         for at, inputs in self._batches(records):
-            y = torch.as_tensor(records.y[at], device=self.network.device)
-            forward = partial(self._quantity, inputs, y)
-            norms[at] = last_layer_norms(self.network, forward, len(at)).double().cpu().numpy()
-        sensitivity, outputs = np.log(np.maximum(norms, 1e-30)), self.outputs(records)
-        if self.columns is None:
-            error = np.log(np.maximum(np.abs(outputs[:, 0] - records.y), 1e-12))
+            forward = partial(self._quantity, inputs, ys[at])
+            norms[at] = last_layer_norms(self.network, forward, len(at)).cpu().numpy()
+            with torch.no_grad():
+                values[at] = forward(slice(None)).cpu().numpy()
+        if records.classes is None:
+            factor = np.log(np.maximum(np.abs(values), 1e-12))
         else:
-            error = log_expit(-log_odds(outputs, records.y))
-        return {"gradient": error + sensitivity, "sensitivity": sensitivity}
+            factor = values if records.label_columns else log_expit(-values)
+        sensitivity = np.log(np.maximum(norms, 1e-30))
+        return {"gradient": factor + sensitivity, "sensitivity": sensitivity}
 
     def _batches(self, records: Records) -> Iterator[tuple[list[int], Inputs]]:
         rows = self.encoder.tokenize(records.x) if len(records) else []
         return self.encoder.batches(rows, self.network)
 
-    def _logits(self, inputs: Inputs) -> Tensor:
-        logits = class_logits(self.network, inputs)
-        return logits if self.columns is None else logits[:, self.columns.tolist()]
+    def _quantity(self, inputs: Inputs, ys: Tensor, at: slice) -> Tensor:
+        """Return the log-odds of each record's own class, or its residual.
 
-    def _as_outputs(self, logits: Floats) -> Floats:
-        if not np.isfinite(logits).all():
-            raise ValueError("some of its outputs are not finite; training may have diverged")
-        return logits if self.columns is None else np.asarray(log_softmax(logits, axis=1))
+        For several labels it is the logarithm of the summed loss, or the residuals' norm.
+        """
+        logits = label_logits(self.network, {name: value[at] for name, value in inputs.items()})
+        parts = self.labels.select(logits)
+        if self.labels.classes is None:
+            residuals = torch.cat(parts, dim=1) - ys[at]
+            return residuals[:, 0] if len(parts) == 1 else torch.linalg.norm(residuals, dim=1)
+        odds = torch.stack([*map(_log_odds, parts, ys[at].T)], dim=1)
+        if len(parts) == 1:
+            return odds[:, 0]
+        # Past this, the loss is e to the power of -odds in all the digits that it has.
+        losses = torch.nn.functional.softplus(-odds.clamp(max=15)).log()
+        return torch.where(odds > 15, -odds, losses).logsumexp(dim=1)
 
-    def _quantity(self, inputs: Inputs, y: Tensor, at: slice) -> Tensor:
-        """Return the log-odds of each record's own class, or its prediction."""
-        logits = self._logits({name: values[at] for name, values in inputs.items()})
-        if self.columns is None:
-            return logits[:, 0]
-        own = torch.arange(logits.shape[1], device=logits.device) == y[at, None]
-        return logits[own] - logits.masked_fill(own, -torch.inf).logsumexp(dim=1)
+
+def _log_odds(logits: Tensor, y: Tensor) -> Tensor:
+    own = torch.arange(logits.shape[1], device=logits.device) == y[:, None]
+    return logits[own] - logits.masked_fill(own, -torch.inf).logsumexp(dim=1)

@@ -19,13 +19,15 @@ from leakgauge.messages import Message, all_of, commas, sentences
 from leakgauge.models.custom_fit import load_with_fit
 from leakgauge.models.hf import files, training_settings
 from leakgauge.models.hf.classifier import (
+    LabelMap,
     TextClassifier,
     TextEncoder,
     is_regression,
-    output_columns,
+    label_count,
 )
 from leakgauge.models.hf.classifier_training import LORA_SETTINGS, FineTuningRecipe, StartingPoint
 from leakgauge.models.hf.loading import ModelFolder, silence_transformers
+from leakgauge.models.hf.restart_check import RestartCheck
 from leakgauge.models.hf.training_settings import TrainingSettings
 from leakgauge.models.target import LoadOptions, TargetModel
 from leakgauge.models.torch.runtime import check_device
@@ -60,12 +62,8 @@ def load_classifier(source: Any, options: LoadOptions) -> TargetModel:
     check_device(options.device)
     with silence_transformers():
         loaded = _from_folder(source, options) if isinstance(source, Path) else _from_memory(source)
-    target = _as_target(loaded, options)
-    if options.fit is None:
-        return _with_recipe(target, loaded, options)
-    encoder = _encoder(loaded, options.param)
-    reload = partial(_load_returned, encoder, _labels(loaded, options.param), options.device)
-    return load_with_fit(None, options.fit, lambda _: target, reload)
+        add_recipe = _with_recipe if options.fit is None else _with_fit
+        return add_recipe(_as_target(loaded, options), loaded, options)
 
 
 def _check_param(options: LoadOptions) -> None:
@@ -203,14 +201,6 @@ def _last_max_length(tokenizer: Any) -> int | None:
 def _as_target(loaded: _Loaded, options: LoadOptions) -> TargetModel:
     network, param = loaded.network.to(options.device).eval(), options.param
     config = network.config
-    if config.num_labels > 1 and config.problem_type in (
-        "multi_label_classification",
-        "regression",
-    ):
-        raise InputError(
-            f"{loaded.name} predicts {config.num_labels} labels at once, and a text classifier is "
-            "read with one label a record. Audit its outputs with --predictions."
-        )
     if config.get_text_config().pad_token_id is None:
         config.get_text_config().pad_token_id = loaded.tokenizer.pad_token_id
     if len(loaded.tokenizer) > network.get_input_embeddings().weight.shape[0]:
@@ -227,6 +217,7 @@ def _as_target(loaded: _Loaded, options: LoadOptions) -> TargetModel:
             texts=True,
             names=None if column is None else (str(column),),
             task="regression" if is_regression(config) else "classification",
+            label_count=label_count(config),
         ),
         is_network=True,
         sha256=loaded.sha256,
@@ -236,8 +227,12 @@ def _as_target(loaded: _Loaded, options: LoadOptions) -> TargetModel:
 def _fitted(
     network: Any, encoder: TextEncoder, labels: Sequence[str], records: Records
 ) -> TextClassifier:
-    columns = None if records.classes is None else output_columns(records.classes, labels)
-    return TextClassifier(network, encoder, columns)
+    if (given := len(records.per_label())) != (count := label_count(network.config)):
+        raise InputError(
+            f"The model predicts {count} labels at once, and {given} were given. Check --label, "
+            "and problem_type in its config."
+        )
+    return TextClassifier(network, encoder, LabelMap.of(records, labels))
 
 
 def _encoder(loaded: _Loaded, param: Mapping[str, Any]) -> TextEncoder:
@@ -257,7 +252,7 @@ def _encoder(loaded: _Loaded, param: Mapping[str, Any]) -> TextEncoder:
 
 
 def _labels(loaded: _Loaded, param: Mapping[str, Any]) -> list[str]:
-    """Return the name of each class, in the order of the outputs."""
+    """Return the name of each class, or of each of several labels, in the outputs' order."""
     config = loaded.network.config
     names = [str(config.id2label[at]) for at in range(config.num_labels)]
     names = names if len(names) > 1 else ["0", *names]
@@ -265,13 +260,25 @@ def _labels(loaded: _Loaded, param: Mapping[str, Any]) -> list[str]:
         return names
     listed = given if isinstance(given, list | tuple) else str(given).split(",")
     own = [str(label).strip() for label in listed]
-    if is_regression(config) or len({*own}) != len(own) or len(own) != len(names):
-        wanted = "no" if is_regression(config) else len(names)
+    if len({*own}) != len(own) or len(own) != len(names):
         raise InputError(
-            f"--param labels names {listing(own)}, and {loaded.name} has {wanted} classes. Name "
-            "each once, in the order of its outputs, or leave it out."
+            f"--param labels names {listing(own)}, and {loaded.name} has {len(names)} outputs. "
+            "Name each once, in the order of its outputs, or leave it out."
         )
     return own
+
+
+def _with_fit(target: TargetModel, loaded: _Loaded, options: LoadOptions) -> TargetModel:
+    """Add the user's training function as the recipe."""
+    encoder = _encoder(loaded, options.param)
+    reload = partial(_load_returned, encoder, _labels(loaded, options.param), options.device)
+    trained = load_with_fit(None, options.fit, lambda _: target, reload)
+
+    def recipe(records: Records) -> RestartCheck:
+        assert trained.recipe is not None
+        return RestartCheck.of(trained.recipe(records), loaded.network, encoder, records)
+
+    return replace(trained, recipe=recipe)
 
 
 def _load_returned(

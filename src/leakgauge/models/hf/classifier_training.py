@@ -16,10 +16,10 @@ from leakgauge.data.records import Records
 from leakgauge.errors import InputError, listing, require
 from leakgauge.models.hf import files
 from leakgauge.models.hf.classifier import (
+    LabelMap,
     TextClassifier,
     TextEncoder,
-    class_logits,
-    output_columns,
+    label_logits,
 )
 from leakgauge.models.hf.loading import ModelFolder, silence_transformers
 from leakgauge.models.hf.training_settings import TrainingSettings
@@ -158,18 +158,16 @@ class FineTuningRecipe:
         return f"fine_tune({self.name!r}, {settings})"
 
     def fit(self, records: Records, seed: int) -> TextClassifier:
-        classes = records.classes
-        columns = None if classes is None else output_columns(classes, self.labels)
+        labels = LabelMap.of(records, self.labels)
         with seed_torch(seed):
             network = self.start.build().to(self.device)
-            self._train(network.train(), records, columns, seed)
+            self._train(network.train(), records, labels.targets(records), seed)
         if self.start.lora is not None:
             network = network.merge_and_unload()
-        return TextClassifier(network.eval(), self.encoder, columns)
+        return TextClassifier(network.eval(), self.encoder, labels)
 
-    def _train(self, network: Any, records: Records, columns: Ints | None, seed: int) -> None:
+    def _train(self, network: Any, records: Records, y: Tensor, seed: int) -> None:
         settings, rows = self.settings, self.encoder.tokenize(records.x)
-        y = torch.tensor(records.y).float() if columns is None else torch.tensor(columns[records.y])
         y, weight = y.to(self.device), torch.tensor(_relative_weights(records)).float()
         weight = weight.to(self.device)
         per_epoch = math.ceil(len(rows) / settings.batch_size)
@@ -181,7 +179,7 @@ class FineTuningRecipe:
         for batch in islice(_shuffled_batches(len(rows), settings.batch_size, seed), steps):
             for part, inputs in self.encoder.batches([rows[i] for i in batch], network, shortest=0):
                 at = batch[part].tolist()
-                losses = self._losses(class_logits(network, inputs), y[at])
+                losses = self._losses(label_logits(network, inputs), y[at])
                 ((losses * weight[at]).sum() / len(batch)).backward()
             norm = nn.utils.clip_grad_norm_(
                 network.parameters(), settings.max_grad_norm or math.inf
@@ -194,9 +192,10 @@ class FineTuningRecipe:
 
     def _losses(self, logits: Tensor, y: Tensor) -> Tensor:
         if y.is_floating_point():
-            return (logits[:, 0] - y).square()
-        smoothing = self.settings.label_smoothing
-        return nn.functional.cross_entropy(logits, y, reduction="none", label_smoothing=smoothing)
+            return (logits[:, :, 0] - y).square().mean(dim=1)
+        return nn.functional.cross_entropy(
+            logits.mT, y, reduction="none", label_smoothing=self.settings.label_smoothing
+        ).mean(dim=1)
 
 
 def _relative_weights(records: Records) -> Floats:
