@@ -7,7 +7,7 @@ sample size, from a variance that is clustered both by person and by model.
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from leakgauge.stats.arrays import Floats, Ints, Mask
 from leakgauge.stats.estimate import Estimate
 from leakgauge.stats.intervals import LEVEL, rate, student_quantile
 from leakgauge.stats.roc import Roc, auc_trials, lowest_placeable_fpr
+
+# The slope is itself an estimate, so cancelling errors are trusted to halve a variance at most.
+_MOST_CANCELLED = 0.5
 
 
 def roc_of(scores: Floats, positive: Mask, negative: Mask, *, coupled: bool = False) -> Roc:
@@ -53,19 +56,26 @@ class _Trials:
         few_models = (student_quantile(models - 1) / student_quantile(math.inf)) ** 2
         return by_person, max(float(between * few_models - noise), 0.0)
 
-    def worth(self, hits: Floats, *, unseen: bool) -> tuple[float, Floats]:
-        """Return the independent trials that a rate is worth, and each person's part of its error.
+    def rate_error(self, hits: Floats, *, upper: bool) -> "_RateError":
+        """Return how well the rate of `hits` is known, for an `upper` bound on it or a lower one.
 
         A few people can carry a rate, and a sample may lack them. So, as Clopper and Pearson add a
-        trial, this adds a person: for an upper bound one who is always hit (`unseen` is true), and
-        for a lower bound one who never is.
+        trial, this adds a person: for an upper bound one who is always hit, else one who never is.
         """
         by_person, by_model = self.errors(hits)
         people = self.people
-        share = (hits.mean() * people + unseen) / (people + 1)
-        variance = (by_person**2).sum() + by_model + ((unseen - share) / people) ** 2
-        worth = share * (1 - share) / variance if variance > 1e-30 else people
-        return min(worth, len(hits)), by_person
+        share = (hits.mean() * people + upper) / (people + 1)
+        variance = (by_person**2).sum() + by_model + ((upper - share) / people) ** 2
+        worth = min(share * (1 - share) / variance if variance > 1e-30 else people, len(hits))
+        return _RateError(worth, max(variance, share * (1 - share) / worth), by_person)
+
+
+class _RateError(NamedTuple):
+    """The independent trials that a rate is worth, its variance, and each person's part in that."""
+
+    worth: float
+    variance: float
+    by_person: Floats
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,10 +151,13 @@ class RepeatedRoc(Roc):
     def _equivalent(self, fpr: float, *, upper: bool) -> Roc:
         """Scale the curve to the independent trials that bound its TPR at `fpr` as well."""
         flagged, (positives, negatives) = self._flagged(fpr), self.sides
-        n1, inside = positives.worth(flagged[positives.rank], unseen=upper)
-        n0, outside = negatives.worth(flagged[negatives.rank], unseen=not upper)
-        # The two errors add if those who are found as members are seldom flagged as outsiders.
-        spread = math.sqrt((inside**2).sum() * (outside**2).sum())
-        opposed = max(-float(inside @ outside) / spread, 0.0) if spread else 0.0
-        n1, n0 = (max(math.floor(n / (1 + opposed)), 1) for n in (n1, n0))
+        inside = positives.rate_error(flagged[positives.rank], upper=upper)
+        outside = negatives.rate_error(flagged[negatives.rank], upper=not upper)
+        # The same people are on both sides. Those who stand out on both raise the threshold along
+        # with the hits, so the two errors partly cancel; otherwise they may add up.
+        slope = (self.tpr(min(1.5 * fpr, 1)) - self.tpr(fpr / 2)) / fpr
+        apart = inside.variance + slope**2 * outside.variance
+        shared = 2 * slope * float(inside.by_person @ outside.by_person)
+        effect = max(1 - shared / apart, _MOST_CANCELLED) if apart else 1.0
+        n1, n0 = (max(math.floor(side.worth / effect), 1) for side in (inside, outside))
         return Roc(false=self.false / self.negatives * n0, true=self.true / self.positives * n1)

@@ -111,6 +111,7 @@ def audit_by_cross_validation(
 
     settings.progress(ProgressStep("Reading the model's file"))
     file = inspect_file(subject.model, plan.data.records, cohort.member)
+    of_copy = inspect_file(copy, plan.data.records, trained_on)
     read_files = settings.file_released and bool(file.read)
     signals: list[Signals] = []
     for blocks, spending in looks:
@@ -119,17 +120,18 @@ def audit_by_cross_validation(
         settings.progress(ProgressStep("Attacking"))
         run = _attack_copies(subject, evidence, settings)
         attacked = _evaluate(run, plan, subject, settings, spending)
-        statuses = {limit.status for limit in attacked.limits}
-        if "fail" in statuses or not attacked.undecided or stored.outcome == "raised":
+        ties = [
+            tie.check_behaviour(run, plan, cohort),
+            *tie.check_file(file, of_copy, run, settings),
+        ]
+        failed = any(limit.status == "fail" for limit in attacked.limits)
+        moot = stored.code == "stores_training_rows" and stored.outcome == "raised"
+        if failed or moot or tie.is_broken(ties) or not attacked.undecided:
             break
 
     out_of_fold = _out_of_fold(evidence, cohort)
     subject = _with_cross_validated_utility(plan, subject, out_of_fold, settings)
     limit = settings.policy.of("membership")[TPR_1].max
-    ties = [
-        tie.check_behaviour(run, plan, cohort),
-        *tie.check_file(file, run, plan, (copy, trained_on), settings),
-    ]
     exposure, released = tie.check_exposure(run, attacked, holdout_tpr, limit)
     attacked = replace(attacked, file=file if read_files else None)
     attacked = tie.with_tie(attacked, ties, released)

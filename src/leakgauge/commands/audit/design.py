@@ -10,7 +10,7 @@ from leakgauge.commands.audit.membership import MembershipAudit, audit_against_h
 from leakgauge.commands.audit.proof import proven_bounds, with_proof
 from leakgauge.commands.audit.settings import AuditConfig
 from leakgauge.commands.audit.target import TargetOutputs, query_target, training_cohort
-from leakgauge.commands.audit.tie import MISMATCHES
+from leakgauge.commands.audit.tie import is_broken
 from leakgauge.commands.shared.shift import shift_control
 from leakgauge.errors import InputError
 from leakgauge.evaluation.metric_names import TPR_1
@@ -97,7 +97,7 @@ def audit_membership(
     if shift_test and known[0].outcome == "raised":
         trial = on_copies("shifted", known)
         # A model that is unlike its copies can still fail by its excess over a control model.
-        if trial.raised.intersection(MISMATCHES) and not (too_small or plan.holdout_unweighted):
+        if is_broken(trial.controls) and not (too_small or plan.holdout_unweighted):
             direct = against_holdout()
             return direct if direct.judged().status == "fail" else trial
         return trial

@@ -14,24 +14,19 @@ from leakgauge.commands.audit import controls
 from leakgauge.commands.audit.attacks import AttackRun, AttackScores
 from leakgauge.commands.audit.inputs import AuditInputs
 from leakgauge.commands.audit.membership import MembershipResult
-from leakgauge.commands.audit.model_file import FileAttackResult, inspect_file
+from leakgauge.commands.audit.model_file import FileAttackResult
 from leakgauge.commands.audit.reference_match import check_copies_match, unseen_category_shares
 from leakgauge.commands.audit.settings import AuditConfig
 from leakgauge.commands.audit.target import Cohort
 from leakgauge.evaluation.metric_names import FPR_OF, TPR_1
 from leakgauge.messages import Message
-from leakgauge.models.base import Model
 from leakgauge.report.builder import raised_controls
 from leakgauge.report.formatting import described
 from leakgauge.report.metrics import RELEASED
 from leakgauge.report.schema import Control
 from leakgauge.stats import intervals
-from leakgauge.stats.arrays import Mask
 from leakgauge.stats.estimate import Estimate
 from leakgauge.stats.roc import Roc
-
-MISMATCHES = ("reference_mismatch", "training_set_mismatch")
-"""With one of these raised, the copies' figures say nothing of the model, for better or worse."""
 
 _exposure = partial(Control, code="more_exposed", title=Message("cross_validation.exposure.title"))
 
@@ -43,20 +38,15 @@ def check_behaviour(run: AttackRun, plan: AuditInputs, cohort: Cohort) -> Contro
 
 
 def check_file(
-    file: FileAttackResult,
-    run: AttackRun,
-    plan: AuditInputs,
-    copy: tuple[Model, Mask],
-    settings: AuditConfig,
+    file: FileAttackResult, of_copy: FileAttackResult, run: AttackRun, settings: AuditConfig
 ) -> list[Control]:
-    """Check the model's file against the declared rows, and that the copies' files are like it.
+    """Check the model's file against the declared rows, and that a copy's file is like it.
 
-    `copy` is one of the copies, with the rows that it trained on. The file tells what the model was
-    fitted on even if it stays private, unless a copy's does not fit its own rows either.
+    The file tells what the model was fitted on even if it stays private, unless the copy's does not
+    fit its own rows either.
     """
     if not (file.read or file.unread):
         return []
-    of_copy = inspect_file(copy[0], plan.data.records, copy[1])
     if not settings.file_released:
         telling = controls.check_training_set(of_copy).outcome == "holds"
         return [controls.check_training_set(file)] if telling else []
@@ -119,12 +109,18 @@ def _flagged(attack: AttackScores, run: AttackRun, level: float) -> Estimate:
     return intervals.rate(share, effective=len(members), n=len(members), level=level)
 
 
+def is_broken(checks: Sequence[Control]) -> bool:
+    """Whether these controls show that the copies say nothing of the model, for better or worse."""
+    mismatches = "reference_mismatch", "training_set_mismatch"
+    return any(control.code in mismatches for control in raised_controls(checks))
+
+
 def with_tie(
     attacked: MembershipResult, ties: Sequence[Control], released: Estimate
 ) -> MembershipResult:
     """Add the model's own figure, and leave every limit open if the copies are not like it."""
     rulings, metrics = attacked.rulings, attacked.metrics | {RELEASED: released}
-    if any(control.code in MISMATCHES for control in raised_controls(ties)):
+    if is_broken(ties):
         open_ = {"status": "inconclusive"}
         rulings = [replace(r, limit=r.limit.model_copy(update=open_), attack=None) for r in rulings]
         metrics["epsilon_lower"] = Estimate.missing(Message("cross_validation.mismatch.epsilon"))
