@@ -143,6 +143,8 @@ def _encode(records: Records, seed: int) -> tuple[pd.DataFrame, set[str]]:
         common = table[name].value_counts().index[:_MOST_CATEGORIES]
         table[name] = pd.Categorical(common.get_indexer(pd.Index(table[name])))
     label = pd.Series(records.y, name=LABEL, dtype=float)
+    further = {f"{LABEL} {each.name}": each.y for each in records.label_columns[1:]}
+    table = table.join(pd.DataFrame(further, dtype=float), how="outer") if further else table
     if records.units.grouped:
         table[COUNT] = records.units.sizes[records.units.codes].astype(float)
     return pd.concat([table, label], axis=1), {*named, LABEL, COUNT}

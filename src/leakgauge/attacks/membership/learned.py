@@ -11,7 +11,7 @@ from leakgauge.attacks.membership import lira, rmia
 from leakgauge.attacks.membership.view import MembershipView, Scorer, rehearsal, rehearsals
 from leakgauge.data.neighbours import Neighbours
 from leakgauge.data.splits import sample_rows, stratified_unit_folds
-from leakgauge.models.signals import WHITE_BOX
+from leakgauge.models.signals import WHITE_BOX, label_signals
 from leakgauge.runtime.parallel import run_in_threads
 from leakgauge.stats.arrays import Floats, Ints, Values
 from leakgauge.stats.seeds import stream, subseed
@@ -114,6 +114,8 @@ def calibrated_features(view: MembershipView) -> list[Values]:
         distance,
         view.labels,
     ]
+    # One label among many may leak alone, and the sum would drown it.
+    columns += [lira.online(view, name) for name in label_signals(view.references.signals)]
     if view.neighbours is not None:
         columns += _neighbourhood(view, view.neighbours)
     if "gradient" in view.targets:

@@ -8,6 +8,7 @@ reference models.
 import numpy as np
 
 from leakgauge.attacks.membership.view import MembershipView, Moments
+from leakgauge.models.signals import label_signals
 from leakgauge.stats.arrays import Floats
 
 # The variance pooled over records counts as this many observations of a record's own. The paper
@@ -16,7 +17,9 @@ _POOLED_WEIGHT = 8
 
 
 def online(view: MembershipView, signal: str | None = None) -> Floats:
-    """The log-likelihood ratio of "in" to "out"."""
+    """The log-likelihood ratio of "in" to "out", summed over the labels if there are several."""
+    if signal is None and (labels := label_signals(view.references.signals)):
+        return np.asarray(sum(online(view, name) for name in labels))
     inside, outside = view.references.in_and_out(signal or view.main)
     value = view.targets[signal or view.main]
     spread_in, spread_out = _spread(inside, outside), _spread(outside, inside)
@@ -26,8 +29,13 @@ def online(view: MembershipView, signal: str | None = None) -> Floats:
 
 def offline(view: MembershipView) -> Floats:
     """How much better the target fits the record than the models that never saw it."""
-    _, outside = view.references.in_and_out(view.main)
-    value = view.targets[view.main]
+    signals = label_signals(view.references.signals) or [view.main]
+    return np.asarray(sum(_gain(view, name) for name in signals))
+
+
+def _gain(view: MembershipView, signal: str) -> Floats:
+    _, outside = view.references.in_and_out(signal)
+    value = view.targets[signal]
     gain = np.abs(outside.mean) - np.abs(value) if view.regression else value - outside.mean
     return np.asarray(gain / _spread(outside, outside))
 

@@ -1,7 +1,7 @@
 """The membership finding's metrics, rows and plot."""
 
 from collections.abc import Iterable, Mapping
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,7 @@ import pandas as pd
 from leakgauge.commands.audit.attacks import AttackRun, AttackScores
 from leakgauge.commands.audit.model_file import FileAttackResult
 from leakgauge.commands.audit.target import Cohort
+from leakgauge.data.records import Records
 from leakgauge.data.sources import Dataset
 from leakgauge.evaluation.groups import (
     FEWEST_PER_SIDE,
@@ -149,15 +150,24 @@ def roc_plots(
 
 
 def breakdowns(cohort: Cohort, truth: Mask, data: Dataset, by: Iterable[str]) -> list[Breakdown]:
-    """Group the scored units by class, or by fifths of a numeric label, and by each of `by`."""
+    """Group the scored units by each label's class or fifth, and by each column in `by`."""
     records, context = cohort.records, data.context.iloc[cohort.scored_rows]
-    labels = pd.Series(records.labels)
-    columns = [
-        ("label", Message("audit.groups.label"), cut_into_bands(labels))
-        if records.classes is None
-        else ("class", Message("audit.groups.class"), labels),
-        *((f"by:{name}", name, cut_into_bands(context[name])) for name in by),
-    ]
+
+    def groups_of(own: Records) -> "pd.Series[Any]":
+        labels = pd.Series(own.labels)
+        return cut_into_bands(labels) if own.classes is None else labels
+
+    columns: list[tuple[str, str, pd.Series[Any]]]
+    if records.label_columns:
+        columns = [
+            (f"label:{c.name}", Message("audit.groups.one_label", label=c.name), groups_of(own))
+            for c, own in zip(records.label_columns, records.per_label(), strict=True)
+        ]
+    elif records.classes is None:
+        columns = [("label", Message("audit.groups.label"), groups_of(records))]
+    else:
+        columns = [("class", Message("audit.groups.class"), groups_of(records))]
+    columns += [(f"by:{name}", name, cut_into_bands(context[name])) for name in by]
     return [break_down(id_, name, values, records.units, truth) for id_, name, values in columns]
 
 

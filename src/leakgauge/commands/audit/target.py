@@ -17,7 +17,13 @@ from leakgauge.data.sources import Dataset
 from leakgauge.data.splits import sample_units, stratified_unit_folds
 from leakgauge.errors import InputError, first_line
 from leakgauge.messages import Message, sentences
-from leakgauge.models.base import Model, compute_signals, predict_outputs, row_batches
+from leakgauge.models.base import (
+    Model,
+    compute_signals,
+    filter_outputs,
+    predict_outputs,
+    row_batches,
+)
 from leakgauge.models.references.jobs import isolate_randomness
 from leakgauge.models.references.layout import block_sizes
 from leakgauge.models.signals import Signals
@@ -295,10 +301,10 @@ def measure_utility(
 def _filtered(raw: Floats, records: Records, asked: Mask, settings: AuditConfig) -> Floats:
     if settings.outputs.kind == "full":
         return raw
-    seen, regression = np.full_like(raw, np.nan), records.classes is None
+    seen = np.full_like(raw, np.nan)
     for batch in row_batches(records):
         rows = batch[asked[batch]]
-        seen[rows] = settings.outputs.seen(raw[rows], regression=regression)
+        seen[rows] = filter_outputs(raw[rows], records, settings.outputs)
     return seen
 
 

@@ -12,14 +12,14 @@ import pandas as pd
 from leakgauge.data import labels
 from leakgauge.data.features import ColumnRoles, column_of
 from leakgauge.data.input_spec import ColumnSpec, InputSpec
+from leakgauge.data.polars_frames import to_pandas
 from leakgauge.data.records import Records
 from leakgauge.data.sources import Dataset, Source, is_image_folder, load_dataset, read_arrays
+from leakgauge.data.split_rule import Reading, SplitRule, site_names
 from leakgauge.data.splits import (
     MIN_CLIENT_UNITS,
-    default_training_mask,
     partition_clients_stably,
     sample_units,
-    stable_uniforms,
 )
 from leakgauge.data.splits import partition_clients as partition
 from leakgauge.data.tables import ReadOptions, read_table, to_frames
@@ -64,6 +64,7 @@ class ClientDataReader:
     def _labels(self, sources: Sequence[Any]) -> Values | None:
         """Read only the labels of all sources. None leaves the case to the full reader."""
         label, parts = self.roles.label, list[Any]()
+        sources = [to_pandas(source) for source in sources]
         paths = [Path(source) for source in sources if isinstance(source, str | os.PathLike)]
         if paths and all(path.suffix.lower() == ".npz" for path in paths):
             parts = [next(iter(read_arrays(path, ["y"]))).ravel() for path in paths]
@@ -98,6 +99,8 @@ class ClientPartition:
     training: Mapping[str, Ints]
     testing: Mapping[str, Ints]
     given_holdout: bool
+    split: SplitRule | None = None
+    """How one table with all the records gives `member` again, if it can."""
 
     @property
     def holdout(self) -> Records:
@@ -123,10 +126,7 @@ class ClientPartition:
 
 def training_rows(records: Records, groups: Ints | None, seed: int, *, private: bool) -> Mask:
     """Mark four fifths of each group's records for training."""
-    if private:
-        return np.asarray(stable_uniforms(records, seed, "split", groups) < 0.8)
-    strata = records.strata + (0 if groups is None else groups * (records.strata.max() + 1))
-    return default_training_mask(strata, records.units, stream(seed, "split"))
+    return SplitRule(seed=seed, stratified=not private).training_rows(records, groups)
 
 
 def partition_clients(
@@ -189,6 +189,11 @@ def partition_clients(
         )
     common = len(sources) > 1 and holdout is not None
     testing = {names[at]: np.flatnonzero(~member & (common | (owner == at))) for at in present}
+    split = None
+    # Dealing out several files' classes takes their sizes, which are not for the model to hold.
+    if holdout is None and (private or len(sources) == 1):
+        how: Reading = "private" if private else "plain"
+        split = SplitRule.of(data, seed, how, stratified=not private, site=site)
     return ClientPartition(
         data=data,
         member=member,
@@ -196,6 +201,7 @@ def partition_clients(
         training=training,
         testing=testing,
         given_holdout=holdout is not None,
+        split=split,
     )
 
 
@@ -234,7 +240,7 @@ def _by_name(train: Any) -> dict[str, Source]:
 def _sites(data: Dataset, site: str | None) -> tuple[Ints | None, list[str]]:
     if site is None:
         return None, []
-    text = data.context[site].astype("string").str.strip().str.removesuffix(".0")
+    text = site_names(data.context[site])
     if missing := int((text.isna() | text.isin(["", "?"])).sum()):
         raise InputError(
             f"{data.names[0]}, column {quote(site)}: {missing:,} rows name no site. Fill them in "

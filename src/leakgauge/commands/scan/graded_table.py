@@ -21,6 +21,7 @@ from leakgauge.anonymity.identifier_detection import header_holds_identifier
 from leakgauge.anonymity.measures import EquivalenceClasses, first_occurrences, joint_codes
 from leakgauge.commands.scan.settings import ScanSettings
 from leakgauge.data.identifiers import person_codes
+from leakgauge.data.polars_frames import to_pandas
 from leakgauge.data.tables import RawTable, ReadOptions, limits, read_table
 from leakgauge.data.tables.cells import Cells
 from leakgauge.data.tables.layout import LayoutError
@@ -35,6 +36,7 @@ _FRAME = Message("scan.data_frame")
 
 def load_table(source: object, options: ReadOptions) -> RawTable:
     """Read a file or a data frame, with errors that quote none of its cells."""
+    source = to_pandas(source)
     if isinstance(source, pd.DataFrame):
         table = _from_frame(source)
     elif isinstance(source, str | os.PathLike):

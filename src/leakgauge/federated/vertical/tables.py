@@ -14,6 +14,7 @@ from leakgauge.data.features import column_of
 from leakgauge.data.identifiers import ROUNDED_ID, clean_id
 from leakgauge.data.input_spec import ColumnSpec, InputSpec
 from leakgauge.data.plain import as_texts
+from leakgauge.data.polars_frames import to_pandas
 from leakgauge.data.tables import RawTable, ReadOptions, limits, read_table, to_frames
 from leakgauge.data.tables.cells import Cells
 from leakgauge.data.tables.table import tidy
@@ -99,6 +100,7 @@ class PartyTable:
 
     @classmethod
     def open(cls, name: str, source: Tabular, options: ReadOptions = _OPTIONS) -> "PartyTable":
+        source = to_pandas(source)
         if isinstance(source, pd.DataFrame):
             return cls(name, source.rename(columns=tidy).reset_index(drop=True), options)
         if not isinstance(source, str | os.PathLike):
