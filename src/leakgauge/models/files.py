@@ -12,7 +12,8 @@ from leakgauge.models.base import Model
 
 ESTIMATOR_FILE, NETWORK_FILE = "model.skops", "model.safetensors"
 PICKLE_SUFFIXES = (".joblib", ".pkl", ".pickle")
-MODEL_FILES = (ESTIMATOR_FILE, NETWORK_FILE, *(f"model{suffix}" for suffix in PICKLE_SUFFIXES))
+_OTHER_SUFFIXES = (*PICKLE_SUFFIXES, ".txt", ".json", ".ubj", ".cbm", ".onnx")
+MODEL_FILES = (ESTIMATOR_FILE, NETWORK_FILE, *(f"model{suffix}" for suffix in _OTHER_SUFFIXES))
 """The names under which leakgauge saves a model, and looks for one in a folder."""
 MAX_BYTES = 8 * 2**30
 

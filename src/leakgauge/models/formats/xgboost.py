@@ -234,9 +234,10 @@ def _typed(texts: Mapping[str, Any]) -> dict[str, Any]:
 
 def _known_settings(booster: Any, reloaded: Any) -> dict[str, Any]:
     """The training settings of a booster that was trained in this process, or exported."""
-    with suppress(ValueError, TypeError):
-        return confined("xgboost", dict(json.loads(booster.attr(_SETTINGS))))
     own = configured_settings(booster)
+    with suppress(ValueError, TypeError):
+        noted = dict(json.loads(booster.attr(_SETTINGS)))
+        return {k: v for k, v in noted.items() if k in {*own, "missing"} - {*_NOT_REPEATED}}
     # Training with all the defaults still leaves a metric behind.
     if (
         own == configured_settings(reloaded)

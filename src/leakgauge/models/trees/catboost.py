@@ -262,7 +262,7 @@ def _loss(objective: str, y: Values, outputs: Ints) -> Loss:
 
 
 def _leaf_weights(tree: Document, values: Floats) -> Floats:
-    """In the library's order of leaves. Those of a tree that is not oblivious go by their values."""
+    """In the library's order. The leaves of a tree that is not oblivious go by their values."""
     if "leaf_values" in tree:
         return np.array(tree.get("leaf_weights") or [np.nan] * len(values), dtype=float)
     by_value: dict[bytes, float] = {}
