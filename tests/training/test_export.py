@@ -141,25 +141,7 @@ def test_a_policy_can_bound_the_usefulness_lost():
     assert (report.verdict, report.model) == ("fail", None)
 
 
-def test_a_holdout_that_is_too_small_says_how_many_records_it_needs():
-    train = blobs(300)
-    report = export(LogisticRegression().fit(*train), train, blobs(300, 1))
-    assert (report.verdict, report.model) == ("inconclusive", None)
-    assert "at least 736 records" in finding(report)["next_steps"][0]
-
-
-def test_a_holdout_too_small_to_choose_steps_is_no_fail():
-    train = blobs(1500)
-    model = forest(min_samples_leaf=5, bootstrap=False).fit(*train)
-    report = export(model, train, blobs(700, 1), policy={"membership": {TPR: 0.02}})
-    assert finding(report)["metrics"][TPR]["low"] > 0.02
-    assert (report.verdict, report.model) == ("inconclusive", None)
-    assert "too small to choose" in finding(report)["summary"]
-
-
 def test_what_cannot_be_exported_is_refused():
     train = blobs(50)
     with pytest.raises(InputError, match="use tradeoff"):
         export("forest", train, train)
-    with pytest.raises(InputError, match="holdout="):
-        export(forest().fit(*train), train)

@@ -13,8 +13,10 @@ from leakgauge.commands.tradeoff import mitigations, run
 from leakgauge.commands.tradeoff.selection import (
     AuditedCandidate,
     CandidateSelection,
+    SelectionSplit,
     select_candidate,
 )
+from leakgauge.commands.tradeoff.trials import MembershipTrials
 from leakgauge.data.records import Records
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Finding, ReportData
@@ -77,14 +79,6 @@ def test_nothing_is_saved_when_every_setting_leaks(tmp_path):
     assert not list(tmp_path.glob("model.*"))
 
 
-def test_a_holdout_that_is_too_small_to_halve_says_how_many_records_it_needs():
-    report = tradeoff("logistic", people(500), people(500, 1), label="y", sweep={"C": [0.1]})
-    finding = report.to_dict()["findings"]["tradeoff"]
-    assert report.verdict == "inconclusive"
-    assert "too few records to measure" in finding["summary"]
-    assert "at least 736 records" in finding["next_steps"][0]
-
-
 def test_a_private_setting_has_its_epsilon():
     report = tradeoff("mlp", blobs(800), blobs(800, 1), param={"epochs": 2}, sweep={"epsilon": [2]})
     private = report.to_dict()["findings"]["tradeoff"]["rows"][1]
@@ -130,13 +124,16 @@ def test_a_setting_that_only_looks_good_where_it_was_chosen_is_not_recommended()
         epsilon=None,
         audit=ReportData.of("", {"membership": passed}, provenance={}),
         records=Records(x=rows, y=y, classes=np.arange(2)),
-        member=member,
         tested=~member,
         outputs=np.eye(2)[y] + rng.normal(size=(8000, 2)),
-        scores=rng.normal(size=8000),
+        trials=MembershipTrials(scores=rng.normal(size=8000), truth=member),
     )
-    lucky = replace(modest, outputs=np.eye(2)[y], scores=modest.scores + (member & confirming))
-    choice = select_candidate([modest, lucky], confirming, Policy.load(None))
+    leaking = replace(modest.trials, scores=modest.trials.scores + (member & confirming))
+    lucky = replace(modest, outputs=np.eye(2)[y], trials=leaking)
+    split = SelectionSplit(
+        data=None, member=member, held=~member, half=confirming, seed=0, holdout_usable=True
+    )
+    choice = select_candidate([modest, lucky], split, Policy.load(None), 2)
     assert choice.chosen is modest
     assert [each is lucky for each in choice.rejected] == [True]
 

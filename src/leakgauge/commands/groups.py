@@ -126,6 +126,7 @@ class SampleWeightOptions(Options):
         "training set, or a pair of arrays for it and the holdout.",
         panel="Data",
         metavar="COLUMN",
+        section="data",
     )
 
 

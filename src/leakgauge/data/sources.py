@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -31,7 +31,7 @@ from leakgauge.data.tables import RawTable, ReadOptions, limits, parquet, read_t
 from leakgauge.data.tables.cells import Cells
 from leakgauge.data.tables.limits import MAX_BYTES
 from leakgauge.errors import InputError, first_line, listing, quote
-from leakgauge.stats.arrays import Values
+from leakgauge.stats.arrays import Ints, Values
 
 
 def read_arrays(path: Path, names: Sequence[str]) -> list[Values]:
@@ -89,6 +89,20 @@ class Dataset:
     person: str | None
     unflattened: tuple[int, ...] | None = None
     encodings: Mapping[int, str] = field(default_factory=dict)
+
+    def parted(self, training: Ints, holdout: Ints) -> Self:
+        """Make a training set and a holdout of these rows. An empty holdout is left out."""
+        rows = np.r_[training, holdout]
+        parts = 2 if len(holdout) else 1
+        encodings = {0: self.encodings.get(0), 1: self.encodings.get(len(self.names) - 1)}
+        return replace(
+            self,
+            records=self.records.take(rows),
+            names=[self.names[0], self.names[-1]][:parts],
+            sizes=[len(training), len(holdout)][:parts],
+            context=self.context.iloc[rows].reset_index(drop=True),
+            encodings={at: name for at, name in encodings.items() if name and at < parts},
+        )
 
     @property
     def features(self) -> str:
@@ -164,7 +178,8 @@ def load_dataset(
     weight = None
     if roles.weight is not None or sample_weight is not None:
         # Records with the same value for every label are of one class.
-        kinds = np.unique([each.y for each in columns], axis=1, return_inverse=True)[1].ravel()
+        table = pd.DataFrame({at: each.y for at, each in enumerate(columns)})
+        kinds = pd.util.hash_pandas_object(table, index=False).to_numpy()
         ends = np.cumsum([len(part.y) for part in parts[:-1]], dtype=int)
         weight = sample_weights.join(given, np.split(kinds, ends), names)
     first = next(iter(sources.values()))

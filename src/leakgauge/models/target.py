@@ -12,6 +12,8 @@ from leakgauge.messages import Message
 from leakgauge.models.base import Model, Recipe
 
 if TYPE_CHECKING:
+    from leakgauge.data.schema import Schema
+    from leakgauge.data.split_rule import SplitRule
     from leakgauge.dp.guarantee import Guarantee
 
 
@@ -58,6 +60,8 @@ class TargetModel:
         inherited: Weights that references take over from the model and do not learn afresh.
         guarantee: What its training proved, according to its file.
         poisoned: The simulated attack that it was trained under, according to its file.
+        split: How a fifth of its table was held out, according to its file.
+        exact_encoding: A network's, if it holds the exact means of its training rows.
         guard: Keeps the user's own object as it was while their code runs.
     """
 
@@ -74,6 +78,8 @@ class TargetModel:
     warnings: Sequence[ModelWarning] = ()
     guarantee: "Guarantee | None" = None
     poisoned: str | None = None
+    split: "SplitRule | None" = None
+    exact_encoding: "Schema | None" = None
     guard: Callable[[], AbstractContextManager[None]] = nullcontext
 
 

@@ -9,7 +9,7 @@ from typing import Self
 from pydantic import JsonValue
 
 from leakgauge.errors import InputError, listing, quote
-from leakgauge.evaluation.metric_names import TPR_1, WORST_GROUP
+from leakgauge.evaluation.metric_names import PROVEN, TPR_1, WORST_GROUP
 from leakgauge.models.output_filter import OutputFilter
 from leakgauge.report.combining import split_parts
 from leakgauge.report.policy import Policy
@@ -150,6 +150,8 @@ def _meets(kind: str, finding: Finding, metric: str, bound: Bound) -> bool:
     """Whether the finding passed a limit at least as strict, or its figures lie within this one."""
     # The default limit for groups passes unless one is shown to be above it. A policy's asks more.
     strict = metric == WORST_GROUP
+    if metric in (TPR_1, WORST_GROUP) and bound.min is None and _is_proven(finding, bound.max):
+        return True
     for limit in finding.limits:
         if strict and limit.source != "policy":
             continue
@@ -161,13 +163,18 @@ def _meets(kind: str, finding: Finding, metric: str, bound: Bound) -> bool:
     return not strict and all(bound.judge(figure) == "pass" for figure in figures)
 
 
+def _is_proven(finding: Finding, most: float | None) -> bool:
+    """Whether a model's ε keeps the TPR at 1% false positives within `most`, for every group."""
+    return PROVEN in finding.metrics and finding.metrics[PROVEN].within(None, most)
+
+
 def _no_group_above(membership: Finding, most: float) -> bool:
     """Whether a finding that passed would also pass the default rule for groups, set at `most`.
 
     If it was held to a looser limit, its tables must clear every group. They cannot clear one
     with too few non-members for a TPR of its own.
     """
-    if WORST_GROUP not in membership.metrics:
+    if WORST_GROUP not in membership.metrics or _is_proven(membership, most):
         return True
     limits = {limit.metric: limit.max for limit in membership.limits}
     audited = limits.get(WORST_GROUP, limits.get(TPR_1))

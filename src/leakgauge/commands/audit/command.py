@@ -233,7 +233,8 @@ def audit(options: AuditOptions, run: RunContext) -> Report:
         output_filter,
         prepare_inputs,
     )
-    from leakgauge.commands.audit.run import run_audit
+    from leakgauge.commands.audit.recorded_split import apply_recorded_split
+    from leakgauge.commands.audit.run import RECORDS_FILE, run_audit
     from leakgauge.commands.audit.settings import AuditConfig
     from leakgauge.report.result import Report
 
@@ -260,14 +261,17 @@ def audit(options: AuditOptions, run: RunContext) -> Report:
             context=(*options.by, *options.secrets),
             features_optional=options.predictions is not None,
         )
+        split = apply_recorded_split(target, read(target.expected), options.train, run)
         inputs = prepare_inputs(
             spec,
-            target,
+            split.target,
             stand_in,
-            read(target.expected),
+            split.data,
             references=options.references if settings.needs_references else 0,
             options=run.read_options(),
             shown=settings.outputs,
         )
         result = run_audit(inputs, settings)
+    if split.rows is not None and RECORDS_FILE in result.attachments:
+        result.attachments[RECORDS_FILE]["row"] = split.rows
     return Report(result.report, result.attachments)

@@ -11,6 +11,7 @@ from leakgauge.commands.kernel import Command, command_of, registered_commands
 from leakgauge.commands.options import Option
 from leakgauge.errors import InputError
 
+_ROLES = ("person", "sample_weight")
 _NO_MODEL = {"model", "endpoint", "predictions"}
 
 
@@ -39,20 +40,25 @@ class CheckKind:
         return next((name for name, each in self.options.items() if _is_train(each)), "train")
 
     def arguments(self, shared: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
-        """Lay the section's keys over the shared ones. `person` is never dropped in silence."""
+        """Lay the section's keys over the shared ones. `person` is never dropped in silence.
+
+        A check that has no use for the columns of people or of sample weights leaves them out.
+        """
         found = {**self._inherited(shared, own), **own}
         self._validate(found)
-        if (person := shared.get("person")) is None or "person" in self.options:
-            return found
-        if "drop" not in self.options:
+        unused = [key for key in _ROLES if shared.get(key) is not None and key not in self.options]
+        if "person" in unused and "drop" not in self.options:
             raise InputError(
                 f"[{self.name}] measures single records, so it cannot take person. Remove that "
                 "from [data], and give it to the other checks."
             )
+        if not unused or "drop" not in self.options:
+            return found
         if str(found[self.data]).lower().endswith(".npz"):
             return found
         drop = found.get("drop", [])
-        return found | {"drop": [*([drop] if isinstance(drop, str) else drop), person]}
+        drop = [drop] if isinstance(drop, str) else drop
+        return found | {"drop": [*drop, *(shared[key] for key in unused)]}
 
     def _inherited(self, shared: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
         """The shared keys that apply. A section with another model takes none from [model]."""

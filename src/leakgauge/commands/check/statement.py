@@ -130,6 +130,9 @@ def _conditions(kind: str, finding: Finding, made: Mapping[str, JsonValue]) -> s
         return Message("statement.condition.quasi", columns=listing(quasi))
     if kind == "attribute" and isinstance(secrets := made.get("settings secret"), list):
         return Message("statement.condition.secrets", columns=listing(secrets))
+    if kind == "membership":
+        basis = [c for c in finding.controls if c.code in ("proven", "cross_validated")]
+        return sentences(*(control.message for control in basis))
     if kind == "dp_audit":
         return Message("statement.condition.trial_run")
     if kind == "robustness":

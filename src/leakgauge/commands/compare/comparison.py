@@ -293,6 +293,15 @@ def _warnings(pairs: list[_FindingPair], differences: Mapping[str, str]) -> Iter
             code="different_limits",
             message=Message("compare.warning.different_limits", findings=quoted_texts(limits)),
         )
+    if unlike := [
+        pair.id
+        for pair in pairs
+        if pair.before and pair.after and _design(pair.before) != _design(pair.after)
+    ]:
+        yield ReportWarning(
+            code="different_design",
+            message=Message("compare.warning.different_design", findings=listing(unlike)),
+        )
     if doubted := [p.id for p in pairs if any(map(_is_doubted, (p.before, p.after)))]:
         yield ReportWarning(
             code="doubtful_figures",
@@ -303,6 +312,11 @@ def _warnings(pairs: list[_FindingPair], differences: Mapping[str, str]) -> Iter
             code="check_removed",
             message=Message("compare.warning.check_removed", findings=quoted_texts(gone)),
         )
+
+
+def _design(finding: Finding) -> set[str]:
+    """How membership was settled, if not against a holdout."""
+    return {control.code for control in finding.controls} & {"cross_validated", "proven"}
 
 
 def _is_doubted(finding: Finding | None) -> bool:

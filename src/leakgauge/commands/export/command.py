@@ -51,7 +51,7 @@ class ExportOptions(
         "The records that the model was trained on.", kw_only=False, like=TRAIN
     )
     holdout: Source | None = positional(
-        "Records of the same kind that it never saw.", kw_only=False, default=None, like=HOLDOUT
+        "Records that it never saw, if there are any.", kw_only=False, default=None, like=HOLDOUT
     )
     param: Mapping[str, object] | None = same_as(
         ParamOptions,
@@ -98,14 +98,16 @@ def export(options: ExportOptions, run: RunContext) -> Report:
     Raises:
         InputError: The data, the model or a setting is wrong or ambiguous.
     """
+    from leakgauge.commands.audit.recorded_split import apply_recorded_split
     from leakgauge.commands.audit.settings import AuditConfig
     from leakgauge.commands.export.run import check_exportable, run_export
     from leakgauge.models.loader import load_model
 
     settings = AuditConfig.for_command(options, run)
     target = load_model(options.model, run.model_options)
-    check_exportable(target, holdout=options.holdout is not None)
+    check_exportable(target)
     data = run.reader(options.train, options.holdout, context=options.by)(target.expected)
+    split = apply_recorded_split(target, data, options.train, run)
     with target.guard():
-        report, exported = run_export(target, data, _model_file(options)[0], settings)
+        report, exported = run_export(split.target, split.data, _model_file(options)[0], settings)
     return report_with_model(report, exported, options.out)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from leakgauge.commands.tradeoff.scrubbing import unfixable_controls
-from leakgauge.commands.tradeoff.selection import AuditedCandidate
+from leakgauge.commands.tradeoff.selection import AuditedCandidate, SelectionSplit
 from leakgauge.errors import listing
 from leakgauge.evaluation import utility
 from leakgauge.evaluation.metric_names import TPR_1
@@ -43,21 +43,24 @@ class ExportDecision:
 
 
 def export_finding(
-    decision: ExportDecision, confirming: Mask, limit: Bound, policy: Policy
+    decision: ExportDecision, ground: SelectionSplit, limit: Bound, policy: Policy
 ) -> Finding:
     shown, original = decision.shown, decision.original
-    counted = confirming if decision.on_half else np.ones_like(confirming)
+    counted = ground.confirming if decision.on_half else np.ones_like(ground.half)
     rows = [_row(each, decision, counted) for each in (original, *decision.tried)]
     metrics = {TPR_1: shown.leak(counted), **_utility_changes(shown, original)}
     others = [each for each in policy.judge("export", metrics) if each.metric != TPR_1]
     limits = [limit.record(TPR_1, limit.judge(metrics[TPR_1])), *others]
     failed = "fail" in (*(each.status for each in limits), shown.audit.verdict)
+    if shown.on_copies and shown.audit.verdict != "fail" and unfixable_controls(shown):
+        # Copies that may be unlike the model cannot fail it.
+        failed = False
     judgement = judge(
         "export",
         metrics,
         limits,
         controls=[] if decision.passed else unfixable_controls(shown),
-        violated=not decision.passed and failed and not _too_small(decision, confirming),
+        violated=not decision.passed and failed,
         unsettled=not decision.passed,
         limits_decide=decision.passed,
     )
@@ -65,16 +68,21 @@ def export_finding(
     return build_finding(
         judgement,
         title=Message("export.title"),
-        summary=_summary(decision, status, metrics, original.leak(counted), confirming),
+        summary=_summary(decision, status, metrics, original.leak(counted)),
         meaning=_removed(shown) if status == "pass" else "",
-        next_steps=_next_steps(decision, status, others, confirming),
+        next_steps=_next_steps(decision, status, others),
         protected_unit=shown.membership.protected_unit,
         threat_model=shown.membership.threat_model,
         rows=rows,
         rows_title=Message("export.rows_title"),
         rows_note=sentences(
             Message("export.rows_note.on_half" if decision.on_half else "export.rows_note.on_all"),
-            Message("export.rows_note.usefulness"),
+            None if ground.halved else Message("export.rows_note.widened"),
+            Message("export.rows_note.copies") if shown.on_copies else None,
+            Message(
+                "export.rows_note.holdout" if ground.held.any() else "export.rows_note.out_of_fold"
+            ),
+            Message("export.rows_note.quick") if ground.holdout_usable else None,
         ),
         not_tested=[
             Message("export.not_tested.several"),
@@ -83,19 +91,12 @@ def export_finding(
     )
 
 
-def _too_small(decision: ExportDecision, confirming: Mask) -> bool:
-    """Whether the search stopped only because half of the holdout cannot measure a leak."""
-    shown = decision.shown
-    unmeasured = any(shown.leak(half).value is None for half in (confirming, ~confirming))
-    return unmeasured and shown.coarsens and not unfixable_controls(shown)
-
-
 def _row(each: AuditedCandidate, decision: ExportDecision, counted: Mask) -> Row:
     metrics = {TPR_1: each.leak(counted)}
     if each is not decision.original:
         metrics |= _utility_changes(each, decision.original)
     note = Message("export.row.quick")
-    if each.product.files:
+    if each.product.files or each.on_copies:
         codes = [control.code for control in raised_controls(each.membership.controls)]
         verdict = status_word(each.audit.verdict or "measured")
         note = (
@@ -103,7 +104,8 @@ def _row(each: AuditedCandidate, decision: ExportDecision, counted: Mask) -> Row
             if codes
             else Message("export.row.whole", verdict=verdict)
         )
-        if each.audit.verdict == "pass" and not (decision.passed and each is decision.shown):
+        written = decision.passed and each is decision.shown
+        if each.steps and each.audit.verdict == "pass" and not written:
             note = sentences(note, Message("export.row.unconfirmed"))
     return Row(
         name=each.steps.name if each.steps else Message("export.row.original"),
@@ -118,7 +120,6 @@ def _summary(
     status: Status,
     metrics: dict[str, Estimate],
     before: Estimate,
-    confirming: Mask,
 ) -> str:
     name = next(name for name in _COSTS if name in metrics)
     cost = Message(_COSTS[name], change=_signed(metrics[name]))
@@ -133,8 +134,6 @@ def _summary(
         return sentences(Message("export.summary.not_written"), *(each.message for each in faults))
     if metrics[TPR_1].value is None:
         return Message("export.summary.unmeasured")
-    if _too_small(decision, confirming):
-        return Message("export.summary.too_small", leak=leak)
     outcome = Message("export.summary.fails" if status == "fail" else "export.summary.inconclusive")
     return sentences(outcome, Message("export.summary.strongest", leak=leak), cost)
 
@@ -158,9 +157,7 @@ def _removed(shown: AuditedCandidate) -> Message:
     )
 
 
-def _next_steps(
-    decision: ExportDecision, status: Status, others: Sequence[Limit], confirming: Mask
-) -> list[str]:
+def _next_steps(decision: ExportDecision, status: Status, others: Sequence[Limit]) -> list[str]:
     if status == "pass":
         return [Message("export.next.hand_over"), Message("export.next.explanations")]
     tune = Message("export.next.tune")
@@ -169,12 +166,14 @@ def _next_steps(
         return [*(Message("export.next.relax", metric=label) for label in labels), tune]
     if faults := unfixable_controls(decision.shown):
         return [fault.remedy for fault in faults]
-    halves = (decision.shown.leak(half) for half in (confirming, ~confirming))
-    if needed := max(half.needed or 0 for half in halves):
-        return [Message("export.next.holdout_needed", needed=2 * needed)]
+    if decision.shown.membership.metrics[TPR_1].value is None:
+        return list(decision.shown.membership.next_steps)
     steps: list[str] = [tune, Message("export.next.keep_private")]
     if status == "inconclusive":
-        steps.append(Message("export.next.larger_holdout"))
+        on_copies = decision.shown.on_copies
+        steps.append(
+            Message("export.next.more_records" if on_copies else "export.next.larger_holdout")
+        )
     return steps
 
 
@@ -194,7 +193,7 @@ _OF_NUMBERS: dict[str, Callable[..., Estimate]] = {
 def _utility_changes(new: AuditedCandidate, old: AuditedCandidate) -> dict[str, Estimate]:
     """Return the changes in usefulness, the main one first.
 
-    They are measured on the whole holdout, since usefulness has no say in the choice.
+    They are measured on everyone who was left out, since usefulness has no say in the choice.
     """
     measures = _OF_NUMBERS if new.records.classes is None else _OF_CLASSES
     return {name: _jackknife_change(measure, new, old) for name, measure in measures.items()}

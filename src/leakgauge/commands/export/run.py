@@ -9,13 +9,16 @@ from leakgauge.commands.export.finding import ExportDecision, export_finding
 from leakgauge.commands.shared import provenance
 from leakgauge.commands.tradeoff.mitigations import Candidate, Mitigation
 from leakgauge.commands.tradeoff.scrubbing import ScrubbingSearch, unfixable_controls
-from leakgauge.commands.tradeoff.selection import AuditedCandidate, SelectionSplit, audit_candidate
-from leakgauge.commands.train.run import training_rows
+from leakgauge.commands.tradeoff.selection import (
+    AuditedCandidate,
+    SelectionSplit,
+    audit_candidate,
+    level_on_everyone,
+)
 from leakgauge.data.sources import Dataset
 from leakgauge.errors import InputError
 from leakgauge.evaluation.metric_names import TPR_1
 from leakgauge.messages import Message
-from leakgauge.models.custom_fit import FunctionRecipe
 from leakgauge.models.files import ModelArtifact
 from leakgauge.models.formats.onnx_model import OnnxModel
 from leakgauge.models.scrubbing.rounding import STRENGTHS
@@ -31,16 +34,12 @@ _TAKES = (
 )
 
 
-def check_exportable(target: TargetModel, *, holdout: bool) -> None:
-    """Refuse a network, an unfitted model, one that cannot be retrained, or a missing holdout."""
+def check_exportable(target: TargetModel) -> None:
+    """Refuse a network, an unfitted model, or one that cannot be retrained."""
     if target.fitted is None or target.is_network:
         raise InputError(
             f"{_TAKES} To fit a built-in model that passes, use tradeoff; for a network, use "
             "train --epsilon."
-        )
-    if not holdout:
-        raise InputError(
-            f"export needs records that {target.name} never saw. Give them with --holdout."
         )
     if target.recipe is None:
         raise InputError(f"{target.name} cannot be trained again. {target.why_no_recipe}.")
@@ -59,29 +58,25 @@ def run_export(
         raise InputError(
             f"{target.name} is already exported. Check it with audit, or export the original."
         )
-    split = SelectionSplit(data, training_rows(data, settings.options.seed), settings.options.seed)
-    artifact, recipe = (
-        ModelArtifact(model=model, predictor=None, files={}),
-        target.recipe(data.records),
-    )
-    given = Candidate(product=artifact, target=target, recipe=recipe)
-    original = audit_candidate(
-        given, target.name, Mitigation(), split, settings.with_options(references=0)
-    )
+    member = np.arange(len(data.records)) < data.sizes[0]
+    split = SelectionSplit.of(data, member, settings.options.seed)
+    artifact = ModelArtifact(model=model, predictor=None, files={})
+    given = Candidate(product=artifact, target=target, recipe=target.recipe(data.records))
+    original, split = _audit_original(given, split, settings)
     policy = settings.policy
     search = ScrubbingSearch(
         model=model,
+        recipe=given.recipe,
         name=target.name,
         fix=Mitigation(),
         ground=split,
         settings=settings,
         limit=policy.of("export").get(TPR_1) or policy.of("membership")[TPR_1],
         file_name=file_name,
-        fit=recipe if isinstance(recipe, FunctionRecipe) else None,
     )
     decision = _decide(original, search)
     shown = decision.shown
-    findings = {"export": export_finding(decision, split.confirming, search.limit, policy)}
+    findings = {"export": export_finding(decision, split, search.limit, policy)}
     origin, passed = dict(shown.audit.provenance), findings["export"].status == "pass"
     origin["model"] = {"name": target.name, "recipe": shown.recipe}
     origin["exported_from"] = {"name": target.name, "file_sha256": target.sha256}
@@ -101,13 +96,28 @@ def run_export(
     return report, shown.product if passed else None
 
 
+def _audit_original(
+    given: Candidate, ground: SelectionSplit, settings: AuditConfig
+) -> tuple[AuditedCandidate, SelectionSplit]:
+    """Audit the model as it is, without references if the holdout proves usable."""
+    name = given.target.name
+    if ground.holdout_usable:
+        quick = audit_candidate(
+            given, name, Mitigation(), ground, settings.with_options(references=0)
+        )
+        if (ground := ground.after(quick)).holdout_usable:
+            return quick, ground
+    return audit_candidate(given, name, Mitigation(), ground, settings), ground
+
+
 def _decide(original: AuditedCandidate, search: ScrubbingSearch) -> ExportDecision:
     """Try scrubbing strengths until one keeps the membership leak within the limit.
 
     The mildest is fixed in advance, so all records may judge it. Any other is chosen on one half of
-    the records and confirmed on the other, each at half the error rate of the one before.
+    the records and confirmed on the other, each at half the error rate of the one before. Where
+    halves are too small, everyone judges it at a level that allows for all the strengths.
     """
-    confirming = search.ground.confirming
+    confirming, halved, limit = search.ground.confirming, search.ground.halved, search.limit
 
     def decision(
         shown: AuditedCandidate, *, on_half: bool = False, passed: bool = False
@@ -121,16 +131,16 @@ def _decide(original: AuditedCandidate, search: ScrubbingSearch) -> ExportDecisi
         return decision(original)
 
     everyone, mildest = np.ones_like(confirming), search.screen(STRENGTHS[0])
-    if not unfixable_controls(mildest) and search.limit.judge(mildest.leak(everyone)) == "pass":
+    if not unfixable_controls(mildest) and mildest.looks_within(limit, everyone):
         whole = search.audit(STRENGTHS[0])
-        if whole.audit.verdict == search.limit.judge(whole.leak(everyone)) == "pass":
+        if whole.audit.verdict == "pass" and whole.confirm(limit, everyone):
             return decision(whole, passed=True)
 
     tries = 0
     for each in search.candidates():
         if search.passes(each):
             tries += 1
-            leak = each.leak(confirming, intervals.bonferroni_level(2**tries))
-            if each.audit.verdict == search.limit.judge(leak) == "pass":
-                return decision(each, on_half=True, passed=True)
+            level = intervals.bonferroni_level(2**tries) if halved else level_on_everyone(each, 1)
+            if each.audit.verdict == "pass" and each.confirm(limit, confirming, level):
+                return decision(each, on_half=halved, passed=True)
     return decision(search.tried[-1])

@@ -116,7 +116,7 @@ class FederatedSimulation:
                 raise
         network = network_of(
             final_setup(journal.state, person=person), self.code, monitor.weights()
-        )
+        ).with_split(self.clients.split)
         if account and network.metadata.guarantee:
             account.settle(network.metadata.guarantee.epsilon)
         product = network.artifact(data.records)

@@ -13,6 +13,7 @@ from leakgauge.commands.groups import (
     TRAIN,
     DataOptions,
     NetworkOptions,
+    SampleWeightOptions,
     TrustOptions,
 )
 from leakgauge.commands.kernel import command
@@ -20,7 +21,7 @@ from leakgauge.commands.options import Location, option, positional
 from leakgauge.errors import InputError, printable
 
 
-class InitOptions(DataOptions, NetworkOptions, TrustOptions):
+class InitOptions(DataOptions, SampleWeightOptions, NetworkOptions, TrustOptions):
     """The options of `init`."""
 
     train: Location | None = positional(
@@ -37,7 +38,7 @@ class InitOptions(DataOptions, NetworkOptions, TrustOptions):
     )
     fit: str | None = option(
         None,
-        "The training function of your own network.",
+        "A function that trains such a model, for the references.",
         panel="Model",
         metavar="FILE.py:NAME",
         file="model",

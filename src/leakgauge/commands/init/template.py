@@ -13,6 +13,7 @@ from leakgauge.commands.init.command import InitOptions
 from leakgauge.data.texts import read_corpus
 from leakgauge.dp.guarantee import Guarantee
 from leakgauge.errors import InputError
+from leakgauge.models.hf.files import is_classifier
 from leakgauge.models.loader import load_model
 from leakgauge.models.presets import BUILT_IN
 
@@ -30,7 +31,8 @@ class DetectedSetup:
 def detect_setup(options: InitOptions, run: RunContext) -> DetectedSetup:
     """Open the data and the model, to see what they are and to raise any mistake now."""
     configs = (Path(options.model) / name for name in ("config.json", "adapter_config.json"))
-    language = bool(options.base or options.canaries) or any(map(Path.exists, configs))
+    generates = any(map(Path.exists, configs)) and not is_classifier(Path(options.model))
+    language = bool(options.base or options.canaries) or generates
     if options.train is None:
         return DetectedSetup(language=language)
     if language:
@@ -39,8 +41,11 @@ def detect_setup(options: InitOptions, run: RunContext) -> DetectedSetup:
                 read_corpus(corpus, role, field="text", encoding=options.encoding)
         return DetectedSetup(language=True)
     target = load_model(options.model, run.model_options)
-    if target.fitted and options.holdout is None:
-        raise InputError("A trained model needs --holdout: records that it never saw.")
+    if target.fitted and target.recipe is None and options.holdout is None:
+        raise InputError(
+            f"Without --holdout, the audit must train copies of {target.name}. "
+            f"{target.why_no_recipe}, or give --holdout."
+        )
     data = run.reader(options.train, options.holdout)(target.expected)
     return DetectedSetup(
         table=data.label is not None, network=target.is_network, guarantee=target.guarantee

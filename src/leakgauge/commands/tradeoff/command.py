@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any
 from leakgauge.commands.audit.command import AuditOptions
 from leakgauge.commands.context import RunContext
 from leakgauge.commands.groups import (
+    HOLDOUT,
     MODEL,
     DeviceOptions,
     FullReportOptions,
     ParamOptions,
     PrivacyOptions,
     ReferenceOptions,
+    SampleWeightOptions,
     TrainingSetOptions,
     TrustOptions,
     parse_literal,
@@ -24,6 +26,7 @@ from leakgauge.commands.outputs import report_with_model
 from leakgauge.errors import InputError, quote
 
 if TYPE_CHECKING:
+    from leakgauge.data.sources import Source
     from leakgauge.report.result import Report
 
 
@@ -40,6 +43,7 @@ def _parse_sweep(items: Sequence[str]) -> dict[str, list[object]]:
 
 class TradeoffOptions(
     TrainingSetOptions,
+    SampleWeightOptions,
     ParamOptions,
     TrustOptions,
     ReferenceOptions,
@@ -53,6 +57,18 @@ class TradeoffOptions(
         doc="A built-in model's name, or a fitted scikit-learn model or its file.",
         kw_only=False,
         like=MODEL,
+    )
+    holdout: Source | None = positional(
+        "Records to test on. Without them, a built-in model holds out a fifth.",
+        kw_only=False,
+        default=None,
+        like=HOLDOUT,
+    )
+    fit: Any = same_as(
+        AuditOptions,
+        help="A function that trains such a model. Its keywords are the settings.",
+        doc='A function `fit(x, y)` that trains such a model, or "file.py:name". Its keyword '
+        "arguments with defaults are the settings that can be tried.",
     )
     sweep: Mapping[str, Any] | None = option(
         None,
@@ -103,6 +119,7 @@ def tradeoff(options: TradeoffOptions, run: RunContext) -> Report:
     Raises:
         InputError: The data, the model or a setting is wrong or ambiguous.
     """
+    from leakgauge.commands.audit.recorded_split import apply_recorded_split
     from leakgauge.commands.audit.settings import AuditConfig
     from leakgauge.commands.tradeoff.mitigations import TunableModel
     from leakgauge.commands.tradeoff.run import run_tradeoff
@@ -110,9 +127,14 @@ def tradeoff(options: TradeoffOptions, run: RunContext) -> Report:
     from leakgauge.dp.guarantee import check_delta
 
     settings, sweep = AuditConfig.for_command(options, run), options.sweep or {}
-    model = TunableModel.of(TrainRequest.of(options), run.model_options, check_delta(options.delta))
-    read = run.reader(options.train, options.holdout, private=model.tries_epsilon(sweep))
-    report, saved, chosen = run_tradeoff(
-        model, read(model.target.expected), sweep, settings, options.out_folder
+    model = TunableModel.of(
+        TrainRequest.of(options),
+        run.model_options,
+        check_delta(options.delta),
+        weighted=options.sample_weight is not None,
     )
+    read = run.reader(options.train, options.holdout, private=model.tries_epsilon(sweep))
+    data = apply_recorded_split(model.target, read(model.target.expected), options.train, run).data
+    with model.target.guard():
+        report, saved, chosen = run_tradeoff(model, data, sweep, settings, options.out_folder)
     return report_with_model(report, chosen, options.out, saved)

@@ -4,17 +4,23 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from leakgauge.commands.tradeoff.selection import AuditedCandidate, CandidateSelection, leak_limit
-from leakgauge.evaluation.metric_names import TPR_1
+from leakgauge.commands.tradeoff.selection import (
+    AuditedCandidate,
+    CandidateSelection,
+    SelectionSplit,
+    leak_limit,
+)
+from leakgauge.evaluation.metric_names import PROVEN, TPR_1
 from leakgauge.messages import Message, sentences
 from leakgauge.report.builder import build_finding, judge, raised_controls
-from leakgauge.report.formatting import described, status_word
+from leakgauge.report.formatting import described, percent, status_word
 from leakgauge.report.metrics import METRICS
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Axis, Curve, Finding, FindingTable, Plot, Row, Status
 from leakgauge.stats import intervals
 from leakgauge.stats.arrays import Mask
 from leakgauge.stats.estimate import Estimate
+from leakgauge.stats.limits import Bound
 from leakgauge.stats.units import Units
 
 _MOST_NAMED = 14
@@ -23,19 +29,25 @@ _MOST_NAMED = 14
 def tradeoff_finding(
     attempts: Sequence[AuditedCandidate],
     choice: CandidateSelection,
-    confirming: Mask,
+    ground: SelectionSplit,
     policy: Policy,
 ) -> Finding:
     """Build the finding. The first of `attempts` is the unchanged model, the baseline."""
     baseline, chosen, limit = attempts[0], choice.chosen, leak_limit(policy)
+    confirming = ground.confirming
     rows = [
         _row(each, baseline, confirming, _note(each, choice), each is chosen) for each in attempts
     ]
-    choosing = [_row(each, baseline, ~confirming, "", False) for each in attempts]
+    tables = []
+    if ground.halved:
+        choosing = [_row(each, baseline, ground.choosing, "", False) for each in attempts]
+        tables = [
+            FindingTable(id="choosing", title=Message("tradeoff.choosing_title"), rows=choosing)
+        ]
     shown = rows[next((at for at, each in enumerate(attempts) if each is chosen), 0)]
     quality = next(iter(shown.metrics))
     limits = [
-        limit.record(TPR_1, limit.judge(shown.metrics[TPR_1])),
+        limit.record(TPR_1, (chosen or baseline).judge(limit, confirming)),
         *(each for each in policy.judge("tradeoff", shown.metrics) if each.metric != TPR_1),
     ]
     judgement = judge(
@@ -50,19 +62,25 @@ def tradeoff_finding(
     return build_finding(
         judgement,
         title=Message("tradeoff.title"),
-        summary=_summary(shown, rows[0], quality, chosen)
+        summary=sentences(_summary(shown, rows[0], quality, chosen), _proof(chosen, limit))
         if chosen
         else _summary_without_choice(status, rows[0]),
         meaning=Message("tradeoff.meaning"),
-        next_steps=_next_steps(status, attempts, shown.metrics[TPR_1]) if not chosen else [],
+        next_steps=_next_steps(status, attempts) if not chosen else [],
         protected_unit=(chosen or baseline).membership.protected_unit,
         threat_model=(chosen or baseline).membership.threat_model,
         rows=rows,
-        rows_title=Message("tradeoff.rows_title"),
-        rows_note=Message("tradeoff.rows_note"),
-        tables=[
-            FindingTable(id="choosing", title=Message("tradeoff.choosing_title"), rows=choosing)
-        ],
+        rows_title=Message(
+            "tradeoff.rows_title" if ground.halved else "tradeoff.rows_title_on_all"
+        ),
+        rows_note=sentences(
+            Message("tradeoff.rows_note.references"),
+            Message("tradeoff.rows_note.on_half" if ground.halved else "tradeoff.rows_note.on_all"),
+            Message("tradeoff.rows_note.copies") if any(a.on_copies for a in attempts) else None,
+            None if ground.held.any() else Message("tradeoff.rows_note.out_of_fold"),
+            Message("tradeoff.rows_note.data"),
+        ),
+        tables=tables,
         plots=_plots(rows, quality, limit.max),
         not_tested=[
             Message("tradeoff.not_tested.other_settings"),
@@ -101,6 +119,7 @@ def _note(each: AuditedCandidate, choice: CandidateSelection) -> str:
     return sentences(
         Message("tradeoff.note.recommended") if each is choice.chosen else None,
         Message("tradeoff.note.not_confirmed") if rejected else None,
+        Message("tradeoff.note.proven") if PROVEN in each.membership.metrics else None,
         Message("tradeoff.note.exported", steps=each.steps.name) if each.steps else None,
         Message("tradeoff.note.audit_with_controls", status=status, codes=codes)
         if codes
@@ -128,6 +147,13 @@ def _summary(chosen: Row, baseline: Row, quality: str, attempt: AuditedCandidate
     )
 
 
+def _proof(chosen: AuditedCandidate, limit: Bound) -> Message | None:
+    if not chosen.is_proven_within(limit):
+        return None
+    most = chosen.membership.metrics[PROVEN].value or 0.0
+    return Message("tradeoff.summary.proven", most=percent(most))
+
+
 def _summary_without_choice(status: Status, baseline: Row) -> Message:
     leak = baseline.metrics[TPR_1]
     return sentences(
@@ -139,14 +165,15 @@ def _summary_without_choice(status: Status, baseline: Row) -> Message:
     )
 
 
-def _next_steps(status: Status, attempts: Sequence[AuditedCandidate], leak: Estimate) -> list[str]:
-    if status == "inconclusive" and leak.value is None and leak.needed:
-        return [Message("tradeoff.next.holdout_needed", needed=2 * leak.needed)]
+def _next_steps(status: Status, attempts: Sequence[AuditedCandidate]) -> list[str]:
     steps: list[str] = [Message("tradeoff.next.stronger")]
     if status == "inconclusive":
         undecided = (a.membership for a in attempts if a.membership.status == "inconclusive")
         steps += next((finding.next_steps for finding in undecided), [])
-        steps.append(Message("tradeoff.next.larger_holdout"))
+        on_copies = any(each.on_copies for each in attempts)
+        steps.append(
+            Message("tradeoff.next.more_records" if on_copies else "tradeoff.next.larger_holdout")
+        )
     return steps
 
 

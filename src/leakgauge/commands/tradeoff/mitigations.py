@@ -1,8 +1,10 @@
 """The mitigations to try on a model, and training it again with one."""
 
+import inspect
 import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from importlib.util import find_spec
 from typing import Any, Self
 
@@ -12,18 +14,22 @@ from leakgauge.commands.groups import PrivacyOptions
 from leakgauge.commands.train.plain import fit_artifact, portable_recipe
 from leakgauge.commands.train.request import PrivacyBudget, TrainRequest
 from leakgauge.data.records import Records
+from leakgauge.data.split_rule import SplitRule
 from leakgauge.dp.guarantee import check_epsilon
 from leakgauge.errors import InputError, quote, suggestion
 from leakgauge.messages import Message
 from leakgauge.models import files
 from leakgauge.models.base import Model, Recipe
+from leakgauge.models.custom_fit import FunctionRecipe
 from leakgauge.models.loader import load_model
-from leakgauge.models.scrubbing.scrub import ScrubbingRecipe
+from leakgauge.models.presets import BUILT_IN
+from leakgauge.models.scrubbing.scrub import recorded_strength
 from leakgauge.models.sklearn import adapter, builtin
 from leakgauge.models.sklearn.files import estimator_artifact
 from leakgauge.models.sklearn.model import SklearnModel, SklearnRecipe, final_step
 from leakgauge.models.target import LoadOptions, TargetModel
 from leakgauge.models.torch.adapter import is_user_module
+from leakgauge.models.user_code import WEIGHT_KEYWORD
 from leakgauge.runtime import validation
 from leakgauge.runtime.parallel import limit_threads
 from leakgauge.runtime.progress import Progress
@@ -115,6 +121,24 @@ def sweep_mitigations(sweep: Mapping[str, Any], known: Collection[str]) -> list[
     ]
 
 
+def _settings_of(recipe: SklearnRecipe | FunctionRecipe) -> dict[str, Any]:
+    """An estimator's parameters, or the keyword arguments of the user's function, with defaults."""
+    if isinstance(recipe, SklearnRecipe):
+        return dict(final_step(recipe.estimator).get_params(deep=False))
+    further = [*inspect.signature(recipe.train).parameters.values()][2:]
+    return {
+        p.name: p.default for p in further if p.default is not p.empty and p.name != WEIGHT_KEYWORD
+    }
+
+
+def _with_settings(recipe: SklearnRecipe | FunctionRecipe, param: Mapping[str, Any]) -> Recipe:
+    if isinstance(recipe, FunctionRecipe):
+        return replace(recipe, train=partial(recipe.train, **param))
+    estimator = clone(recipe.estimator)
+    final_step(estimator).set_params(**param)
+    return SklearnRecipe(estimator, wants_polars=recipe.wants_polars)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Candidate:
     """A model that was trained with a mitigation, and a recipe for reference models like it."""
@@ -135,9 +159,14 @@ class TunableModel:
     target: TargetModel
     request: TrainRequest
     delta: float
+    weighted: bool
+    split: SplitRule | None = None
+    """The rule that held a fifth of the table out, for the models to remember."""
 
     @classmethod
-    def of(cls, request: TrainRequest, options: LoadOptions, delta: float) -> Self:
+    def of(
+        cls, request: TrainRequest, options: LoadOptions, delta: float, *, weighted: bool
+    ) -> Self:
         target = None if is_user_module(request.model) else load_model(request.model, options)
         if target is None or (target.fitted and target.is_network):
             raise InputError(
@@ -148,7 +177,16 @@ class TunableModel:
             raise InputError(f"{target.name} cannot be trained again. {target.why_no_recipe}.")
         if request.device != "cpu" and not target.is_network:
             raise InputError(f"--device is for networks, and {target.name} runs on the CPU.")
-        return cls(target=target, request=request, delta=delta)
+        if weighted and target.is_network:
+            raise InputError(
+                "The built-in networks train without sample weights. Leave out --sample-weight, "
+                "or choose logistic, forest or boosting."
+            )
+        if options.fit is not None and not target.fitted:
+            raise InputError(
+                "--fit goes with the fitted model that it trains. Give that as --model."
+            )
+        return cls(target=target, request=request, delta=delta, weighted=weighted)
 
     def settings(self, records: Records) -> dict[str, Any]:
         """Return every setting that a mitigation can change, with its present value."""
@@ -160,13 +198,13 @@ class TunableModel:
                 EPSILON: None,
                 DATA: 1,
             }
-        if self.target.fitted:
-            own = final_step(self._estimator(records)).get_params(deep=False)
+        if not self._built_in:
+            own = _settings_of(self._own_recipe(records))
         else:
             own = builtin.build_estimator(
                 name, param, regression=records.classes is None
             ).get_params()
-        private = self.target.name == "logistic" and find_spec("opacus") is not None
+        private = self.tries_epsilon({}) and find_spec("opacus") is not None
         own.pop("random_state", None)
         return {**own, DATA: 1} | ({EPSILON: None} if private else {})
 
@@ -174,11 +212,12 @@ class TunableModel:
         """Whether any of the models that are tried can be private."""
         if sweep:
             return EPSILON in sweep
-        return self.target.is_network or (self.target.name == "logistic" and not self.target.fitted)
+        logistic = self.target.name == "logistic" and self._built_in
+        return (self.target.is_network or logistic) and not self.weighted
 
     def is_exported(self, records: Records) -> bool:
-        assert self.target.recipe is not None
-        return isinstance(self.target.recipe(records), ScrubbingRecipe)
+        model = self.target.fitted(records) if self.target.fitted else None
+        return isinstance(model, SklearnModel) and recorded_strength(model.estimator) is not None
 
     def mend(
         self,
@@ -191,12 +230,10 @@ class TunableModel:
         request = replace(self.request, param={**self.request.param, **fix.param})
         if fix.epsilon is not None:
             return self._privately(fix, request, training, everything, label, progress)
-        if not self.target.fitted:
+        if self._built_in:
             recipe = portable_recipe(request.model, request.param, request.device, training)
         else:
-            estimator = clone(self._estimator(training))
-            final_step(estimator).set_params(**fix.param)
-            recipe = SklearnRecipe(estimator)
+            recipe = _with_settings(self._own_recipe(training), fix.param)
         if self.target.fitted and not fix.changes:
             own = self.target.fitted(everything)
             assert isinstance(own, SklearnModel)
@@ -204,7 +241,7 @@ class TunableModel:
             product, recipe = estimator_artifact(own), self.target.recipe(everything)
         else:
             with limit_threads(request.jobs):
-                product = fit_artifact(recipe, training, request.seed)
+                product = fit_artifact(recipe, training, request.seed, self._split(fix))
         # The model that would be saved is the one that is checked for stored rows.
         if self.target.is_network:
             target = product.predictor.as_target(request.device)
@@ -212,11 +249,24 @@ class TunableModel:
             target = adapter.estimator_target(product.predictor, self.target.name)
         return Candidate(product=product, target=target, recipe=recipe)
 
-    def _estimator(self, records: Records) -> Any:
+    @property
+    def _built_in(self) -> bool:
+        return isinstance(self.request.model, str) and self.request.model in BUILT_IN
+
+    def _split(self, fix: Mitigation) -> SplitRule | None:
+        return self.split if fix.share == 1 else None
+
+    def _own_recipe(self, records: Records) -> SklearnRecipe | FunctionRecipe:
+        """The recipe of the user's model, which must be of a kind that can be saved again."""
         assert self.target.recipe is not None
-        recipe = self.target.recipe(records)
-        assert isinstance(recipe, SklearnRecipe)
-        return recipe.estimator
+        fitted, recipe = self.target.fitted, self.target.recipe(records)
+        savable = fitted is None or isinstance(fitted(records), SklearnModel)
+        if savable and isinstance(recipe, SklearnRecipe | FunctionRecipe):
+            return recipe
+        raise InputError(
+            "tradeoff takes a built-in name, or a model of scikit-learn, XGBoost, LightGBM or "
+            f"CatBoost. Train {self.target.name} with other settings yourself, and audit it."
+        )
 
     def _privately(
         self,
@@ -240,6 +290,7 @@ class TunableModel:
         public = (*setup.before.public, Message("tradeoff.public_choice"))
         setup = replace(setup, before=setup.before.model_copy(update={"public": public}))
         network = fit_privately(setup, training, request, privacy.entropy, progress)
+        network = network.with_split(self._split(fix))
         warnings = (*setup.warnings, *rare_classes(network.metadata, training))
         return Candidate(
             product=network.artifact(everything),

@@ -22,18 +22,20 @@ from leakgauge.commands.tradeoff.selection import (
     select_candidate,
     shortlist,
 )
-from leakgauge.commands.train.run import training_rows
+from leakgauge.commands.train.run import split_rule, training_rows
 from leakgauge.data.sources import Dataset
+from leakgauge.data.split_rule import Reading
 from leakgauge.dp.guarantee import Guarantee
 from leakgauge.dp.spending import SpendingAccount
-from leakgauge.errors import InputError
 from leakgauge.messages import Message
 from leakgauge.models.files import ModelArtifact
 from leakgauge.models.sklearn.model import SklearnModel
+from leakgauge.models.target import TargetModel
 from leakgauge.report.builder import raised_controls
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Finding, ReportData
 from leakgauge.runtime.progress import ProgressStep
+from leakgauge.stats.arrays import Mask
 
 
 @dataclass
@@ -72,6 +74,13 @@ def _private_report(report: ReportData, data: Dataset, policy: Policy) -> Report
     return ReportData.of(report.title, findings, provenance=origin)
 
 
+def rows_to_train_on(target: TargetModel, data: Dataset, seed: int) -> Mask:
+    """Mark the training rows. A fitted model has seen all of the first source."""
+    if target.fitted:
+        return np.arange(len(data.records)) < data.sizes[0]
+    return training_rows(data, seed)
+
+
 def run_tradeoff(
     subject: TunableModel,
     data: Dataset,
@@ -83,14 +92,19 @@ def run_tradeoff(
 
     The second is None unless that model is private, and then holds only what its ε covers.
     """
-    if subject.target.fitted and len(data.sizes) == 1:
-        raise InputError(f"{subject.target.name} is already fitted, so give --holdout as well.")
-    ground = SelectionSplit(data, training_rows(data, settings.options.seed), settings.options.seed)
+    member = rows_to_train_on(subject.target, data, settings.options.seed)
+    ground = SelectionSplit.of(data, member, settings.options.seed)
+    if subject.target.fitted:
+        subject = replace(subject, split=subject.target.split)
+    else:
+        reading: Reading = "private" if subject.tries_epsilon(sweep) else "plain"
+        subject = replace(subject, split=split_rule(data, settings.options.seed, reading))
     present, attempts = subject.settings(data.records), list[AuditedCandidate]()
     spending = SweepBudget(folder)
     exportable = settings.file_released and not subject.target.is_network
 
     def try_all(wanted: Sequence[mitigations.Mitigation]) -> None:
+        nonlocal ground
         total = len(attempts) + len(wanted)
         for fix in wanted:
 
@@ -105,6 +119,7 @@ def run_tradeoff(
             if fix.epsilon is not None:
                 account = spending.charge(fix.name, epsilon=fix.epsilon, delta=subject.delta)
             attempts.append(_try_mitigation(fix, subject, ground, own, scrubbing=scrubbing))
+            ground = ground.after(attempts[0])
             if account and (spent := attempts[-1].epsilon) is not None:
                 account.settle(spent)
 
@@ -115,13 +130,14 @@ def run_tradeoff(
     )
     if exportable and not sweep and not subject.is_exported(data.records):
         first.insert(0, mitigations.Mitigation())
+    stronger = [] if sweep else mitigations.default_mitigations(present, stronger=True)
     try_all([mitigations.Mitigation(), *first])
     # Two, so that one which is only just within the limit has another behind it.
-    if not sweep and len(shortlist(attempts, ~ground.confirming, settings.policy)) < 2:
-        try_all(mitigations.default_mitigations(present, stronger=True))
+    if len(shortlist(attempts, ground, settings.policy)) < 2:
+        try_all(stronger)
 
-    choice = select_candidate(attempts, ground.confirming, settings.policy)
-    findings = {"tradeoff": tradeoff_finding(attempts, choice, ground.confirming, settings.policy)}
+    choice = select_candidate(attempts, ground, settings.policy, 1 + len(first) + len(stronger))
+    findings = {"tradeoff": tradeoff_finding(attempts, choice, ground, settings.policy)}
     audit = (choice.chosen or attempts[0]).audit
     origin = dict(audit.provenance)
     if chosen := choice.chosen:
@@ -161,5 +177,11 @@ def _try_mitigation(
         return audit_candidate(mended, name, fix, ground, settings)
     limit = leak_limit(settings.policy)
     return ScrubbingSearch(
-        model=mended.model, name=name, fix=fix, ground=ground, settings=settings, limit=limit
+        model=mended.model,
+        recipe=mended.recipe,
+        name=name,
+        fix=fix,
+        ground=ground,
+        settings=settings,
+        limit=limit,
     ).best()

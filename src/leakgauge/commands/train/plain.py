@@ -6,15 +6,18 @@ from typing import Any
 
 from leakgauge.data.records import Records
 from leakgauge.data.schema import MIN_HOLDERS, Schema
+from leakgauge.data.split_rule import SplitRule
 from leakgauge.errors import InputError, first_line, listing
 from leakgauge.messages import Message
 from leakgauge.models.base import Recipe
+from leakgauge.models.custom_fit import FunctionRecipe
 from leakgauge.models.files import ModelArtifact
 from leakgauge.models.loader import load_model
 from leakgauge.models.presets import NETWORKS
 from leakgauge.models.sklearn import builtin
 from leakgauge.models.sklearn.files import estimator_artifact
 from leakgauge.models.sklearn.model import SklearnModel, SklearnRecipe
+from leakgauge.models.sklearn.split_record import record_split
 from leakgauge.models.target import LoadOptions
 from leakgauge.report.schema import ReportWarning
 from leakgauge.stats.seeds import subseed
@@ -40,8 +43,13 @@ def unused_columns(records: Records) -> list[ReportWarning]:
     return [ReportWarning(code="unused_columns", message=message)]
 
 
-def fit_artifact(recipe: Any, records: Records, seed: int) -> ModelArtifact:
-    """Fit the recipe of a built-in network or an estimator, and return the model's files."""
+def fit_artifact(
+    recipe: Any, records: Records, seed: int, split: SplitRule | None = None
+) -> ModelArtifact:
+    """Fit the recipe of a built-in network or an estimator, and return the model's files.
+
+    `split` is the rule that chose `records` from a table, for the model to remember.
+    """
     try:
         model = recipe.fit(records, subseed(seed, "target"))
     except InputError:
@@ -51,7 +59,10 @@ def fit_artifact(recipe: Any, records: Records, seed: int) -> ModelArtifact:
             f"The model cannot be trained ({first_line(error)}). Check --param and --label."
         ) from error
     if isinstance(model, SklearnModel):
+        record_split(model.estimator, split)
         return estimator_artifact(model)
+    if isinstance(recipe, FunctionRecipe):
+        raise InputError("--fit must return the trained model itself, so that it can be saved.")
     from leakgauge.models.torch.trained import TrainedNetwork
 
-    return TrainedNetwork.of(model, recipe, records.classes).artifact(records)
+    return TrainedNetwork.of(model, recipe, records.classes).with_split(split).artifact(records)

@@ -22,7 +22,7 @@ from leakgauge.data.input_spec import InputSpec
 from leakgauge.data.labels import label_key
 from leakgauge.data.records import Records
 from leakgauge.data.sources import Dataset
-from leakgauge.data.splits import stable_uniforms
+from leakgauge.data.split_rule import Reading, SplitRule
 from leakgauge.dp.spending import SpendingAccount
 from leakgauge.errors import InputError, require
 from leakgauge.messages import Message
@@ -62,10 +62,15 @@ def training_rows(data: Dataset, seed: int) -> Mask:
     """Mark the training rows: the first file or, without a holdout, about 80% of the data."""
     if len(data.sizes) > 1:
         return np.arange(len(data.records)) < data.sizes[0]
-    member = stable_uniforms(data.records, seed, "split") < 0.8
+    member = SplitRule(seed=seed).training_rows(data.records)
     if member.all() or not member.any():
         raise InputError(f"{data.names[0]} has too few records or people to hold some out.")
     return member
+
+
+def split_rule(data: Dataset, seed: int, reading: Reading = "plain") -> SplitRule | None:
+    """Describe `training_rows` for a model to remember. None if the user gave the holdout."""
+    return SplitRule.of(data, seed, reading) if len(data.sizes) == 1 else None
 
 
 def train_plainly(
@@ -83,7 +88,7 @@ def train_plainly(
     recipe = portable_recipe(name, request.param, request.device, training)
     progress(ProgressStep("Fitting the model"))
     with limit_threads(request.jobs):
-        product = fit_artifact(recipe, training, request.seed)
+        product = fit_artifact(recipe, training, request.seed, split_rule(data, request.seed))
     if (outputs := _outputs(product, data.records)) is None:
         raise InputError(f"{_DIVERGED} Try a lower --param learning_rate.")
     useful = _usefulness(*utility_finding(outputs, data.records, member, ~member, policy))
@@ -150,7 +155,7 @@ def train_privately(
     save = partial(checkpoint.save, account, split, setup)
     network = fit_privately(
         setup, training, request, privacy.entropy, progress, save=save, resumed=resumed
-    )
+    ).with_split(split_rule(data, request.seed, "as_model" if origin.public else "private"))
     guarantee, classes = network.metadata.guarantee, network.metadata.classes
     assert guarantee is not None
     account.settle(guarantee.epsilon)

@@ -70,9 +70,11 @@ def scrub_estimator(
         remove_leftovers(part)
     if isinstance(model, NativeBooster):
         model.random_state = None
-        model.write_note(f"leakgauge-export/{steps.cells}/{steps.coarseness:f}/{_digest(model)}")
+        model.write_note(
+            f"leakgauge-export/{steps.cells}/{steps.coarseness:f}/{fitted_digest(model)}"
+        )
     else:
-        vars(model)[_RECORD] = asdict(steps) | {"digest": _digest(model)}
+        vars(model)[_RECORD] = asdict(steps) | {"digest": fitted_digest(model)}
     return ScrubResult(model, vocabulary, coarsens)
 
 
@@ -83,7 +85,7 @@ def recorded_strength(estimator: Any) -> ScrubStrength | None:
         record = {"cells": int(note[1]), "coarseness": float(note[2]), "digest": note[3]}
     match record:
         case {"cells": int(cells), "coarseness": float(coarseness), "digest": digest}:
-            if cells > 0 and 0 <= coarseness < np.inf and digest == _digest(estimator):
+            if cells > 0 and 0 <= coarseness < np.inf and digest == fitted_digest(estimator):
                 return ScrubStrength(cells=cells, coarseness=coarseness)
     return None
 
@@ -129,7 +131,7 @@ def _all_parts(model: Any) -> list[Any]:
     return found + [tree for own in arrays if isinstance(own, np.ndarray) for tree in own.ravel()]
 
 
-def _digest(model: Any) -> str:
+def fitted_digest(model: Any) -> str:
     """A fingerprint of the model's trees and weights, the same after saving and loading."""
     numbers: list[Any] = []
     for part in _all_parts(model):

@@ -38,6 +38,7 @@ from leakgauge.models.sklearn.multi_output import (
     one_copy_per_label,
 )
 from leakgauge.models.sklearn.retraining import fitted_leftovers
+from leakgauge.models.sklearn.split_record import recorded_split
 from leakgauge.models.survival import refuse_survival_model
 from leakgauge.models.target import LoadOptions, ModelWarning, TargetModel
 
@@ -166,6 +167,7 @@ def estimator_target(estimator: Any, name: str) -> TargetModel:
         fitted=fitted,
         recipe=None,
         expected=expected,
+        split=recorded_split(estimator),
     )
     try:
         fresh = clone_for_retraining(estimator)

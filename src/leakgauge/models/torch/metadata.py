@@ -18,6 +18,7 @@ from torch import Tensor
 
 from leakgauge.data.input_spec import InputSpec
 from leakgauge.data.schema import Schema
+from leakgauge.data.split_rule import SplitRule
 from leakgauge.dp.accounting import GaussianEvent
 from leakgauge.dp.dpsgd.schedule import DpSgdSchedule
 from leakgauge.dp.guarantee import MODEL_METADATA_KEY, Guarantee
@@ -67,6 +68,8 @@ class ModelMetadata(FrozenModel):
     """Its defence against crafted inputs. It predicts through it, and references get the same."""
     poisoned: str | None = Field(default=None, exclude_if=lambda attack: attack is None)
     """The simulated poisoning attack that it was trained under. Such a model is not for use."""
+    split: SplitRule | None = Field(default=None, exclude_if=lambda rule: rule is None)
+    """How a fifth of its table was held out. Absent if it was trained with a holdout file."""
 
     @property
     def is_user_module(self) -> bool:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from leakgauge.data.records import Records
 from leakgauge.data.schema import Schema
 from leakgauge.data.sources import as_features
+from leakgauge.data.split_rule import SplitRule
 from leakgauge.dp.dpsgd.layers import replace_batch_norm
 from leakgauge.errors import InputError
 from leakgauge.messages import Message
@@ -162,6 +163,8 @@ class TrainedNetwork:
             is_network=True,
             guarantee=self.metadata.guarantee,
             poisoned=self.metadata.poisoned,
+            split=self.metadata.split,
+            exact_encoding=None if self.metadata.guarantee else self.metadata.encoding,
         )
 
     def _recipe(self, device: str) -> Recipe | None:
@@ -196,6 +199,10 @@ class TrainedNetwork:
     def with_defence(self, defence: Hardening) -> Self:
         """Return the same weights, to predict and be saved with `defence`."""
         return replace(self, metadata=self.metadata.with_defence(defence))
+
+    def with_split(self, rule: SplitRule | None) -> Self:
+        """Return the same weights, to be saved with the rule that held a fifth of the table out."""
+        return replace(self, metadata=self.metadata.model_copy(update={"split": rule}))
 
     def _outputs(self, x: Any) -> Floats:
         x = as_features(x)
