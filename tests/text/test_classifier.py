@@ -447,16 +447,16 @@ def test_other_kinds_of_model_are_told_apart(saved, base):
         load(saved).fitted(records())
 
 
-def stored_in(words, table):
+def stored_in(words, table, **param):
     network = BertForSequenceClassification(small.config(vocab_size=len(words)))
     data = records(table)
-    model = load((network, words), labels="ill,well").fitted(data)
+    model = load((network, words), labels="ill,well", **param).fitted(data)
     found = find_stored_values(model, data, np.arange(len(data)) < len(data) // 2, limit=0.05)
     assert (found.complete, found.packed) == (True, [])
     return [(leak.kind, leak.arrays[0].attribute) for leak in found.leaks]
 
 
-def test_the_vocabulary_is_searched_for_what_it_took_from_the_records():
+def test_the_vocabulary_is_searched_for_what_it_took_from_the_records(tmp_path):
     table = small.table(400, 3)
     names = [a + b for a, b in zip(small.RARE[:200], small.RARE[100:300], strict=True)]
     table.loc[::2, "note"] += [f" write to ann.{name}@example.org" for name in names]
@@ -469,7 +469,10 @@ def test_the_vocabulary_is_searched_for_what_it_took_from_the_records():
     table = small.table(400, 3)
     table.loc[::2, "note"] += [f" seen by {name}" for name in names]
     assert stored_in(small.tokenizer(names), table) == []
-    assert stored_in(small.tokenizer(names[:100]), table) == [("values", "tokens")]
+    learned = small.tokenizer(names[:100])
+    own = tiny.save(tmp_path, BertForSequenceClassification(small.config()).bert, learned)
+    assert stored_in(learned, table, base=own) == [("values", "tokens")]
+    assert stored_in(learned, table, base=own, base_unseen=True) == []
 
 
 def audit(base, folder, *, epochs, random_classes=0):

@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -164,15 +164,15 @@ class Vocabulary:
     added_tokens: list[str]
 
     @classmethod
-    def of(cls, tokenizer: Any, texts: Sequence[str]) -> Self:
-        """List the tokens, except plain words of the vocabulary that are in the texts' addresses.
+    def of(cls, tokenizer: Any, texts: Sequence[str], public: Set[str]) -> Self:
+        """List the tokens, except `public` ones and plain words that are in the texts' addresses.
 
         Any large vocabulary has "johnson", which does not store ann.johnson@example.org.
         """
-        added = set(tokenizer.get_added_vocab())
+        added = tokenizer.get_added_vocab().keys() - public
         words = {
             tokenizer.convert_tokens_to_string([token]).strip()
-            for token in tokenizer.get_vocab().keys() - added
+            for token in tokenizer.get_vocab().keys() - added - public
         }
         addresses = (each for text in texts for each in text.split() if _ADDRESS.search(each))
         parts = set(re.findall(r"[^\W\d_]+", " ".join(addresses).lower()))
@@ -192,12 +192,12 @@ class TextClassifier:
     def __init__(self, network: Any, encoder: TextEncoder, labels: LabelMap) -> None:
         self.network, self.encoder, self.labels = network, encoder, labels
 
-    def exposing(self, texts: Sequence[str]) -> Self:
+    def exposing(self, texts: Sequence[str], public: Set[str]) -> Self:
         """Return this model with its vocabulary and settings, and all of a class of the user's."""
         model = copy.copy(self)
         is_stock = type(self.network).__module__.startswith("transformers.")
         vars(model).update(
-            vocabulary=Vocabulary.of(self.encoder.tokenizer, texts),
+            vocabulary=Vocabulary.of(self.encoder.tokenizer, texts, public),
             contents=self.network.config if is_stock else self.network,
         )
         return model

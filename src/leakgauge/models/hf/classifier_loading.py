@@ -32,9 +32,8 @@ from leakgauge.models.hf.training_settings import TrainingSettings
 from leakgauge.models.target import LoadOptions, TargetModel
 from leakgauge.models.torch.runtime import check_device
 
-# The names for --param: how the model is read and asked, and how it was trained.
-_READING = ("text_column", "labels", "max_length", "base")
-_TRAINING = ("base_unseen", *training_settings.NAMES)
+# The names for --param beside the settings of training. These go with --fit too.
+_READING = ("text_column", "labels", "max_length", "base", "base_unseen")
 _PARAM = "--param"
 _NO_LIMIT = 1_000_000
 
@@ -62,20 +61,25 @@ def load_classifier(source: Any, options: LoadOptions) -> TargetModel:
     check_device(options.device)
     with silence_transformers():
         loaded = _from_folder(source, options) if isinstance(source, Path) else _from_memory(source)
-        add_recipe = _with_recipe if options.fit is None else _with_fit
-        return add_recipe(_as_target(loaded, options), loaded, options)
+        recorded = loaded.recorded if options.fit is None else {}
+        base = _find_base(options, recorded, classifiers=loaded.lora is not None)
+        target = _as_target(loaded, options, _public_tokens(base, options))
+    if options.fit is None:
+        return _with_recipe(target, loaded, base, options)
+    return _with_fit(target, loaded, options)
 
 
 def _check_param(options: LoadOptions) -> None:
-    known = (*_READING, *_TRAINING)
+    known = (*_READING, *training_settings.NAMES)
     for name, value in options.param.items():
         if name not in known:
             remedy = suggestion(name, known)
             raise InputError(f"--param: a text classifier takes no {quote(name)}. {remedy}")
-        if name in _TRAINING and options.fit is not None:
+        if name in _READING:
+            continue
+        if options.fit is not None:
             raise InputError(f"--fit and --param {name} both say how it was trained. Keep one.")
-        if name in training_settings.NAMES:
-            training_settings.check_setting(name, value)
+        training_settings.check_setting(name, value)
     if not isinstance(options.param.get("base_unseen", False), bool):
         raise InputError("--param base_unseen must be true or false.")
 
@@ -198,7 +202,17 @@ def _last_max_length(tokenizer: Any) -> int | None:
     return int(truncation["max_length"]) if truncation else None
 
 
-def _as_target(loaded: _Loaded, options: LoadOptions) -> TargetModel:
+def _public_tokens(base: ModelFolder | None, options: LoadOptions) -> set[str]:
+    """Return the base's tokens, unless it is a folder whose tokenizer may come from the records."""
+    if base is None or not files.has_tokenizer(base.folder):
+        return set()
+    if Path(base.name).expanduser().is_dir() and not options.param.get("base_unseen"):
+        return set()
+    with base.loading_as("the base of this classifier"):
+        return set(base.tokenizer().get_vocab())
+
+
+def _as_target(loaded: _Loaded, options: LoadOptions, public: set[str]) -> TargetModel:
     network, param = loaded.network.to(options.device).eval(), options.param
     config = network.config
     if config.get_text_config().pad_token_id is None:
@@ -211,7 +225,7 @@ def _as_target(loaded: _Loaded, options: LoadOptions) -> TargetModel:
     column = param.get("text_column")
     return TargetModel(
         name=loaded.name,
-        fitted=lambda records: _fitted(network, encoder, labels, records).exposing(records.x),
+        fitted=lambda own: _fitted(network, encoder, labels, own).exposing(own.x, public),
         recipe=None,
         expected=InputSpec(
             texts=True,
@@ -320,18 +334,21 @@ def _find_base(
     return ModelFolder(name=name, folder=path, trust_pickle=trust)
 
 
-def _with_recipe(target: TargetModel, loaded: _Loaded, options: LoadOptions) -> TargetModel:
+def _with_recipe(
+    target: TargetModel, loaded: _Loaded, base: ModelFolder | None, options: LoadOptions
+) -> TargetModel:
     """Add the recipe from `--param` and the model's own records, or say what is missing."""
     found = dict(loaded.recorded) | {name: (v, _PARAM) for name, v in options.param.items()}
     if "epochs" in options.param and "stop_epoch" not in options.param:
         found.pop("stop_epoch", None)
-    values = {name: found[name][0] for name in training_settings.NAMES if name in found}
+    values: dict[str, Any] = {
+        name: found[name][0] for name in training_settings.NAMES if name in found
+    }
     missing = [
         name
         for name in dict.fromkeys([*training_settings.REQUIRED, *values])
         if not training_settings.is_usable(name, values.get(name))
     ]
-    base = _find_base(options, loaded.recorded, classifiers=loaded.lora is not None)
     if base is None or missing:
         flags = [f"--param {name}=…" for name in ["base"] * (base is None) + missing]
         key = "text_classifier.no_recipe.settings" if base else "text_classifier.no_recipe.base"
