@@ -88,7 +88,7 @@ def audit_by_cross_validation(
     reason: Reason,
     of_holdout: Sequence[Control] = (),
     holdout_tpr: Estimate | None = None,
-    one_look: bool = False,
+    proven: bool = False,
 ) -> MembershipAudit:
     """Attack ever more copies of the model until the limits are settled or the budget is spent.
 
@@ -96,10 +96,10 @@ def audit_by_cross_validation(
         subject: The model and its training set, from `training_cohort`.
         of_holdout: The controls on the holdout, if there is one. They no longer block a pass.
         holdout_tpr: What an attack found against a small holdout, which the copies must match.
-        one_look: Do not add copies, since a proof settles the limits.
+        proven: A proof is to settle the limits, so one look will do.
     """
     cohort, people = subject.cohort, len(subject.cohort.truth)
-    looks = plan_looks(people, settings.options.references, most=1 if one_look else _MOST_LOOKS)
+    looks = plan_looks(people, settings.options.references, most=1 if proven else _MOST_LOOKS)
     copy, trained_on = _fit_copy(plan, subject, trainer)
     checks = [*check_strength(plan, settings), *map(_as_noted, of_holdout)]
     stored = check_stored_values_against_copy(plan, subject, copy, trained_on, settings)
@@ -132,7 +132,7 @@ def audit_by_cross_validation(
     out_of_fold = _out_of_fold(evidence, cohort)
     subject = _with_cross_validated_utility(plan, subject, out_of_fold, settings)
     limit = settings.policy.of("membership")[TPR_1].max
-    exposure, released = tie.check_exposure(run, attacked, holdout_tpr, limit)
+    exposure, released = tie.check_exposure(run, attacked, holdout_tpr, limit, proven=proven)
     attacked = replace(attacked, file=file if read_files else None)
     attacked = tie.with_tie(attacked, ties, released)
     checks = [

@@ -76,7 +76,7 @@ def audit_membership(
             # Without a holdout of the user's, the model is now fitted on all the records.
             of_holdout=of_holdout if plan.has_holdout else (),
             holdout_tpr=tpr if plan.has_holdout else None,
-            one_look=bool(proven),
+            proven=bool(proven),
         )
         return with_proof(trial, proven)
 

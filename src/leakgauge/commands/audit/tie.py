@@ -8,8 +8,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from leakgauge.attacks.membership import suite
 from leakgauge.attacks.membership.joined import JOINED
+from leakgauge.attacks.membership.learned import AttackClassifier
+from leakgauge.attacks.membership.view import MembershipView
 from leakgauge.commands.audit import controls
 from leakgauge.commands.audit.attacks import AttackRun, AttackScores
 from leakgauge.commands.audit.inputs import AuditInputs
@@ -28,6 +32,7 @@ from leakgauge.stats import intervals
 from leakgauge.stats.estimate import Estimate
 from leakgauge.stats.roc import Roc
 
+_BLOCKS_TRIED = 3
 _exposure = partial(Control, code="more_exposed", title=Message("cross_validation.exposure.title"))
 
 
@@ -58,19 +63,24 @@ def check_file(
 
 
 def check_exposure(
-    run: AttackRun, attacked: MembershipResult, holdout_tpr: Estimate | None, limit: float | None
+    run: AttackRun,
+    attacked: MembershipResult,
+    holdout_tpr: Estimate | None,
+    limit: float | None,
+    *,
+    proven: bool,
 ) -> tuple[Control, Estimate]:
     """Check that the model's own members are no more exposed than the copies' are.
 
     Copies train on a fifth fewer rows. That usually makes them leak more, but a network that takes
     fewer steps may leak less. So the attacks on outputs also score the model itself, at the
     threshold that flags 1% of the copies' non-members. Return the control, and that share for the
-    strongest of them.
+    strongest of them. Against a limit that is `proven`, only a clear excess counts.
     """
     black_box = {each.name: each for each in run.outcomes if not each.coupled}
     strongest = black_box[suite.strongest([o.prepared for o in black_box.values()]).attack.name]
     level = intervals.bonferroni_level(len(black_box))
-    shares = {name: _flagged(each, run, level) for name, each in black_box.items()}
+    shares = {name: _flagged(each, run.view, level) for name, each in black_box.items()}
     own, usual = shares[strongest.name], attacked.curves[strongest.name].measure(TPR_1)
 
     def compared(name: str) -> Message:
@@ -84,9 +94,9 @@ def check_exposure(
     raised = partial(
         _exposure, outcome="raised", remedy=Message("cross_validation.exposure.remedy")
     )
-    if (own.value or 0.0) > max(limit, usual.high or 0.0) or (
-        own.above(usual.high or 0.0) and not own.within(None, limit)
-    ):
+    most = usual.high or 0.0
+    likely = not proven and (own.value or 0.0) > max(limit, most)
+    if likely or (own.above(most) and not own.within(None, limit)):
         return raised(message=compared(strongest.name)), own
     for name, share in shares.items():
         if share.above(max(limit, attacked.curves[name].measure(TPR_1).high or 0.0)):
@@ -102,11 +112,19 @@ def check_exposure(
     return holds
 
 
-def _flagged(attack: AttackScores, run: AttackRun, level: float) -> Estimate:
-    """Estimate the share of the model's members above the copies' 1% threshold."""
-    members, others = attack.prepared.scorer(run.view)[0], attack.prepared.rehearsed[~attack.truth]
-    share = Roc.of(members, others).tpr(FPR_OF[TPR_1])
-    return intervals.rate(share, effective=len(members), n=len(members), level=level)
+def _flagged(attack: AttackScores, view: MembershipView, level: float) -> Estimate:
+    """Estimate the share of the model's members above the copies' 1% threshold.
+
+    The model is scored as the copies were, with one block of references fewer.
+    """
+    views = [view]
+    # An attack that learns does that by itself.
+    if not isinstance(attack.prepared.attack.method, AttackClassifier):
+        blocks = view.references.blocks[:_BLOCKS_TRIED]
+        views = [replace(view, references=view.references.without(block)) for block in blocks]
+    members = np.concatenate([attack.prepared.scorer(each)[0] for each in views])
+    share = Roc.of(members, attack.prepared.rehearsed[~attack.truth]).tpr(FPR_OF[TPR_1])
+    return intervals.rate(share, effective=len(view.units), n=len(view.units), level=level)
 
 
 def is_broken(checks: Sequence[Control]) -> bool:
