@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from leakgauge.data.labels import label_key
 from leakgauge.data.plain import plain_table, text_columns
 from leakgauge.data.records import Features, Records, is_sparse
 from leakgauge.data.schema import PIXELS, CategoricalColumn, NumericColumn, Schema
@@ -17,7 +18,7 @@ from leakgauge.dp.accounting import GaussianEvent, Ledger, gaussian_mu
 from leakgauge.dp.entropy import Entropy
 from leakgauge.errors import InputError, listing, quote, suggestion
 from leakgauge.runtime.files import read_toml
-from leakgauge.stats.arrays import Ints
+from leakgauge.stats.arrays import Ints, Values
 from leakgauge.stats.units import Units
 
 _EXAMPLE = 'Each line reads like: age = [18, 90] or sex = ["F", "M"]'
@@ -81,6 +82,18 @@ class PublicDomains:
         return CategoricalColumn(
             name=column, values=tuple(sorted({str(value).strip() for value in values}))
         )
+
+    def classes(self, label: str, present: Values) -> tuple[Any, ...] | None:
+        """Return the label's declared classes, of which one at least must be `present`."""
+        if (listed := self.lists.get(label)) is None:
+            return None
+        keys = {label_key(each): each for each in listed}
+        if len(keys) < 2 or not keys.keys() & map(label_key, present.tolist()):
+            raise InputError(
+                f"{self.name}: {quote(label)} must list the classes, such as "
+                f"{listing(present, most=3)}."
+            )
+        return tuple(keys.values())
 
 
 # The noise on a count aims at this share of the units, within these shares of the budget.
@@ -178,6 +191,16 @@ def common_classes(
     reserved = _THRESHOLD_SHARE_OF_DELTA * ledger.delta
     kept = classes_above_noise(records, histograms.NoisyCounter(entry.noise, entropy), reserved)
     return kept, _charge(ledger, entry, reserved)
+
+
+def indicator_classes(found: tuple[Any, ...], present: Values) -> tuple[Any, ...]:
+    """Return 0 and 1 in the label's type, where fewer than two classes were `found`, or refuse."""
+    if present.dtype.kind in "biuf" and set(found) <= {0, 1}:
+        return tuple(np.array([0, 1], present.dtype).tolist())
+    raise InputError(
+        "Fewer than two classes are common enough to stand out from the noise. Check --label, "
+        "or declare the classes with --public."
+    )
 
 
 def class_noise(epsilon: float, delta: float, units: float) -> float:

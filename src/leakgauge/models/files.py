@@ -11,9 +11,11 @@ from leakgauge.errors import InputError
 from leakgauge.models.base import Model
 
 ESTIMATOR_FILE, NETWORK_FILE = "model.skops", "model.safetensors"
+TREES_FILE = "model.trees"
 PICKLE_SUFFIXES = (".joblib", ".pkl", ".pickle")
 _OTHER_SUFFIXES = (*PICKLE_SUFFIXES, ".txt", ".json", ".ubj", ".cbm", ".onnx")
-MODEL_FILES = (ESTIMATOR_FILE, NETWORK_FILE, *(f"model{suffix}" for suffix in _OTHER_SUFFIXES))
+_OWN_FILES = (ESTIMATOR_FILE, NETWORK_FILE, TREES_FILE)
+MODEL_FILES = (*_OWN_FILES, *(f"model{suffix}" for suffix in _OTHER_SUFFIXES))
 """The names under which leakgauge saves a model, and looks for one in a folder."""
 MAX_BYTES = 8 * 2**30
 
@@ -69,7 +71,7 @@ def find_model_file(path: Path) -> Path:
         return path
     found = [name for name in MODEL_FILES if (path / name).is_file()]
     # A pickle beside a model that needs no trust is taken to be the user's own copy.
-    found = [name for name in found if name in (ESTIMATOR_FILE, NETWORK_FILE)] or found
+    found = [name for name in found if name in _OWN_FILES] or found
     if len(found) != 1:
         which = "both {} and {}" if found else "neither {} nor {}"
         named = which.format(*found or MODEL_FILES)

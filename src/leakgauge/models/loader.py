@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 ADAPTERS = [
     "leakgauge.models.sklearn.adapter:BuiltInEstimatorAdapter",
     "leakgauge.models.torch.adapter:BuiltInNetworkAdapter",
+    "leakgauge.models.boosting.adapter:BoostedTreesAdapter",
     "leakgauge.models.formats.huggingface:TextClassifierAdapter",
     "leakgauge.models.formats.mlflow:MLflowAdapter",
     "leakgauge.models.formats.xgboost:XGBoostAdapter",

@@ -15,7 +15,7 @@ from leakgauge.data.input_spec import InputSpec
 from leakgauge.data.labels import label_key
 from leakgauge.data.records import Records
 from leakgauge.dp.dpsgd import layers
-from leakgauge.dp.preprocessing import PublicDomains
+from leakgauge.dp.preprocessing import PublicDomains, indicator_classes
 from leakgauge.errors import InputError, first_line, listing, quote
 from leakgauge.models.files import ModelFile
 from leakgauge.models.loader import load_network
@@ -90,7 +90,7 @@ class StartingPoint:
             # This refuses a network with several outputs.
             output_columns(records, width or 1)
             return None
-        listed = _declared_classes(records.classes, declared, label)
+        listed = declared.classes(label, records.classes)
         if width is not None:
             return _own_classes(max(width, 2), records.classes, listed, common)
         if len(found := listed or common()) >= 2:
@@ -99,12 +99,7 @@ class StartingPoint:
         public = self.public and self.public.metadata.classes
         if public and set(map(label_key, found)) <= set(map(label_key, public)):
             return public
-        if records.classes.dtype.kind in "biuf" and set(found) <= {0, 1}:
-            return tuple(np.array([0, 1], records.classes.dtype).tolist())
-        raise InputError(
-            "Fewer than two classes are common enough to stand out from the noise. Check --label, "
-            "or declare the classes with --public."
-        )
+        return indicator_classes(found, records.classes)
 
     def check_stand_ins(self, records: Records) -> None:
         """Refuse a BatchNorm whose replacement would erase what the network is to learn from."""
@@ -170,18 +165,6 @@ def _width(network: nn.Module, records: Records, name: str) -> int:
             f"{name} cannot take records of shape {tuple(x.shape[1:])} ({first_line(error)})."
         ) from error
     return width
-
-
-def _declared_classes(present: Values, declared: PublicDomains, label: str) -> Classes | None:
-    if (listed := declared.lists.get(label)) is None:
-        return None
-    keys = {label_key(each): each for each in listed}
-    if len(keys) < 2 or not keys.keys() & map(label_key, present.tolist()):
-        raise InputError(
-            f"{declared.name}: {quote(label)} must list the classes, such as "
-            f"{listing(present, most=3)}."
-        )
-    return tuple(keys.values())
 
 
 def _own_classes(

@@ -1,0 +1,46 @@
+"""Sums by cell that no record or person can move by more than a bound, and the noise on them.
+
+A unit's contribution is the table of its own sums, with a row for each cell. That table is scaled
+down to a Euclidean norm of `clip`, so adding or removing the unit moves the totals by at most
+`clip`, whatever its values are and however many records it has.
+"""
+
+import numpy as np
+import pandas as pd
+
+from leakgauge.dp.entropy import Entropy
+from leakgauge.stats.arrays import Floats, Ints
+from leakgauge.stats.units import Units
+
+
+def bounded_sums(cell: Ints, terms: Floats, cells: int, units: Units, clip: float | None) -> Floats:
+    """Sum `terms` by cell, with each unit's contribution clipped unless `clip` is None.
+
+    `terms` has a column for each record, and the result a column for each cell.
+    """
+    if clip is not None:
+        terms = terms * clip_factors(cell, terms, units, clip)
+    return np.array([np.bincount(cell, row, cells) for row in terms])
+
+
+def clip_factors(cell: Ints, terms: Floats, units: Units, clip: float) -> Floats:
+    """Return the factor, at most 1, by which clipping scales each record's terms."""
+    return np.asarray(clip / np.maximum(unit_norms(cell, terms, units), clip))
+
+
+def unit_norms(cell: Ints, terms: Floats, units: Units) -> Floats:
+    """Return, for each record, the norm of its unit's contribution."""
+    squares = np.einsum("ij,ij->j", terms, terms)
+    if units.grouped:
+        # Records of one person add up within a cell, and lie at right angles in different cells.
+        shared = np.flatnonzero(units.sizes[units.codes] > 1)
+        person = units.codes[shared]
+        pair, keys = pd.factorize(cell[shared] * np.int64(len(units)) + person)
+        by_pair = sum(np.bincount(pair, row[shared]) ** 2 for row in terms)
+        squares[shared] = np.bincount(keys % len(units), by_pair)[person]
+    return np.asarray(np.sqrt(squares))
+
+
+def add_noise(sums: Floats, spread: float, entropy: Entropy) -> Floats:
+    """Add Gaussian noise of standard deviation `spread` to every sum, those of empty cells too."""
+    return sums + spread * entropy.normal(sums.size).reshape(sums.shape) if spread else sums

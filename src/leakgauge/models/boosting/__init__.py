@@ -1,0 +1,1 @@
+"""leakgauge's own boosted trees, which grow from sums alone: privately, or across sites."""

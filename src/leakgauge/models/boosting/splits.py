@@ -1,0 +1,86 @@
+"""Choosing splits: at random, or by their gain in histograms of gradients and Hessians."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from leakgauge.models.boosting.bins import Binning, CategoryBins, NumberBins
+from leakgauge.models.boosting.trees import Split
+from leakgauge.stats.arrays import Floats, Mask
+
+
+def random_split(binning: Binning, column: int, rng: np.random.Generator) -> Split:
+    """Draw a split of one column without looking at any data."""
+    bins = binning.columns[column]
+    if isinstance(bins, CategoryBins):
+        right = rng.random(bins.size) < 0.5
+        # Two known values part, since the bin for any other is often empty.
+        right[rng.choice(max(bins.size - 1, 2), 2, replace=False)] = False, True
+        return Split.of(column, right)
+    cut = rng.integers(len(bins.edges) + bins.has_missing)
+    right = np.arange(bins.size) > cut
+    right[-1] = cut == len(bins.edges) or rng.random() < 0.5
+    return Split.of(column, right)
+
+
+def split_gains(
+    bins: NumberBins | CategoryBins,
+    gradients: Floats,
+    hessians: Floats,
+    *,
+    ridge: float,
+    spread: float = 0.0,
+) -> tuple[Mask, Floats]:
+    """Return a column's possible splits, as rows of bins that go right, and the gain of each.
+
+    The sums have the shape (outputs, leaves, bins), and a split applies to every leaf. What noise
+    of standard deviation `spread` on the gradients adds to a gain on average is taken off.
+    """
+    hessians = np.maximum(hessians, 0)
+    if isinstance(bins, CategoryBins):
+        steps = gradients.sum(axis=1) / (hessians.sum(axis=1) + ridge)
+        ranks = steps[np.abs(steps).sum(axis=1).argmax()].argsort().argsort()
+        right = ranks > np.arange(bins.size - 1)[:, None]
+    else:
+        above = np.arange(bins.size) > np.arange(bins.size - 1)[:, None]
+        right = np.concatenate([above, above[:-1] & (np.arange(bins.size) < bins.size - 1)])
+
+    def fit(side: Mask) -> Floats:
+        squares = (gradients @ side.T) ** 2 - spread**2 * side.sum(axis=1)
+        return np.asarray((squares / (hessians @ side.T + ridge)).sum(axis=(0, 1)))
+
+    return right, fit(right) + fit(~right) - fit(np.ones((1, bins.size), dtype=bool))
+
+
+class SplitSampler:
+    """Draws the splits of new trees, favouring those whose gain histograms have shown.
+
+    The share `explore` of them is drawn blindly, since a column may count only beside another.
+    """
+
+    def __init__(self, binning: Binning, rng: np.random.Generator, *, explore: float) -> None:
+        self._binning, self._rng, self._explore = binning, rng, explore
+        self._columns = binning.splittable
+        self._found: list[tuple[int, Mask, Floats]] = []
+        self._chances = np.zeros(0)
+
+    def learn(self, columns: Sequence[int], gains: Sequence[tuple[Mask, Floats]]) -> None:
+        """Take the `split_gains` of `columns`, in place of any earlier ones."""
+        found = [
+            (column, right, np.maximum(gain, 0))
+            for column, (right, gain) in zip(columns, gains, strict=True)
+            if gain.max() > 0
+        ]
+        best = np.array([gain.max() for *_, gain in found])
+        self._found = [(c, right, gain**2 / (gain @ gain)) for c, right, gain in found]
+        self._chances = best / best.sum()
+
+    def draw(self, depth: int) -> tuple[Split, ...]:
+        return tuple(self._split() for _ in range(depth))
+
+    def _split(self) -> Split:
+        if not self._found or self._rng.random() < self._explore:
+            column = self._columns[self._rng.integers(len(self._columns))]
+            return random_split(self._binning, column, self._rng)
+        column, right, chances = self._found[self._rng.choice(len(self._found), p=self._chances)]
+        return Split.of(column, right[self._rng.choice(len(right), p=chances)])
