@@ -140,7 +140,9 @@ def candidate(rng, tpr, people=600, copies=15, **metrics):
 
 def select(candidates):
     records = candidates[0].records
-    data = Dataset(records, ["train"], [len(records)], None, None, None)
+    data = Dataset(
+        records=records, names=["x"], sizes=[len(records)], context=None, label=None, person=None
+    )
     split = SelectionSplit.of(data, np.ones(len(records), bool), 0)
     assert not split.halved
     return select_candidate(candidates, split, Policy.load(None), len(candidates))

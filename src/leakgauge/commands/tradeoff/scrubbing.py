@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from leakgauge.commands.audit.settings import AuditConfig
-from leakgauge.commands.audit.tie import MISMATCHES
+from leakgauge.commands.audit.tie import is_broken
 from leakgauge.commands.tradeoff.mitigations import Candidate, Mitigation
 from leakgauge.commands.tradeoff.selection import AuditedCandidate, SelectionSplit, audit_candidate
 from leakgauge.data.records import Records
@@ -47,8 +47,11 @@ _CLEARLY = 0.9999
 
 
 def unfixable_controls(attempt: AuditedCandidate) -> list[Control]:
-    lasting = (*_LASTING, *(MISMATCHES if attempt.on_copies else ()))
-    return [each for each in raised_controls(attempt.membership.controls) if each.code in lasting]
+    return [
+        each
+        for each in raised_controls(attempt.membership.controls)
+        if each.code in _LASTING or (attempt.on_copies and is_broken([each]))
+    ]
 
 
 @dataclass(frozen=True, kw_only=True)
