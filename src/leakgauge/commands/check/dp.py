@@ -99,7 +99,7 @@ def dp_claim(options: DpClaimOptions, run: RunContext) -> ReportData:
 
 
 def _stored_guarantee(model: str | None, weights: str | None) -> _StoredGuarantee | None:
-    """Only the networks and language models that leakgauge saves carry a ledger."""
+    """Only the networks, trees and language models that leakgauge saves carry a ledger."""
     if model is None or model in BUILT_IN:
         return None
     path = Path(weights or model)
@@ -110,9 +110,9 @@ def _stored_guarantee(model: str | None, weights: str | None) -> _StoredGuarante
         alone = [*folder.glob("*model*.safetensors")] == [file]
         if guarantee := stored_guarantee(file)[0] if alone else None:
             return _StoredGuarantee(guarantee, folder, model, sha256_of(file))
-    elif (path / files.NETWORK_FILE).is_file():
+    elif any((path / name).is_file() for name in (files.NETWORK_FILE, files.TREES_FILE)):
         path = files.find_model_file(path)
-    if path.suffix.lower() != ".safetensors":
+    if path.suffix.lower() not in (".safetensors", ".trees"):
         return None
     target = load_model(model, LoadOptions(weights=weights))
     if target.guarantee is None:

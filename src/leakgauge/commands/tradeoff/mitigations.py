@@ -12,6 +12,7 @@ from sklearn.base import clone
 
 from leakgauge.commands.groups import PrivacyOptions
 from leakgauge.commands.train.plain import fit_artifact, portable_recipe
+from leakgauge.commands.train.private_warnings import rare_classes
 from leakgauge.commands.train.request import PrivacyBudget, TrainRequest
 from leakgauge.data.records import Records
 from leakgauge.data.split_rule import SplitRule
@@ -277,7 +278,7 @@ class TunableModel:
         label: str,
         progress: Progress,
     ) -> Candidate:
-        from leakgauge.commands.train.plan import plan_dpsgd, rare_classes
+        from leakgauge.commands.train.plan import plan_dpsgd
         from leakgauge.commands.train.private import fit_privately
         from leakgauge.commands.train.starting_point import StartingPoint
         from leakgauge.models.torch.private_training import PrivateRecipe
@@ -291,7 +292,7 @@ class TunableModel:
         setup = replace(setup, before=setup.before.model_copy(update={"public": public}))
         network = fit_privately(setup, training, request, privacy.entropy, progress)
         network = network.with_split(self._split(fix))
-        warnings = (*setup.warnings, *rare_classes(network.metadata, training))
+        warnings = (*setup.warnings, *rare_classes(network.metadata.classes, training))
         return Candidate(
             product=network.artifact(everything),
             target=replace(network.as_target(request.device), warnings=warnings),

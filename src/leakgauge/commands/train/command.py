@@ -58,12 +58,14 @@ class TrainOptions(
 
 
 def _model_files(options: TrainOptions) -> list[str]:
-    from leakgauge.models.files import ESTIMATOR_FILE
+    from leakgauge.models.files import ESTIMATOR_FILE, TREES_FILE
     from leakgauge.models.presets import NETWORKS
 
     model = options.model
     if options.epsilon is None and isinstance(model, str) and model not in NETWORKS:
         return [ESTIMATOR_FILE]
+    if isinstance(model, str) and model == "boosting":
+        return [TREES_FILE]
     return network_files(model, options.weights)
 
 
@@ -84,6 +86,7 @@ def train(options: TrainOptions, run: RunContext) -> Report:
     Raises:
         InputError: The data, the model or a setting is wrong or ambiguous.
     """
+    from leakgauge.commands.train.boosting import train_boosting
     from leakgauge.commands.train.request import PrivacyBudget, TrainRequest
     from leakgauge.commands.train.run import train_plainly, train_privately
 
@@ -92,7 +95,7 @@ def train(options: TrainOptions, run: RunContext) -> Report:
     if options.epsilon is None:
         result = train_plainly(request, read, run.policy, run.progress)
     else:
-        result = train_privately(
+        result = (train_boosting if request.is_boosting else train_privately)(
             request,
             PrivacyBudget.of(options, noise=options.noise),
             read,

@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
-import numpy as np
-
+from leakgauge.commands.train.private_warnings import unresolved_columns
 from leakgauge.commands.train.request import PrivacyBudget, TrainRequest
 from leakgauge.commands.train.starting_point import Classes, StartingPoint
-from leakgauge.data.labels import label_key
 from leakgauge.data.records import Records
 from leakgauge.data.schema import Schema
 from leakgauge.dp import accounting
@@ -175,25 +173,10 @@ def _public_facts(
         yield Message("train.public.declared", columns=listing(privacy.declared.lists, most=50))
 
 
-def rare_classes(metadata: ModelMetadata, records: Records) -> list[ModelWarning]:
-    """Warn of any classes that the model lacks. ε does not cover this, so never save it."""
-    if metadata.classes is None or records.classes is None:
-        return []
-    present = records.classes[np.unique(records.y)].tolist()
-    if not (omitted := set(map(label_key, present)) - set(map(label_key, metadata.classes))):
-        return []
-    message = Message("train.warning.rare_class", classes=len(omitted))
-    return [ModelWarning(code="rare_class", message=message)]
-
-
 def _setup_warnings(
     origin: StartingPoint, encoded: PrivateEncoding | None
 ) -> Iterator[ModelWarning]:
-    if encoded and encoded.unresolved:
-        yield ModelWarning(
-            code="unresolved_column",
-            message=Message("train.warning.unresolved_column", columns=listing(encoded.unresolved)),
-        )
+    yield from unresolved_columns(encoded.unresolved if encoded else ())
     if origin.replaced:
         yield ModelWarning(
             code="batch_norm_replaced",

@@ -62,6 +62,10 @@ class TrainRequest:
         }
         return cls(**{k: v for k, v in values.items() if v is not None or k == "model"})
 
+    @property
+    def is_boosting(self) -> bool:
+        return isinstance(self.model, str) and self.model == "boosting"
+
 
 def _norm(clip: Any) -> float:
     try:

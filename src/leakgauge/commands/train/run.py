@@ -17,24 +17,26 @@ from leakgauge.commands.shared.guarantee import (
 )
 from leakgauge.commands.shared.utility import noisy_utility_finding, utility_finding
 from leakgauge.commands.train.plain import fit_artifact, portable_recipe, unused_columns
+from leakgauge.commands.train.private_warnings import rare_classes
 from leakgauge.commands.train.request import PrivacyBudget, TrainRequest
 from leakgauge.data.input_spec import InputSpec
 from leakgauge.data.labels import label_key
 from leakgauge.data.records import Records
 from leakgauge.data.sources import Dataset
 from leakgauge.data.split_rule import Reading, SplitRule
+from leakgauge.dp.guarantee import Guarantee
 from leakgauge.dp.spending import SpendingAccount
 from leakgauge.errors import InputError, require
 from leakgauge.messages import Message
-from leakgauge.models.base import predict_outputs
-from leakgauge.models.files import ESTIMATOR_FILE, ModelArtifact
+from leakgauge.models.base import Recipe, predict_outputs
+from leakgauge.models.files import ESTIMATOR_FILE, TREES_FILE, ModelArtifact
 from leakgauge.models.loader import load_model
 from leakgauge.models.presets import BUILT_IN, NETWORKS
 from leakgauge.models.target import LoadOptions
 from leakgauge.models.torch.adapter import is_user_module
 from leakgauge.report.builder import report_warnings
 from leakgauge.report.policy import Policy
-from leakgauge.report.schema import Control, Finding, ReportData
+from leakgauge.report.schema import Control, Finding, ReportData, ReportWarning
 from leakgauge.runtime import validation
 from leakgauge.runtime.parallel import limit_threads
 from leakgauge.runtime.progress import Progress, ProgressStep
@@ -123,16 +125,18 @@ def train_privately(
     require("torch", "torch", "opacus", "safetensors")
     from leakgauge.commands.train import checkpoint
     from leakgauge.commands.train.diagnosis import diagnose, suspected_cause
-    from leakgauge.commands.train.plan import plan_dpsgd, rare_classes
+    from leakgauge.commands.train.plan import plan_dpsgd
     from leakgauge.commands.train.private import fit_privately
     from leakgauge.commands.train.starting_point import StartingPoint
     from leakgauge.models.torch.private_training import PrivateRecipe
 
-    if folder and (folder / ESTIMATOR_FILE).exists() and not (overwrite or resume):
-        raise InputError(
-            f"{folder} holds {ESTIMATOR_FILE}, which has no ε and would stay beside the private "
-            "model. Move it, or choose another folder with --out."
-        )
+    for other in (ESTIMATOR_FILE, TREES_FILE):
+        if folder and (folder / other).exists() and not (overwrite or resume):
+            lacks = "has no ε" if other == ESTIMATOR_FILE else "is another model"
+            raise InputError(
+                f"{folder} holds {other}, which {lacks} and would stay beside the private "
+                "model. Move it, or choose another folder with --out."
+            )
     origin = StartingPoint.of(request)
     resumed = checkpoint.checkpoint_to_resume(folder, resume=resume, overwrite=overwrite)
     account = SpendingAccount.open(
@@ -165,7 +169,51 @@ def train_privately(
     if (outputs := _outputs(network.artifact(held), held)) is None:
         raise InputError(f"{_DIVERGED} {cause.message if cause else 'Lower the learning rate.'}")
 
-    if split.holdout:
+    return private_result(
+        product,
+        guarantee,
+        name=origin.name,
+        recipe=PrivateRecipe(network.factory, request.device),
+        data=data,
+        held=held,
+        outputs=outputs,
+        classes=classes,
+        request=request,
+        privacy=privacy,
+        policy=policy,
+        account=account,
+        if_poor=suspected_cause(setup),
+        warnings=report_warnings(setup.warnings),
+        unsaved=[*filter(None, [cause]), *report_warnings(rare_classes(classes, training))],
+    )
+
+
+def private_result(
+    product: ModelArtifact,
+    guarantee: Guarantee,
+    *,
+    name: str,
+    recipe: Recipe,
+    data: Dataset,
+    held: Records,
+    outputs: Floats,
+    classes: Sequence[object] | None,
+    request: TrainRequest,
+    privacy: PrivacyBudget,
+    policy: Policy,
+    account: SpendingAccount,
+    if_poor: ReportWarning,
+    warnings: Sequence[ReportWarning],
+    unsaved: Sequence[ReportWarning],
+) -> TrainingResult:
+    """Report a private model's guarantee, and its usefulness by its `outputs` on `held`.
+
+    Args:
+        if_poor: The warning to give if the model is little better than a trivial guess.
+        unsaved: Warnings that ε does not cover, which are shown and not saved.
+    """
+    has_holdout = len(data.sizes) > 1
+    if has_holdout:
         everyone = np.ones(len(held), dtype=bool)
         useful, works = utility_finding(outputs, held, ~everyone, everyone, policy)
     else:
@@ -177,25 +225,24 @@ def train_privately(
             mu=account.evaluation_mu(guarantee.ledger),
             entropy=privacy.entropy,
         )
-    recipe, caveats = PrivateRecipe(network.factory, request.device), [_OUTSIDE] * split.holdout
+    libraries, caveats = getattr(recipe, "libraries", ()), [_OUTSIDE] * has_holdout
     report = ReportData.of(
-        Message("train.private_title", model=origin.name),
+        Message("train.private_title", model=name),
         {
             "guarantee": guarantee_finding(guarantee, policy, caveats=caveats, account=account),
             "utility": _usefulness(useful, works),
         },
         warnings=[
-            *([suspected_cause(setup)] if works.outcome == "raised" else []),
-            *report_warnings(setup.warnings),
+            *([if_poor] if works.outcome == "raised" else []),
+            *warnings,
         ],
-        provenance=_provenance(request, data, [*recipe.libraries, "dp-accounting"])
+        provenance=_provenance(request, data, [*libraries, "dp-accounting"])
         | {
             "data": provenance.private_data_provenance(data),
-            "model": provenance.model_provenance(origin.name, recipe.describe(), product),
-            "outside_epsilon": str(_OUTSIDE) if split.holdout else None,
+            "model": provenance.model_provenance(name, recipe.describe(), product),
+            "outside_epsilon": str(_OUTSIDE) if has_holdout else None,
         },
     )
-    unsaved = (*filter(None, [cause]), *report_warnings(rare_classes(network.metadata, training)))
     return TrainingResult(
         report=add_unsaved_warnings(report, unsaved), product=product, saved=report
     )

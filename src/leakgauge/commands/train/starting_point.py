@@ -60,7 +60,7 @@ class StartingPoint:
         if not is_trainable_network(model):
             raise InputError(
                 f"--epsilon needs a model that learns by gradients, which {quote(model)} does not. "
-                f"Use one of {listing(GRADIENT_MODELS)}, or your own network."
+                f"Use boosting, one of {listing(GRADIENT_MODELS)}, or your own network."
             )
         options = LoadOptions(weights=weights, trust_pickle=request.trust_pickle, seed=request.seed)
         loaded = load_network(model, options)
