@@ -162,7 +162,9 @@ class NativeBooster(BaseEstimator, ABC):  # type: ignore[misc]
             columns = [given[name] for name in self.layout.names]
         for at, known in (self.layout.categories or {}).items():
             codes = pd.Index(known, dtype=object).get_indexer(pd.Index(columns[at], dtype=object))
-            columns[at] = pd.Series(pd.Categorical.from_codes(codes, pd.Index(known)), x.index)
+            columns[at] = pd.Series(
+                pd.Categorical.from_codes(codes, dtype=pd.CategoricalDtype(list(known))), x.index
+            )
         return pd.DataFrame(dict(zip(self.layout.names or x.columns, columns, strict=True)))
 
     def fit(self, x: Features, y: Values, sample_weight: Floats | None = None) -> Self:
@@ -192,4 +194,4 @@ class NativeBooster(BaseEstimator, ABC):  # type: ignore[misc]
     def predict(self, x: Features) -> Values:
         if self.layout.labels is None:
             return np.asarray(self._predict(self.encode(x))[0], dtype=np.float64)
-        return self.classes_[self.predict_proba(x).argmax(axis=1)]
+        return np.asarray(self.classes_[self.predict_proba(x).argmax(axis=1)])

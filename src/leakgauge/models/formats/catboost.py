@@ -170,7 +170,7 @@ def _layout(model: Any, objective: str) -> BoosterLayout:
     )
 
 
-def _by_main_name(param: Mapping[str, object]) -> dict[str, object]:
+def _by_main_name(param: Mapping[str, object]) -> dict[str, Any]:
     from catboost import CatBoostClassifier
     from catboost.core import _process_synonyms
 

@@ -67,7 +67,7 @@ class LightGBMBooster(NativeBooster):
 
         settings = confined(self.library, self.settings) | {"verbosity": -1, "force_col_wise": True}
         settings["seed"] = self.random_state or 0
-        categorical = list(settings.pop("categorical_feature", ()))
+        categorical = np.ravel(settings.pop("categorical_feature", [])).tolist()
         data = lightgbm.Dataset(x, y, weight=weight, categorical_feature=categorical)
         return lightgbm.train(settings, data)
 

@@ -74,8 +74,7 @@ class XGBoostBooster(NativeBooster):
 
         if isinstance(x, pd.DataFrame):
             columns = (
-                c.cat.codes.replace(-1, np.nan) if c.dtype == "category" else c
-                for _, c in x.items()
+                c.cat.codes.where(c.notna()) if c.dtype == "category" else c for _, c in x.items()
             )
             x = np.column_stack([c.to_numpy(np.float32, na_value=np.nan) for c in columns])
         return DMatrix(
@@ -268,7 +267,7 @@ def _has_forgotten_its_settings(source: Any) -> bool:
     return unknown and (differs or booster.num_boosted_rounds() != source.get_num_boosting_rounds())
 
 
-def _by_main_name(param: Mapping[str, object], configured: Mapping[str, Any]) -> dict[str, object]:
+def _by_main_name(param: Mapping[str, object], configured: Mapping[str, Any]) -> dict[str, Any]:
     known = [*configured, *_NOT_IN_CONFIG, *_ALIASES]
     for name in param.keys() - known:
         raise InputError(

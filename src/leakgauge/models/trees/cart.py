@@ -26,9 +26,10 @@ def read_tree(model: Any, candidates: Candidates) -> Ensemble:
 
 
 def read_forest(model: Any, candidates: Candidates) -> Ensemble:
-    x, ones, bag = as_float32(candidates.x), np.ones(len(candidates)), RowSampling()
+    x, bag = as_float32(candidates.x), RowSampling()
+    ones: Floats = np.ones(len(candidates))
     by_class = _class_weights(model, candidates, weighted=_draws_by_weight(model))
-    weights = candidates.sample_weights * by_class
+    weights: Floats = candidates.sample_weights * by_class
     if model.bootstrap:
         odds = ones
         if _draws_by_weight(model):
@@ -47,7 +48,8 @@ def read_forest(model: Any, candidates: Candidates) -> Ensemble:
 
 def read_bagging(model: Any, candidates: Candidates) -> Ensemble:
     """Bagging of plain trees."""
-    x, odds, weights = as_float32(candidates.x), np.ones(len(candidates)), candidates.sample_weights
+    x, weights = as_float32(candidates.x), candidates.sample_weights
+    odds: Floats = np.ones(len(candidates))
     if _draws_by_weight(model):
         odds, weights = weights, odds
     bag = _bag(model, candidates, odds)

@@ -18,7 +18,7 @@ from leakgauge.data.records import Features, is_sparse
 from leakgauge.models.candidates import Candidates, UnreadableModelError
 from leakgauge.models.trees.boosting import quantile_sums
 from leakgauge.models.trees.ensemble import Ensemble, LeafSums, Tree, as_numbers, rounding_error
-from leakgauge.stats.arrays import Floats, Ints, Values
+from leakgauge.stats.arrays import Floats, Ints, Values, group_sums
 
 _TREES_AT_ONCE = 100
 _LOGISTIC = ("Logloss", "CrossEntropy", "MultiClassOneVsAll")
@@ -127,7 +127,7 @@ class _Replay:
         has_statistics = most > settings.get("one_hot_max_size", 0)
         return cls(
             mean_weight=mean_weight,
-            shuffled=has_statistics and not settings.get("has_time") and np.ptp(weights) > 0,
+            shuffled=has_statistics and not settings.get("has_time") and bool(np.ptp(weights)),
             loss=_loss(objective, y, _outputs(document)),
             y=y,
             weights=weights,
@@ -180,7 +180,7 @@ class _Replay:
             return [rough]
         splits = enumerate(tree.get("splits") or ())
         unsure = sum(1 << level for level, split in splits if split["split_type"] == "OnlineCtr")
-        total = np.bincount(np.arange(len(weight)) & ~unsure, weight, len(weight))
+        total = group_sums(np.arange(len(weight)) & ~unsure, weight, len(weight))
         merged = LeafSums(
             statistic="weight",
             group=leaf & ~unsure if unsure else leaf,
@@ -291,7 +291,7 @@ def _count_tables(document: Document, candidates: Candidates, x: Features) -> It
         own, bucket = np.unique(columns.hashes(key["identifier"]), return_inverse=True)
         found = pd.Index(rows[:, 0].astype(np.uint64)).get_indexer(own)
         if counts.shape[1] == len(classes) > 1:
-            bucket = bucket * len(classes) + pd.Index(classes).get_indexer(y).clip(0)
+            bucket = bucket * len(classes) + pd.Index(classes).get_indexer(pd.Index(y)).clip(0)
         else:
             counts = counts.sum(axis=1, keepdims=True)
         # No training row had what the table lacks.
@@ -336,4 +336,4 @@ class _Columns:
             if_missing = column["nan_value_treatment"] == "AsTrue"
             return np.where(np.isnan(values), if_missing, values > np.float32(element["border"]))
         own = self._categories[element["cat_feature_index"]]
-        return own == element["value"] if "value" in element else own
+        return np.asarray(own == element["value"] if "value" in element else own)
