@@ -15,6 +15,8 @@ from sklearn.tree import DecisionTreeClassifier
 
 from leakgauge.models.references.cache import _owners, fingerprint
 
+pytestmark = pytest.mark.usefixtures("against_holdout")
+
 TRAIN, HOLDOUT = xy(people(300)), xy(people(300, 1))
 
 
@@ -26,7 +28,7 @@ def run(cache, model=None, train=TRAIN, **options):
 
 
 @pytest.fixture(scope="module")
-def filled(tmp_path_factory):
+def filled(tmp_path_factory, against_holdout):
     run(folder := tmp_path_factory.mktemp("filled"))
     return folder
 
@@ -166,6 +168,9 @@ SCRIPT = """
     import pathlib, sys, time
     import numpy as np, leakgauge
     from sklearn.tree import DecisionTreeClassifier
+    from leakgauge.commands.audit.inputs import AuditInputs
+
+    AuditInputs.can_cross_validate = False
 
     class Slow(DecisionTreeClassifier):
         def fit(self, x, y):

@@ -13,6 +13,8 @@ from sklearn.ensemble import RandomForestClassifier
 from leakgauge import InputError
 from leakgauge.models.references.runners import check_address, connect_to_cluster
 
+pytestmark = pytest.mark.usefixtures("against_holdout")
+
 
 @pytest.fixture(scope="module")
 def address():

@@ -14,6 +14,8 @@ from leakgauge.models.function import FunctionModel
 from leakgauge.models.loader import load_model
 from leakgauge.models.target import LoadOptions
 
+pytestmark = pytest.mark.usefixtures("against_holdout")
+
 TRAIN, HOLDOUT = blobs(400), blobs(400, 1)
 
 

@@ -31,7 +31,10 @@ from leakgauge import InputError
 from leakgauge.data.records import Records
 from leakgauge.models.sklearn.model import SklearnRecipe, clone_for_retraining, walk_estimators
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
+    pytest.mark.usefixtures("against_holdout"),
+]
 
 
 def as_text(frame):

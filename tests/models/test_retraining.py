@@ -27,6 +27,8 @@ from leakgauge.models.references.cache import fingerprint
 from leakgauge.models.sklearn.model import walk_estimators
 from leakgauge.models.target import LoadOptions
 
+pytestmark = pytest.mark.usefixtures("against_holdout")
+
 TRAIN, OTHER = blobs(200), blobs(200, 1)
 
 

@@ -23,6 +23,8 @@ from leakgauge.data.tables import ReadOptions
 from leakgauge.models.loader import load_model
 from leakgauge.models.target import LoadOptions
 
+pytestmark = pytest.mark.usefixtures("against_holdout")
+
 X, Y = blobs(400)
 W = np.where(Y == 1, 8.0, 1.0)
 RECORDS = Records(x=X, y=Y, classes=np.array([0, 1]), weight=W)

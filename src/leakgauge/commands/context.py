@@ -80,7 +80,7 @@ class RunContext:
         from leakgauge.data.features import ColumnRoles
 
         given = self._given("label", "person", "drop", "sample_weight")
-        label = given.get("label")
+        label: Any = given.get("label")
         several = getattr(self._options.declared().get("label"), "repeatable", False)
         labels = (
             list(dict.fromkeys(label)) if several and isinstance(label, list | tuple) else [label]

@@ -122,7 +122,7 @@ def _column_classes(answer: Any, classes: Values | None, counts: Ints) -> Values
     width = shape[1] if len(shape) == 2 else 1
     if classes is None or (width == 1 and (len(shape) != 2 or np.count_nonzero(counts) > 1)):
         return None
-    names = list(answer.columns) if isinstance(answer, pd.DataFrame) else []
+    names: list[Any] = list(answer.columns) if isinstance(answer, pd.DataFrame) else []
     named = _positions(names, classes)
     if names != list(range(width)) and len(set(named)) == width and (named >= 0).all():
         return classes[named]

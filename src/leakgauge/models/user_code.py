@@ -99,7 +99,7 @@ def own_module_files() -> dict[str, Path]:
         for name, module in list(sys.modules.items())
         if not name.startswith("__") and not is_installed(name)
     }
-    return {name: Path(file) for name, file in files.items() if str(file).endswith(".py")}
+    return {name: Path(str(file)) for name, file in files.items() if str(file).endswith(".py")}
 
 
 def _pick(names: Mapping[str, Any], name: str, path: Path) -> Any:

@@ -96,8 +96,11 @@ def is_user_module(source: object) -> bool:
     kind = source if isinstance(source, type) else type(source)
     if torch is not None and issubclass(kind, torch.nn.Module):
         return True
+    if not callable(source) or hasattr(source, "fit"):
+        return False
     # A function that needs an argument predicts.
-    return callable(source) and not hasattr(source, "fit") and required_arguments(source) == 0
+    needed = required_arguments(source)
+    return needed == 0 or (needed is None and torch is not None)
 
 
 def is_trainable_network(source: object) -> bool:

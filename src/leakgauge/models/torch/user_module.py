@@ -82,7 +82,7 @@ def load_user_module(model: Any, fit: Any = None, seed: int = 0) -> UserModule:
     except Exception as error:
         raise InputError(
             f"{name} cannot be {'copied' if instance else 'built'} ({first_line(error)}). Give a "
-            "class or function that builds the network without arguments."
+            "class or function that builds the network without arguments, or a function predict(x)."
         ) from error
     if not isinstance(network, nn.Module) or not list(network.parameters()):
         raise InputError(f"{name} must give a torch module with weights, not {quote(network)}.")
