@@ -75,9 +75,9 @@ def fine_tune(network, notes, labels, folder, **arguments):
 
 
 def write_example(folder):
-    """The files that the manual's examples name."""
-    train = table(400, 1)
+    """The files that the manual names. The model learns nothing, so no further copies train."""
+    train = table(400, 1, noise=1)
     train.to_csv(folder / "notes.csv", index=False)
-    table(400, 2).to_csv(folder / "test_notes.csv", index=False)
+    table(400, 2, noise=1).to_csv(folder / "test_notes.csv", index=False)
     network = new_head(save_base(folder / "google-bert/bert-base-uncased"))
     fine_tune(network, train.note, train.y, folder / "triage", **ONE_EPOCH).save_model()
