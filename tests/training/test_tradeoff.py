@@ -64,8 +64,8 @@ def test_without_a_sweep_the_unchanged_model_is_tried_exported():
     train = blobs(2000)
     model = DecisionTreeClassifier(min_samples_leaf=100, max_depth=3).fit(*train)
     rows = tradeoff(model, train, blobs(2000, 1)).to_dict()["findings"]["tradeoff"]["rows"]
-    assert [row["name"] for row in rows] == ["baseline", "exported", "data=0.5"]
-    assert ["Exported with" in row["note"] for row in rows] == [False, True, True]
+    assert [row["name"] for row in rows] == ["baseline", "exported", "data=0.5", "epsilon=2"]
+    assert ["Exported with" in row["note"] for row in rows] == [False, True, True, False]
 
 
 def test_nothing_is_saved_when_every_setting_leaks(tmp_path):
@@ -148,7 +148,6 @@ def test_the_usual_fixes_suit_the_model_and_go_further_than_it_does():
     ("sweep", "message"),
     [
         ({"max_dept": [3]}, "Did you mean 'max_depth'"),
-        ({"epsilon": [1]}, "no 'epsilon'"),
         ({"max_depth": range(99)}, "99 settings"),
         ({"data": [0.5, 7]}, "sweep= data must"),
     ],

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from leakgauge.commands.audit.command import AuditOptions
@@ -26,7 +28,7 @@ from leakgauge.commands.outputs import report_with_model
 from leakgauge.errors import InputError, quote
 
 if TYPE_CHECKING:
-    from leakgauge.data.sources import Source
+    from leakgauge.data.sources import Dataset, Source
     from leakgauge.report.result import Report
 
 
@@ -94,12 +96,12 @@ class TradeoffOptions(
 
 
 def _model_files(options: TradeoffOptions) -> list[str]:
-    from leakgauge.models.files import ESTIMATOR_FILE, NETWORK_FILE
+    from leakgauge.models.files import ESTIMATOR_FILE, NETWORK_FILE, TREES_FILE
     from leakgauge.models.formats.file_names import own_file_name
 
     if name := own_file_name(options.model):
-        return [name.replace(".ubj", ".json")]
-    return [ESTIMATOR_FILE, NETWORK_FILE]
+        return [name.replace(".ubj", ".json"), TREES_FILE]
+    return [ESTIMATOR_FILE, NETWORK_FILE, TREES_FILE]
 
 
 @command(
@@ -133,8 +135,18 @@ def tradeoff(options: TradeoffOptions, run: RunContext) -> Report:
         check_delta(options.delta),
         weighted=options.sample_weight is not None,
     )
-    read = run.reader(options.train, options.holdout, private=model.tries_epsilon(sweep))
-    data = apply_recorded_split(model.target, read(model.target.expected), options.train, run).data
+
+    def read(*, private: bool) -> Dataset:
+        return run.reader(options.train, options.holdout, private=private)(model.target.expected)
+
+    data = None
+    if model.has_private_trees and not sweep:
+        # Private trees are only an offer, so a table that they would refuse is read without them.
+        with suppress(InputError):
+            data, model = read(private=True), replace(model, read_privately=True)
+    if data is None:
+        data = read(private=model.tries_epsilon(sweep))
+    data = apply_recorded_split(model.target, data, options.train, run).data
     with model.target.guard():
         report, saved, chosen = run_tradeoff(model, data, sweep, settings, options.out_folder)
     return report_with_model(report, chosen, options.out, saved)

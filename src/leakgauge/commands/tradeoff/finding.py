@@ -12,6 +12,7 @@ from leakgauge.commands.tradeoff.selection import (
 )
 from leakgauge.evaluation.metric_names import PROVEN, TPR_1
 from leakgauge.messages import Message, sentences
+from leakgauge.models.files import TREES_FILE
 from leakgauge.report.builder import build_finding, judge, raised_controls
 from leakgauge.report.formatting import described, percent, status_word
 from leakgauge.report.metrics import METRICS
@@ -119,6 +120,10 @@ def _note(each: AuditedCandidate, choice: CandidateSelection) -> str:
     return sentences(
         Message("tradeoff.note.recommended") if each is choice.chosen else None,
         Message("tradeoff.note.not_confirmed") if rejected else None,
+        Message("tradeoff.note.private_trees") if TREES_FILE in each.product.files else None,
+        Message("tradeoff.note.offered", setting=each.name)
+        if each is choice.offered and each is not choice.chosen
+        else None,
         Message("tradeoff.note.proven") if PROVEN in each.membership.metrics else None,
         Message("tradeoff.note.exported", steps=each.steps.name) if each.steps else None,
         Message("tradeoff.note.audit_with_controls", status=status, codes=codes)

@@ -11,6 +11,11 @@ from typing import Any, Self
 from sklearn.base import clone
 
 from leakgauge.commands.groups import PrivacyOptions
+from leakgauge.commands.tradeoff.private_trees import (
+    OFFERED_EPSILON,
+    is_tree_model,
+    train_private_trees,
+)
 from leakgauge.commands.train.plain import fit_artifact, portable_recipe
 from leakgauge.commands.train.private_warnings import rare_classes
 from leakgauge.commands.train.request import PrivacyBudget, TrainRequest
@@ -21,6 +26,8 @@ from leakgauge.errors import InputError, quote, suggestion
 from leakgauge.messages import Message
 from leakgauge.models import files
 from leakgauge.models.base import Model, Recipe
+from leakgauge.models.boosting.model import BoostingRecipe
+from leakgauge.models.boosting.training import is_table
 from leakgauge.models.custom_fit import FunctionRecipe
 from leakgauge.models.loader import load_model
 from leakgauge.models.presets import BUILT_IN
@@ -163,6 +170,8 @@ class TunableModel:
     weighted: bool
     split: SplitRule | None = None
     """The rule that held a fifth of the table out, for the models to remember."""
+    read_privately: bool = False
+    """Whether the data was read as a private model needs it."""
 
     @classmethod
     def of(
@@ -215,6 +224,16 @@ class TunableModel:
             return EPSILON in sweep
         logistic = self.target.name == "logistic" and self._built_in
         return (self.target.is_network or logistic) and not self.weighted
+
+    @property
+    def has_private_trees(self) -> bool:
+        """Whether private boosted trees can take its place."""
+        return is_tree_model(self.target) and not self.weighted
+
+    def offer(self, records: Records) -> list[Mitigation]:
+        """Return the setting that puts private trees in its place, if they suit the data."""
+        suits = self.has_private_trees and self.read_privately and is_table(records)
+        return [Mitigation({EPSILON: OFFERED_EPSILON})] if suits else []
 
     def is_exported(self, records: Records) -> bool:
         model = self.target.fitted(records) if self.target.fitted else None
@@ -278,6 +297,14 @@ class TunableModel:
         label: str,
         progress: Progress,
     ) -> Candidate:
+        privacy = PrivacyBudget.of(PrivacyOptions(epsilon=fix.epsilon, delta=self.delta))
+        if self.has_private_trees:
+            trees, target = train_private_trees(
+                training, label, privacy, self._split(fix), progress
+            )
+            return Candidate(
+                product=trees.artifact(), target=target, recipe=BoostingRecipe.of(trees.saved)
+            )
         from leakgauge.commands.train.plan import plan_dpsgd
         from leakgauge.commands.train.private import fit_privately
         from leakgauge.commands.train.starting_point import StartingPoint
@@ -286,7 +313,6 @@ class TunableModel:
         if not self.target.is_network:
             # scikit-learn's settings mean nothing to the network that stands in for it.
             request = replace(request, param={})
-        privacy = PrivacyBudget.of(PrivacyOptions(epsilon=fix.epsilon, delta=self.delta))
         setup = plan_dpsgd(StartingPoint.of(request), training, label, request, privacy)
         public = (*setup.before.public, Message("tradeoff.public_choice"))
         setup = replace(setup, before=setup.before.model_copy(update={"public": public}))

@@ -1,6 +1,7 @@
 """`tradeoff` from start to finish: try each mitigation, count the ε spent, and select one."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -21,12 +22,14 @@ from leakgauge.commands.tradeoff.selection import (
     leak_limit,
     select_candidate,
     shortlist,
+    with_offer,
 )
 from leakgauge.commands.train.run import split_rule, training_rows
 from leakgauge.data.sources import Dataset
 from leakgauge.data.split_rule import Reading
 from leakgauge.dp.guarantee import Guarantee
 from leakgauge.dp.spending import SpendingAccount
+from leakgauge.errors import InputError
 from leakgauge.messages import Message
 from leakgauge.models.files import ModelArtifact
 from leakgauge.models.sklearn.model import SklearnModel
@@ -124,7 +127,9 @@ def run_tradeoff(
                 account.settle(spent)
 
     first = (
-        mitigations.sweep_mitigations(sweep, present)
+        mitigations.sweep_mitigations(
+            sweep, [*present, *[mitigations.EPSILON] * subject.has_private_trees]
+        )
         if sweep
         else mitigations.default_mitigations(present, stronger=False)
     )
@@ -137,6 +142,11 @@ def run_tradeoff(
         try_all(stronger)
 
     choice = select_candidate(attempts, ground, settings.policy, 1 + len(first) + len(stronger))
+    if not sweep and (offer := subject.offer(data.records)):
+        # Too few records for private bins or classes must not end the search for the user's model.
+        with suppress(InputError):
+            try_all(offer)
+            choice = with_offer(choice, attempts[-1], ground, settings.policy)
     findings = {"tradeoff": tradeoff_finding(attempts, choice, ground, settings.policy)}
     audit = (choice.chosen or attempts[0]).audit
     origin = dict(audit.provenance)

@@ -275,6 +275,8 @@ class CandidateSelection:
 
     chosen: AuditedCandidate | None
     rejected: Sequence[AuditedCandidate]
+    offered: AuditedCandidate | None = None
+    """Private trees that were tried, unasked, in place of the user's kind of model."""
 
 
 def leak_limit(policy: Policy) -> Bound:
@@ -310,3 +312,17 @@ def select_candidate(
         if each.confirm(leak_limit(policy), ground.confirming, level):
             return CandidateSelection(chosen=each, rejected=candidates[:at])
     return CandidateSelection(chosen=None, rejected=candidates)
+
+
+def with_offer(
+    choice: CandidateSelection, offered: AuditedCandidate, ground: SelectionSplit, policy: Policy
+) -> CandidateSelection:
+    """Fall back on `offered` if nothing was confirmed, it works, and its ε proves the limit.
+
+    A proof spends none of the error rate that the other settings have used up.
+    """
+    limit, controls = leak_limit(policy), offered.membership.controls
+    works = any(control.code == "underfit" and control.outcome == "holds" for control in controls)
+    proven = offered.is_proven_within(limit) and offered.confirm(limit, ground.confirming)
+    chosen = choice.chosen or (offered if works and proven else None)
+    return replace(choice, chosen=chosen, offered=offered)

@@ -67,6 +67,8 @@ def _with_equations(
                 term=g / on_gradient - step[leaf] * h / on_hessian,
                 total=np.concatenate([np.full(inner, np.nan), total]),
                 error=np.concatenate([np.zeros(inner), error]),
+                # Noise would hide a wrong training set, so these sums cannot vouch for one.
+                exact=not fitted.spread,
             )
         )
     return Tree(

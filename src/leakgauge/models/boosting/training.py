@@ -50,6 +50,11 @@ def noisy_sums(site: Site, request: SumRequest, entropy: Entropy) -> Floats:
     return bounded_sums.add_noise(site.sums(request), request.spread, entropy)
 
 
+def is_table(records: Records) -> bool:
+    """Say whether `records` are a dense table with one label, which is what the trees take."""
+    return not (records.label_columns or is_sparse(records.x) or records.x.ndim != 2)
+
+
 def plan_private_trees(
     records: Records,
     label: str,
@@ -68,7 +73,7 @@ def plan_private_trees(
     """
     if records.label_columns:
         raise InputError(ONE_LABEL_ONLY)
-    if is_sparse(records.x) or records.x.ndim != 2:
+    if not is_table(records):
         raise InputError(f"{TABLES_ONLY} Use --model mlp or cnn.")
     # A mistyped setting is refused before anything is spent.
     BoostingConfig().with_param(param)
