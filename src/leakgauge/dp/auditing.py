@@ -74,6 +74,14 @@ class CanaryScores:
         return OperatingPoint(tpr, fpr)
 
 
+@dataclass(frozen=True)
+class CanaryObservations:
+    """The canaries' scores, and the most that one more unit moved the sum, in clipping norms."""
+
+    canaries: CanaryScores
+    sensitivity: float
+
+
 def median_point(everything: CanaryScores) -> OperatingPoint:
     """Return the rates at the median score, where a Gaussian mechanism's μ shows best."""
     tuning, counted = everything.split()

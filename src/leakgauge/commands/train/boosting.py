@@ -23,7 +23,7 @@ from leakgauge.models.base import predict_outputs
 from leakgauge.models.boosting.config import BoostingConfig
 from leakgauge.models.boosting.model import NAME, BoostedTrees, BoostingRecipe
 from leakgauge.models.boosting.saved import SavedTrees
-from leakgauge.models.boosting.training import grow, plan_private_trees
+from leakgauge.models.boosting.training import StepReport, grow, plan_private_trees
 from leakgauge.models.files import MODEL_FILES, TREES_FILE
 from leakgauge.models.target import ModelWarning
 from leakgauge.report.builder import report_warnings
@@ -68,11 +68,17 @@ def plan_boosting(
 def fit_boosting(
     plan: SavedTrees, records: Records, privacy: PrivacyBudget, progress: Progress
 ) -> BoostedTrees:
+    return BoostedTrees(grow(plan, records, privacy.entropy, step_report(progress)))
+
+
+def step_report(progress: Progress) -> StepReport:
+    """Report progress after each tenth of the steps."""
+
     def report(done: int, total: int) -> None:
         if done * _REPORTS // total > (done - 1) * _REPORTS // total:
             progress(ProgressStep("Steps", done, total))
 
-    return BoostedTrees(grow(plan, records, privacy.entropy, report))
+    return report
 
 
 def train_boosting(

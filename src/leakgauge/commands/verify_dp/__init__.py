@@ -1,1 +1,1 @@
-"""`leakgauge verify-dp`: audit the DP-SGD code with canaries."""
+"""`leakgauge verify-dp`: audit the private training code with canaries."""

@@ -4,7 +4,7 @@ Each canary has a weight of its own beside the network's, and a gradient that po
 it passes through the same sampling, clipping and noise as a record, and nothing else moves it.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from leakgauge.commands.train.plan import DpSgdPlan
 from leakgauge.commands.train.private import step_ranges
 from leakgauge.commands.train.request import TrainRequest
 from leakgauge.data.records import Records
-from leakgauge.dp.auditing import CanaryScores, step_log_likelihood_ratio
+from leakgauge.dp.auditing import CanaryObservations, CanaryScores, step_log_likelihood_ratio
 from leakgauge.dp.dpsgd.clipping import Batch, disable_dropout
 from leakgauge.dp.dpsgd.trainer import SampledGaussianMechanism, dpsgd_trainer
 from leakgauge.dp.entropy import Entropy
@@ -26,14 +26,6 @@ from leakgauge.stats.units import Units
 # Gradient norms, far above any clipping norm.
 _CANARY, _AMPLIFIED = 1e9, 1e6
 _PROBE_UNITS = 16
-
-
-@dataclass(frozen=True)
-class CanaryObservations:
-    """The canaries' scores, and the most that one more unit moved the sum, in clipping norms."""
-
-    canaries: CanaryScores
-    sensitivity: float
 
 
 class _LossWithCanaries(nn.Module):

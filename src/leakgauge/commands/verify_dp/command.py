@@ -26,7 +26,7 @@ class VerifyDpOptions(DataOptions, ParamOptions, PrivacyOptions, ReportOptions, 
     """The options of `verify-dp`."""
 
     model: Any = positional(
-        "logistic, mlp, cnn, lenet, or file.py:name.", kw_only=False, like=MODEL
+        "logistic, boosting, mlp, cnn, lenet, or file.py:name.", kw_only=False, like=MODEL
     )
     train: Source = positional(kw_only=False, like=TrainingSetOptions)
     epsilon: float = same_as(PrivacyOptions, default=4.0, help="The claim to test.")

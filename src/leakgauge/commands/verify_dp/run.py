@@ -1,14 +1,19 @@
-"""Run DP-SGD with canaries, and compare the ε that they show with the accountant's."""
+"""Train with canaries, and compare the ε that they show with the accountant's."""
 
 import math
 from dataclasses import replace
 
 import numpy as np
+from pydantic import JsonValue
 
 from leakgauge.commands.shared import provenance
 from leakgauge.commands.shared.report_text import threat_model
+from leakgauge.commands.train.boosting import check_boosting_request, plan_boosting, step_report
 from leakgauge.commands.train.request import PrivacyBudget, TrainRequest
 from leakgauge.commands.train.run import DataLoader
+from leakgauge.commands.verify_dp.tree_canaries import grow_with_canaries
+from leakgauge.data.input_spec import InputSpec
+from leakgauge.data.sources import Dataset
 from leakgauge.dp.accounting import Ledger, calibrate_noise, gaussian_epsilon
 from leakgauge.dp.auditing import (
     CanaryScores,
@@ -19,6 +24,7 @@ from leakgauge.dp.auditing import (
 )
 from leakgauge.errors import require
 from leakgauge.messages import Message, sentences
+from leakgauge.models.boosting.config import BoostingNoise, mu_left
 from leakgauge.report.builder import build_finding, judge
 from leakgauge.report.formatting import described, percent
 from leakgauge.report.policy import Policy
@@ -44,6 +50,18 @@ def run_verification(
     *,
     canaries: int | None,
 ) -> ReportData:
+    verify = _verify_boosting if request.is_boosting else _verify_network
+    return verify(request, privacy, load, policy, progress, canaries)
+
+
+def _verify_network(
+    request: TrainRequest,
+    privacy: PrivacyBudget,
+    load: DataLoader,
+    policy: Policy,
+    progress: Progress,
+    canaries: int | None,
+) -> ReportData:
     require("torch", "torch", "opacus", "safetensors")
     from leakgauge.commands.train.plan import plan_dpsgd
     from leakgauge.commands.train.starting_point import StartingPoint
@@ -52,13 +70,7 @@ def run_verification(
 
     origin = StartingPoint.of(request)
     data = load(origin.expected)
-    # A canary takes as much memory as a record.
-    size = math.prod(data.records.x.shape[1:])
-    most = min(max(_MOST_VALUES // size, _FEWEST), _MOST)
-    usual = min(max(most // 5, _FEWEST), _USUAL)
-    canaries = validation.whole(
-        "--canaries", usual if canaries is None else canaries, _FEWEST, most
-    )
+    canaries = _canary_count(canaries, data)
     setup = plan_dpsgd(origin, data.records, data.label or "y", request, privacy)
     # Canaries cannot test the preprocessing, so its share would only slacken the claim.
     ledger, entry = Ledger(delta=privacy.delta), setup.schedule.entry
@@ -71,20 +83,80 @@ def run_verification(
         )
 
     metadata = setup.factory.metadata
+    return _report(
+        dp_audit_finding(seen.canaries, seen.sensitivity, ledger.plus(entry), policy),
+        request,
+        data,
+        model={"name": origin.name, "recipe": describe_network(metadata.network, metadata.design)},
+        settings=entry.model_dump(exclude={"name"})
+        | {"delta": privacy.delta, "canaries": canaries},
+        libraries=["torch", "opacus"],
+    )
+
+
+def _verify_boosting(
+    request: TrainRequest,
+    privacy: PrivacyBudget,
+    load: DataLoader,
+    policy: Policy,
+    progress: Progress,
+    canaries: int | None,
+) -> ReportData:
+    check_boosting_request(request, privacy)
+    data = load(InputSpec())
+    canaries = _canary_count(canaries, data)
+    plan, _ = plan_boosting(data.records, data.label or "y", request, privacy)
+    assert plan.guarantee is not None
+    # As for a network, the sums get the whole budget.
+    ledger = Ledger(delta=privacy.delta)
+    noise = BoostingNoise.within(
+        mu_left(privacy.epsilon, ledger),
+        plan.config,
+        plan.binning,
+        plan.objective,
+        units=plan.guarantee.units or 1,
+        by_person=plan.guarantee.unit == "person",
+        clip=privacy.clip,
+    )
+    plan, ledger = plan.model_copy(update={"noise": noise}), noise.charged_to(ledger)
+    seen = grow_with_canaries(plan, data.records, canaries, privacy.entropy, step_report(progress))
+    return _report(
+        dp_audit_finding(seen.canaries, seen.sensitivity, ledger, policy, trees=True),
+        request,
+        data,
+        model={"name": request.model, "recipe": plan.config.describe()},
+        settings=ledger.entries[-1].model_dump(exclude={"name"})
+        | {"delta": privacy.delta, "canaries": canaries},
+        libraries=[],
+    )
+
+
+def _canary_count(wanted: int | None, data: Dataset) -> int:
+    # A canary takes as much memory as a record.
+    size = math.prod(data.records.x.shape[1:])
+    most = min(max(_MOST_VALUES // size, _FEWEST), _MOST)
+    usual = min(max(most // 5, _FEWEST), _USUAL)
+    return validation.whole("--canaries", usual if wanted is None else wanted, _FEWEST, most)
+
+
+def _report(
+    finding: Finding,
+    request: TrainRequest,
+    data: Dataset,
+    *,
+    model: dict[str, JsonValue],
+    settings: dict[str, JsonValue],
+    libraries: list[str],
+) -> ReportData:
     return ReportData.of(
-        Message("verify_dp.report_title", model=origin.name),
-        {"dp_audit": dp_audit_finding(seen.canaries, seen.sensitivity, ledger.plus(entry), policy)},
+        Message("verify_dp.report_title", model=str(model["name"])),
+        {"dp_audit": finding},
         provenance={
             "seed": int(request.seed),
-            "settings": provenance.task_provenance(data)
-            | entry.model_dump(exclude={"name"})
-            | {"delta": privacy.delta, "canaries": canaries, "device": request.device},
-            "model": {
-                "name": origin.name,
-                "recipe": describe_network(metadata.network, metadata.design),
-            },
+            "settings": provenance.task_provenance(data) | settings | {"device": request.device},
+            "model": model,
             "data": provenance.data_provenance(data, np.ones(len(data.records), dtype=bool)),
-            **environment(["torch", "opacus", "dp-accounting"]),
+            **environment([*libraries, "dp-accounting"]),
         },
     )
 
@@ -96,7 +168,12 @@ _POWER = 0.5
 
 
 def dp_audit_finding(
-    canaries: CanaryScores, sensitivity: float, ledger: Ledger, policy: Policy
+    canaries: CanaryScores,
+    sensitivity: float,
+    ledger: Ledger,
+    policy: Policy,
+    *,
+    trees: bool = False,
 ) -> Finding:
     claimed, counted = ledger.epsilon(), len(canaries.split()[1])
     sampled = ledger.entries[-1].rate < 1
@@ -142,7 +219,7 @@ def dp_audit_finding(
         name=Message("verify_dp.row"),
         metrics={"tpr": point.tpr, "fpr": point.fpr, "allowed": Estimate.exact(most)},
     )
-    power = _power(gaussian, claimed, point)
+    power = _power(gaussian, claimed, point, trees=trees)
     return build_finding(
         judge("dp_audit", metrics, policy, controls=[power], violated=bool(found), one_sided=True),
         title=Message("verify_dp.title"),
@@ -156,8 +233,8 @@ def dp_audit_finding(
         protected_unit="canary",
         threat_model=threat_model(
             attacker=Message("verify_dp.threat.attacker"),
-            sees=Message("verify_dp.threat.sees"),
-            knows=Message("verify_dp.threat.knows"),
+            sees=Message("verify_dp.threat.sees_sums" if trees else "verify_dp.threat.sees"),
+            knows=Message("verify_dp.threat.knows_trees" if trees else "verify_dp.threat.knows"),
             wants=Message("verify_dp.threat.wants"),
             unit=Message("verify_dp.threat.unit"),
         ),
@@ -173,7 +250,8 @@ def dp_audit_finding(
     )
 
 
-def _power(reached: float, claimed: float, point: OperatingPoint) -> Control:
+def _power(reached: float, claimed: float, point: OperatingPoint, *, trees: bool) -> Control:
+    remedy = Message("verify_dp.power.remedy_for_trees" if trees else "verify_dp.power.remedy")
     strong = reached >= _POWER * claimed
     return Control(
         code="weak_dp_audit",
@@ -185,7 +263,7 @@ def _power(reached: float, claimed: float, point: OperatingPoint) -> Control:
             fpr=described(point.fpr),
             share=percent(reached / claimed),
         ),
-        remedy="" if strong else Message("verify_dp.power.remedy"),
+        remedy="" if strong else remedy,
     )
 
 

@@ -137,6 +137,9 @@ class BoostingNoise(FrozenModel):
     def calibration_steps(self) -> int:
         return event.steps if (event := self.event("calibration")) else 0
 
+    def clip_for(self, purpose: Purpose) -> float:
+        return self.calibration_clip if purpose == "calibration" else self.clip
+
     def event(self, purpose: Purpose) -> GaussianEvent | None:
         return next((event for event in self.events if event.name == purpose), None)
 

@@ -68,8 +68,7 @@ class Grower:
         if self.noise is not None:
             event = self.noise.event(purpose)
             assert event is not None
-            wide = purpose == "calibration"
-            clip, multiplier = self.noise.calibration_clip if wide else self.noise.clip, event.noise
+            clip, multiplier = self.noise.clip_for(purpose), event.noise
         return SumRequest(
             purpose=purpose,
             queries=tuple(queries),

@@ -76,17 +76,15 @@ class Site:
 
     def sums(self, request: SumRequest) -> Floats:
         terms = self.terms(request)
-        parts = [
-            bounded_sums.bounded_sums(
-                query.cell_of(self.codes, self.binning),
-                terms,
-                query.cells(self.binning),
-                self.units,
-                request.clip,
-            )
-            for query in request.queries
-        ]
+        parts = []
+        for query in request.queries:
+            cell, cells = self.divide(query)
+            parts.append(bounded_sums.bounded_sums(cell, terms, cells, self.units, request.clip))
         return np.concatenate(parts, axis=1)
+
+    def divide(self, query: Query) -> tuple[Ints, int]:
+        """Return each record's cell, and the number of cells."""
+        return query.cell_of(self.codes, self.binning), query.cells(self.binning)
 
     def terms(self, request: SumRequest) -> Floats:
         """Return what each record adds to its cell, before clipping."""

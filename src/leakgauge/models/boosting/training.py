@@ -1,6 +1,7 @@
 """Training boosted trees on records that lie in one place, and planning a private run."""
 
 from collections.abc import Callable, Mapping
+from typing import TypeAlias
 
 from leakgauge.data.records import Records, is_sparse
 from leakgauge.dp import bounded_sums
@@ -25,29 +26,29 @@ from leakgauge.models.boosting.config import (
 )
 from leakgauge.models.boosting.grower import Grower, given_class_weights
 from leakgauge.models.boosting.saved import SavedTrees
-from leakgauge.models.boosting.sums import Site, SumRequest
+from leakgauge.models.boosting.sums import Site
 from leakgauge.models.boosting.trees import Objective
-from leakgauge.stats.arrays import Floats
+
+StepReport: TypeAlias = Callable[[int, int], None]
+"""Told the steps done and their total, after each step."""
 
 
 def grow(
-    plan: SavedTrees,
-    records: Records,
-    entropy: Entropy,
-    report: Callable[[int, int], None] = lambda done, total: None,
+    plan: SavedTrees, records: Records, entropy: Entropy, report: StepReport | None = None
 ) -> SavedTrees:
-    """Train the trees of `plan`. After each step, `report` gets the steps done and their total."""
+    """Train the trees of `plan` on `records`."""
     site, grower = Site(records, plan.binning, plan.objective), Grower(plan, entropy.generator())
-    while not grower.finished:
-        request = grower.ask()
-        grower.tell(request, noisy_sums(site, request, entropy))
-        report(grower.done, len(grower.steps))
+    take_steps(grower, site, entropy, report)
     return grower.saved
 
 
-def noisy_sums(site: Site, request: SumRequest, entropy: Entropy) -> Floats:
-    """The Gaussian mechanism: all that training learns of the records."""
-    return bounded_sums.add_noise(site.sums(request), request.spread, entropy)
+def take_steps(grower: Grower, site: Site, entropy: Entropy, report: StepReport | None) -> None:
+    """Answer all of the grower's requests by the Gaussian mechanism. It learns nothing else."""
+    while not grower.finished:
+        request = grower.ask()
+        grower.tell(request, bounded_sums.add_noise(site.sums(request), request.spread, entropy))
+        if report:
+            report(grower.done, len(grower.steps))
 
 
 def is_table(records: Records) -> bool:
