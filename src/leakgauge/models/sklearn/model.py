@@ -212,6 +212,8 @@ def weight_keyword(estimator: Any) -> str:
 
 def clone_for_retraining(model: Any) -> Any:
     """An unfitted copy of `model`, changed only where a plain clone would fail or mislead."""
+    if not hasattr(model, "get_params"):
+        raise TypeError("it has no get_params")
     fresh = clone_unfrozen(clonable(model, walk_estimators))
     for fitted, part in pair_with_clone(model, fresh):
         if isinstance(part, ColumnTransformer) and hasattr(fitted, "transformers_"):
