@@ -3,14 +3,16 @@
 import numpy as np
 import pandas as pd
 import pytest
+from imblearn.over_sampling import SMOTE
+from imblearn.pipeline import make_pipeline
 from samples import TPR, audit, blobs, codes, forest, membership, metric, people, pipeline, xy
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 from leakgauge import InputError
-from leakgauge.data.overlap import linked_units
 from leakgauge.data.records import Records
+from leakgauge.data.twins import linked_units
 
 TRAIN, HOLDOUT = blobs(2000), blobs(2000, 1)
 LOGISTIC = LogisticRegression().fit(*TRAIN)
@@ -116,6 +118,46 @@ def test_only_copies_are_linked_and_not_chance_repeats():
     x[1], y[1], person = x[0], y[0], np.r_[0, 1, 1, 3:500]
     linked = linked_units(Records(x=x, y=y, classes=np.arange(2), person=person))
     assert (len(linked), len(set(linked.codes[:3]))) == (498, 1)
+
+
+class TestTwins:
+    def test_an_oversampled_class_of_whole_numbers_is_linked(self):
+        rng = np.random.default_rng(0)
+        x = np.c_[rng.integers(60, size=(1500, 2)), rng.random((1500, 8)) < 0.3]
+        y = np.arange(1500) < 80
+        rows = np.r_[np.arange(1500), rng.integers(80, size=1300)]
+        linked = linked_units(Records(x=x[rows], y=y[rows] * 1, classes=np.arange(2)))
+        assert 1490 < len(linked) <= 1500
+
+    @staticmethod
+    def visits(noise, patients=150):
+        x, y = blobs(patients)
+        x = np.c_[x, np.random.default_rng(1).normal(size=(patients, 3))].repeat(8, 0)
+        return x + np.random.default_rng(2).normal(0, noise, x.shape), y.repeat(8)
+
+    def test_near_copies_are_linked_without_a_person_column(self):
+        train = self.visits(0.02)
+        report = audit(forest().fit(*train), train, release="predictions")
+        assert (report.verdict, metric(report)["n"]) == ("fail", 150)
+
+    def test_looser_twins_show_against_a_holdout(self):
+        train, (x, y) = self.visits(0.3), blobs(300, 1)
+        holdout = np.c_[x, np.random.default_rng(3).normal(size=(300, 3))], y
+        report = audit(forest().fit(*train), train, holdout, release="predictions")
+        assert (report.verdict != "pass", outcomes(report)["twins"]) == (True, "raised")
+
+    def test_smote_before_the_model_does_not_pass_and_the_remedy_leads_on(self):
+        x, y = TRAIN[0], (TRAIN[1] == 1) & (np.arange(2000) % 8 == 0)
+        resampled = SMOTE(random_state=0).fit_resample(x, y)
+        report = audit(LogisticRegression().fit(*resampled), resampled, release="predictions")
+        assert (report.verdict, outcomes(report)["twins"]) == ("inconclusive", "raised")
+        inside = make_pipeline(SMOTE(random_state=0), LogisticRegression()).fit(x, y)
+        assert audit(inside, (x, y), release="predictions").verdict == "pass"
+
+
+def test_tied_scores_pass_at_the_first_look():
+    report = audit(LOGISTIC, TRAIN, outputs="labels")
+    assert (report.verdict, metric(report, "copies")["value"]) == ("pass", 15)
 
 
 def test_a_regression():

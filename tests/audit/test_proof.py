@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from samples import audit, blobs, codes, forest, membership, metric
+from samples import audit, blobs, codes, forest, membership, metric, people
 from scipy.stats import norm
 from sklearn.linear_model import LogisticRegression
 
@@ -55,8 +55,10 @@ def test_a_large_epsilon_proves_nothing(claiming):
     [
         ({"unit": "record"}, "inconclusive"),
         ({"unit": "client"}, "inconclusive"),
-        ({"unit": "person", "units": 120}, "inconclusive"),
-        ({"unit": "person", "units": 60}, "pass"),
+        ({"unit": "person", "units": 60}, "inconclusive"),
+        ({"unit": "person", "units": 60, "person_column": "visit"}, "inconclusive"),
+        ({"unit": "person", "units": 120, "person_column": "who"}, "inconclusive"),
+        ({"unit": "person", "units": 60, "person_column": "who"}, "pass"),
     ],
 )
 def test_the_epsilon_must_be_for_the_unit_that_is_audited(claiming, claim, status):
@@ -95,9 +97,17 @@ def test_an_attack_above_the_bound_but_under_the_limit_withdraws_the_proof(claim
 
 
 @pytest.mark.slow
-def test_a_model_from_private_training_passes_by_its_own_file(tmp_path):
-    train, holdout = blobs(300), blobs(60, 1)
-    leakgauge.train("logistic", train, holdout, epsilon=1, out=tmp_path, quiet=True)
-    report = audit(tmp_path, train, holdout)
+@pytest.mark.parametrize("command", ["train", "federate"])
+def test_a_model_from_private_training_passes_by_its_own_file(command, tmp_path):
+    train, holdout = (
+        people(size, seed).assign(who=seed * 1000 + np.arange(size) // 2)
+        for seed, size in enumerate((600, 60))
+    )
+    roles, own = {"label": "y", "person": "who"}, {"clients": 3, "rounds": 2}
+    options = {"epsilon": 1, "out": tmp_path, "quiet": True} | (
+        own if command == "federate" else {}
+    )
+    getattr(leakgauge, command)(model="logistic", train=train, holdout=holdout, **roles, **options)
+    report = audit(tmp_path, train, holdout, **roles)
     assert membership(report)["status"] == "pass"
     assert metric(report, PROVEN)["value"] < 0.03

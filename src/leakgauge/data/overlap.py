@@ -4,14 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from leakgauge.data.neighbours import Neighbours
 from leakgauge.data.records import Records, is_sparse
 from leakgauge.data.text_column import is_text, word_counts
 from leakgauge.stats.arrays import Floats, Ints, Mask
-from leakgauge.stats.units import Units
 
 # A record is too specific to recur by chance if the training set would hold this few copies of
 # it, were its columns independent. The margin below 1 allows for columns that are not.
@@ -62,10 +59,7 @@ def _shared_records(pool: Records, member: Mask, rng: np.random.Generator) -> Ov
     shared = _in_both(kind, member)
     if not shared.any():
         return Overlap(0, shared)
-    specific = shared.copy()
-    specific[shared] = _log_chance(pool, shared) + np.log(member.sum()) < np.log(_SPECIFIC)
-    if is_text(pool.x):
-        specific &= np.bincount(kind)[kind] < _BOILERPLATE
+    specific = is_specific(pool, shared, int(member.sum()))
     count = int((specific & ~member).sum())
     surplus = _surplus(kind, member, rng)
     # Then the copies cannot be told from the chance repeats among them, and all go.
@@ -73,26 +67,15 @@ def _shared_records(pool: Records, member: Mask, rng: np.random.Generator) -> Ov
     return Overlap(max(count, surplus), shared if indistinct else specific)
 
 
-def linked_units(records: Records) -> Units:
-    """Group the records that no split may part: a person's, and copies of one another.
-
-    A record that is left out while its copy trains looks like a member, which hides a leak.
-    Repeats count as copies as in `find_overlap`: if they are too specific to recur by chance, and
-    all of them if such copies are widespread.
-    """
-    if not records.has_features:
-        return records.units
-    _, first, kind = np.unique(records.row_hashes(), return_index=True, return_inverse=True)
-    person = records.units.codes
-    repeated = np.isin(kind, kind[person != person[first[kind]]])
-    if not repeated.any():
-        return records.units
-    copied = repeated.copy()
-    copied[repeated] = _log_chance(records, repeated) + np.log(len(records)) < np.log(_SPECIFIC)
-    rows = np.flatnonzero(repeated if copied.mean() > _WIDESPREAD else copied)
-    ends, people = (person[rows], person[first[kind[rows]]]), len(records.units)
-    links = coo_array((np.ones(len(rows)), ends), shape=(people, people))
-    return Units.of(connected_components(links, directed=False)[1][person], len(records))
+def is_specific(pool: Records, among: Mask, size: int) -> Mask:
+    """Mark the records `among` these that a set of `size` would not hold again by chance."""
+    specific = among.copy()
+    if among.any():
+        specific[among] = log_chance(pool, among) + np.log(size) < np.log(_SPECIFIC)
+    if is_text(pool.x):
+        kind = np.unique(pool.row_hashes(), return_inverse=True)[1]
+        specific &= np.bincount(kind)[kind] < _BOILERPLATE
+    return specific
 
 
 def near_copies(neighbours: Neighbours, member: Mask) -> int:
@@ -137,7 +120,7 @@ def _surplus(kind: Ints, member: Mask, rng: np.random.Generator) -> int:
     return round(max(estimate, observed - float(np.mean(shuffled))))
 
 
-def _log_chance(pool: Records, rows: Mask) -> Floats:
+def log_chance(pool: Records, rows: Mask) -> Floats:
     """The log-probability of the chosen records under independent columns.
 
     A column's majority value is free, so that a one-hot group counts once and not once a column.

@@ -40,6 +40,7 @@ class Records:
         y: Each record's position in `classes`, or its number.
         classes: The labels, as the user's model knows them. None for regression.
         person: Whose each record is, if people rather than records are protected.
+        person_column: The name of the column that said so.
         weight: Each record's sample weight in training, if any. NaN in a holdout that has none.
         label_columns: All the labels, if there are several. `y` and `classes` are then the first's.
         polars_schema: The columns' types, if the user gave `x` as a polars frame.
@@ -49,6 +50,7 @@ class Records:
     y: Values
     classes: Values | None
     person: Ints | None = None
+    person_column: str | None = None
     weight: Floats | None = None
     label_columns: tuple[LabelColumn, ...] = ()
     polars_schema: Mapping[str, Any] | None = None

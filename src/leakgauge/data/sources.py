@@ -188,6 +188,7 @@ def load_dataset(
         y=columns[0].y,
         classes=columns[0].classes,
         person=person,
+        person_column=roles.person,
         weight=weight,
         label_columns=tuple(columns) if len(columns) > 1 else (),
         polars_schema=polars_schema(first[0] if isinstance(first, tuple | list) else first),

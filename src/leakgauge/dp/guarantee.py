@@ -4,13 +4,15 @@ import json
 from pathlib import Path
 from typing import Literal
 
+from pydantic import Field
+
 from leakgauge.dp import accounting
 from leakgauge.dp.accounting import Ledger
 from leakgauge.dp.entropy import Entropy
 from leakgauge.errors import InputError
 from leakgauge.messages import Message
 from leakgauge.runtime import validation
-from leakgauge.stats.estimate import FrozenModel, Text
+from leakgauge.stats.estimate import FrozenModel, Text, is_none
 
 COUNT_SHARE = 0.02
 """Of a run's ε, the share that counting its units costs."""
@@ -31,6 +33,8 @@ class Guarantee(FrozenModel):
     """As computed from `ledger` when the model was saved, for those who read the file."""
     ledger: Ledger
     unit: Literal["record", "client"] | PersonUnit = "record"
+    person_column: str | None = Field(default=None, exclude_if=is_none)
+    """The column that said whose each record was, if the unit is a person."""
     units: int | None = None
     """About how many of them there are: counted with noise, unless it is listed as public."""
     public: tuple[Text, ...] = ()

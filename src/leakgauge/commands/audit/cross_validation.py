@@ -42,7 +42,7 @@ from leakgauge.report.schema import Control
 from leakgauge.runtime.progress import ProgressStep
 from leakgauge.stats.arrays import Floats, Mask
 from leakgauge.stats.estimate import Estimate
-from leakgauge.stats.roc import negatives_needed, share_below
+from leakgauge.stats.roc import negatives_needed
 from leakgauge.stats.seeds import subseed
 
 Reason: TypeAlias = Literal["no_holdout", "shifted", "small", "small_table", "unweighted"]
@@ -62,6 +62,7 @@ _GROWTH, _MOST_LOOKS, _EARLY_SHARE = 3, 3, 0.1
 _MOST_TRIALS = 100_000
 # Above this many people, the files of a third of the copies give trials enough.
 _MANY_PEOPLE = 5_000
+_LEVEL = 0.9
 
 
 def plan_looks(people: int, references: int, most: int = _MOST_LOOKS) -> list[tuple[int, float]]:
@@ -126,7 +127,7 @@ def audit_by_cross_validation(
         ]
         failed = any(limit.status == "fail" for limit in attacked.limits)
         moot = stored.code == "stores_training_rows" and stored.outcome == "raised"
-        if failed or moot or tie.is_broken(ties) or not attacked.undecided:
+        if failed or moot or tie.is_broken(ties) or _is_settled(attacked):
             break
 
     out_of_fold = _out_of_fold(evidence, cohort)
@@ -141,12 +142,23 @@ def audit_by_cross_validation(
         subject.underfit,
         *ties,
         exposure,
+        tie.check_independence(run, plan, subject),
         _check_size(attacked, plan, people, len(signals)),
         stored,
     ]
     return MembershipAudit(
         subject=subject, attacked=attacked, controls=checks, out_of_fold=out_of_fold
     )
+
+
+def _is_settled(attacked: MembershipResult) -> bool:
+    """Whether no rate spans its limit, and no group seems above it without being shown to be."""
+    worst = attacked.worst
+    assert worst is not None
+    if attacked.undecided or worst.limit is None or worst.limit.max is None:
+        return not attacked.undecided
+    highest = worst.smaller[1] if worst.smaller else worst.tpr
+    return worst.limit.status == "pass" and (highest.value or 0.0) <= worst.limit.max
 
 
 def _fit_copy(
@@ -226,13 +238,14 @@ def _attack_copies(
 def _outcome(attack: suite.FittedAttack, known: Mask) -> AttackScores:
     """Take an attack's rehearsal as its result.
 
-    Where each copy has non-members enough to place a threshold of its own, as a holdout would, its
-    scores are ranked among theirs. Otherwise all copies share one threshold.
+    All copies share one threshold. Where each has non-members enough, its scores are first shifted
+    to a common level, as a threshold of its own would allow for. The level is set below the tail,
+    so that nobody's own score moves it much.
     """
     scores = attack.rehearsed
     if (~known).sum(axis=1).min() >= negatives_needed(FPR_OF[TPR_1]):
         pairs = zip(scores, known, strict=True)
-        scores = np.array([share_below(own, own[~member]) for own, member in pairs])
+        scores = np.array([own - np.quantile(own[~member], _LEVEL) for own, member in pairs])
     return AttackScores(prepared=attack, scores=scores, controls=(), truth=known, known=known[:0])
 
 

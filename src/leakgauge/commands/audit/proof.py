@@ -54,18 +54,15 @@ def proven_bounds(plan: AuditInputs, settings: AuditConfig) -> dict[str, float]:
 
 def _protects_unit(plan: AuditInputs) -> bool:
     """Whether the guarantee's unit holds all of an audited unit's records."""
-    # The accountant takes a while to import, and only a private model needs it.
-    from leakgauge.dp.guarantee import is_plausible_count
-
     guarantee, records = plan.target.guarantee, plan.data.records
     assert guarantee is not None
     if records.person is None:
         return True
-    if guarantee.unit != "person":
+    if (guarantee.unit, guarantee.person_column) != ("person", plan.data.person):
         return False
-    # A model that counted many more people was trained with a finer column, such as visits.
-    people, counted = len(np.unique(records.person[: plan.data.sizes[0]])), guarantee.units or 0
-    return counted <= people or is_plausible_count(people, counted, guarantee.ledger.pure)
+    # A column of that name may have held something finer, such as visits. The count is noisy.
+    people, pure = len(np.unique(records.person[: plan.data.sizes[0]])), guarantee.ledger.pure
+    return (guarantee.units or 0) <= 1.05 * people + (5 / pure if pure else 0)
 
 
 def _meets(most: float, bound: Bound) -> bool:

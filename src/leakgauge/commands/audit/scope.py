@@ -119,6 +119,8 @@ def not_tested(plan: AuditInputs, trial: MembershipAudit, settings: AuditConfig)
         items.append(Message("audit.not_tested.rest_of_file" if read else "audit.not_tested.file"))
     if trial.cross_validated:
         items.append(Message("cross_validation.not_tested"))
+        if not plan.has_holdout and len(settings.options.checks) > 1:
+            items.append(Message("cross_validation.other_checks"))
     if plan.fitted_here:
         items.append(Message("audit.not_tested.other_models"))
     if cohort.unsampled:

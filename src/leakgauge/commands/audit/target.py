@@ -10,11 +10,12 @@ from leakgauge.commands.audit.inputs import AuditInputs, prediction_errors
 from leakgauge.commands.audit.settings import AuditConfig
 from leakgauge.commands.shared.utility import utility_finding
 from leakgauge.data.domain import FeatureDomain
-from leakgauge.data.overlap import Overlap, find_overlap, linked_units
+from leakgauge.data.overlap import Overlap, find_overlap
 from leakgauge.data.perturbations import COPIES
 from leakgauge.data.records import Records
 from leakgauge.data.sources import Dataset
 from leakgauge.data.splits import sample_units, stratified_unit_folds
+from leakgauge.data.twins import linked_units
 from leakgauge.errors import InputError, first_line
 from leakgauge.messages import Message, sentences
 from leakgauge.models.base import (

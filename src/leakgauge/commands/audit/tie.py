@@ -1,14 +1,15 @@
 """The controls that tie a cross-validated audit of copies to the model that is released.
 
 The model must behave like the copies on their members, its own members must be no more exposed
-than theirs, and its file must follow from the declared rows.
+than theirs, its file must follow from the declared rows, and what a copy left out must be new.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
+from sklearn.linear_model import Ridge
 
 from leakgauge.attacks.membership import suite
 from leakgauge.attacks.membership.joined import JOINED
@@ -21,18 +22,27 @@ from leakgauge.commands.audit.membership import MembershipResult
 from leakgauge.commands.audit.model_file import FileAttackResult
 from leakgauge.commands.audit.reference_match import check_copies_match, unseen_category_shares
 from leakgauge.commands.audit.settings import AuditConfig
-from leakgauge.commands.audit.target import Cohort
+from leakgauge.commands.audit.target import MIN_UNITS, Cohort, TargetOutputs
+from leakgauge.data.neighbours import embed
+from leakgauge.data.records import Records
+from leakgauge.data.splits import sample_rows
+from leakgauge.data.twins import blended_share
 from leakgauge.evaluation.metric_names import FPR_OF, TPR_1
 from leakgauge.messages import Message
+from leakgauge.models.signals import Signals, output_signals
 from leakgauge.report.builder import raised_controls
-from leakgauge.report.formatting import described
+from leakgauge.report.formatting import described, percent
 from leakgauge.report.metrics import RELEASED
 from leakgauge.report.schema import Control
 from leakgauge.stats import intervals
+from leakgauge.stats.arrays import Floats, Mask
 from leakgauge.stats.estimate import Estimate
 from leakgauge.stats.roc import Roc
+from leakgauge.stats.seeds import stream
 
 _BLOCKS_TRIED = 3
+# So much AUC against a holdout may go unexplained, since the linear model is a rough control.
+_UNEXPLAINED, _MOST_ROWS = 0.1, 10_000
 _exposure = partial(Control, code="more_exposed", title=Message("cross_validation.exposure.title"))
 
 
@@ -125,6 +135,66 @@ def _flagged(attack: AttackScores, view: MembershipView, level: float) -> Estima
     members = np.concatenate([attack.prepared.scorer(each)[0] for each in views])
     share = Roc.of(members, attack.prepared.rehearsed[~attack.truth]).tpr(FPR_OF[TPR_1])
     return intervals.rate(share, effective=len(view.units), n=len(view.units), level=level)
+
+
+def check_independence(run: AttackRun, plan: AuditInputs, subject: TargetOutputs) -> Control:
+    """Check that a record which a copy left out was really unknown to it.
+
+    Copies and near copies were left out together. Blends of several records cannot be. Looser twins
+    show in a holdout: the model then knows its members from it far better than the copies know
+    theirs from the rest, and better than a shift explains.
+    """
+    control = partial(Control, code="twins", title=Message("cross_validation.twins.title"))
+    raised = partial(control, outcome="raised", remedy=Message("cross_validation.twins.remedy"))
+    if share := blended_share(subject.cohort.pool):
+        return raised(message=Message("cross_validation.twins.blended", share=percent(share)))
+    if found := _unexplained_gap(run, plan, subject):
+        auc, explained = found
+        return raised(message=Message("cross_validation.twins.gap", auc=auc, explained=explained))
+    return control(outcome="holds", message=Message("cross_validation.twins.holds"))
+
+
+def _unexplained_gap(
+    run: AttackRun, plan: AuditInputs, subject: TargetOutputs
+) -> tuple[float, float] | None:
+    """Return the loss attack's AUC against the holdout and the part that is explained, if less.
+
+    The copies' own AUC explains some. A linear model, which remembers next to nothing, shows what
+    the shift adds. Each class is tried by itself.
+    """
+    cohort, records, rng = subject.cohort, plan.data.records, stream(subject.seed, "twins")
+    if cohort.holdout.sum() < MIN_UNITS or not records.has_features:
+        return None
+    sides = (np.flatnonzero(side) for side in (cohort.member, cohort.holdout))
+    rows = np.concatenate([sample_rows(side, _MOST_ROWS, rng) for side in sides])
+    strata, records, member = records.strata[rows], records.take(rows), cohort.member[rows]
+    own = _fit_of(output_signals(subject.outputs[rows], records))
+    copies, known = _fit_of(run.view.references.signals), run.view.references.included
+    linear = cache(partial(_linear_fit, records, member, subject.seed))
+    level = intervals.bonferroni_level(strata.max() + 1)
+    for stratum in np.unique(strata):
+        chosen, scored = strata == stratum, plan.data.records.strata[cohort.scored_rows] == stratum
+        auc = Roc.by_truth(own[chosen], member[chosen]).auc(level=level)
+        usual = Roc.of(copies[known & scored], copies[~known & scored]).auc().value or 0.5
+        if auc.value and auc.above(usual + _UNEXPLAINED):
+            shift = Roc.by_truth(linear()[chosen], member[chosen]).auc().value or 0.5
+            if auc.above((explained := usual + max(shift - 0.5, 0)) + _UNEXPLAINED):
+                return auc.value, explained
+    return None
+
+
+def _fit_of(signals: Signals) -> Floats:
+    """Return how well a model fits each record: the higher, the lower its loss."""
+    return -np.abs(signals["residual"]) if "residual" in signals else signals["confidence"]
+
+
+def _linear_fit(records: Records, member: Mask, seed: int) -> Floats:
+    """Return `_fit_of` a ridge regression on the members' embedded features."""
+    points, y = embed(records.x, seed), records.y
+    if records.classes is None:
+        return np.asarray(-np.abs(Ridge().fit(points[member], y[member]).predict(points) - y))
+    one_hot = y[:, None] == np.unique(y)
+    return np.asarray(Ridge().fit(points[member], one_hot[member] * 1.0).predict(points)[one_hot])
 
 
 def is_broken(checks: Sequence[Control]) -> bool:

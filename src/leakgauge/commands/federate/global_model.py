@@ -56,7 +56,9 @@ def model_of(
     return ModelFactory(network.metadata).wrap(network.module, records)
 
 
-def final_setup(state: ServerState, *, person: PersonUnit | None) -> TrainingSetup:
+def final_setup(
+    state: ServerState, *, person: PersonUnit | None, person_column: str | None = None
+) -> TrainingSetup:
     """What was agreed, with the final card."""
     terms, agreed = state.terms, state.agreed
     assert agreed is not None
@@ -76,6 +78,8 @@ def final_setup(state: ServerState, *, person: PersonUnit | None) -> TrainingSet
         else:
             how = how.model_copy(update={"clip": plan.clip, "noise": noise / terms.cohort})
         guarantee = _guarantee(state, agreed, person=person)
+        if guarantee.unit == "person":
+            guarantee = guarantee.model_copy(update={"person_column": person_column})
     attack = state.contest.get("attack")
     card = card.model_copy(update={"averaging": how, "guarantee": guarantee, "poisoned": attack})
     return agreed.model_copy(update={"card": card.model_dump_json()})

@@ -114,9 +114,8 @@ class FederatedSimulation:
             # That is a result if the attack is to blame. If not, the clean run stops too.
             if not (bad and journal.models):
                 raise
-        network = network_of(
-            final_setup(journal.state, person=person), self.code, monitor.weights()
-        ).with_split(self.clients.split)
+        agreed = final_setup(journal.state, person=person, person_column=self.clients.data.person)
+        network = network_of(agreed, self.code, monitor.weights()).with_split(self.clients.split)
         if account and network.metadata.guarantee:
             account.settle(network.metadata.guarantee.epsilon)
         product = network.artifact(data.records)

@@ -32,6 +32,7 @@ _DOUBTS = {
     "file_not_read": "membership.doubt.file_not_read",
     "file_not_searched": "membership.doubt.file_not_searched",
     "more_exposed": "membership.doubt.more_exposed",
+    "twins": "membership.doubt.twins",
     "unstable": "membership.doubt.unstable",
     "reversed_scores": "membership.doubt.reversed_scores",
 }

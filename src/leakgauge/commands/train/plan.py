@@ -144,6 +144,7 @@ def plan_dpsgd(
             epsilon=ledger.epsilon(),
             ledger=ledger,
             unit="record" if records.person is None else "person",
+            person_column=records.person_column,
             units=units,
             public=tuple(_public_facts(origin, metadata, privacy)),
         ),

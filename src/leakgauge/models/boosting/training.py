@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from leakgauge.data.records import Records, is_sparse
 from leakgauge.dp import bounded_sums
-from leakgauge.dp.accounting import Ledger
+from leakgauge.dp.accounting import GaussianEvent, Ledger
 from leakgauge.dp.entropy import Entropy
 from leakgauge.dp.guarantee import COUNT_SHARE, Guarantee, noisy_count
 from leakgauge.dp.preprocessing import (
@@ -28,6 +28,8 @@ from leakgauge.models.boosting.grower import Grower, given_class_weights
 from leakgauge.models.boosting.saved import SavedTrees
 from leakgauge.models.boosting.sums import Site
 from leakgauge.models.boosting.trees import Objective
+
+_SIZES_SHARE = 0.02
 
 StepReport: TypeAlias = Callable[[int, int], None]
 """Told the steps done and their total, after each step."""
@@ -89,15 +91,21 @@ def plan_private_trees(
         records, declared, label=label, epsilon=epsilon, ledger=ledger, units=units, entropy=entropy
     )
     scale = encoded.label.model_dump(include={"centre", "scale"}) if encoded.label else {}
-    objective, mu = Objective(classes=classes, **scale), mu_left(epsilon, encoded.ledger)
+    objective, ledger = Objective(classes=classes, **scale), encoded.ledger
+    by_person, sizes = records.person is not None, None
+    if by_person:
+        entry = GaussianEvent(name="sizes", noise=_SIZES_SHARE**-0.5 / mu_left(epsilon, ledger))
+        sizes = bounded_sums.noisy_sizes(records.units, entry.noise, entropy)
+        ledger = ledger.plus(entry)
+    mu = mu_left(epsilon, ledger)
     config = default_private_config(objective, units, mu, len(encoded.schema.columns))
     config = config.with_param(param)
     given_class_weights(config, objective)
-    binning, by_person = Binning.of(encoded.schema, config.bins), records.person is not None
+    binning = Binning.of(encoded.schema, config.bins)
     noise = BoostingNoise.within(
-        mu, config, binning, objective, units=units, by_person=by_person, clip=clip
+        mu, config, binning, objective, units=units, by_person=by_person, clip=clip, sizes=sizes
     )
-    ledger = noise.charged_to(encoded.ledger)
+    ledger = noise.charged_to(ledger)
     public = [
         Message("train.public.columns") if binning.by_name else Message("train.public.shape"),
         Message("train.public.class_label") if classes else Message("train.public.number_label"),
@@ -109,6 +117,7 @@ def plan_private_trees(
         epsilon=ledger.epsilon(),
         ledger=ledger,
         unit="person" if by_person else "record",
+        person_column=records.person_column,
         units=units,
         public=tuple(public),
     )

@@ -95,7 +95,8 @@ def reference_errors(index: int, rows: int) -> Iterator[None]:
             raise MemoryError(first_line(cause)) from error
         raise InputError(
             f"Reference model {index + 1} failed ({first_line(error)}). The model must be able to "
-            f"train on any {rows:,} of the records and predict the rest."
+            f"train on any {rows:,} of the records and predict the rest. If a class has only "
+            "a few records, merge it or leave them out."
         ) from error
 
 
