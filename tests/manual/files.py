@@ -5,7 +5,7 @@ import pandas as pd
 import skops.io
 from samples import people, pipeline
 from sklearn.linear_model import LogisticRegression
-from text import tiny
+from text import tiny, tiny_classifier
 
 NET = """
 from torch import nn, optim
@@ -70,6 +70,7 @@ def write_all(folder):
         (folder / name).write_text("\n".join(tiny.notes(30, seed)))
     # A folder of this name is found before the hub is asked.
     tiny.save(folder / "distilbert/distilgpt2", tiny.network(tiny.tokenizer()), tiny.tokenizer())
+    tiny_classifier.write_example(folder)
 
 
 def _write_network(folder):

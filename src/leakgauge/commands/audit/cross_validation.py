@@ -26,7 +26,7 @@ from leakgauge.commands.audit.target import MIN_UNITS, Cohort, TargetOutputs, me
 from leakgauge.evaluation import groups, membership
 from leakgauge.evaluation.metric_names import FPR_OF, TPR_1, WORST_GROUP
 from leakgauge.messages import Message, sentences
-from leakgauge.models.base import Model, predict_outputs
+from leakgauge.models.base import Model, StackableRecipe, predict_outputs
 from leakgauge.models.references.jobs import (
     LEFT_OUT,
     ReferenceJob,
@@ -100,7 +100,10 @@ def audit_by_cross_validation(
         proven: A proof is to settle the limits, so one look will do.
     """
     cohort, people = subject.cohort, len(subject.cohort.truth)
-    looks = plan_looks(people, settings.options.references, most=1 if proven else _MOST_LOOKS)
+    # A network that cannot be trained in a stack may take hours for each copy.
+    costly = plan.target.is_network and not isinstance(trainer.recipe, StackableRecipe)
+    most = 1 if proven or costly else _MOST_LOOKS
+    looks = plan_looks(people, settings.options.references, most)
     copy, trained_on = _fit_copy(plan, subject, trainer)
     checks = [*check_strength(plan, settings), *map(_as_noted, of_holdout)]
     stored = check_stored_values_against_copy(plan, subject, copy, trained_on, settings)
