@@ -79,6 +79,8 @@ def run(words):
     quick = QUICK[""] | QUICK.get(" ".join(path), QUICK.get(path[-1], {}))
     if path[0] in ("audit", "train", "tradeoff", "verify-dp", "robustness", "poisoning"):
         quick["param"] = [SMALL[word] for word in words if word in SMALL]
+        if "boosting" in words and ("--epsilon" in words or path[0] == "verify-dp"):
+            quick["param"] = ["trees=10"]
     if ON_THE_NETWORK & set(words):
         command.make_context("leakgauge", words[len(path) :])
     else:

@@ -5,12 +5,38 @@ down to a Euclidean norm of `clip`, so adding or removing the unit moves the tot
 `clip`, whatever its values are and however many records it has.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 
 from leakgauge.dp.entropy import Entropy
 from leakgauge.stats.arrays import Floats, Ints
 from leakgauge.stats.units import Units
+
+_SIZE_BINS = 11
+# In standard deviations of the noise. An empty bin that passed would inflate the estimates.
+_STANDS_OUT = 4.0
+
+
+class PersonSizes(NamedTuple):
+    """Roughly how many records there are, and the most that any sizeable group of people has."""
+
+    records: float
+    most: int
+
+
+def noisy_sizes(units: Units, noise: float, entropy: Entropy) -> PersonSizes:
+    """Estimate the sizes from a histogram of people by their number of records, in powers of two.
+
+    A person adds 1 to one cell, so enter it as one Gaussian step with that `noise`.
+    """
+    tops = 2 ** np.arange(_SIZE_BINS)
+    counts = np.bincount(np.searchsorted(tops[:-1], units.sizes), minlength=_SIZE_BINS)
+    noisy = add_noise(counts.astype(float), noise, entropy)
+    kept = noisy > _STANDS_OUT * noise
+    middles = (tops + tops // 2 + 1) / 2
+    return PersonSizes(float(noisy[kept] @ middles[kept]), int(tops[kept].max(initial=1)))
 
 
 def bounded_sums(cell: Ints, terms: Floats, cells: int, units: Units, clip: float | None) -> Floats:

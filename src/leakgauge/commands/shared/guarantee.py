@@ -66,6 +66,7 @@ _PARTS = {
     "set-up": "guarantee.parts.set_up",
     "updates": "guarantee.parts.updates",
     "labels": "guarantee.parts.labels",
+    "sizes": "guarantee.parts.sizes",
     "class balance": "guarantee.parts.class_balance",
     "splits": "guarantee.parts.splits",
     "leaves": "guarantee.parts.leaves",

@@ -107,6 +107,7 @@ def _verify_boosting(
     canaries = _canary_count(canaries, data)
     plan, _ = plan_boosting(data.records, data.label or "y", request, privacy)
     assert plan.guarantee is not None
+    assert plan.noise is not None
     # As for a network, the sums get the whole budget.
     ledger = Ledger(delta=privacy.delta)
     noise = BoostingNoise.within(
@@ -117,7 +118,7 @@ def _verify_boosting(
         units=plan.guarantee.units or 1,
         by_person=plan.guarantee.unit == "person",
         clip=privacy.clip,
-    )
+    ).model_copy(update={"calibration_clip": plan.noise.calibration_clip})
     plan, ledger = plan.model_copy(update={"noise": noise}), noise.charged_to(ledger)
     seen = grow_with_canaries(plan, data.records, canaries, privacy.entropy, step_report(progress))
     return _report(

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import ConfigDict, Field, ValidationError
 
 from leakgauge.dp.accounting import GaussianEvent, Ledger, gaussian_mu
+from leakgauge.dp.bounded_sums import PersonSizes
 from leakgauge.errors import InputError, quote, suggestion
 from leakgauge.models.boosting.bins import Binning
 from leakgauge.models.boosting.sums import Purpose
@@ -15,9 +16,10 @@ from leakgauge.stats.estimate import FrozenModel
 
 MAX_TREES = 20_000
 _CALIBRATION_STEPS = 3
-_BALANCE_SHARE, _CALIBRATION_SHARE = 0.01, 0.06
-# Calibration clips as little as keeps the noise on the mean prediction near this.
-_CALIBRATION_ERROR = 0.002
+_BALANCE_SHARE, _CALIBRATION_SHARE = 0.01, 0.1
+# Calibration clips as little as keeps the noise on the mean prediction near this. More
+# is worth it where people are known to have many records, since clipping them would cost more.
+_CALIBRATION_ERROR, _ERROR_FOR_LARGE_PEOPLE = 0.004, 0.012
 # In standard deviations of the label: the usual clipping norm, and the range of calibration's.
 _NUMBER_CLIP, _NUMBER_WIDE = 0.7, (3.0, 10.0)
 # Surveys pay only where the units outnumber the noise on a histogram's cell by this much.
@@ -111,8 +113,12 @@ class BoostingNoise(FrozenModel):
         units: int,
         by_person: bool,
         clip: float | None = None,
+        sizes: PersonSizes | None = None,
     ) -> Self:
-        """Divide the budget `mu` among the sums. `units` is the noisy count."""
+        """Divide the budget `mu` among the sums.
+
+        `units` is the noisy count. The people's noisy `sizes` let calibration clip them less.
+        """
         has_classes = objective.classes is not None
         clip = clip or (1.0 if has_classes else _NUMBER_CLIP)
         # Only where clipping can act does it bias the mean.
@@ -128,9 +134,13 @@ class BoostingNoise(FrozenModel):
             GaussianEvent(name=name, noise=_round_up(math.sqrt(steps / share) / mu), steps=steps)
             for name, (steps, share) in parts.items()
         )
-        wide = _CALIBRATION_ERROR * units * mu * math.sqrt(_CALIBRATION_SHARE / _CALIBRATION_STEPS)
         least, most = (1.0, 1.0) if has_classes else _NUMBER_WIDE
-        wide = min(max(wide, least), math.inf if by_person else most)
+        if by_person:
+            most *= sizes.most if sizes else math.inf
+        records = max(units, sizes.records if sizes else 0)
+        step = mu * math.sqrt(_CALIBRATION_SHARE / _CALIBRATION_STEPS)
+        error = _ERROR_FOR_LARGE_PEOPLE if sizes else _CALIBRATION_ERROR
+        wide = min(max(error * records * step, least), most)
         return cls(clip=clip, calibration_clip=wide, events=events)
 
     @property

@@ -117,7 +117,8 @@ class Grower:
         """Take a Newton step in each leaf. Noise makes small leaves unsure, so it damps them."""
         outputs, spread = self.objective.outputs, self._gradient_spread(request)
         if request.purpose == "calibration":
-            rate, ridge = 1.0, self.config.l2 + spread
+            # Half a last step averages its noise with that of the one before.
+            rate, ridge = 0.5 if self.done == len(self.steps) - 1 else 1.0, self.config.l2 + spread
         else:
             rate = min(self.config.learning_rate, _BATCH_RATE / len(request.queries))
             ridge = self.config.l2 + _DAMPING * spread

@@ -4,9 +4,9 @@ With a guarantee, every figure in it is a setting, is listed as public, or deriv
 """
 
 import json
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import ValidationError, model_validator
+from pydantic import Field, ValidationError, model_validator
 
 from leakgauge.data.labels import label_key
 from leakgauge.data.split_rule import SplitRule
@@ -35,7 +35,7 @@ class SavedTrees(FrozenModel):
     guarantee: Guarantee | None = None
     split: SplitRule | None = None
     """How a fifth of its table was held out. Null if it was trained with a holdout file."""
-    class_weights: tuple[float, ...] = ()
+    class_weights: tuple[Annotated[float, Field(gt=0, le=1)], ...] = ()
     base: tuple[float, ...] = ()
     """Each output's score before the first tree."""
     rounds: tuple[Round, ...] = ()
@@ -78,7 +78,10 @@ class SavedTrees(FrozenModel):
         trees = sum(len(each.trees) for each in self.rounds)
         if min(paid.values()) < 0 or trees > self.config.trees + noise.calibration_steps:
             raise ValueError("it has more sums than its noise accounts for")
-        if self.guarantee and any(e not in self.guarantee.ledger.entries for e in noise.events):
+        if self.guarantee and (
+            any(event not in self.guarantee.ledger.entries for event in noise.events)
+            or not all(each.spread and each.clip for each in self.rounds)
+        ):
             raise ValueError("its guarantee does not count its noise")
 
     def to_bytes(self) -> bytes:

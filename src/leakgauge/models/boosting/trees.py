@@ -19,7 +19,8 @@ from leakgauge.stats.estimate import FrozenModel
 
 MAX_DEPTH = 10
 # A binary label has h = |g| (1 - |g|), so (g, 3.3 h) has a norm of at most 1, as g alone has.
-_CLASS_HESSIAN = 3.3
+# With more classes, the same holds for (g, 2 h) / √2.
+_BINARY_HESSIAN, _SOFTMAX_HESSIAN = 3.3, 2.0
 _NUMBER_HESSIAN = 0.3
 _FARTHEST_LABEL = 1e6
 
@@ -100,8 +101,9 @@ class Objective(FrozenModel):
         """The factors on a gradient and a Hessian that give a record's terms a norm near 1."""
         if self.classes is None:
             return 1.0, _NUMBER_HESSIAN
-        gradient = 1.0 if self.outputs == 1 else 0.5**0.5
-        return gradient, _CLASS_HESSIAN * gradient
+        if self.outputs == 1:
+            return 1.0, _BINARY_HESSIAN
+        return 0.5**0.5, 0.5**0.5 * _SOFTMAX_HESSIAN
 
     def positions(self, classes: Values | None) -> Ints:
         """Return the position of each of the data's `classes` among ours, or -1."""
