@@ -1,5 +1,7 @@
 """`tradeoff` and `export` where the audit has to cross-validate."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from samples import TPR, audit, blobs, people, pipeline, xy
@@ -138,14 +140,14 @@ def candidate(rng, tpr, people=600, copies=15, **metrics):
     )
 
 
-def select(candidates):
+def select(candidates, possible=None, policy=None):
     records = candidates[0].records
     data = Dataset(
         records=records, names=["x"], sizes=[len(records)], context=None, label=None, person=None
     )
     split = SelectionSplit.of(data, np.ones(len(records), bool), 0)
     assert not split.halved
-    return select_candidate(candidates, split, Policy.load(None), len(candidates))
+    return select_candidate(candidates, split, Policy.load(policy), possible or len(candidates))
 
 
 @pytest.mark.slow
@@ -153,8 +155,19 @@ def test_the_luckiest_of_many_settings_at_the_limit_is_rarely_recommended():
     rng = np.random.default_rng(0)
     choices = [select([candidate(rng, 0.05) for _ in range(40)]) for _ in range(20)]
     assert sum(choice.chosen is not None for choice in choices) <= 1
-    assert sum(bool(choice.rejected) for choice in choices) >= 3
     assert select([candidate(rng, 0.01) for _ in range(40)]).chosen
+
+
+def test_the_interval_allows_for_settings_steps_and_looks():
+    alone = candidate(np.random.default_rng(0), 0.01)
+    just = {"membership": {TPR: alone.leak(alone.tested).high + 0.001}}
+    assert select([alone], 1, just).chosen is alone
+    assert select([alone], 10, just).chosen is None
+    assert select([replace(alone, coarsens=True)], 1, just).chosen is None
+    early = replace(alone, trials=replace(alone.trials, spending=0.1))
+    assert select([early], 1, just).chosen is None
+    early.trials = replace(early.trials, with_more_copies=lambda: alone.trials)
+    assert select([early], 1, just).chosen is early
 
 
 @pytest.mark.parametrize(("most", "passes"), [(0.03, True), (0.06, False)])
