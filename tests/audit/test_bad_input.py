@@ -13,7 +13,7 @@ FRAME = people(80)
 @pytest.mark.parametrize(
     ("arguments", "options", "message"),
     [
-        ((MODEL, (X, Y)), {}, "holdout="),
+        ((MODEL, (X, Y)), {"references": 0}, "holdout="),
         ((KMeans(2).fit(blobs(9)[0]), (X, Y), (X, Y)), {}, "not a fitted"),
         (({}, (X, Y), (X, Y)), {}, "holds a dict"),
         (("forrest", (X, Y)), {}, "Did you mean 'forest'"),

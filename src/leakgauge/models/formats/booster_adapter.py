@@ -18,6 +18,7 @@ from leakgauge.models.formats.class_order import infer_labels, numbered_labels
 from leakgauge.models.formats.confinement import outside_settings
 from leakgauge.models.scrubbing.scrub import ScrubbingRecipe, recorded_strength
 from leakgauge.models.sklearn.model import SklearnModel, SklearnRecipe
+from leakgauge.models.survival import refuse_survival_objective
 from leakgauge.models.target import LoadOptions, ModelWarning, TargetModel
 
 
@@ -140,6 +141,7 @@ def booster_target(
 
 def refuse_objective(name: str, objective: str) -> InputError:
     """The error for a model that ranks, predicts survival or has several outputs."""
+    refuse_survival_objective(objective, name)
     return InputError(
         f"{name} has the objective {objective}, so it gives neither one class nor one number for "
         "a record. Audit a function that gives one of them, with --fit and --release predictions."

@@ -351,8 +351,11 @@ def _with_recipe(
     ]
     if base is None or missing:
         flags = [f"--param {name}=…" for name in ["base"] * (base is None) + missing]
-        key = "text_classifier.no_recipe.settings" if base else "text_classifier.no_recipe.base"
-        return replace(target, why_no_recipe=Message(key, flags=" ".join(flags)))
+        why = Message(
+            "text_classifier.no_recipe.settings" if base else "text_classifier.no_recipe.base",
+            flags=" ".join(flags),
+        )
+        return replace(target, why_no_recipe=why)
 
     encoder, labels = _encoder(loaded, options.param), _labels(loaded, options.param)
     unseen = bool(options.param.get("base_unseen"))
