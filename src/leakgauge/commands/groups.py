@@ -164,8 +164,8 @@ class ParamOptions(Options):
 
     param: Mapping[str, object] | None = option(
         None,
-        "A setting of a built-in model.",
-        doc="Settings of a built-in model, by name.",
+        "A setting of a built-in model, or one that a model's file lacks.",
+        doc="By name, settings of a built-in model, or those that a model's file lacks.",
         panel="Model",
         metavar="NAME=VALUE",
         parse=parse_params,
