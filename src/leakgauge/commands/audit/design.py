@@ -42,7 +42,8 @@ def check_design(plan: AuditInputs, settings: AuditConfig) -> None:
     if plan.holdout_unweighted and plan.recipe and plan.basis != "none" and trains_on_holdout:
         raise InputError(
             "This audit trains references on the holdout too, so it needs sample weights there. "
-            "Name a column of both sets with --sample-weight."
+            "Give its rows the weights that training would have, in the column that "
+            "--sample-weight names or as a second array."
         )
 
 

@@ -65,7 +65,7 @@ def _remote_target(remote: RemoteModel) -> TargetModel:
         name=Message("audit.model.service"),
         fitted=lambda _: remote,
         recipe=None,
-        why_no_recipe="Audit its file with --model",
+        why_no_recipe="Audit its file with --model, or name its training function with --fit",
         expected=remote.expected,
         sha256=remote.description.model_sha256,
     )
@@ -98,7 +98,9 @@ def read_supplied_references(
     """
     records, members = data.records, data.sizes[0]
     if len(sources) > MAX_REFERENCES:
-        raise InputError(f"--reference-predictions takes at most {MAX_REFERENCES} models.")
+        raise InputError(
+            f"--reference-predictions takes at most {MAX_REFERENCES} models. Leave out the rest."
+        )
     sides = np.split(records.units.codes, [members])
     noise = np.sqrt(sum(1 / len(np.unique(side)) for side in sides)) / 2
     signals, included = [], []
@@ -156,11 +158,14 @@ class ModelSpec:
         given = (self.predictions is not None, self.holdout_predictions is not None)
         if sum([self.model is not None, self.remote is not None, any(given)]) != 1:
             raise InputError(
-                "Give either --model (your .skops file, or a built-in one such as forest), or "
+                "Give either --model (your model's file, or a built-in one such as forest), or "
                 "--predictions and --holdout-predictions, or --endpoint."
             )
         if any(given) and not (all(given) and holdout):
-            raise InputError("--predictions needs --holdout and --holdout-predictions too.")
+            raise InputError(
+                "--predictions, --holdout and --holdout-predictions go together. Give all three "
+                "or, if there is no holdout, the model itself with --model."
+            )
         if self.stand_in is not None and self.reference_predictions:
             raise InputError("Give either --stand-in or --reference-predictions, not both.")
 
@@ -168,7 +173,7 @@ class ModelSpec:
         if self.stand_in is not None:
             stand_in, options = self._stand_in(options), replace(options, param={})
         if self.model is None and options.param:
-            raise InputError("--param needs a built-in model, as --model or as --stand-in.")
+            raise InputError("--param goes with --model or --stand-in. Give one, or leave it out.")
         if any(given):
             name: str = Message("audit.model.predictions")
             if isinstance(self.predictions, str | Path):
@@ -179,9 +184,14 @@ class ModelSpec:
         else:
             target = load_model(self.model, options)
         if options.device != "cpu" and not any(t and t.is_network for t in (target, stand_in)):
-            raise InputError(f"--device is for networks, and {target.name} runs on the CPU.")
+            raise InputError(
+                f"--device is for networks, and {target.name} runs on the CPU. Leave it out."
+            )
         if target.fitted is None and (stand_in or self.reference_predictions):
-            raise InputError(f"{target.name} is fitted by the audit, so it is its own reference.")
+            raise InputError(
+                f"{target.name} is fitted by the audit, so it is its own reference. Leave out "
+                "--stand-in and --reference-predictions."
+            )
         weaker = self.remote or stand_in or self.reference_predictions
         if target.fitted is not None and not holdout and weaker:
             raise InputError(
@@ -290,7 +300,8 @@ def prepare_inputs(
     if stand_in and stand_in.recipe and references:
         if not records.has_features:
             raise InputError(
-                f"--stand-in needs features to train on, and {data.names[0]} has none."
+                f"--stand-in needs features to train on, and {data.names[0]} has none. Give "
+                "them beside the labels, or leave out --stand-in."
             )
         return replace(plan, basis="stand_in", recipe=stand_in.recipe(records))
     if target.recipe and (references or plan.fitted_here):

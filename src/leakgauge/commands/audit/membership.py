@@ -265,14 +265,21 @@ def audit_against_holdout(
         reason = Message("audit.missing.too_few", fewest=MIN_UNITS)
         overlap = controls.check_overlap(plan, cohort, 0)
         attacked = unmeasured(reason, cohort.fewest, MIN_UNITS, settings, overlap)
-    return MembershipAudit(
-        subject=subject,
-        attacked=attacked,
-        controls=[
-            *check_strength(plan, settings),
-            subject.underfit,
-            *attacked.controls,
-            controls.check_size(cohort.truth, settings.policy.of("membership"), attacked.undecided),
-            check_stored_values(plan, subject, settings),
-        ],
-    )
+    checks = [
+        *check_strength(plan, settings),
+        subject.underfit,
+        *attacked.controls,
+        controls.check_size(cohort.truth, settings.policy.of("membership"), attacked.undecided),
+        check_stored_values(plan, subject, settings),
+    ]
+    if not plan.can_cross_validate:
+        checks = [_offering_cross_validation(control) for control in checks]
+    return MembershipAudit(subject=subject, attacked=attacked, controls=checks)
+
+
+def _offering_cross_validation(control: Control) -> Control:
+    """Put the remedy that needs no new records first, if the holdout is small or shifted."""
+    if control.outcome != "raised" or control.code not in ("too_few_records", "shifted_holdout"):
+        return control
+    remedy = Message("audit.holdout.cross_validate", remedy=control.remedy)
+    return control.model_copy(update={"remedy": remedy})

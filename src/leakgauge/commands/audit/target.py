@@ -213,7 +213,8 @@ def query_allowance(plan: AuditInputs, settings: AuditConfig) -> int:
     if left < shares * _LEAST_ALLOWANCE:
         raise InputError(
             f"The key's budget has {left:,} queries left, and this audit needs at least "
-            f"{shares * _LEAST_ALLOWANCE:,}. Use a new key, or a service with a larger --budget."
+            f"{shares * _LEAST_ALLOWANCE:,}. Use a new key, fewer --repeats or checks, or a "
+            "service with a larger --budget."
         )
     return left // shares
 
@@ -333,5 +334,5 @@ def _fit(plan: AuditInputs, cohort: Cohort, settings: AuditConfig, seed: int) ->
     except Exception as error:
         raise InputError(
             f"{plan.target.name} cannot be trained on {plan.data.names[0]} ({first_line(error)}). "
-            "Check --param and --label."
+            "Check --param, or the estimator's own settings, and --label."
         ) from error

@@ -34,8 +34,8 @@ def prepare_checks(plan: AuditInputs, settings: AuditConfig) -> Checks:
         )
     if wanted and plan.data.records.label_columns:
         raise InputError(
-            f"--check {wanted[0]} works on one label at a time. Give that --label alone and, as "
-            "the model, a function that returns its predictions, with --fit."
+            f"--check {wanted[0]} works on one label at a time. Give that --label alone, --drop "
+            "the others, and give as the model a function that predicts it, with --fit."
         )
     ignored = plan.target.expected.ignored
     secrets = [
