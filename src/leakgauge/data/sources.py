@@ -100,7 +100,7 @@ class Dataset:
             records=self.records.take(rows),
             names=[self.names[0], self.names[-1]][:parts],
             sizes=[len(training), len(holdout)][:parts],
-            context=self.context.iloc[rows].reset_index(drop=True),
+            context=self.context.take(rows).reset_index(drop=True),
             encodings={at: name for at, name in encodings.items() if name and at < parts},
         )
 

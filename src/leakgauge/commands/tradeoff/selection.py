@@ -239,7 +239,7 @@ def audit_candidate(
     if not len(held):
         outputs = outputs.copy()
         outputs[trained] = np.nan if result.out_of_fold is None else result.out_of_fold
-        tested = ~np.isnan(outputs).any(axis=1)
+        tested = ~np.isnan(outputs[:, 0])
     return AuditedCandidate(
         fix=fix,
         product=mended.product,
