@@ -27,6 +27,7 @@ from sklearn.preprocessing import (
 )
 from xgboost import XGBClassifier
 
+import leakgauge
 from leakgauge.data.input_spec import ColumnSpec
 from leakgauge.data.plain import plain_table
 from leakgauge.data.records import Records
@@ -147,6 +148,14 @@ def test_saved_networks(served, name):
     sent = as_json(x) if name == "mlp" else [{"x": image} for image in x.tolist()]
     assert chances(ask(sent)) == pytest.approx(network.predict_proba(x), abs=1e-6)
     assert refusal(ask, sent[0] | {"x": [[1, 2]]}) == (422, "x")
+
+
+def test_private_trees(served):
+    options = {"label": "y", "epsilon": 3, "param": {"trees": 5}, "quiet": True}
+    trees, x = leakgauge.train("boosting", people(2000), **options).model, xy(people(40, 1))[0]
+    ask = served(load_model(ModelFile("model.trees", trees.saved.to_bytes()), LoadOptions()))
+    x.loc[0, "ward"] = "unseen"
+    assert chances(ask(as_json(x))) == pytest.approx(trees.predict_proba(x))
 
 
 def test_arrays_texts_and_regressions(served):

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 PREVIOUS = {JSON_FILE: "report.previous.json", HTML_FILE: "report.previous.html"}
 LOCK_FILE = ".leakgauge.lock"
 _REPORT_FILES = (*PREVIOUS, *PREVIOUS.values())
-_MODEL_SUFFIXES = (".skops", ".safetensors", ".joblib", ".pkl", ".pickle", ".part")
+_MODEL_SUFFIXES = (".skops", ".safetensors", ".trees", ".joblib", ".pkl", ".pickle", ".part")
 
 # For a report whose provenance names no command: the first of these that it has, as a key of its
 # provenance or else as a finding, tells which one wrote it.

@@ -39,7 +39,7 @@ def resolve_path(key: str, value: Any, role: FileRole | None, folder: Path) -> A
 def _is_name(value: str) -> bool:
     """Whether `value` is a model's name, such as one on a hub, and not a path."""
     return not (value.startswith((".", "/", "~")) or Path(value).exists()) and (
-        Path(value).suffix not in (".skops", ".safetensors", ".joblib", ".pkl", ".py")
+        Path(value).suffix not in (".skops", ".safetensors", ".trees", ".joblib", ".pkl", ".py")
     )
 
 

@@ -31,22 +31,30 @@ class BoostingConfig(FrozenModel):
 
     model_config = ConfigDict(strict=True, use_attribute_docstrings=False)
 
-    trees: int = Field(300, ge=1, le=MAX_TREES, description="a whole number from 1 to 20,000")
-    depth: int = Field(4, ge=1, le=MAX_DEPTH, description="a whole number from 1 to 10")
-    learning_rate: float = Field(0.3, ge=1e-6, le=2, description="a number from 0.000001 to 2")
-    bins: int = Field(32, ge=2, le=255, description="a whole number from 2 to 255")
-    l2: float = Field(1.0, ge=1e-6, le=1e12, description="a positive number")
-    batch: int = Field(1, ge=1, le=MAX_TREES, description="a whole number from 1 to 20,000")
+    trees: int = Field(
+        default=300, ge=1, le=MAX_TREES, description="a whole number from 1 to 20,000"
+    )
+    depth: int = Field(default=4, ge=1, le=MAX_DEPTH, description="a whole number from 1 to 10")
+    learning_rate: float = Field(
+        default=0.3, ge=1e-6, le=2, description="a number from 0.000001 to 2"
+    )
+    bins: int = Field(default=32, ge=2, le=255, description="a whole number from 2 to 255")
+    l2: float = Field(default=1.0, ge=1e-6, le=1e12, description="a positive number")
+    batch: int = Field(default=1, ge=1, le=MAX_TREES, description="a whole number from 1 to 20,000")
     """The trees of a round, which share their gradients."""
     surveys: int = Field(
-        _SURVEYS, ge=0, le=MAX_TREES, description="a whole number from 0 to 20,000"
+        default=_SURVEYS, ge=0, le=MAX_TREES, description="a whole number from 0 to 20,000"
     )
     """How often every column's histogram is taken, to find good splits."""
-    split_share: float = Field(0.15, ge=0.01, le=0.8, description="a number from 0.01 to 0.8")
+    split_share: float = Field(
+        default=0.15, ge=0.01, le=0.8, description="a number from 0.01 to 0.8"
+    )
     """The share of the budget for those histograms."""
     class_weight: (
         Literal["balanced"] | dict[str, Annotated[float, Field(ge=1e-6, le=1e6)]] | None
-    ) = Field(None, description='balanced, or a positive number for each class, as {"yes": 5}')
+    ) = Field(
+        default=None, description='balanced, or a positive number for each class, as {"yes": 5}'
+    )
 
     def with_param(self, param: Mapping[str, object]) -> Self:
         """Check `--param`, and apply it."""

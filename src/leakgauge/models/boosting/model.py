@@ -51,7 +51,7 @@ class BoostedTrees:
         outputs = self._predictions(as_features(x))
         if self.saved.objective.classes is None:
             return outputs[:, 0]
-        return self.classes_[outputs.argmax(axis=1)]
+        return np.asarray(self.classes_[outputs.argmax(axis=1)])
 
     def predict_proba(self, x: Any) -> Floats:
         """A column for each of `classes_`."""

@@ -117,7 +117,7 @@ class Objective(FrozenModel):
         if self.classes is None:
             scaled = (np.asarray(records.labels, dtype=float) - self.centre) / self.scale
             return np.nan_to_num(scaled).clip(-_FARTHEST_LABEL, _FARTHEST_LABEL)
-        return self.positions(records.classes)[records.y]
+        return np.asarray(self.positions(records.classes)[records.y])
 
     def terms(self, scores: Floats, targets: Values, weights: Sequence[float] = ()) -> Floats:
         """Return each record's scaled gradients, then its Hessians. `weights` are by class.
