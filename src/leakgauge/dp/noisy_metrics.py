@@ -1,4 +1,4 @@
-"""Differentially private accuracy, AUC and R², for held-out records that a guarantee covers.
+"""Differentially private usefulness figures, for held-out records that a guarantee covers.
 
 Each figure is a function of a few sums to which a record adds a bounded amount. Together the sums
 are one Gaussian mechanism. An interval allows for both the noise and the sampling.
@@ -6,7 +6,7 @@ are one Gaussian mechanism. An interval allows for both the noise and the sampli
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -44,11 +44,12 @@ def classification(
 ) -> dict[str, NoisyMetric]:
     """Return the noisy `accuracy`, the `trivial` guess's and, for two classes, `auc`.
 
-    It takes one record for each protected unit, and spends `mu` of Gaussian DP.
+    Two classes also get `brier`, and the second's `predicted_rate` and `observed_rate`. It takes
+    one record for each protected unit, and spends `mu` of Gaussian DP.
 
     Labels from `classes` up are ones that the model does not have.
     """
-    shares = [0.5, 0.15, 0.35] if classes == 2 else [0.75, 0.25]
+    shares = [0.4, 0.15, 0.3, 0.15] if classes == 2 else [0.75, 0.25]
     spreads = 1 / (mu * np.sqrt(shares))
     right = int((outputs[:, :classes].argmax(axis=1) == y).sum())
     tally = _add_noise([right, len(y) - right], spreads[0], entropy)
@@ -75,7 +76,53 @@ def classification(
             np.array([spreads[2] ** 2 + fewer / 4, spreads[1] ** 2]),
             n,
         )
+        figures |= _probabilities(np.exp(outputs[:, 1]), y, counts, spreads[[1, 3]], entropy, n)
     return figures
+
+
+def _probabilities(
+    chance: Floats, y: Ints, counts: Floats, spreads: Floats, entropy: Entropy, n: int
+) -> dict[str, NoisyMetric]:
+    """Return the figures of the second class's `chance`. `counts` has noise of `spreads[0]`."""
+    errors = (np.clip(chance, 0, 1) - y)[y < 2]
+    # A record adds (e, e²) with |e| ≤ 1, whose norm is at most √2.
+    spread = math.sqrt(2) * spreads[1]
+    sums = np.append(_add_noise([errors.sum(), errors @ errors], spread, entropy), counts)
+    # The squared errors bound the sampling variance of both sums.
+    sampling = max(sums[1], 0) + spread
+    variances = np.append([spread**2 + sampling] * 2, spreads[0] ** 2 + counts.clip(1))
+
+    def rate(of: Callable[..., Floats]) -> NoisyMetric:
+        return _metric(
+            lambda error, squares, first, second: np.clip(
+                of(error, squares, second) / np.maximum(first + second, 1), -1, 1
+            ),
+            sums,
+            variances,
+            n,
+        )
+
+    return {
+        "brier": rate(lambda _, squares, __: np.maximum(squares, 0)),
+        "predicted_rate": rate(lambda error, _, second: np.maximum(second + error, 0)),
+        "observed_rate": rate(lambda _, __, second: np.maximum(second, 0)),
+        "error": rate(lambda error, _, __: error),
+    }
+
+
+def rarer_side(figures: dict[str, NoisyMetric]) -> tuple[int, dict[str, NoisyMetric]]:
+    """Return the rarer of two classes by the noisy counts, and its figures. It reads no record."""
+    event, error = int(figures["observed_rate"].value <= 0.5), figures["error"]
+    rates = {name: figures[name] for name in ("predicted_rate", "observed_rate")}
+    if not event:
+        rates = {
+            name: replace(each, value=1 - each.value, plausible=1 - each.plausible)
+            for name, each in rates.items()
+        }
+    # Draws on the other side of zero become zero, so that the interval can reach it.
+    distances = np.maximum(error.plausible * math.copysign(1, error.value), 0)
+    gap = replace(error, value=abs(error.value), plausible=distances)
+    return event, {"brier": figures["brier"], **rates, "calibration_gap": gap}
 
 
 def regression(predicted: Floats, y: Floats, mu: float, entropy: Entropy) -> dict[str, NoisyMetric]:

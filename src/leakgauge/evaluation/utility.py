@@ -54,6 +54,48 @@ def auc(outputs: Floats, y: Ints, units: Units, level: float = LEVEL) -> Estimat
     return intervals.rate(area, effective=effective, n=len(units), level=level)
 
 
+def rarer_class(y: Ints) -> int:
+    """Return the rarer of two classes, which is the event of interest, or the second on a tie."""
+    return int(2 * y.sum() <= len(y))
+
+
+def pr_auc(outputs: Floats, y: Ints, units: Units, event: int | None = None) -> Estimate:
+    """Estimate the area under the precision-recall curve, as average precision.
+
+    With two classes it is that of `event`, by default the rarer. With more it is the mean of each
+    against the rest. The variance is the delta method's.
+    """
+    counts = np.bincount(y, minlength=outputs.shape[1])
+    present = np.flatnonzero((counts >= 2) & (counts <= len(y) - 2))
+    if len(present) < 2:
+        return Estimate.missing(Message("evaluation.missing.auc"), n=len(units))
+    if outputs.shape[1] == 2:
+        margin = outputs[:, 1] - outputs[:, 0]
+        outputs = np.column_stack([-margin, margin])
+        present = np.array([rarer_class(y) if event is None else event])
+
+    areas, influence = [], np.zeros(len(y))
+    for label in present:
+        own = y == label
+        # Blocks of tied scores, the highest first.
+        block = np.unique(-outputs[:, label], return_inverse=True)[1]
+        hits, flagged = np.bincount(block, own), np.bincount(block).cumsum()
+        precision, recall = hits.cumsum() / flagged, hits / hits.sum()
+        areas.append(recall @ precision)
+        # A record moves the precision of its own block and of every later one.
+        if_hit, always = (
+            (recall * each / flagged)[::-1].cumsum()[::-1] for each in (1, -precision)
+        )
+        influence += own * (if_hit + (precision - areas[-1]) / hits.sum())[block] + always[block]
+    area = min(float(np.mean(areas)), 1.0)
+    variance = units.variance_of_sum(influence / len(present))
+    # With few positives that variance is too small, so their number limits the precision.
+    positives = len(present) ** 2 / sum(1 / units.any(y == label).sum() for label in present)
+    uncertain = variance and 0 < area < 1
+    effective = min(area * (1 - area) / variance, positives) if uncertain else positives
+    return intervals.rate(area, effective=effective, n=len(units))
+
+
 def r2(predicted: Floats, y: Floats, units: Units, level: float = LEVEL) -> Estimate:
     """Estimate R², with the delta method's interval on the logarithm of the unexplained share."""
     if len(units) < 3 or not y.var():

@@ -1,4 +1,4 @@
-"""The finding `utility`: the model's accuracy, AUC or R², against a trivial guess."""
+"""The finding `utility`: the model's accuracy, AUC, calibration or R², against a trivial guess."""
 
 from functools import partial
 from typing import NamedTuple, TypeAlias
@@ -6,9 +6,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from scipy.stats import rankdata
 
+from leakgauge.commands.shared import probabilities
+from leakgauge.commands.shared.probabilities import RATES, LabelCalibration
 from leakgauge.data.records import Records
 from leakgauge.dp.entropy import Entropy
-from leakgauge.evaluation import utility
+from leakgauge.evaluation import calibration, utility
 from leakgauge.messages import Message, sentences
 from leakgauge.report.builder import build_finding, judge, revise_finding
 from leakgauge.report.formatting import described
@@ -49,6 +51,10 @@ def utility_finding(
     finding = _finding(figures.holdout, figures.guess, _training_rows(figures.training), policy)
     if not holdout.any():
         return finding, _NO_HOLDOUT
+    if found := figures.calibration:
+        name = found.event if outputs.shape[1] == 2 else Message("usefulness.calibration.likeliest")
+        plots = probabilities.calibration_plots({name: found.curve})
+        finding = revise_finding(_with_rates(finding, found.event, found.rows), plots=plots)
     return finding, _works(figures.holdout, figures.sure, figures.guess)
 
 
@@ -59,6 +65,7 @@ class _Figures(NamedTuple):
     training: _Metrics
     guess: _Metrics
     sure: _Metrics
+    calibration: LabelCalibration | None = None
 
 
 def _measure(
@@ -92,7 +99,33 @@ def _measure(
         upper = (rankdata(y[holdout]) > (holdout.sum() + 1) / 2).astype(int)
         ranking = np.column_stack([-outputs[holdout, 0], outputs[holdout, 0]])
         sure["auc"] = utility.auc(ranking, upper, units(holdout), sure_level)
-    return _Figures(metrics, training, guess, sure)
+    if regression or not holdout.any():
+        return _Figures(metrics, training, guess, sure)
+
+    def graded(scores: Floats, rows: Mask) -> _Metrics:
+        return {
+            "pr_auc": utility.pr_auc(scores, y[rows], units(rows), utility.rarer_class(y[holdout])),
+            "brier": calibration.brier(scores, y[rows], units(rows)),
+        }
+
+    with np.errstate(divide="ignore"):
+        shares = np.log(np.bincount(y[known], minlength=outputs.shape[1]) / known.sum())
+    found = LabelCalibration.measure(outputs, records, holdout)
+    metrics |= graded(outputs[holdout], holdout) | found.metrics
+    training |= graded(outputs[train], train) if train.any() else {}
+    guess |= graded(np.broadcast_to(shares, (holdout.sum(), len(shares))), holdout)
+    return _Figures(metrics, training, guess, sure, found)
+
+
+def _with_rates(finding: Finding, event: str, rows: list[Row]) -> Finding:
+    """State the mean predicted and the observed rate, in the summary and in a table."""
+    summary = sentences(finding.summary, probabilities.describe_rates(event, finding.metrics))
+    tables = probabilities.rates_tables(rows)
+    return revise_finding(finding, finding_id="utility", summary=summary, tables=tables)
+
+
+def _without_rates(metrics: _Metrics) -> _Metrics:
+    return {name: estimate for name, estimate in metrics.items() if name not in RATES}
 
 
 def _training_rows(metrics: _Metrics) -> list[Row]:
@@ -110,15 +143,41 @@ def _joined_finding(
     level = 1 - (1 - _WORKS_LEVEL) / len(labels)
     parts = zip(records.split_outputs(outputs), records.per_label(), strict=True)
     each = [_measure(part, own, train, holdout, level) for part, own in parts]
-    metrics, training, guess = (_means([figures[at] for figures in each]) for at in range(3))
+    metrics, training, guess = (
+        _means(list(part)) for part in zip(*(figures[:3] for figures in each), strict=True)
+    )
     finding = _finding(metrics, guess, _training_rows(training), policy)
     rows = [
-        Row(name=Message("usefulness.labels.row", label=label.name), metrics=figures.holdout)
+        Row(
+            name=Message("usefulness.labels.row", label=label.name),
+            metrics=_without_rates(figures.holdout),
+        )
         for label, figures in zip(labels, each, strict=True)
     ]
+    found = {
+        label.name: figures.calibration
+        for label, figures in zip(labels, each, strict=True)
+        if figures.calibration
+    }
+    rates = [
+        Row(
+            name=Message("usefulness.calibration.label_row", label=label, event=own.event),
+            metrics=own.metrics,
+        )
+        for label, own in found.items()
+    ]
+    curves: dict[str, list[calibration.CalibrationBin]] = {
+        Message("usefulness.calibration.label", label=label): own.curve
+        for label, own in found.items()
+    }
     means = Message("usefulness.labels.means", labels=len(labels))
     finding = revise_finding(
-        finding, summary=sentences(finding.summary, means), rows=[*finding.rows, *rows]
+        finding,
+        finding_id="utility",
+        summary=sentences(finding.summary, means),
+        rows=[*finding.rows, *rows],
+        tables=probabilities.rates_tables(rates),
+        plots=probabilities.calibration_plots(curves),
     )
     if not holdout.any():
         return finding, _NO_HOLDOUT
@@ -183,7 +242,15 @@ def noisy_utility_finding(
         {name: figures[name].at(level) if name in figures else lost for name in names}
         for level in (intervals.LEVEL, _WORKS_LEVEL)
     )
-    return _finding(metrics, guess, [], policy), _works(metrics, sure, guess)
+    works = _works(metrics, sure, guess)
+    if classes != 2:
+        return _finding(metrics, guess, [], policy), works
+    assert records.classes is not None
+    event, noisy = noisy_metrics.rarer_side(figures)
+    metrics |= {name: figure.at(intervals.LEVEL) for name, figure in noisy.items()}
+    named = probabilities.class_name(records.classes.tolist()[event])
+    row = Row(name=named, metrics={name: metrics[name] for name in RATES})
+    return _with_rates(_finding(metrics, guess, [], policy), named, [row]), works
 
 
 def _finding(metrics: _Metrics, guess: _Metrics, others: list[Row], policy: Policy) -> Finding:
@@ -199,7 +266,11 @@ def _finding(metrics: _Metrics, guess: _Metrics, others: list[Row], policy: Poli
         title=Message("usefulness.title"),
         summary=_describe("summary", metrics, guess),
         rows=[
-            Row(name=Message("usefulness.rows.holdout"), metrics=metrics, headline=True),
+            Row(
+                name=Message("usefulness.rows.holdout"),
+                metrics=_without_rates(metrics),
+                headline=True,
+            ),
             *others,
             Row(name=Message("usefulness.rows.trivial"), metrics=guess, note=how),
         ],
