@@ -1,14 +1,14 @@
 """The finding `export`: what the scrubbed file leaks, and what scrubbing cost in utility."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from leakgauge.commands.tradeoff.scrubbing import unfixable_controls
 from leakgauge.commands.tradeoff.selection import AuditedCandidate, SelectionSplit
+from leakgauge.commands.tradeoff.usefulness import paired_change
 from leakgauge.errors import listing
-from leakgauge.evaluation import utility
 from leakgauge.evaluation.metric_names import TPR_1
 from leakgauge.messages import Message, sentences
 from leakgauge.report.builder import build_finding, judge, raised_controls
@@ -16,11 +16,9 @@ from leakgauge.report.formatting import described, status_word
 from leakgauge.report.metrics import METRICS
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Finding, Row, Status
-from leakgauge.stats import intervals
-from leakgauge.stats.arrays import Floats, Ints, Mask
+from leakgauge.stats.arrays import Mask
 from leakgauge.stats.estimate import Estimate
 from leakgauge.stats.limits import Bound, Limit
-from leakgauge.stats.units import Units
 
 _COSTS = {"auc_change": "export.cost.auc", "r2_change": "export.cost.r2"}
 
@@ -177,44 +175,14 @@ def _next_steps(decision: ExportDecision, status: Status, others: Sequence[Limit
     return steps
 
 
-_GROUPS = 30
-
-Measure = Callable[[Floats, Ints, Units], Estimate]
-
-_OF_CLASSES: dict[str, Measure] = {
-    "auc_change": utility.auc,
-    "accuracy_change": lambda outputs, y, units: utility.accuracy(outputs.argmax(1) == y, units),
-}
-_OF_NUMBERS: dict[str, Callable[..., Estimate]] = {
-    "r2_change": lambda outputs, y, units: utility.r2(outputs[:, 0], y, units)
-}
-
-
 def _utility_changes(new: AuditedCandidate, old: AuditedCandidate) -> dict[str, Estimate]:
     """Return the changes in usefulness, the main one first.
 
     They are measured on everyone who was left out, since usefulness has no say in the choice.
     """
-    measures = _OF_NUMBERS if new.records.classes is None else _OF_CLASSES
-    return {name: _jackknife_change(measure, new, old) for name, measure in measures.items()}
-
-
-def _jackknife_change(measure: Measure, new: AuditedCandidate, old: AuditedCandidate) -> Estimate:
-    """Return the change in `measure`, with a leave-one-group-out jackknife interval."""
-    rows = np.flatnonzero(new.tested & old.tested)
-    units = Units.of(new.records.units.codes[rows], len(rows))
-    groups = min(_GROUPS, len(units))
-
-    def difference(some: Ints) -> float:
-        y, each = new.records.y[some], Units.of(None, len(some))
-        after, before = (measure(model.outputs[some], y, each).value for model in (new, old))
-        return np.nan if after is None or before is None else after - before
-
-    if groups < 3:
-        return Estimate.missing(Message("export.missing.records"), n=len(units), needed=3)
-    value = difference(rows)
-    without = np.array([difference(rows[units.codes % groups != at]) for at in range(groups)])
-    half = intervals.student_quantile(groups - 1) * float(np.sqrt((groups - 1) * without.var()))
-    if np.isnan(value + half):
-        return Estimate.missing(Message("export.missing.labels"), n=len(units))
-    return Estimate(value=value, low=value - half, high=value + half, n=len(units))
+    names = ["r2"] if new.records.classes is None else ["auc", "accuracy"]
+    tested = new.tested & old.tested
+    return {
+        f"{name}_change": paired_change(name, new.outputs, old.outputs, new.records, tested)
+        for name in names
+    }

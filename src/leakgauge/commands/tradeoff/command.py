@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from leakgauge.commands.audit.command import AuditOptions
@@ -26,6 +27,7 @@ from leakgauge.commands.kernel import command
 from leakgauge.commands.options import Location, option, positional, same_as
 from leakgauge.commands.outputs import report_with_model
 from leakgauge.errors import InputError, quote
+from leakgauge.runtime import validation
 
 if TYPE_CHECKING:
     from leakgauge.data.sources import Dataset, Source
@@ -80,6 +82,13 @@ class TradeoffOptions(
         panel="Model",
         metavar="NAME=V1,V2",
         parse=_parse_sweep,
+    )
+    metric: str | None = option(
+        None,
+        "What to keep: auc (the default), accuracy, pr_auc, brier, or r2 for a regression.",
+        panel="Model",
+        metavar="NAME",
+        check=partial(validation.one_of, known=("auc", "accuracy", "pr_auc", "brier", "r2")),
     )
     delta: float = same_as(PrivacyOptions)
     references: int = same_as(
@@ -148,5 +157,7 @@ def tradeoff(options: TradeoffOptions, run: RunContext) -> Report:
         data = read(private=model.tries_epsilon(sweep))
     data = apply_recorded_split(model.target, data, options.train, run).data
     with model.target.guard():
-        report, saved, chosen = run_tradeoff(model, data, sweep, settings, options.out_folder)
+        report, saved, chosen = run_tradeoff(
+            model, data, sweep, settings, options.out_folder, options.metric
+        )
     return report_with_model(report, chosen, options.out, saved)

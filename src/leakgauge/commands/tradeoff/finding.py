@@ -10,6 +10,7 @@ from leakgauge.commands.tradeoff.selection import (
     SelectionSplit,
     leak_limit,
 )
+from leakgauge.commands.tradeoff.usefulness import paired_change
 from leakgauge.evaluation.metric_names import PROVEN, TPR_1
 from leakgauge.messages import Message, sentences
 from leakgauge.models.files import TREES_FILE
@@ -37,11 +38,14 @@ def tradeoff_finding(
     baseline, chosen, limit = attempts[0], choice.chosen, leak_limit(policy)
     confirming = ground.confirming
     rows = [
-        _row(each, baseline, confirming, _note(each, choice), each is chosen) for each in attempts
+        _row(each, baseline, confirming, ground.metric, _note(each, choice), each is chosen)
+        for each in attempts
     ]
     tables = []
     if ground.halved:
-        choosing = [_row(each, baseline, ground.choosing, "", False) for each in attempts]
+        choosing = [
+            _row(each, baseline, ground.choosing, ground.metric, "", False) for each in attempts
+        ]
         tables = [
             FindingTable(id="choosing", title=Message("tradeoff.choosing_title"), rows=choosing)
         ]
@@ -91,10 +95,22 @@ def tradeoff_finding(
 
 
 def _row(
-    each: AuditedCandidate, baseline: AuditedCandidate, half: Mask, note: str, headline: bool
+    each: AuditedCandidate,
+    baseline: AuditedCandidate,
+    half: Mask,
+    metric: str | None,
+    note: str,
+    headline: bool,
 ) -> Row:
-    metrics = {**each.usefulness(half), TPR_1: each.leak(half)}
+    metrics = {**each.usefulness(half, metric), TPR_1: each.leak(half)}
     if each.records.classes is not None:
+        kept, rows = next(iter(metrics)), half & each.tested & baseline.tested
+        if kept != "accuracy":
+            metrics[f"{kept}_change"] = (
+                Estimate.exact(0.0, int(rows.sum()))
+                if each is baseline
+                else paired_change(kept, each.outputs, baseline.outputs, each.records, rows)
+            )
         metrics["accuracy_change"] = _change(each, baseline, half)
     if each.epsilon is not None:
         metrics["epsilon"] = Estimate.exact(each.epsilon)

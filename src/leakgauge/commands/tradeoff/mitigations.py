@@ -45,6 +45,14 @@ from leakgauge.runtime.progress import Progress
 MAX_SETTINGS = 64
 EPSILON, DATA = "epsilon", "data"
 
+_TREE_COUNTS = ("n_estimators", "max_iter", "num_iterations", "iterations")
+# Weights make the members of a rare class count for more, and so stand out.
+_NO_CLASS_WEIGHTS = {
+    "class_weight": None,
+    "scale_pos_weight": 1,
+    "is_unbalance": False,
+    "auto_class_weights": None,
+}
 # By setting: the values to try first, and stronger ones for when none of those passes.
 _DEFAULT_VALUES: Mapping[str, tuple[Sequence[Any], Sequence[Any]]] = {
     "min_samples_leaf": ((10, 30, 100), (250, 600)),
@@ -56,6 +64,9 @@ _DEFAULT_VALUES: Mapping[str, tuple[Sequence[Any], Sequence[Any]]] = {
     "max_depth": ((12, 8, 4), (2,)),
     "l2_regularization": ((100,), (1000,)),
     "early_stopping": ((True,), ()),
+    **dict.fromkeys(_TREE_COUNTS, ((30,), (10,))),
+    "learning_rate": ((0.03,), (0.01,)),
+    **{name: ((value,), ()) for name, value in _NO_CLASS_WEIGHTS.items()},
     "C": ((0.1, 0.01), (0.001,)),
     "alpha": ((0.1, 10, 100), (1000,)),
     "weight_decay": ((0.001, 0.01), (0.1,)),
@@ -63,7 +74,7 @@ _DEFAULT_VALUES: Mapping[str, tuple[Sequence[Any], Sequence[Any]]] = {
     EPSILON: ((8, 3), (1,)),
     DATA: ((0.5,), ()),
 }
-_SMALLER_IS_STRONGER = ("max_depth", "depth", "C", "epochs")
+_SMALLER_IS_STRONGER = ("max_depth", "depth", "C", "epochs", "learning_rate", *_TREE_COUNTS)
 
 
 @dataclass(frozen=True)
@@ -103,11 +114,20 @@ def default_mitigations(settings: Mapping[str, Any], *, stronger: bool) -> list[
         for name, values in _DEFAULT_VALUES.items()
         if name in settings
         for value in values[stronger]
-        if _goes_further(name, value, settings[name])
+        if _goes_further(name, value, settings)
     ]
 
 
-def _goes_further(name: str, value: Any, current: object) -> bool:
+def _goes_further(name: str, value: Any, settings: Mapping[str, Any]) -> bool:
+    current = settings[name]
+    if name in _NO_CLASS_WEIGHTS:
+        return current not in (None, "None", value)
+    # A solver's max_iter counts no trees, and a network's learning rate shrinks none.
+    counts = [each for each in _TREE_COUNTS if each in settings]
+    if counts == ["max_iter"] and "max_leaf_nodes" not in settings:
+        counts = []
+    if name in ("max_iter", "learning_rate") and not counts:
+        return False
     if name in (EPSILON, DATA) or not isinstance(current, int | float):
         return True
     return bool(value < current if name in _SMALLER_IS_STRONGER else value > current)

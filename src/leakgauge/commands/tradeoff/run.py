@@ -24,6 +24,7 @@ from leakgauge.commands.tradeoff.selection import (
     shortlist,
     with_offer,
 )
+from leakgauge.commands.tradeoff.usefulness import metric_to_keep
 from leakgauge.commands.train.run import split_rule, training_rows
 from leakgauge.data.sources import Dataset
 from leakgauge.data.split_rule import Reading
@@ -90,13 +91,15 @@ def run_tradeoff(
     sweep: Mapping[str, Any],
     settings: AuditConfig,
     folder: Path | None,
+    metric: str | None = None,
 ) -> tuple[ReportData, ReportData | None, ModelArtifact | None]:
     """Try the mitigations, and return the report, the report to save and the recommended model.
 
     The second is None unless that model is private, and then holds only what its ε covers.
     """
     member = rows_to_train_on(subject.target, data, settings.options.seed)
-    ground = SelectionSplit.of(data, member, settings.options.seed)
+    metric = metric_to_keep(metric, data.records)
+    ground = replace(SelectionSplit.of(data, member, settings.options.seed), metric=metric)
     if subject.target.fitted:
         subject = replace(subject, split=subject.target.split)
     else:

@@ -16,11 +16,11 @@ from leakgauge.commands.audit.run import AuditResult, run_audit
 from leakgauge.commands.audit.settings import AuditConfig
 from leakgauge.commands.tradeoff.mitigations import Candidate, Mitigation
 from leakgauge.commands.tradeoff.trials import MembershipTrials, plan_spending
+from leakgauge.commands.tradeoff.usefulness import measures, merit
 from leakgauge.data.records import Records
 from leakgauge.data.sources import Dataset
 from leakgauge.data.splits import stable_uniforms, stratified_unit_folds
 from leakgauge.dp.guarantee import Guarantee
-from leakgauge.evaluation import utility
 from leakgauge.evaluation.metric_names import FPR_OF, PROVEN, TPR_1
 from leakgauge.messages import Message
 from leakgauge.models.base import predict_outputs
@@ -54,6 +54,7 @@ class SelectionSplit:
         held: The rows that are held out, if any.
         half: Half of the members and half of the holdout.
         holdout_usable: Whether each half of the holdout can measure a leak. If not, copies do.
+        metric: The measure of usefulness to choose by. None for the label's default.
     """
 
     data: Dataset
@@ -62,6 +63,7 @@ class SelectionSplit:
     half: Mask
     seed: int
     holdout_usable: bool
+    metric: str | None = None
 
     @classmethod
     def of(cls, data: Dataset, member: Mask, seed: int) -> Self:
@@ -180,15 +182,14 @@ class AuditedCandidate:
             self.trials = self.trials.with_more_copies()
         return self.trials.passed and self.judge(limit, half, level) == "pass"
 
-    def usefulness(self, half: Mask) -> dict[str, Estimate]:
-        """Measure usefulness on the tested rows in `half`. The figure to choose by comes first."""
+    def usefulness(self, half: Mask, metric: str | None = None) -> dict[str, Estimate]:
+        """Measure usefulness on the tested rows in `half`: `metric`, then the usual figures."""
         rows = half & self.tested
         outputs, y = self.outputs[rows], self.records.y[rows]
         units = Units.of(self.records.units.codes[rows], int(rows.sum()))
-        if self.records.classes is None:
-            return {"r2": utility.r2(outputs[:, 0], y, units)}
-        right = outputs.argmax(axis=1) == y
-        return {"accuracy": utility.accuracy(right, units), "auc": utility.auc(outputs, y, units)}
+        known = measures(self.records)
+        names = dict.fromkeys((metric, "auc", "accuracy", "r2"))
+        return {name: known[name](outputs, y, units) for name in names if name and name in known}
 
     def _tpr(self, half: Mask, level: float) -> Estimate:
         return self.trials.tpr(half[self.records.units.first], level)
@@ -296,7 +297,7 @@ def shortlist(
     passing = [each for each in attempts if each.looks_within(limit, choosing)]
 
     def usefulness(each: AuditedCandidate) -> list[float]:
-        return [figure.value or 0.0 for figure in each.usefulness(choosing).values()]
+        return [merit(*figure) for figure in each.usefulness(choosing, ground.metric).items()]
 
     return sorted(passing, key=usefulness, reverse=True)[: _TRIES if ground.halved else None]
 
