@@ -116,7 +116,7 @@ class Objective(FrozenModel):
         """Return each record's scaled label, or its class's position, which is -1 if unknown."""
         if self.classes is None:
             scaled = (np.asarray(records.labels, dtype=float) - self.centre) / self.scale
-            return np.nan_to_num(scaled).clip(-_FARTHEST_LABEL, _FARTHEST_LABEL)
+            return np.asarray(np.nan_to_num(scaled).clip(-_FARTHEST_LABEL, _FARTHEST_LABEL))
         return np.asarray(self.positions(records.classes)[records.y])
 
     def terms(self, scores: Floats, targets: Values, weights: Sequence[float] = ()) -> Floats:
