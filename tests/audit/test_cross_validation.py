@@ -83,6 +83,12 @@ def test_a_shifted_holdout_is_named_and_still_gives_the_usefulness():
     assert accuracy == pytest.approx(LOGISTIC.score(*later))
 
 
+def test_a_shift_that_makes_members_stand_out_does_not_count_against_a_harmless_model():
+    other = HOLDOUT[0] * [-3, -3, 1, 1, 1], HOLDOUT[1]
+    report = audit(LOGISTIC, TRAIN, other, release="predictions")
+    assert (report.verdict, outcomes(report)["twins"]) == ("pass", "holds")
+
+
 @pytest.mark.parametrize("size", [5, 150])
 def test_a_small_holdout_does_not_keep_a_verdict_away(size):
     report = audit(LOGISTIC, TRAIN, blobs(size, 1))

@@ -21,6 +21,8 @@ from sklearn.metrics import roc_auc_score
 from leakgauge.commands.shared.membership import in_people
 from leakgauge.stats.estimate import Estimate
 
+pytestmark = pytest.mark.usefixtures("against_holdout")
+
 
 def table(report, id_):
     return next(t for t in membership(report)["tables"] if t["id"] == id_)["rows"]

@@ -6,6 +6,8 @@ import pytest
 
 from leakgauge import InputError, audit
 
+pytestmark = pytest.mark.usefixtures("against_holdout")
+
 OPTIONS = {"label": "y", "references": 4, "jobs": 1, "quiet": True}
 
 

@@ -17,6 +17,8 @@ from leakgauge.stats.limits import Bound
 from leakgauge.stats.roc import Roc
 from leakgauge.stats.units import Units
 
+pytestmark = pytest.mark.usefixtures("against_holdout")
+
 DEFAULT, POLICY = Bound(max=0.05, source="default"), Bound(max=0.05)
 
 

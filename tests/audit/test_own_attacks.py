@@ -8,6 +8,8 @@ from sklearn.linear_model import LogisticRegression
 
 import leakgauge
 
+pytestmark = pytest.mark.usefixtures("against_holdout")
+
 TPR = "tpr_at_fpr_0.01"
 X, Y = make_classification(4000, n_features=6, random_state=0)
 TRAIN, HOLDOUT = (X[:2000], Y[:2000]), (X[2000:], Y[2000:])

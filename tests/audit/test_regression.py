@@ -12,6 +12,8 @@ from xgboost import XGBRegressor
 from leakgauge.evaluation.utility import r2
 from leakgauge.stats.units import Units
 
+pytestmark = pytest.mark.usefixtures("against_holdout")
+
 
 def costs(n, seed=0):
     frame = people(n, seed)

@@ -60,7 +60,7 @@ _FEWEST_BLOCKS = 3
 _GROWTH, _MOST_LOOKS, _EARLY_SHARE = 3, 3, 0.1
 # Past this many people times blocks, further copies narrow an interval by little.
 _MOST_TRIALS = 100_000
-# Above this many people, the files of a third of the copies give trials enough.
+# Above this many people, the trees of a third of the copies give trials enough.
 _MANY_PEOPLE = 5_000
 _LEVEL = 0.9
 
@@ -119,7 +119,8 @@ def audit_by_cross_validation(
     read_files = settings.file_released and bool(file.read)
     signals: list[Signals] = []
     for blocks, spending in looks:
-        evidence = _train_copies(cohort, trainer, signals, blocks, subject.seed, read_files)
+        read = math.ceil(blocks / _GROWTH) if file.has_trees and people > _MANY_PEOPLE else blocks
+        evidence = _train_copies(cohort, trainer, signals, blocks, subject.seed, read * read_files)
         signals = list(evidence.signals)
         settings.progress(ProgressStep("Attacking"))
         run = _attack_copies(subject, evidence, settings)
@@ -184,18 +185,20 @@ def _train_copies(
     done: Sequence[Signals],
     blocks: int,
     seed: int,
-    read_files: bool,
+    read: int,
 ) -> ReferenceSignals:
-    """Add copies to those that are `done`, until there are so many `blocks`."""
+    """Add copies to those that are `done`, until there are so many `blocks`.
+
+    The files of the first `read` blocks are attacked too.
+    """
     assert cohort.linked is not None
     layout = cross_validation_layout(cohort.pool.strata, cohort.linked, blocks=blocks, seed=seed)
-    read = math.ceil(blocks / _GROWTH) if len(cohort.truth) > _MANY_PEOPLE else blocks
     jobs = [
         ReferenceJob(
             index,
             np.flatnonzero(layout.included[index]),
             subseed(seed, "copy", index),
-            read=read_files and bool(layout.block[index] < read),
+            read=bool(layout.block[index] < read),
             predict_left_out=index < FOLDS,
         )
         for index in range(len(done), blocks * FOLDS)

@@ -54,6 +54,7 @@ class FileAttackResult:
         signals: The scores, by attack. All records of a person have that person's score.
         half_listed: The records on a list that lacks half of the members.
         read: The kinds of number that the attacks used, in words.
+        has_trees: Whether any of them came from trees, which are slow to attack.
         unread: For each part that they could not use, or not whole, its class and the reason.
         fits: Each part's class and how it fits the declared rows, where that can be told.
     """
@@ -62,6 +63,7 @@ class FileAttackResult:
     half_listed: Mask
     half_list_scores: Floats
     read: list[str] = field(default_factory=list)
+    has_trees: bool = False
     unread: list[tuple[str, str]] = field(default_factory=list)
     fits: list[tuple[str, TrainingSetFit]] = field(default_factory=list)
 
@@ -184,6 +186,7 @@ class _Reader:
         if self._together.equations or self._together.thresholds:
             yield self._together
         self._result.read = [Message(_NUMBERS_READ[k]) for k in _NUMBERS_READ if k in self._kinds]
+        self._result.has_trees = "thresholds" in self._kinds
         reason = Message("audit.file.reason.unknown_trees")
         self._result.unread += [(name, reason) for name in other_tree_holders(model, found)]
 
