@@ -35,6 +35,9 @@ NETWORKS = {
     "convolution": lambda: nn.Sequential(
         nn.Unflatten(1, (1, 2, 2)), nn.Conv2d(1, 4, 2), nn.GroupNorm(1, 4), nn.Flatten()
     ),
+    "linear on several rows": lambda: nn.Sequential(
+        nn.Unflatten(1, (2, 2)), nn.Linear(2, 2), nn.Flatten()
+    ),
     "one layer twice": lambda: nn.Sequential(layer := nn.Linear(4, 4), nn.Tanh(), layer),
     "called twice": lambda: Odd(lambda m, x: m.a(m.a(x).tanh())),
     "weight outside its layer": lambda: Odd(lambda m, x: m.a(x) + 5 * x @ m.a.weight),
@@ -71,7 +74,7 @@ def run(losses, batch, person=None, noise=1.0, rate=0.5, **settings):
 def naive(losses, batch, limit):
     clipped = []
     for x, y in zip(*batch, strict=True):
-        weights = list(losses.parameters())
+        weights = [weight for weight in losses.parameters() if weight.requires_grad]
         parts = torch.autograd.grad(losses(x[None], y[None]), weights, materialize_grads=True)
         flat = torch.cat([part.flatten() for part in parts]).double()
         clipped.append(flat * min(1, limit / max(flat.norm(), 1e-30)))
@@ -102,14 +105,28 @@ def test_faults_that_a_probe_cannot_see_do_not_break_the_bound():
 
 
 def test_ordinary_layers_go_through_opacus_and_are_left_without_its_hooks():
-    losses = losses_of(NETWORKS["dense"]())
+    losses = losses_of(NETWORKS["convolution"]())
     with run(losses, data()) as trainer:
         trainer.step()
-        assert losses.network[0]._backward_hooks
-    assert not losses.network[0]._backward_hooks
+        assert losses.network[1]._backward_hooks
+    assert not losses.network[1]._backward_hooks
 
 
-@pytest.mark.parametrize("kind", ["dense", "called twice"])
+@pytest.mark.parametrize("frozen", [None, "0.weight", "0.bias"])
+def test_linear_layers_are_clipped_in_one_backward_pass(frozen, monkeypatch):
+    batch, network = data(), nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 4, bias=False))
+    if frozen:
+        network.get_parameter(frozen).requires_grad_(False)
+    losses = losses_of(network)
+    expected, passes, real = naive(losses, batch, 0.7).sum(0), [], torch.autograd.grad
+    with run(losses, batch) as trainer:
+        monkeypatch.setattr(torch.autograd, "grad", lambda *a: passes.append(a) or real(*a))
+        assert trainer.mechanism.clipped_sum(np.arange(40), 0.7)[0].allclose(expected, atol=1e-4)
+    assert len(passes) == 1
+    assert not network[0]._forward_hooks
+
+
+@pytest.mark.parametrize("kind", ["dense", "convolution", "called twice"])
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_a_record_that_is_not_finite_counts_for_nothing(kind, bad):
     batch = data()

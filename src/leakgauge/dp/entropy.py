@@ -6,17 +6,34 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from scipy.special import ndtri
 
 from leakgauge.stats.arrays import Floats, Mask
 from leakgauge.stats.seeds import stream
 
+# Fewer bytes than this come sooner from the operating system than a cipher is set up.
+_DIRECT = 4096
+# The library takes less than 2 GiB in one call.
+_PIECE = 2**24
+
+
+def random_bytes(count: int) -> bytes:
+    """Return the AES-256-CTR keystream of a fresh key from the operating system.
+
+    The key serves this call alone, so there is no state that a fork, a pickle or a copy repeats.
+    """
+    if count < _DIRECT:
+        return os.urandom(count)
+    cipher = Cipher(algorithms.AES(os.urandom(32)), modes.CTR(bytes(16))).encryptor()
+    return b"".join(cipher.update(bytes(min(_PIECE, count - at))) for at in range(0, count, _PIECE))
+
 
 @dataclass(frozen=True)
 class Entropy:
-    """A source of draws from the operating system's generator, with no state to save or seed."""
+    """A source of cryptographic draws, with no state to save or seed."""
 
-    read: Callable[[int], bytes] = os.urandom
+    read: Callable[[int], bytes] = random_bytes
 
     @classmethod
     def seeded(cls, seed: int) -> Self:

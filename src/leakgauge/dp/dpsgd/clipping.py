@@ -5,7 +5,7 @@ A `losses` module maps a batch of tensors to one loss for each record.
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple, TypeAlias
 
 import torch
@@ -61,18 +61,18 @@ def clip_factors(norms: Tensor, limit: float) -> Tensor:
 def choose_clipper(losses: nn.Module, probe: Batch) -> Iterator[Clipper]:
     """Yield the fastest way to clip that is sure to be right, and that works on `probe`.
 
-    Opacus's hooks go silently wrong on a weight that is used outside its layer, on a batch that
+    Hooks on layers go silently wrong on a weight that is used outside its layer, on a batch that
     is not the first axis, and on code that lets records influence each other. So they serve only
     for listed layers in a row. The other two ways run each record alone.
     """
-    slow, ghost = _one_by_one(losses), _supports_ghost_clipping(losses)
+    slow, ghost = _one_by_one(losses), supports_ghost_clipping(losses)
     if ghost:
         probe = _with_random_inputs(probe)
     with disable_dropout(losses):
         weights = torch.ones(len(probe[0]), device=probe[0].device)
         limit = float(slow(probe, weights, 1.0).norms.nanmedian().nan_to_num(1, 1)) or 1.0
         truth = slow(probe, weights, limit)
-    for way in (_ghost, _vectorised) if ghost else (_vectorised,):
+    for way in (_dense, _ghost, _vectorised) if ghost else (_vectorised,):
         with way(losses) as fast:
             agrees = False
             # Each raises errors of many kinds on layers that it cannot follow, some a call late.
@@ -98,7 +98,7 @@ def _with_random_inputs(probe: Batch) -> Batch:
     return [torch.cat([x, drawn]), *(torch.cat([part, part]) for part in rest)]
 
 
-def _supports_ghost_clipping(losses: nn.Module) -> bool:
+def supports_ghost_clipping(losses: nn.Module) -> bool:
     """Whether every layer, with its settings, is one for which ghost clipping is known right."""
     modules = [module for _, module in losses.named_modules(remove_duplicate=False)]
     weights = [id(w) for m in modules for w in m.parameters(recurse=False) if w.requires_grad]
@@ -155,6 +155,50 @@ def _flat(parts: Sequence[Tensor | None], like: Sequence[Tensor]) -> Tensor:
     return torch.cat(
         [(torch.zeros_like(w) if part is None else part).flatten() for part, w in pairs]
     )
+
+
+@contextmanager
+def _dense(losses: nn.Module) -> Iterator[Clipper]:
+    """Ghost clipping in one backward pass, where only linear layers on plain rows learn.
+
+    A record's gradient in such a layer is the outer product of the gradient at its output and its
+    input, so both its norm and the clipped sum follow from those two (Goodfellow 2015).
+    """
+    weights = trainable_weights(losses)
+    layers = [m for m in losses.modules() if any(w.requires_grad for w in m.parameters(False))]
+
+    def clip(batch: Batch, shares: Tensor, limit: float) -> ClippedSum:
+        calls: list[tuple[nn.Module, Tensor, Tensor]] = []
+        with ExitStack() as hooks:
+            for layer in layers:
+                hooks.enter_context(
+                    layer.register_forward_hook(lambda m, x, y: calls.append((m, x[0].detach(), y)))
+                )
+            each = losses(*batch)
+        if len(calls) != len(layers) or not all(
+            type(layer) is nn.Linear and x.ndim == 2 for layer, x, _ in calls
+        ):
+            raise TypeError("Not only linear layers on plain rows learn.")
+        errors = torch.autograd.grad(each.sum(), [output for *_, output in calls])
+        factors: dict[Tensor, tuple[Tensor, Tensor | None]] = {}
+        lengths = []
+        for (layer, x, _), error in zip(calls, errors, strict=True):
+            length = error.norm(dim=1)
+            for name, weight in layer._parameters.items():
+                if weight is not None and weight.requires_grad:
+                    factors[weight] = error, x if name == "weight" else None
+                    lengths.append(length * x.norm(dim=1) if name == "weight" else length)
+        norms = torch.stack(lengths).norm(dim=0)
+        scale = (clip_factors(norms, limit) * shares).to(each.dtype)
+        # Zero times NaN is NaN, so such a record has to leave the batch.
+        rows = slice(None) if (sound := norms.isfinite()).all() else sound
+        parts = [
+            scale[rows] @ error[rows] if x is None else error[rows].T @ (scale[:, None] * x)[rows]
+            for error, x in (factors[weight] for weight in weights)
+        ]
+        return ClippedSum(_flat(parts, weights), norms)
+
+    yield clip
 
 
 @contextmanager

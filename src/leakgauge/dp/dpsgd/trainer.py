@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,7 +12,13 @@ from torch import Tensor, nn
 
 from leakgauge.dp.accounting import GaussianEvent
 from leakgauge.dp.dpsgd import layers
-from leakgauge.dp.dpsgd.clipping import Batch, Clipper, choose_clipper, trainable_weights
+from leakgauge.dp.dpsgd.clipping import (
+    Batch,
+    Clipper,
+    choose_clipper,
+    supports_ghost_clipping,
+    trainable_weights,
+)
 from leakgauge.dp.dpsgd.schedule import DpSgdSchedule
 from leakgauge.dp.entropy import Entropy
 from leakgauge.dp.guarantee import rough_count
@@ -161,12 +167,14 @@ def dpsgd_trainer(
         guard = layers.WriteGuard(losses)
         with guard.watching():
             losses(*probe)
+        # Those are stock layers without code of the user's, and none of them writes to itself.
+        watching = nullcontext if supports_ghost_clipping(losses) else guard.watching
         with ExitStack() as stack:
             with guard.watching():
                 clip = stack.enter_context(choose_clipper(losses, probe))
             mechanism = SampledGaussianMechanism(
                 clip=clip,
-                watching=guard.watching,
+                watching=watching,
                 data=data,
                 units=units,
                 size=sum(weight.numel() for weight in trainable_weights(losses)),
