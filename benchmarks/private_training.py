@@ -1,17 +1,22 @@
-"""Private training with the defaults: accuracy, the cost of a step, verify-dp and tradeoff.
+"""Private training with the defaults: accuracy, calibration, a step's cost, verify-dp, tradeoff.
 
-python benchmarks/private_training.py DATA_FOLDER [accuracy] [step] [verify] [tradeoff]
+python benchmarks/private_training.py DATA_FOLDER [PART ...]
+
+The parts are accuracy, calibration, step, verify and tradeoff.
 """
 
 import sys
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from datasets import shuffled, table
 from opacus import PrivacyEngine
+from scipy.special import expit, logit
+from sklearn.metrics import brier_score_loss, roc_auc_score
 from torch import nn
 
 import leakgauge
@@ -66,6 +71,42 @@ def accuracy(folder):
         print(name, model, f"ε={epsilon}", values(found["utility"]), f"{seconds:.0f} s", flush=True)
 
 
+def readmissions(folder):
+    """Readmission within 30 days, with a fifth of the patients held out."""
+    frame = table(folder, "diabetes130", keep_default_na=False, low_memory=False)
+    frame = frame.drop(columns="encounter_id").assign(readmitted=frame.readmitted == "<30")
+    patients = frame.patient_nbr.unique()
+    held = frame.patient_nbr.isin(np.random.default_rng(0).permutation(patients)[::5])
+    return frame[~held], frame[held]
+
+
+def calibration(folder, runs=5):
+    """The mean risk and the Brier score of logistic regression, with calibration and before it."""
+    patients = {"person": "patient_nbr", "text": ["diag_1", "diag_2", "diag_3"]}
+    ten_sites = partial(leakgauge.federate, clients=10, baselines=False)
+    for name, fit, (train, test), label, epsilon, options in [
+        ("diabetes130", leakgauge.train, readmissions(folder), "readmitted", 3, patients),
+        ("Adult", leakgauge.train, adult(folder), "income", 1, {}),
+        ("diabetes130, 10 sites", ten_sites, readmissions(folder), "readmitted", 3, patients),
+    ]:
+        figures = []
+        for _ in range(runs):
+            model = fit(
+                "logistic", train, test, label=label, epsilon=epsilon, quiet=True, **options
+            ).model
+            y, risk = test[label] == model.classes_[1], model.predict_proba(test)[:, 1]
+            fitted = model.metadata.calibration.fitted
+            before = expit((logit(risk) - np.diff(fitted.offsets)) / fitted.scale)
+            figures.append(
+                [(p.mean(), brier_score_loss(y, p), roc_auc_score(y, p)) for p in (risk, before)]
+            )
+        print(f"{name}, ε={epsilon}: rate {y.mean():.4f}, a constant's Brier {y.var(ddof=0):.4f}")
+        for when, each in zip(("calibrated", "before"), np.swapaxes(figures, 0, 1), strict=True):
+            mean, brier, auc = each.mean(axis=0)
+            spread = f"{each[:, 0].min():.4f} to {each[:, 0].max():.4f}"
+            print(f"  {when}: mean risk {mean:.4f} ({spread}), Brier {brier:.4f}, AUC {auc:.4f}")
+
+
 def step(_):
     """An MLP 108-256-2 at an expected batch of 256, with Adam on both sides."""
     x, y, steps = torch.randn(25_600, 108), torch.randint(2, (25_600,)), 100
@@ -73,7 +114,8 @@ def step(_):
     def network():
         return nn.Sequential(nn.Linear(108, 256), nn.ReLU(), nn.Linear(256, 2))
 
-    losses = PerRecordLoss(network(), nn.CrossEntropyLoss(reduction="none"))
+    # A function, as in `train`: a loss that is a module would count as a layer of unknown kind.
+    losses = PerRecordLoss(network(), partial(nn.functional.cross_entropy, reduction="none"))
     schedule = DpSgdSchedule(
         entry=GaussianEvent(noise=1, rate=0.01, steps=steps), learning_rate=1e-3
     )
@@ -117,6 +159,6 @@ def tradeoff(folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (accuracy, step, verify, tradeoff)}
+    parts = {part.__name__: part for part in (accuracy, calibration, step, verify, tradeoff)}
     for wanted in sys.argv[2:] or parts:
         parts[wanted](sys.argv[1])

@@ -70,3 +70,10 @@ def metric(report, name=TPR):
 
 def codes(report):
     return {warning["code"] for warning in report.to_dict()["warnings"]}
+
+
+def rare_illness(n, seed=0):
+    """Eight numbers, of which two raise the risk of a class that about one in ten is in."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(n, 8))
+    return x, (x[:, 0] + 0.5 * x[:, 1] + rng.logistic(size=n) > 2.7).astype(int)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self, get_args
 
 from leakgauge.commands.federate.command import FederateOptions
 from leakgauge.commands.federate.options import FederationOptions
+from leakgauge.dp.calibration import ClassWeight, split_class_weight
 from leakgauge.dp.guarantee import check_delta, check_epsilon
 from leakgauge.dp.preprocessing import PublicDomains
 from leakgauge.errors import InputError, listing, quote, require, suggestion
@@ -54,6 +55,9 @@ def run_config(
         (_MAX_OWN_VALUE if own else _MAX_VALUE) if options.max_value is None else options.max_value
     )
     param: Any = dict(options.param or {})
+    class_weight = None
+    if options.epsilon is not None and name != "boosting":
+        param, class_weight = split_class_weight(param)
     for key, value in param.items():
         if not isinstance(value, bool | int | float | str) or value != value:
             raise InputError(f"--param {key} cannot be {quote(value)}. Give a number or a word.")
@@ -73,7 +77,7 @@ def run_config(
         keep=validation.positive("--keep", options.keep, 1),
         max_value=validation.positive("--max-value", limit, 1e12),
         defence=_defence(options),
-        privacy=_privacy(options, clients),
+        privacy=_privacy(options, clients, class_weight),
         seed=int(options.seed),
     )
     _check_config(terms)
@@ -89,7 +93,9 @@ def _defence(options: FederationOptions) -> str | None:
     return parse_defence(options.defence).name
 
 
-def _privacy(options: FederationOptions, clients: Sequence[str]) -> RunPrivacy | None:
+def _privacy(
+    options: FederationOptions, clients: Sequence[str], class_weight: ClassWeight | None
+) -> RunPrivacy | None:
     if options.epsilon is None:
         return None
     unit: Any = options.unit
@@ -110,6 +116,7 @@ def _privacy(options: FederationOptions, clients: Sequence[str]) -> RunPrivacy |
         ),
         weight_cap=validation.whole("--weight-cap", cap, 1),
         budgets=budgets,
+        class_weight=class_weight,
     )
 
 

@@ -1,5 +1,6 @@
 """The server's side of a whole run: the set-up, the rounds and the hand-over."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,12 @@ from leakgauge.commands.federate.global_model import (
     initial_weights,
     placeholder_records,
 )
-from leakgauge.commands.federate.hyperparameters import network_config_for, plan_budget
+from leakgauge.commands.federate.hyperparameters import (
+    calibration_unit,
+    network_config_for,
+    noise_sources,
+    plan_budget,
+)
 from leakgauge.commands.train.starting_point import StartingPoint
 from leakgauge.data import labels
 from leakgauge.data.schema import PIXELS, CategoricalColumn, NumericColumn, Schema
@@ -32,6 +38,7 @@ from leakgauge.federated.horizontal.server import Aggregator, FederatedServer, w
 from leakgauge.federated.secagg.encoding import TOLERANCE
 from leakgauge.federated.secagg.protocol import AggregationResult
 from leakgauge.federated.secagg.server import SecAggServer
+from leakgauge.models.torch.calibration import plan_calibration
 from leakgauge.models.torch.factory import ModelFactory
 from leakgauge.models.torch.metadata import ModelMetadata
 from leakgauge.models.torch.trained import weights_digest
@@ -56,7 +63,15 @@ def run_setup(preprocessing: PreprocessingServer, code: nn.Module | None) -> Non
     design, spending, learned = network_config_for(terms, tally.total), None, tally.columns
     if terms.privacy:
         numbers, texts = columns_to_learn(terms, form)
-        design, spending = plan_budget(terms, design, tally.total, len(numbers), len(texts))
+        design, spending = plan_budget(
+            terms,
+            design,
+            tally.total,
+            len(numbers),
+            len(texts),
+            # A histogram is a plain sum, through which one client could get around a robust rule.
+            calibrate=preprocessing.journal.state.averaged,
+        )
         preprocessing.journal.note(
             books=dict.fromkeys(terms.clients, BudgetUsage(spending=spending))
         )
@@ -80,6 +95,16 @@ def run_setup(preprocessing: PreprocessingServer, code: nn.Module | None) -> Non
         )
         own = origin.classes(made_up, declared, terms.label, lambda: classes or ())
         card = card.model_copy(update={"classes": own, "start": weights_digest(code.state_dict())})
+    if terms.privacy and spending:
+        calibration = plan_calibration(
+            ModelFactory(card, code),
+            placeholder_records(form, card.classes),
+            spending.calibration and spending.calibration * math.sqrt(noise_sources(terms)),
+            units=tally.total,
+            unit=calibration_unit(terms),
+            class_weight=terms.privacy.class_weight,
+        )
+        card = card.model_copy(update={"calibration": calibration})
     agreed = TrainingSetup(
         form=form,
         card=card.model_dump_json(),
@@ -201,6 +226,9 @@ def run_federation(
 
     progress(ProgressStep("Rounds", before, terms.rounds))
     rounds.run(show)
+    calibration = ModelMetadata.model_validate_json(rounds.agreed.card).calibration
+    if calibration and journal.state.calibration is None:
+        rounds.calibrate(calibration)
     agreed = final_setup(journal.state, person=person)
     released = rounds.hand_over(agreed, _MAX_FIGURES)
     journal.note(finished=True)

@@ -11,6 +11,7 @@ from torch import nn
 
 from leakgauge.data.records import Records
 from leakgauge.dp.accounting import GaussianEvent, Ledger, max_steps_within
+from leakgauge.dp.calibration import Calibration
 from leakgauge.dp.guarantee import Guarantee, PersonUnit, rough_count
 from leakgauge.errors import listing
 from leakgauge.federated.horizontal.budget import BudgetUsage
@@ -20,6 +21,7 @@ from leakgauge.federated.horizontal.instructions import RecordLayout, TrainingSe
 from leakgauge.federated.horizontal.local_sgd import assign, flatten
 from leakgauge.federated.secagg.encoding import SCHEMES
 from leakgauge.messages import Message, sentences
+from leakgauge.models.torch.calibration import apply_calibration
 from leakgauge.models.torch.factory import ModelFactory
 from leakgauge.models.torch.metadata import FederatedSchedule, ModelMetadata
 from leakgauge.models.torch.model import TorchModel
@@ -46,6 +48,7 @@ def network_of(agreed: TrainingSetup, code: nn.Module | None, weights: Weights) 
     card = ModelMetadata.model_validate_json(agreed.card)
     module = ModelFactory(card, code).build(0)
     assign(module, torch.from_numpy(weights))
+    apply_calibration(module, card.calibration)
     return TrainedNetwork(module.eval(), card, None if code is None else code.state_dict())
 
 
@@ -80,6 +83,10 @@ def final_setup(
         guarantee = _guarantee(state, agreed, person=person)
         if guarantee.unit == "person":
             guarantee = guarantee.model_copy(update={"person_column": person_column})
+    # A resumed run cannot pay for another. The first serves unless most rounds came after it.
+    if state.calibration and 2 * state.calibration[1] >= len(state.log):
+        fitted = Calibration.model_validate_json(state.calibration[0])
+        card = card.model_copy(update={"calibration": fitted})
     attack = state.contest.get("attack")
     card = card.model_copy(update={"averaging": how, "guarantee": guarantee, "poisoned": attack})
     return agreed.model_copy(update={"card": card.model_dump_json()})

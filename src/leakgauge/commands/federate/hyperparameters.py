@@ -8,6 +8,7 @@ from scipy.special import expit
 from scipy.stats import binom
 
 from leakgauge.dp import accounting, histograms
+from leakgauge.dp.calibration import WEIGHTS_NEED_CLASSES, Unit, calibration_noise
 from leakgauge.dp.guarantee import COUNT_SHARE
 from leakgauge.dp.preprocessing import class_noise
 from leakgauge.errors import InputError, quote
@@ -57,14 +58,66 @@ def max_participations(terms: RunConfig) -> int:
     return max(int(np.argmax(beyond <= chance)), 1)
 
 
+def calibration_unit(terms: RunConfig) -> Unit:
+    """Whether a site has people with several records is its own affair, so allow for them."""
+    return "client" if terms.privacy and terms.privacy.unit == "client" else "person"
+
+
+def noise_sources(terms: RunConfig) -> float:
+    """How many times over a sum of all clients has the noise that protects one."""
+    return len(terms.clients) / terms.sharers(terms.fewest)
+
+
 def plan_budget(
-    terms: RunConfig, design: NetworkConfig, total: int, numbers: int, texts: int
+    terms: RunConfig,
+    design: NetworkConfig,
+    total: int,
+    numbers: int,
+    texts: int,
+    *,
+    calibrate: bool = True,
 ) -> tuple[NetworkConfig, BudgetPlan]:
-    """Divide the privacy budget between preprocessing and training.
+    """Divide the privacy budget between preprocessing, training and calibration.
 
     `numbers` and `texts` count the columns whose encoding must be learned. All arguments are
     public, or have noise.
     """
+    privacy = terms.privacy
+    assert privacy is not None
+    weighted = privacy.class_weight is not None
+    if weighted and terms.regression:
+        raise InputError(WEIGHTS_NEED_CLASSES)
+    if weighted and not calibrate:
+        raise InputError("--param class_weight needs --aggregate mean.")
+    # Where a client's own budget is too small for it, calibration takes less, and then nothing.
+    budgets = sorted({privacy.epsilon, min(map(privacy.budget, terms.clients))}, reverse=True)
+    for epsilon in budgets if calibrate and not terms.regression else ():
+        noise = calibration_noise(
+            epsilon,
+            privacy.delta,
+            units=total,
+            classes=max(len(terms.public.get(terms.label, ())), 2),
+            unit=calibration_unit(terms),
+            weighted=weighted,
+            sources=noise_sources(terms),
+        )
+        try:
+            return _plan_around(noise, terms, design, total, numbers, texts)
+        except InputError:
+            if weighted and epsilon == budgets[-1]:
+                raise
+    return _plan_around(None, terms, design, total, numbers, texts)
+
+
+def _plan_around(
+    calibration: float | None,
+    terms: RunConfig,
+    design: NetworkConfig,
+    total: int,
+    numbers: int,
+    texts: int,
+) -> tuple[NetworkConfig, BudgetPlan]:
+    """Plan the rest of the budget, given the noise of calibration."""
     privacy, clients, turns = terms.privacy, len(terms.clients), max_participations(terms)
     assert privacy is not None
     passes, counting, reserved = histograms.PER_NUMBER if numbers else min(texts, 1), None, 0.0
@@ -87,6 +140,7 @@ def plan_budget(
         counting=counting,
         passes=passes,
         reserved=reserved,
+        calibration=calibration,
         noise=1.0,
         rate=rate,
         steps=steps,

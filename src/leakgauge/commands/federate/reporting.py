@@ -26,8 +26,9 @@ from leakgauge.federated.horizontal.config import RunConfig
 from leakgauge.messages import Message, sentences
 from leakgauge.models.files import ModelArtifact
 from leakgauge.models.presets import describe_network
+from leakgauge.models.torch.calibration import calibration_warnings
 from leakgauge.models.torch.metadata import ModelMetadata
-from leakgauge.report.builder import revise_finding
+from leakgauge.report.builder import report_warnings, revise_finding
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Finding, FindingTable, ReportData, ReportWarning, Row
 from leakgauge.runtime.versions import environment
@@ -87,6 +88,7 @@ def server_result(
             *warnings,
             *aggregation_warnings(state, clipped=clipped),
             *budget_warnings(state),
+            *report_warnings(calibration_warnings(card) if terms.privacy else ()),
         ],
         provenance=provenance_of(terms, card, product, settings) | {"data": data},
     )
@@ -202,6 +204,9 @@ def outsider_epsilon(state: ServerState) -> float | None:
         neighboring_relation=dp_accounting.NeighboringRelation.REPLACE_ONE
     )
     accountant.compose(event, len(state.log))
+    if plan.calibration:
+        # Every client is asked for it, so no draw amplifies it.
+        accountant.compose(dp_accounting.GaussianDpEvent(plan.calibration / 2))
     return float(accountant.get_epsilon((1 - OVERRUN_SHARE) * privacy.delta))
 
 

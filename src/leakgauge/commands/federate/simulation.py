@@ -95,7 +95,7 @@ class FederatedSimulation:
 
         def observe(entry: RoundRecord, outcome: AggregationResult) -> RoundRecord:
             if account:
-                account.reached(len(journal.state.log))
+                account.reached(journal.state.releases)
             return monitor(entry, outcome)
 
         try:
@@ -117,6 +117,7 @@ class FederatedSimulation:
         agreed = final_setup(journal.state, person=person, person_column=self.clients.data.person)
         network = network_of(agreed, self.code, monitor.weights()).with_split(self.clients.split)
         if account and network.metadata.guarantee:
+            account.reached(journal.state.releases)
             account.settle(network.metadata.guarantee.epsilon)
         product = network.artifact(data.records)
         outputs = finite_outputs(product.model, data.records)
@@ -177,7 +178,7 @@ class FederatedSimulation:
             epsilon=privacy.epsilon,
             delta=privacy.delta,
             resumes=(journal.state.account or UNNAMED) if resume else None,
-            done=len(journal.state.log),
+            done=journal.state.releases,
         )
         account.charge()
         journal.note(account=account.run.id)

@@ -15,6 +15,8 @@ from leakgauge.commands.train.request import PrivacyBudget, TrainRequest
 from leakgauge.commands.train.starting_point import StartingPoint
 from leakgauge.data.records import Records
 from leakgauge.data.sources import Dataset
+from leakgauge.dp.accounting import max_steps_within
+from leakgauge.dp.calibration import EVENT, split_class_weight, weights_by_class
 from leakgauge.dp.dpsgd.schedule import DpSgdSchedule
 from leakgauge.dp.dpsgd.trainer import DpSgdTrainer
 from leakgauge.dp.guarantee import Guarantee, is_plausible_count
@@ -82,10 +84,19 @@ def save(
         prefix + key: value for prefix, group in groups.items() for key, value in group.items()
     }
     notes = {"clip": repr(trainer.clip), "run": account.run.id, **split.notes}
-    content = pack_safetensors(tensors, setup.metadata_after(trainer.done), **notes)
+    metadata = setup.metadata_after(trainer.done)
+    content = pack_safetensors(tensors, metadata, **notes)
     account.charge()
     write_files(account.folder, {FILE: content}, private=True)
-    account.reached(trainer.done)
+    account.reached(_releases(metadata))
+
+
+def _releases(metadata: ModelMetadata) -> int:
+    """Count the steps and the calibrations that a run has drawn noise for."""
+    assert metadata.guarantee is not None
+    *others, training = metadata.guarantee.ledger.entries
+    pending = metadata.calibration is not None and metadata.calibration.fitted is None
+    return training.steps + sum(entry.steps for entry in others if entry.name == EVENT) - pending
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,6 +129,11 @@ class TrainingCheckpoint:
         return self.guarantee.ledger.entries[-1].steps
 
     @property
+    def releases(self) -> int:
+        """How far the run is, as the folder's spending counts."""
+        return _releases(self.metadata)
+
+    @property
     def run(self) -> str:
         """The run's id in the folder's spending."""
         return self.notes.get("run", UNNAMED)
@@ -139,7 +155,8 @@ class TrainingCheckpoint:
 
     @property
     def finished(self) -> bool:
-        return self.done >= self.schedule.entry.steps
+        plan = self.metadata.calibration
+        return self.done >= self.schedule.entry.steps and (plan is None or plan.fitted is not None)
 
     def setup(
         self, origin: StartingPoint, records: Records, request: TrainRequest, privacy: PrivacyBudget
@@ -149,12 +166,15 @@ class TrainingCheckpoint:
         Only more epochs and a larger budget can make the run longer.
         """
         metadata, schedule, spent = self.metadata, self.schedule, self.guarantee
-        design = configure_network(metadata.network, request.param, metadata.design)
+        (param, class_weight), plan = split_class_weight(request.param), metadata.calibration
+        design = configure_network(metadata.network, param, metadata.design)
         unit = "record" if records.person is None else "person"
         same = {
             "--model": origin.name == metadata.network,
             "--param (but for epochs)": replace(design, epochs=metadata.design.epochs)
             == metadata.design,
+            "--param class_weight": weights_by_class(class_weight, metadata.classes or ())
+            in (None, plan and plan.class_weight),
             "--delta": privacy.delta == spent.ledger.delta,
             "--noise": privacy.noise in (None, schedule.entry.noise),
             "--clip": privacy.clip in (None, schedule.clip)
@@ -184,9 +204,14 @@ class TrainingCheckpoint:
             schedule=schedule.model_copy(update={"units": spent.units}),
             before=spent.model_copy(update={"ledger": before}),
         )
-        return setup.within(
-            privacy.epsilon, max(count_steps(design, schedule.entry.rate), self.done)
-        )
+        wanted = max(count_steps(design, schedule.entry.rate), self.done)
+        if plan and plan.fitted and wanted > self.done:
+            # Further steps outdate the calibration, so they need the budget for another too.
+            longer = setup.recalibrated()
+            if max_steps_within(privacy.epsilon, longer.ledger_after, wanted) <= self.done:
+                return setup.stopping_at(self.done, wanted)
+            setup = longer
+        return setup.within(privacy.epsilon, wanted)
 
     def restore(self, network: nn.Module, trainer: DpSgdTrainer) -> None:
         load_exact_weights(network, self._group(CHECKPOINT_WEIGHTS), FILE)

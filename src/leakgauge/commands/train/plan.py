@@ -1,4 +1,4 @@
-"""Planning a DP-SGD run: how ε is divided between counting, preprocessing and the steps."""
+"""Planning a DP-SGD run: how ε is divided between counting, encoding, calibration and the steps."""
 
 import math
 from collections.abc import Iterator
@@ -12,6 +12,14 @@ from leakgauge.data.records import Records
 from leakgauge.data.schema import Schema
 from leakgauge.dp import accounting
 from leakgauge.dp.accounting import GaussianEvent, Ledger
+from leakgauge.dp.calibration import (
+    EVENT,
+    Calibration,
+    ClassWeight,
+    Unit,
+    calibration_noise,
+    split_class_weight,
+)
 from leakgauge.dp.dpsgd.schedule import DpSgdSchedule
 from leakgauge.dp.guarantee import COUNT_SHARE, Guarantee, noisy_count
 from leakgauge.dp.preprocessing import PrivateEncoding, common_classes, preprocess
@@ -19,6 +27,7 @@ from leakgauge.errors import InputError, listing
 from leakgauge.messages import Message
 from leakgauge.models.presets import NetworkConfig
 from leakgauge.models.target import ModelWarning
+from leakgauge.models.torch.calibration import calibration_warnings, plan_calibration
 from leakgauge.models.torch.factory import ModelFactory
 from leakgauge.models.torch.metadata import ModelMetadata
 from leakgauge.models.torch.private_training import default_private_config
@@ -34,7 +43,7 @@ class DpSgdPlan:
     """The network, schedule and spending so far of a DP-SGD run that is ready to start or resume.
 
     Attributes:
-        before: The guarantee without any step of training.
+        before: The guarantee without any step of training. It has paid for the calibration.
     """
 
     factory: ModelFactory
@@ -51,6 +60,24 @@ class DpSgdPlan:
         update = {"schedule": self.schedule, "guarantee": guarantee}
         return self.factory.metadata.model_copy(update=update)
 
+    def with_calibration(self, calibration: Calibration) -> Self:
+        metadata = self.factory.metadata.model_copy(update={"calibration": calibration})
+        return replace(self, factory=replace(self.factory, metadata=metadata))
+
+    def recalibrated(self) -> Self:
+        """Return this plan without its fitted calibration, and charged for another."""
+        calibration, ledger = self.factory.metadata.calibration, self.before.ledger
+        assert calibration is not None
+        entries = tuple(
+            entry.model_copy(update={"steps": entry.steps + (entry.name == EVENT)})
+            for entry in ledger.entries
+        )
+        before = self.before.model_copy(
+            update={"ledger": ledger.model_copy(update={"entries": entries})}
+        )
+        unfitted = calibration.model_copy(update={"fitted": None})
+        return replace(self.with_calibration(unfitted), before=before)
+
     def within(self, epsilon: float, wanted: int) -> Self:
         """Return this plan with `wanted` steps, or with as many as `epsilon` allows."""
         steps = accounting.max_steps_within(epsilon, self.ledger_after, wanted)
@@ -59,6 +86,10 @@ class DpSgdPlan:
                 f"--epsilon {epsilon:g} does not cover one step with noise "
                 f"{self.schedule.entry.noise:g}. Raise it or --noise."
             )
+        return self.stopping_at(steps, wanted)
+
+    def stopping_at(self, steps: int, wanted: int) -> Self:
+        """Return this plan with `steps` steps, and a warning if more were wanted."""
         entry = self.schedule.entry.model_copy(update={"steps": steps})
         message = Message("train.warning.budget_spent", steps=steps, wanted=wanted)
         stopped = [ModelWarning(code="budget_spent", message=message)] if steps < wanted else []
@@ -87,7 +118,8 @@ def plan_dpsgd(
     run.
     """
     # A mistyped setting is refused before anything is spent.
-    origin.design(request.param, default_private_config(origin.name, 1))
+    param, class_weight = split_class_weight(request.param)
+    origin.design(param, default_private_config(origin.name, 1))
     ledger, encoded = Ledger(delta=privacy.delta, pure=COUNT_SHARE * privacy.epsilon), None
     units = noisy_count(len(records.units), ledger.pure, privacy.entropy)
 
@@ -98,7 +130,7 @@ def plan_dpsgd(
         )
         return found
 
-    design = origin.design(request.param, default_private_config(origin.name, units))
+    design = origin.design(param, default_private_config(origin.name, units))
     classes = origin.classes(records, privacy.declared, label, common)
     origin.check_stand_ins(records)
     metadata = ModelMetadata(network=origin.name, design=design, encoding=None, classes=classes)
@@ -124,6 +156,11 @@ def plan_dpsgd(
         )
     if start := origin.start(metadata, request.seed):
         metadata = metadata.model_copy(update={"start": weights_digest(start)})
+    factory = ModelFactory(metadata, origin.code, start)
+    calibration = _calibration(factory, records, privacy, units, class_weight)
+    if calibration:
+        metadata = metadata.model_copy(update={"calibration": calibration})
+        ledger = ledger.plus(calibration.event)
 
     rate = 1.0 if design.batch_size >= _WHOLE * units else design.batch_size / units
     steps = count_steps(design, rate)
@@ -148,9 +185,33 @@ def plan_dpsgd(
             units=units,
             public=tuple(_public_facts(origin, metadata, privacy)),
         ),
-        warnings=tuple(_setup_warnings(origin, encoded)),
+        warnings=(
+            *_setup_warnings(origin, encoded),
+            *([] if calibration else calibration_warnings(metadata)),
+        ),
     )
     return setup.within(privacy.epsilon, steps)
+
+
+def _calibration(
+    factory: ModelFactory,
+    records: Records,
+    privacy: PrivacyBudget,
+    units: int,
+    class_weight: ClassWeight | None,
+) -> Calibration | None:
+    unit: Unit = "record" if records.person is None else "person"
+    noise = calibration_noise(
+        privacy.epsilon,
+        privacy.delta,
+        units=units,
+        classes=len(factory.metadata.classes or range(2)),
+        unit=unit,
+        weighted=class_weight is not None,
+    )
+    return plan_calibration(
+        factory, records, noise, units=units, unit=unit, class_weight=class_weight
+    )
 
 
 def _public_facts(

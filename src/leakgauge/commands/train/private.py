@@ -12,6 +12,7 @@ from leakgauge.commands.train.request import TrainRequest
 from leakgauge.data.records import Records
 from leakgauge.dp.dpsgd.trainer import DpSgdTrainer
 from leakgauge.dp.entropy import Entropy
+from leakgauge.models.torch.calibration import apply_calibration, calibrate
 from leakgauge.models.torch.private_training import private_training
 from leakgauge.models.torch.trained import TrainedNetwork
 from leakgauge.runtime.parallel import limit_threads
@@ -40,10 +41,10 @@ def fit_privately(
     entropy: Entropy,
     progress: Progress,
     *,
-    save: Callable[[nn.Module, DpSgdTrainer], None] | None = None,
+    save: Callable[[DpSgdPlan, nn.Module, DpSgdTrainer], None] | None = None,
     resumed: TrainingCheckpoint | None = None,
 ) -> TrainedNetwork:
-    """Train until the schedule ends, and `save` a checkpoint after each stage."""
+    """Train until the schedule ends and calibrate, and `save` a checkpoint after each stage."""
     factory = setup.factory
     model = factory.wrap(factory.build(request.seed).to(request.device), records)
     with (
@@ -54,13 +55,20 @@ def fit_privately(
             resumed.restore(model.network, trainer)
         elif save:
             # The noisy encoding has been paid for already.
-            save(model.network, trainer)
+            save(setup, model.network, trainer)
         for stage in step_ranges(trainer, progress):
             for _ in stage:
                 trainer.step()
             if save:
-                save(model.network, trainer)
+                save(setup, model.network, trainer)
+    if (plan := factory.metadata.calibration) and plan.fitted is None:
+        with limit_threads(request.jobs):
+            setup = setup.with_calibration(calibrate(model, records, plan, entropy))
+        if save:
+            # Before any model holds it, so that a resumed run does not draw it again unpaid.
+            save(setup, model.network, trainer)
     # A clean copy, without the hooks and changes that training needed.
     module = factory.build(0)
     module.load_state_dict(model.network.state_dict())
+    apply_calibration(module, setup.factory.metadata.calibration)
     return TrainedNetwork(module.eval(), setup.metadata_after(trainer.done), factory.start)

@@ -145,7 +145,7 @@ def train_privately(
         epsilon=privacy.epsilon,
         delta=privacy.delta,
         resumes=resumed.run if resumed else None,
-        done=resumed.done if resumed else 0,
+        done=resumed.releases if resumed else 0,
     )
     data = load(resumed.metadata.expected if resumed else origin.expected)
     split = checkpoint.SplitIdentity.of(data, request.seed)
@@ -156,7 +156,7 @@ def train_privately(
         setup = resumed.setup(origin, training, request, privacy)
     else:
         setup = plan_dpsgd(origin, training, data.label or "y", request, privacy)
-    save = partial(checkpoint.save, account, split, setup)
+    save = partial(checkpoint.save, account, split)
     network = fit_privately(
         setup, training, request, privacy.entropy, progress, save=save, resumed=resumed
     ).with_split(split_rule(data, request.seed, "as_model" if origin.public else "private"))

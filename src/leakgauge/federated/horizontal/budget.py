@@ -33,6 +33,8 @@ class BudgetPlan(WireData):
     # All passes are paid for at once, since how many are needed depends on the earlier ones.
     passes: Annotated[int, Field(ge=0, le=100)] = 0
     reserved: Annotated[float, Field(ge=0)] = 0.0
+    # The noise on the histogram that calibrates the final model. It is paid for from the start.
+    calibration: Noise | None = Field(default=None, exclude_if=lambda noise: noise is None)
     # One round: its noise multiplier, and for DP-SGD its sampling rate and steps.
     noise: Noise
     rate: Annotated[float, Field(ge=1e-9, le=1)] = 1.0
@@ -62,6 +64,8 @@ class BudgetUsage(StoredData):
     classes: tuple[ConfigValue, ...] | None = None
     size: int | None = None
     pure: float = 0.0
+    # Whether it has given that histogram.
+    calibrated: bool = Field(default=False, exclude_if=lambda given: not given)
 
     @classmethod
     def of(cls, stored: bytes) -> Self:
@@ -80,6 +84,8 @@ class BudgetUsage(StoredData):
         if (plan := self.spending) is None:
             return Ledger(delta=delta, pure=self.pure)
         entries = [GaussianEvent(noise=plan.noise, rate=plan.rate, steps=plan.steps * self.rounds)]
+        if plan.calibration:
+            entries.insert(0, GaussianEvent(name="calibration", noise=plan.calibration))
         if plan.classes:
             entries.insert(0, GaussianEvent(name="classes", noise=plan.classes))
         if plan.counting:
@@ -146,6 +152,14 @@ class ClientBudget:
         self.charge(spending)
         if (usage := BudgetUsage.of(raw := self.store.load())).classes is None:
             self._store(raw, usage.model_copy(update={"classes": draw()}))
+
+    def calibration(self, spending: BudgetPlan) -> None:
+        """Use up the one calibration histogram that the plan pays for, or raise Refused."""
+        self.charge(spending)
+        usage = BudgetUsage.of(raw := self.store.load())
+        if usage.calibrated or spending.calibration is None:
+            raise Refused("its budget covers no further calibration")
+        self._store(raw, usage.model_copy(update={"calibrated": True}))
 
     def offer(self, offered: dict[str, tuple[str, ...]]) -> None:
         """Store the categories that the site has paid to disclose."""

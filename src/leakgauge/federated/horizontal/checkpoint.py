@@ -60,6 +60,8 @@ class ServerState(StoredData):
     log: tuple[RoundRecord, ...] = ()
     # By client, the updates that it made in rounds that gave a sum, rejected ones included.
     offered: dict[str, int] = Field(default={})
+    # A fitted `dp.calibration.Calibration` as JSON, and the rounds that the model had had by then.
+    calibration: tuple[str, int] | None = Field(default=None, exclude_if=lambda done: done is None)
     finished: bool = False
     # The lengths of the models that follow in the file, and a hash of them.
     sizes: tuple[int, ...] = ()
@@ -69,6 +71,11 @@ class ServerState(StoredData):
     def averaged(self) -> bool:
         """Whether each round's change is the plain mean of the updates."""
         return self.contest.get("aggregate", "mean") == "mean"
+
+    @property
+    def releases(self) -> int:
+        """How far the run is, as the folder's spending counts."""
+        return len(self.log) + (self.calibration is not None)
 
     @property
     def covered(self) -> Self:

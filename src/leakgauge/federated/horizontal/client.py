@@ -84,19 +84,19 @@ class FederatedClient:
         return self.finish(instruction.agreed, _global_weights(instruction.agreed, weights, task))
 
     def contribute(self, task: ClientTask, plan: AggregationPlan) -> ClientUpdate:
-        """Return this site's input to a sum: preprocessing counts, or a round's update."""
+        """Return this site's input to a sum: preprocessing counts, an update or a histogram."""
         instruction, weights = ServerInstruction.unpack(task.payload)
         if instruction.step in ("tally", "moments", "count"):
             _check_masks(plan, self.terms.colluders or 0)
             return self._preprocess(instruction, plan)
-        if instruction.step != "train" or instruction.agreed is None:
+        if instruction.step not in ("train", "calibrate") or (agreed := instruction.agreed) is None:
             raise Refused("the order is incomplete")
-        return self._train(
-            instruction.agreed,
-            instruction.round,
-            _global_weights(instruction.agreed, weights, task),
-            plan,
-        )
+        weights = _global_weights(agreed, weights, task)
+        if instruction.step == "train":
+            return self._train(agreed, instruction.round, weights, plan)
+        if plan.encoding != instruction.preprocessing_encoding(self.terms):
+            raise Refused(_ENCODED_OTHERWISE)
+        return self._calibrate(agreed, weights, plan)
 
     @cached_property
     def budget(self) -> ClientBudget | None:
@@ -148,9 +148,6 @@ class FederatedClient:
     def _train(
         self, agreed: TrainingSetup, number: int, weights: Weights, plan: AggregationPlan
     ) -> ClientUpdate:
-        from leakgauge.dp.entropy import Entropy
-        from leakgauge.federated.horizontal.trainer import ClientTrainer
-
         terms, encoding = self.terms, agreed.encoding(self.terms, len(plan.cohort))
         if (plan.encoding, plan.size) != (encoding, agreed.sent(terms)):
             raise Refused(_ENCODED_OTHERWISE)
@@ -162,18 +159,9 @@ class FederatedClient:
                 raise Refused(f"its terms call for a cohort of {terms.cohort}")
             _check_masks(plan, terms.withstood)
         weight = self._weight()
-        if self._trainer is None or self._trainer.agreed != agreed:
-            self._trainer = ClientTrainer(
-                terms=terms,
-                agreed=agreed,
-                name=self.party.name,
-                records=self._records,
-                weight=weight,
-                code=self.code(),
-                entropy=Entropy(),
-            )
+        trainer = self._trainer_for(agreed, weight)
         self._charge(agreed)
-        values = self.train(self._trainer, weights, number, encoding)
+        values = self.train(trainer, weights, number, encoding)
         if not np.isfinite(values).all():
             raise Refused(NOT_FINITE)
         # The server cannot add an update to a model that it cannot read.
@@ -181,6 +169,38 @@ class FederatedClient:
         # The server names the largest weight, so refusals would let it search for this one. Under
         # DP the weight has noise, and cutting it would cut this site's share of the noise.
         return ClientUpdate(whole, weight if terms.privacy else min(weight, encoding.max_weight))
+
+    def _calibrate(
+        self, agreed: TrainingSetup, weights: Weights, plan: AggregationPlan
+    ) -> ClientUpdate:
+        terms, spending = self.terms, agreed.spending
+        if self.budget is None or spending is None:
+            raise Refused("it calibrates only with differential privacy")
+        if terms.protect != "none" and plan.protect != "masked":
+            raise Refused("it calibrates only under masks")
+        _check_masks(plan, terms.withstood)
+        trainer = self._trainer_for(agreed, self._weight())
+        calibration, classes = trainer.card.calibration, trainer.card.classes or ()
+        if not calibration or (calibration.size, calibration.classes) != (plan.size, len(classes)):
+            raise Refused(_ENCODED_OTHERWISE)
+        self.budget.calibration(spending)
+        return ClientUpdate(trainer.calibration_histogram(weights))
+
+    def _trainer_for(self, agreed: TrainingSetup, weight: int) -> "ClientTrainer":
+        from leakgauge.dp.entropy import Entropy
+        from leakgauge.federated.horizontal.trainer import ClientTrainer
+
+        if self._trainer is None or self._trainer.agreed != agreed:
+            self._trainer = ClientTrainer(
+                terms=self.terms,
+                agreed=agreed,
+                name=self.party.name,
+                records=self._records,
+                weight=weight,
+                code=self.code(),
+                entropy=Entropy(),
+            )
+        return self._trainer
 
     def _charge(self, agreed: TrainingSetup) -> None:
         privacy, spending = self.terms.privacy, agreed.spending

@@ -27,6 +27,10 @@ class RunPrivacy(WireData):
     # Under the unit client: the number of records at which a client's weight stops growing.
     weight_cap: Annotated[int, Field(ge=1)] = 1
     budgets: dict[PartyName, Positive] = Field(default={})
+    # For a network. It is applied in calibration, and so by the server.
+    class_weight: Literal["balanced"] | dict[str, Positive] | None = Field(
+        default=None, exclude_if=lambda weights: weights is None
+    )
 
     def budget(self, name: str) -> float:
         return min(self.budgets.get(name, self.epsilon), self.epsilon)

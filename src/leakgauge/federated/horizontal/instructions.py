@@ -84,10 +84,11 @@ class ServerInstruction(WireData):
             if it releases them, both in the clear. The others go into a sum. `tally`: its size,
             classes and categories, and who holds each column. `moments`: the moments of the
             `columns` that enough people hold. `count`: noisy histograms, over `ranges` or else
-            over all magnitudes. `train`: its update.
+            over all magnitudes. `train`: its update. `calibrate`: a noisy histogram of the final
+            model's margins.
     """
 
-    step: Literal["describe", "tally", "moments", "count", "train", "finish"]
+    step: Literal["describe", "tally", "moments", "count", "train", "calibrate", "finish"]
     form: RecordLayout | None = None
     cells: Annotated[int, Field(ge=0, le=MAX_CELLS)] = 0
     spending: BudgetPlan | None = None
@@ -99,12 +100,13 @@ class ServerInstruction(WireData):
     round: Annotated[int, Field(ge=0)] = 0
 
     def preprocessing_encoding(self, terms: RunConfig) -> SumEncoding:
-        """Return how this step's sum is encoded: exactly, unless the sites share the noise.
+        """Return how this step's sum is encoded: on a grid wherever sites may share the noise.
 
         The carries of `ExactEncoding` would show counts that have only one site's share of the
         noise.
         """
-        return _COUNTS if self.step == "count" and terms.colluders is not None else ExactEncoding()
+        shared = self.step == "count" and terms.colluders is not None
+        return _COUNTS if shared or self.step == "calibrate" else ExactEncoding()
 
     def pack(self, weights: Weights | None = None) -> bytes:
         data = b"" if weights is None else weights.astype("<f4").tobytes()

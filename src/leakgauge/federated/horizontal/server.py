@@ -1,5 +1,6 @@
 """The server's rounds of training, over any transport."""
 
+import math
 import secrets
 import time
 from collections import Counter
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from leakgauge.dp.calibration import Calibration
 from leakgauge.errors import InputError
 from leakgauge.federated.horizontal import robust
 from leakgauge.federated.horizontal.budget import SPENT, BudgetUsage
@@ -85,6 +87,37 @@ class FederatedServer:
         if not self.journal.models:
             causes = [entry.aborted for entry in self.journal.state.log]
             raise _stop_error("No round gave a sum", next(filter(None, causes[::-1]), SPENT))
+
+    def calibrate(self, calibration: Calibration) -> None:
+        """Fit `calibration` to the sum of the clients' histograms, and note it in the journal.
+
+        Each client gives one only, so if the sum is aborted the model goes without.
+        """
+        terms, spending = self.terms, self.agreed.spending
+        assert spending is not None
+        assert spending.calibration is not None
+        instruction = ServerInstruction(step="calibrate", agreed=self.agreed)
+        masked = terms.protect != "none"
+        plan = AggregationPlan(
+            protect="masked" if masked else "none",
+            cohort=terms.clients,
+            size=calibration.size,
+            encoding=instruction.preprocessing_encoding(terms),
+            threshold=terms.threshold(len(terms.clients)),
+            min_survivors=max(terms.fewest, terms.rules.min_survivors if masked else 1),
+        )
+        payload, previous = self._sending(instruction)
+        try:
+            outcome = self.server.sum(
+                self.journal.next_number(), plan, payload=payload, previous=previous
+            )
+        except RoundAborted as error:
+            log.warning("The model is not calibrated. %s", error)
+            return
+        assert outcome.sum is not None
+        noise = spending.calibration * math.sqrt(outcome.sum.clients / terms.sharers(terms.fewest))
+        fitted = calibration.fit(outcome.sum.total, noise * calibration.sensitivity)
+        self.journal.note(calibration=(fitted.model_dump_json(), len(self.journal.state.log)))
 
     def hand_over(self, agreed: TrainingSetup, max_reply: int) -> dict[str, bytes]:
         """Give every client the final model, and get the figures that they release."""

@@ -11,10 +11,11 @@ from torch import Tensor, nn
 
 from leakgauge.data.records import Records
 from leakgauge.dp.accounting import GaussianEvent
+from leakgauge.dp.bounded_sums import add_noise
 from leakgauge.dp.entropy import Entropy
 from leakgauge.federated.horizontal.budget import BudgetPlan
 from leakgauge.federated.horizontal.config import RunConfig
-from leakgauge.federated.horizontal.instructions import RecordLayout, TrainingSetup, Weights
+from leakgauge.federated.horizontal.instructions import GRID, RecordLayout, TrainingSetup, Weights
 from leakgauge.federated.horizontal.local_sgd import (
     ClientDefence,
     LocalSgd,
@@ -26,11 +27,13 @@ from leakgauge.federated.horizontal.local_sgd import (
 from leakgauge.federated.messages import Refused
 from leakgauge.federated.secagg.encoding import FixedPoint
 from leakgauge.models.presets import NetworkConfig, configure_network
+from leakgauge.models.torch.calibration import exact_histogram
 from leakgauge.models.torch.factory import ModelFactory
 from leakgauge.models.torch.metadata import ModelMetadata
 from leakgauge.models.torch.model import TorchModel, to_network_input
 from leakgauge.stats.arrays import Floats, Ints
 from leakgauge.stats.seeds import stream, subseed
+from leakgauge.stats.units import Units
 
 _ENCODED_AT_ONCE = 2_000_000
 
@@ -105,6 +108,21 @@ class ClientTrainer:
         # Rounding to float32 afterwards discards the low bits, where samplers betray the sum.
         noisy = bounded + noise * spending.clip * self.entropy.normal(len(bounded))
         return self._dithered(np.asarray(noisy, dtype=np.float32))
+
+    def calibration_histogram(self, weights: Weights) -> Floats:
+        """Return its noisy histogram of the margins of the model `weights`. Charge it first."""
+        terms, spending, plan = self.terms, self.agreed.spending, self.card.calibration
+        assert terms.privacy is not None
+        assert spending is not None
+        assert spending.calibration is not None
+        assert plan is not None
+        assign(self._model.network, torch.from_numpy(weights))
+        records = in_layout(self.records, self.agreed.form)
+        whole = Units(np.zeros(len(records), np.int64)) if terms.privacy.unit == "client" else None
+        # Each of two neighbouring histograms is rounded to the sum's grid, by half a step a count.
+        reach = plan.sensitivity + GRID * math.sqrt(plan.size)
+        spread = spending.calibration * reach / math.sqrt(terms.sharers(terms.fewest))
+        return add_noise(exact_histogram(self._model, records, plan, whole), spread, self.entropy)
 
     def _dithered(self, noisy: Weights) -> Weights | Floats:
         """With shared noise, fill the bits below float32's last with random ones.

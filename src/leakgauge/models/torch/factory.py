@@ -81,16 +81,20 @@ class ModelFactory:
         return Encoder(self.metadata.encoding, dense=self.metadata.network in DENSE)
 
 
-def _wrap_on_random_inputs(network: nn.Module, records: Records, classes: object) -> TorchModel:
-    """A copy of the user's network that gives logits, found by trying it on made-up records."""
+def made_up_records(records: Records, classes: object, *, spread: float) -> Records:
+    """Return random inputs for the user's network, of the type and shape of those in `records`."""
     like = to_tensor(records.take(np.arange(1)).x).numpy()
-    x = np.random.default_rng(0).normal(0, 3, (_MADE_UP_ROWS, *like.shape[1:]))
-    made_up = Records(
+    x = np.random.default_rng(0).normal(0, spread, (_MADE_UP_ROWS, *like.shape[1:]))
+    return Records(
         x=x.astype(like.dtype) if like.dtype.kind == "f" else (x > 0).astype(np.int64),
         y=np.zeros(len(x), int),
         classes=None if classes is None else np.asarray(classes),
     )
-    model = user_module.wrap_module(network, made_up)
+
+
+def _wrap_on_random_inputs(network: nn.Module, records: Records, classes: object) -> TorchModel:
+    """A copy of the user's network that gives logits, found by trying it on made-up records."""
+    model = user_module.wrap_module(network, made_up_records(records, classes, spread=3))
     for copied, weight in zip(model.network.parameters(), network.parameters(), strict=True):
         copied.requires_grad_(weight.requires_grad)
     return model

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,6 +15,7 @@ from leakgauge.dp.dpsgd.trainer import dpsgd_trainer
 from leakgauge.dp.entropy import Entropy
 from leakgauge.dp.guarantee import rough_count
 from leakgauge.models.presets import describe_network
+from leakgauge.models.torch.calibration import apply_calibration, calibrate
 from leakgauge.models.torch.factory import ModelFactory
 from leakgauge.models.torch.metadata import FederatedSchedule
 from leakgauge.models.torch.model import TorchModel
@@ -95,6 +97,9 @@ class FedAvgRecipe:
                 for _ in range(how.rounds):
                     self._round(losses.train(), data, entropy)
         model.network.eval()
+        if (plan := self.factory.metadata.calibration) and plan.fitted:
+            units = records.units if how.entry else Units(np.arange(len(records)) % how.clients)
+            apply_calibration(model.network, calibrate(model, records, plan, entropy, units))
         return model
 
     @property

@@ -20,6 +20,7 @@ from leakgauge.data.input_spec import InputSpec
 from leakgauge.data.schema import Schema
 from leakgauge.data.split_rule import SplitRule
 from leakgauge.dp.accounting import GaussianEvent
+from leakgauge.dp.calibration import Calibration
 from leakgauge.dp.dpsgd.schedule import DpSgdSchedule
 from leakgauge.dp.guarantee import MODEL_METADATA_KEY, Guarantee
 from leakgauge.errors import InputError, first_line
@@ -61,6 +62,8 @@ class ModelMetadata(FrozenModel):
     """The SHA-256 of the file of public weights that training started from."""
     schedule: DpSgdSchedule | None = None
     """Of DP-SGD. Null if the network was trained plainly."""
+    calibration: Calibration | None = Field(default=None, exclude_if=lambda plan: plan is None)
+    """Of a private classifier. A model's weights hold the result already, a checkpoint's do not."""
     guarantee: Guarantee | None = None
     averaging: FederatedSchedule | None = None
     """Null unless a federation trained it."""

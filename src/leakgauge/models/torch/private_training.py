@@ -13,6 +13,7 @@ from leakgauge.dp.dpsgd.schedule import DpSgdSchedule, default_batch
 from leakgauge.dp.dpsgd.trainer import DpSgdTrainer, dpsgd_trainer
 from leakgauge.dp.entropy import Entropy
 from leakgauge.models.presets import NetworkConfig, describe_network, preset
+from leakgauge.models.torch.calibration import apply_calibration, calibrate
 from leakgauge.models.torch.factory import ModelFactory
 from leakgauge.models.torch.model import Encoder, TorchModel, to_network_input
 
@@ -75,10 +76,12 @@ class PrivateRecipe:
         return f"{name}, by DP-SGD with noise {metadata.schedule.entry.noise:g}"
 
     def fit(self, records: Records, seed: int) -> TorchModel:
-        schedule = self.factory.metadata.schedule
+        schedule, entropy = self.factory.metadata.schedule, Entropy.seeded(seed)
         assert schedule is not None
         model = self.factory.wrap(self.factory.build(seed).to(self.device), records)
-        with private_training(model, records, schedule, Entropy.seeded(seed)) as trainer:
+        with private_training(model, records, schedule, entropy) as trainer:
             while trainer.done < schedule.entry.steps:
                 trainer.step()
+        if plan := self.factory.metadata.calibration:
+            apply_calibration(model.network, calibrate(model, records, plan, entropy))
         return model
