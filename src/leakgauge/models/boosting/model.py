@@ -19,6 +19,7 @@ from leakgauge.models.boosting.equations import find_parts
 from leakgauge.models.boosting.saved import SavedTrees
 from leakgauge.models.boosting.training import grow
 from leakgauge.models.boosting.trees import add_trees
+from leakgauge.models.estimator_interface import FittedEstimator
 from leakgauge.models.files import TREES_FILE, ModelArtifact, ModelFile
 from leakgauge.models.target import TargetModel
 from leakgauge.stats.arrays import Floats, Mask, Values
@@ -27,7 +28,7 @@ NAME = "boosting"
 
 
 @dataclass(frozen=True, repr=False)
-class BoostedTrees:
+class BoostedTrees(FittedEstimator):
     """Trained trees with their bins. They predict as a scikit-learn model does."""
 
     saved: SavedTrees

@@ -15,6 +15,7 @@ from leakgauge.data.input_spec import ColumnSpec, InputSpec, Task
 from leakgauge.data.plain import as_texts
 from leakgauge.data.records import Features, is_sparse
 from leakgauge.errors import InputError, first_line, listing, quote, require
+from leakgauge.models.estimator_interface import FittedEstimator
 from leakgauge.stats.arrays import Floats, Values
 
 _BUILT_IN_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", "com.microsoft")
@@ -118,7 +119,7 @@ class Head:
     task: Task | None = None
 
 
-class OnnxGraph:
+class OnnxGraph(FittedEstimator):
     """An ONNX model that predicts as a scikit-learn estimator does. `proto` is its ModelProto."""
 
     def __init__(self, proto: Any, name: str) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from leakgauge.data.input_spec import InputSpec
 from leakgauge.data.records import Records
 from leakgauge.data.schema import Schema
 from leakgauge.data.sources import as_features
@@ -19,6 +20,7 @@ from leakgauge.dp.dpsgd.layers import replace_batch_norm
 from leakgauge.errors import InputError
 from leakgauge.messages import Message
 from leakgauge.models.base import Recipe, predict_outputs
+from leakgauge.models.estimator_interface import FittedEstimator
 from leakgauge.models.files import (
     NETWORK_FILE,
     ModelArtifact,
@@ -42,7 +44,7 @@ CHECKPOINT_WEIGHTS = "weights/"
 
 
 @dataclass(frozen=True, repr=False)
-class TrainedNetwork:
+class TrainedNetwork(FittedEstimator):
     """A trained network with its encoding. It predicts as a scikit-learn model does.
 
     Attributes:
@@ -92,6 +94,10 @@ class TrainedNetwork:
         if self.metadata.classes is None:
             raise AttributeError("A regression has no classes.")
         return np.array(self.metadata.classes)
+
+    @property
+    def expected(self) -> InputSpec:
+        return self.metadata.expected
 
     @property
     def epsilon(self) -> float | None:
