@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from leakgauge.commands.transfer.command import transfer as transfer
     from leakgauge.commands.poisoning.command import poisoning as poisoning
     from leakgauge.commands.robustness.command import robustness as robustness
+    from leakgauge.commands.predict.command import predict as predict
     from leakgauge.commands.serve import serve as serve
     from leakgauge.commands.seal import seal as seal
     from leakgauge.commands.keys import add_key as add_key

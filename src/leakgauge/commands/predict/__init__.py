@@ -1,0 +1,1 @@
+"""`leakgauge predict`: score new records with any model that the loader takes."""
