@@ -291,6 +291,7 @@ register_metrics(
         "auc_change": Metric(Message("metric.export.auc_change"), "precise", "min"),
         "accuracy_change": Metric(Message("metric.export.accuracy_change"), "rate", "min"),
         "r2_change": Metric(Message("metric.export.r2_change"), "precise", "min"),
+        "difference": Metric(Message("metric.export.difference"), "precise"),
     },
 )
 
