@@ -14,7 +14,7 @@ from leakgauge.runtime.progress import Progress
 
 OFFERED_EPSILON = 2
 """The largest whole ε that proves the default limit on leaks."""
-_TREE_SETTINGS = {"max_depth", "depth", "num_leaves", "num_boost_round"}
+_TREE_SETTINGS = {"max_depth", "depth", "num_leaves"}
 
 
 def is_tree_model(target: TargetModel) -> bool:
