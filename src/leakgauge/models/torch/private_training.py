@@ -73,7 +73,9 @@ class PrivateRecipe:
         metadata = self.factory.metadata
         assert metadata.schedule is not None
         name = describe_network(metadata.network, metadata.design)
-        return f"{name}, by DP-SGD with noise {metadata.schedule.entry.noise:g}"
+        weights = metadata.calibration and metadata.calibration.class_weight
+        weighted = f", class_weight={weights!r}" if weights else ""
+        return f"{name}, by DP-SGD with noise {metadata.schedule.entry.noise:g}{weighted}"
 
     def fit(self, records: Records, seed: int) -> TorchModel:
         schedule, entropy = self.factory.metadata.schedule, Entropy.seeded(seed)
