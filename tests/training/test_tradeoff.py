@@ -46,6 +46,9 @@ def test_a_leaky_forest_is_mended_saved_and_compared_on_the_same_rows(tmp_path):
     assert finding["metrics"]["accuracy_change"]["value"] == pytest.approx(
         new["value"] - old["value"]
     )
+    old, new = baseline["metrics"]["auc"], finding["metrics"]["auc"]
+    assert finding["metrics"]["auc_change"]["value"] == pytest.approx(new["value"] - old["value"])
+    assert f"AUC is {new['value']:.3f}" in finding["summary"]
     saved = leakgauge.load(tmp_path)
     assert saved[-1].min_samples_leaf == 60
     assert set(saved[-1].estimators_[0].tree_.n_node_samples) == {1}
@@ -136,6 +139,58 @@ def test_a_setting_that_only_looks_good_where_it_was_chosen_is_not_recommended()
     choice = select_candidate([modest, lucky], split, Policy.load(None), 2)
     assert choice.chosen is modest
     assert [each is lucky for each in choice.rejected] == [True]
+
+
+@pytest.mark.parametrize(
+    ("metric", "best"), [(None, 0), ("pr_auc", 0), ("accuracy", 1), ("brier", 1)]
+)
+def test_the_metric_decides_between_better_ranking_and_truer_probabilities(metric, best):
+    rng, rows = np.random.default_rng(0), np.arange(8000)
+    risk, member = rng.normal(-2.5, 1.5, 8000), rows % 2 == 0
+    y = (risk + rng.logistic(size=8000) > 0).astype(int)
+    passed = Finding(status="pass", title="", summary="", metrics={})
+    # As class weights do, the first ranks well and overstates every risk.
+    candidates = [
+        AuditedCandidate(
+            fix=mitigations.Mitigation(),
+            product=None,
+            recipe="",
+            epsilon=None,
+            audit=ReportData.of("", {"membership": passed}, provenance={}),
+            records=Records(x=rows, y=y, classes=np.arange(2)),
+            tested=~member,
+            outputs=-np.logaddexp(0, np.c_[score, -score]),
+            trials=MembershipTrials(scores=rng.normal(size=8000), truth=member),
+        )
+        for score in (risk + 2.5, risk + rng.normal(size=8000))
+    ]
+    halves = {"member": member, "held": ~member, "half": rows >= 4000}
+    split = SelectionSplit(data=None, **halves, seed=0, holdout_usable=True, metric=metric)
+    assert select_candidate(candidates, split, Policy.load(None), 2).chosen is candidates[best]
+
+
+def test_a_metric_must_suit_the_label():
+    with pytest.raises(InputError, match="r2 is not for classes"):
+        tradeoff("forest", blobs(50), metric="r2")
+
+
+@pytest.mark.parametrize(
+    ("settings", "names"),
+    [
+        (
+            {"n_estimators": 100, "class_weight": "balanced"},
+            ["n_estimators=30", "class_weight=None"],
+        ),
+        ({"n_estimators": None, "scale_pos_weight": 9}, ["n_estimators=30", "scale_pos_weight=1"]),
+        (
+            {"max_iter": 100, "max_leaf_nodes": 31, "learning_rate": 0.1, "class_weight": None},
+            ["max_iter=30", "learning_rate=0.03"],
+        ),
+        ({"max_iter": 200, "learning_rate": "constant"}, []),
+    ],
+)
+def test_trees_rate_and_class_weights_are_tried_only_where_they_are_that(settings, names):
+    assert [fix.name for fix in mitigations.default_mitigations(settings, stronger=False)] == names
 
 
 def test_the_usual_fixes_suit_the_model_and_go_further_than_it_does():
