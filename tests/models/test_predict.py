@@ -39,6 +39,32 @@ def test_the_file_keeps_ids_as_written_and_no_text_becomes_a_formula(tmp_path):
     assert written.iloc[:, 2:].to_numpy() == pytest.approx(model.predict_proba(x[:3]), abs=1e-15)
 
 
+def test_unseen_categories_are_counted_and_respelled_ones_refused():
+    x = X.assign(ward=np.where(X.b > 0, "icu", "north"))
+    encode = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), ["ward"]))
+    model = make_pipeline(encode, LogisticRegression()).fit(x, Y)
+    scored = leakgauge.predict(model, x[:3].assign(ward=["south", "icu", "east"]))
+    assert scored.attrs["unseen"] == {"ward": 2}
+    for spelling in ("ICU", "icu.", "\uff49\uff43\uff55"):
+        with pytest.raises(InputError, match="where the model knows 'icu'"):
+            leakgauge.predict(model, x[:2].assign(ward=["north", spelling]))
+
+
+@pytest.mark.slow
+def test_a_text_classifier_names_its_own_classes(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    from text import tiny_classifier
+
+    tiny_classifier.write_example(tmp_path)
+    (folder,) = (path.parent for path in tmp_path.glob("*/config.json"))
+    texts = ["the patient has a cough today", "no fever and no pain at all"]
+    scored = leakgauge.predict(folder, pd.DataFrame({"note": texts}))
+    own = transformers.pipeline("text-classification", str(folder))(texts)
+    assert scored.iloc[:, 1:].max(axis=1).tolist() == pytest.approx([o["score"] for o in own], 1e-4)
+    labels = [o["label"].removeprefix("LABEL_") for o in own]
+    assert scored.prediction.astype(str).tolist() == labels
+
+
 def test_it_replaces_only_its_own_unchanged_file(new, tmp_path):
     model, out = Ridge().fit(X, Y), tmp_path / "p.csv"
     for _ in range(2):

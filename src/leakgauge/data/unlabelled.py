@@ -1,6 +1,7 @@
 """Read records without labels, in the form that a fitted model expects."""
 
 import os
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,12 +18,13 @@ from leakgauge.data.features import (
     feature_names,
 )
 from leakgauge.data.input_spec import InputSpec
+from leakgauge.data.plain import as_texts
 from leakgauge.data.polars_frames import polars_schema
 from leakgauge.data.records import Features, Records
 from leakgauge.data.sources import as_features, is_image_folder, read_arrays
 from leakgauge.data.tables import RawTable, ReadOptions, limits, read_table, to_frames
 from leakgauge.data.tables.cells import Cells
-from leakgauge.errors import InputError
+from leakgauge.errors import InputError, quote
 
 
 @dataclass(frozen=True)
@@ -31,11 +33,13 @@ class NewRecords:
 
     Attributes:
         ids: The columns that identify them, as written, with the index of a frame that was given.
+        unseen: By column, how many records have a category that the model does not know.
     """
 
     name: str
     records: Records
     ids: pd.DataFrame
+    unseen: dict[str, int]
 
 
 def read_unlabelled(
@@ -68,7 +72,31 @@ def read_unlabelled(
         classes=None,
         polars_schema=polars_schema(source),
     )
-    return NewRecords(name, records, kept)
+    return NewRecords(name, records, kept, _count_unseen(records.x, expected, name))
+
+
+def _count_unseen(x: Features, expected: InputSpec, name: str) -> dict[str, int]:
+    """Count unseen categories. Refuse a known one in another spelling, which would pass for one."""
+    unseen = {}
+    for column, form in expected.forms.items() if isinstance(x, pd.DataFrame) else ():
+        if form.kind != "category" or not form.known or column in expected.ignored:
+            continue
+        known = set(as_texts(pd.Series(form.known, dtype=object)))
+        alike = {_folded(text): text for text in sorted(known) if text}
+        texts = as_texts(x[column])
+        new = texts[~texts.isin(known | {""})]
+        for text in new.unique():
+            if (usual := alike.get(_folded(text))) is not None:
+                raise InputError(
+                    f"{name}, column {quote(column)} has {quote(text)} where the model knows "
+                    f"{quote(usual)}. Spell it so or, if it is another category, name it apart."
+                )
+        unseen |= {column: len(new)} if len(new) else {}
+    return unseen
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold().strip().rstrip(".")
 
 
 def _from_table(

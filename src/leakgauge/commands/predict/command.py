@@ -73,7 +73,10 @@ class ScoringOptions(TableOptions, NetworkOptions, TrustOptions):
 
 
 def _count(options: ScoringOptions, table: DataFrame) -> str:
-    return f"Rows scored: {len(table):,}\nPredictions: {printable(str(options.out))}"
+    lines = [f"Rows scored: {len(table):,}"]
+    for column, count in table.attrs["unseen"].items():
+        lines.append(f"Rows whose {quote(column)} is new to the model: {count:,}")
+    return "\n".join([*lines, f"Predictions: {printable(str(options.out))}"])
 
 
 @command(
@@ -88,7 +91,8 @@ def predict(options: ScoringOptions, run: RunContext) -> DataFrame:
     """Score records with a fitted model.
 
     The result has a row for each record, in their order: any `id`, `prediction`, and the
-    probability of each class if the model has them.
+    probability of each class if the model has them. Its `attrs["unseen"]` counts, by column, the
+    records with a category that the model does not know.
 
     Raises:
         InputError: The data, the model or a setting is wrong or ambiguous.
@@ -128,6 +132,7 @@ def predict(options: ScoringOptions, run: RunContext) -> DataFrame:
         if taken := [name for name in new.ids if name in scores]:
             raise InputError(f"--id {quote(taken[0])} is also a column of the result. Rename it.")
         table = new.ids.assign(**scores)
+        table.attrs["unseen"] = new.unseen
         if file:
             texts = {str(n): pa.array(c.astype("string"), pa.string()) for n, c in table.items()}
             write_files(file.parent, {file.name: to_csv(texts)})

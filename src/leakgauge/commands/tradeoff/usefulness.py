@@ -22,7 +22,7 @@ _GROUPS = 30
 def measures(records: Records) -> dict[str, Measure]:
     """Return the measures that suit the label, by name, the default first."""
     if records.classes is None:
-        return {"r2": lambda outputs, y, units: utility.r2(outputs[:, 0], y, units)}  # type: ignore[arg-type]
+        return {"r2": lambda outputs, y, units: utility.r2(outputs[:, 0], y, units)}
     # Fixed for all the records, so that both halves speak of the same class.
     event = utility.rarer_class(records.y)
     return {

@@ -101,7 +101,7 @@ def _made_up(model: OwnModel) -> Features:
 
 def _values(column: Any, rng: np.random.Generator) -> Floats:
     if isinstance(column, NumberBins):
-        return np.r_[column.edges, np.nextafter(column.edges, np.inf), 0.0, np.nan]
+        return np.concatenate([column.edges, np.nextafter(column.edges, np.inf), [0.0, np.nan]])
     if isinstance(column, NumericColumn):
-        return np.r_[rng.normal(column.centre, 2 * column.scale, 100), [np.nan] * 5]
+        return np.append(rng.normal(column.centre, 2 * column.scale, 100), [np.nan] * 5)
     return np.array([*column.values, None, "(unseen)"], dtype=object)
