@@ -1,16 +1,27 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from federate.federations import federate, value
+from federate.test_deploy import SITES
+from federate.test_deploy import run as run_deployment
 from samples import rare_illness
 from torch import nn
 
+import leakgauge
 from leakgauge.data.records import Records
+from leakgauge.dp import entropy
 from leakgauge.dp.calibration import Calibration
 from leakgauge.federated.horizontal.server import FederatedServer
 from leakgauge.models.torch.fedavg import FedAvgRecipe
 
 pytestmark = pytest.mark.slow
 (X, Y), TEST = rare_illness(9000), rare_illness(1000, 1)
+
+
+@pytest.fixture(autouse=True)
+def _repeatable_noise(monkeypatch):
+    monkeypatch.setattr(entropy, "os", SimpleNamespace(urandom=np.random.default_rng(0).bytes))
 
 
 def run(**options):
@@ -26,7 +37,7 @@ def warned(report):
     return "not_calibrated" in [warning["code"] for warning in report.to_dict()["warnings"]]
 
 
-@pytest.mark.parametrize("protect", ["masked", "none", "paillier"])
+@pytest.mark.parametrize("protect", ["masked", "none", "encrypted"])
 def test_a_rare_class_gets_its_rate_within_the_budget(protect):
     report = run(protect=protect)
     assert risk(report).mean() == pytest.approx(Y.mean(), abs=0.015)
@@ -87,7 +98,7 @@ def test_a_whole_client_moves_the_histogram_by_one_norm(monkeypatch):
 
     monkeypatch.setattr(Calibration, "histogram", measured)
     options = {"clients": 8, "participation": 0.5, "param": {"class_weight": "balanced"}}
-    report = run(unit="client", model=nn.Linear(8, 2), **options)
+    report = run(unit="client", model=nn.Linear(8, 2), max_value=64, **options)
     assert norms == pytest.approx([1] * 8)
     assert 0 < value(report, "guarantee", "epsilon_outsider") <= 8
 
@@ -96,3 +107,16 @@ def test_a_robust_rule_goes_without_and_says_so():
     report = run(aggregate="median")
     assert warned(report)
     assert "calibration" not in [e.name for e in report.model.metadata.guarantee.ledger.entries]
+
+
+def test_deployed_sites_calibrate_a_model_that_the_server_cannot_read(tmp_path):
+    paths, out = [tmp_path / f"{name}.npz" for name in SITES], tmp_path / "out"
+    for at, path in enumerate(paths):
+        np.savez(path, x=X[at::3], y=Y[at::3])
+    leakgauge.deploy("logistic", paths, epsilon=8, rounds=2, protect="encrypted", out=out)
+    run_deployment(out)
+    model = leakgauge.load(out / "sites/west/result")
+    assert model.metadata.calibration.fitted
+    assert model.predict_proba(X)[:, 1].mean() == pytest.approx(Y.mean(), abs=0.015)
+    assert "calibration" in [entry.name for entry in model.metadata.guarantee.ledger.entries]
+    assert model.epsilon <= 8

@@ -40,7 +40,7 @@ _WANTED_SIGNAL, _SHARES = 2000, (0.02, 0.1)
 _LEAST_SIGNAL = {"record": 25, "person": 25, "client": 100}
 # A person's clipping norm grows as long as this much signal is left.
 _CLIPPED_SIGNAL, _USUAL_CLIP, _MAX_CLIP = 1500, 4, 16
-_SIGNAL_A_BIN, _BINS = 15, (16, 128)
+_SIGNAL_A_BIN, _BINS = 30, (16, 128)
 # Bins are even in asinh(margin / _EVEN), so they widen beyond that margin.
 _EVEN, _MAX_MARGIN = 4.0, 30.0
 _END = math.asinh(_MAX_MARGIN / _EVEN)

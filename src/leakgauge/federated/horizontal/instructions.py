@@ -100,13 +100,13 @@ class ServerInstruction(WireData):
     round: Annotated[int, Field(ge=0)] = 0
 
     def preprocessing_encoding(self, terms: RunConfig) -> SumEncoding:
-        """Return how this step's sum is encoded: on a grid wherever sites may share the noise.
+        """Return how this step's sum is encoded: exactly, unless the sites share the noise.
 
         The carries of `ExactEncoding` would show counts that have only one site's share of the
         noise.
         """
-        shared = self.step == "count" and terms.colluders is not None
-        return _COUNTS if shared or self.step == "calibrate" else ExactEncoding()
+        shared = self.step in ("count", "calibrate") and terms.colluders is not None
+        return _COUNTS if shared else ExactEncoding()
 
     def pack(self, weights: Weights | None = None) -> bytes:
         data = b"" if weights is None else weights.astype("<f4").tobytes()

@@ -119,10 +119,12 @@ class ClientTrainer:
         assign(self._model.network, torch.from_numpy(weights))
         records = in_layout(self.records, self.agreed.form)
         whole = Units(np.zeros(len(records), np.int64)) if terms.privacy.unit == "client" else None
-        # Each of two neighbouring histograms is rounded to the sum's grid, by half a step a count.
+        # Each of two neighbouring histograms is rounded to a grid, by up to half a step a count.
         reach = plan.sensitivity + GRID * math.sqrt(plan.size)
         spread = spending.calibration * reach / math.sqrt(terms.sharers(terms.fewest))
-        return add_noise(exact_histogram(self._model, records, plan, whole), spread, self.entropy)
+        noisy = add_noise(exact_histogram(self._model, records, plan, whole), spread, self.entropy)
+        # That also discards the low bits, where samplers betray the count.
+        return np.asarray(np.round(noisy / GRID) * GRID)
 
     def _dithered(self, noisy: Weights) -> Weights | Floats:
         """With shared noise, fill the bits below float32's last with random ones.
