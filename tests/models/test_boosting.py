@@ -363,3 +363,11 @@ def test_images_and_texts_are_refused():
     for x in (records.x, pd.Series(["some words"] * 50)):
         with pytest.raises(InputError, match="take a table"):
             plan(replace(records, x=x))
+
+
+def test_the_file_does_not_depend_on_the_last_bits_of_a_noisy_sum(monkeypatch):
+    records, exact = labelled(*blobs(300)), bounded_sums.add_noise
+    planned = plan(records, trees=10)
+    first = grow(planned, records, Entropy.seeded(1)).to_bytes()
+    monkeypatch.setattr(bounded_sums, "add_noise", lambda *given: exact(*given) * (1 + 1e-13))
+    assert grow(planned, records, Entropy.seeded(1)).to_bytes() == first

@@ -33,7 +33,7 @@ def noisy_sizes(units: Units, noise: float, entropy: Entropy) -> PersonSizes:
     """
     tops = 2 ** np.arange(_SIZE_BINS)
     counts = np.bincount(np.searchsorted(tops[:-1], units.sizes), minlength=_SIZE_BINS)
-    noisy = add_noise(counts.astype(float), noise, entropy)
+    noisy = drop_low_bits(add_noise(counts.astype(float), noise, entropy), noise)
     kept = noisy > _STANDS_OUT * noise
     middles = (tops + tops // 2 + 1) / 2
     return PersonSizes(float(noisy[kept] @ middles[kept]), int(tops[kept].max(initial=1)))
@@ -70,3 +70,15 @@ def unit_norms(cell: Ints, terms: Floats, units: Units) -> Floats:
 def add_noise(sums: Floats, spread: float, entropy: Entropy) -> Floats:
     """Add Gaussian noise of standard deviation `spread` to every sum, those of empty cells too."""
     return sums + spread * entropy.normal(sums.size).reshape(sums.shape) if spread else sums
+
+
+def drop_low_bits(noisy: Floats, spread: float) -> Floats:
+    """Round noisy values to about a thousandth of the noise's standard deviation, `spread`.
+
+    A sampler reaches only some floating-point numbers, so the last bits of a noisy value tell which
+    exact value it came from (Mironov 2012). Do this before anything saved is computed from it.
+    """
+    if not spread:
+        return noisy
+    step = 2.0 ** (np.floor(np.log2(spread)) - 10)
+    return np.asarray(np.rint(noisy / step) * step)

@@ -12,6 +12,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from leakgauge.data.schema import MAX_CATEGORIES, CategoricalColumn, NumericColumn
+from leakgauge.dp.bounded_sums import drop_low_bits
 from leakgauge.dp.entropy import Entropy
 from leakgauge.stats.arrays import Floats, Ints
 
@@ -117,7 +118,8 @@ class NoisyCounter:
         return search.column
 
     def _noisy(self, counts: Any) -> Floats:
-        return np.asarray(counts + self.spread * self.entropy.normal(len(counts)))
+        noisy = np.asarray(counts + self.spread * self.entropy.normal(len(counts)))
+        return drop_low_bits(noisy, self.spread)
 
 
 def unscaled_column(name: str, *, flagged: bool = False) -> NumericColumn:

@@ -135,8 +135,11 @@ def preprocess(
 
     `epsilon` is the whole budget. The part that is spent depends on `units`, the noisy count.
     """
-    # One record a person, so that a person moves each count by at most 1.
-    first = records.take(records.units.first) if records.units.grouped else records
+    # One record a person, so that a person moves each count by at most 1. Not their first, since a
+    # split treats people as identical whatever the order of their records.
+    first = records
+    if records.units.grouped:
+        first = records.take(one_record_per_unit(records.units, entropy))
     table = _columns(first.x, entropy)
     features, texts = list(table.columns), set(text_columns(table))
     declared.check([*features, label])

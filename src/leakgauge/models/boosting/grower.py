@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from leakgauge.data.labels import label_key
+from leakgauge.dp.bounded_sums import drop_low_bits
 from leakgauge.errors import InputError, listing, quote
 from leakgauge.models.boosting.config import BoostingConfig, planned_steps
 from leakgauge.models.boosting.saved import SavedTrees
@@ -81,6 +82,7 @@ class Grower:
 
     def tell(self, request: SumRequest, sums: Floats) -> None:
         """Take the answer to `request`: the total over all sites, with its noise."""
+        sums = drop_low_bits(sums, request.spread)
         sums = sums.reshape(request.shape(self.binning, self.objective))
         if request.purpose == "class balance":
             self._start(np.maximum(sums[:, 0], max(request.spread, 0.5)))

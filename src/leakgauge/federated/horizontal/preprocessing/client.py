@@ -16,7 +16,7 @@ from leakgauge.data.schema import MAX_CATEGORIES, MIN_HOLDERS, PIXELS
 from leakgauge.dp import histograms
 from leakgauge.dp.entropy import Entropy
 from leakgauge.dp.guarantee import COUNT_SHARE, noisy_count, rough_count
-from leakgauge.dp.preprocessing import classes_above_noise
+from leakgauge.dp.preprocessing import classes_above_noise, one_record_per_unit
 from leakgauge.federated.horizontal.budget import BudgetPlan, ClientBudget
 from leakgauge.federated.horizontal.config import ConfigValue, RunConfig
 from leakgauge.federated.horizontal.instructions import GRID, RecordLayout
@@ -143,7 +143,9 @@ class PreprocessingClient:
     @cached_property
     def _table(self) -> pd.DataFrame:
         """The values to count. Under DP, one record a person and one pixel an image."""
-        records = self.records.take(self.records.units.first) if self.budget else self.records
+        records = self.records
+        if self.budget and records.units.grouped:
+            records = records.take(one_record_per_unit(records.units, self.entropy))
         x = records.x
         if is_sparse(x) or (x.ndim > 2 and not self.budget):
             table = pd.DataFrame(index=pd.RangeIndex(len(records)))
