@@ -11,6 +11,7 @@ from samples import codes
 import leakgauge
 from leakgauge import InputError
 from leakgauge.dp import noisy_metrics
+from leakgauge.dp.calibration import Calibration
 from leakgauge.dp.dpsgd.trainer import SampledGaussianMechanism
 from leakgauge.dp.entropy import Entropy
 from leakgauge.federated.horizontal.budget import BudgetUsage
@@ -42,6 +43,7 @@ def test_with_the_noisy_releases_held_fixed_other_rows_give_the_same_folder(
     summed, figures = SampledGaussianMechanism.clipped_sum, noisy_metrics.classification
     monkeypatch.setattr(SampledGaussianMechanism, "clipped_sum", no_gradient)
     monkeypatch.setattr(noisy_metrics, "classification", same_figures)
+    monkeypatch.setattr(Calibration, "histogram", lambda self, *_: np.arange(self.size) * 5.0)
     monkeypatch.setattr(
         "leakgauge.federated.horizontal.preprocessing.client.noisy_count", lambda *_: 100
     )
@@ -69,7 +71,8 @@ def test_exact_figures_are_shown_and_saved_only_apart(tmp_path):
     files = [path for path in (tmp_path / "m").rglob("*") if path.is_file()]
     assert not [path for path in files if b"rare" in path.read_bytes()]
     ledger = report.model.metadata.guarantee.ledger
-    assert [entry.name for entry in ledger.entries] == ["set-up", "classes", "training"]
+    parts = ["set-up", "classes", "calibration", "training"]
+    assert [entry.name for entry in ledger.entries] == parts
     assert (ledger.reserved, ledger.pure) == pytest.approx((1e-6, 0.06))
     saved, full = (
         json.loads((tmp_path / name / "report.json").read_bytes())["findings"]["utility"]["metrics"]

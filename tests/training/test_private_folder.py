@@ -15,6 +15,7 @@ from leakgauge import InputError
 from leakgauge.commands.train import plan
 from leakgauge.commands.train.checkpoint import SplitIdentity, TrainingCheckpoint
 from leakgauge.dp import noisy_metrics
+from leakgauge.dp.calibration import Calibration
 from leakgauge.dp.dpsgd.trainer import DpSgdTrainer, SampledGaussianMechanism
 from leakgauge.dp.entropy import Entropy
 
@@ -49,6 +50,7 @@ def test_with_the_noisy_releases_held_fixed_other_rows_give_the_same_folder(
     summed, figures = SampledGaussianMechanism.clipped_sum, noisy_metrics.classification
     monkeypatch.setattr(SampledGaussianMechanism, "clipped_sum", no_gradient)
     monkeypatch.setattr(noisy_metrics, "classification", same_figures)
+    monkeypatch.setattr(Calibration, "histogram", lambda self, *_: np.arange(self.size) * 5.0)
     monkeypatch.setattr(plan, "noisy_count", lambda *_: 500)
     monkeypatch.setattr(Entropy, "normal", lambda _, count: np.cos(np.arange(count)))
     monkeypatch.setattr("secrets.token_hex", lambda _: "0")

@@ -62,6 +62,7 @@ def test_a_private_model_is_useful_is_saved_and_keeps_no_lone_value(tmp_path):
     assert [entry["name"] for entry in ledger["entries"]] == [
         "classes",
         "preprocessing",
+        "calibration",
         "training",
     ]
 
@@ -145,9 +146,12 @@ def test_fine_tuning_starts_from_public_weights_and_their_encoding(tmp_path):
     tuned = train(
         weights=tmp_path / "public", param={"epochs": 1, "learning_rate": 1e-6}, out=tmp_path
     )
-    assert accuracy(tuned) == pytest.approx(accuracy(public), abs=0.005)
+    # Calibration moves the threshold, and keeps the ranking.
+    auc = figure(public, "auc", "utility")
+    assert figure(tuned, "auc", "utility") == pytest.approx(auc, abs=0.005)
     assert [e.name for e in tuned.model.metadata.guarantee.ledger.entries] == [
         "classes",
+        "calibration",
         "training",
     ]
     assert leakgauge.load(tmp_path).start["0.weight"].equal(public.model.module[0].weight)
