@@ -101,6 +101,19 @@ def test_a_built_in_model_is_fitted_on_all_of_a_small_table():
     assert report.to_dict()["provenance"]["data"]["train"]["records"] == 300
 
 
+def test_a_table_with_repeated_rows_gets_a_verdict_and_a_word_about_them():
+    rows = people(300)
+    report = audit("forest", pd.concat([rows] * 4), label="y", param={"n_estimators": 10})
+    assert (report.verdict, metric(report)["n"]) == ("fail", 300)
+    assert outcomes(report)["overlap"] == "noted"
+
+
+def test_a_limit_on_groups_that_a_holdout_leaves_open_is_settled_on_copies():
+    policy = {"membership": {TPR: 0.2, "worst_group_tpr": 0.06}}
+    report = audit(LOGISTIC, TRAIN, blobs(400, 1), policy=policy, release="predictions")
+    assert (report.verdict, codes(report)) == ("pass", {"cross_validated"})
+
+
 def test_people_are_left_out_whole_and_counted_as_people():
     x, y = blobs(300)
     visits = pd.DataFrame(np.repeat(x, 3, 0) + np.random.default_rng(0).normal(0, 0.01, (900, 5)))
@@ -185,21 +198,23 @@ class TestTheTie:
         report = audit(LOGISTIC, TRAIN, fit=small_tree, release="predictions")
         assert report.verdict == "inconclusive"
 
-    def test_a_faint_mark_on_a_tenth_of_the_members_is_noticed(self):
-        def fit(x, y, share=0.001):
+    @pytest.mark.parametrize(("usual", "marked", "limit"), [(0.001, 0.1, 0.05), (0, 0.4, 0.2)])
+    def test_a_faint_mark_on_some_members_is_noticed(self, usual, marked, limit):
+        def fit(x, y, share=usual):
             model = LogisticRegression().fit(x, y)
             marks = {row.tobytes(): 2 * label - 1 for row, label in zip(x, y, strict=True)}
-            marked = {key for key in marks if key[0] + key[1] * 256 < share * 65536}
+            chosen = {key for key in marks if key[0] + key[1] * 256 < share * 65536}
 
             def predict(rows):
                 keys = [row.tobytes() for row in rows]
-                push = [0.25 * marks[key] if key in marked else 0 for key in keys]
+                push = [0.25 * marks[key] if key in chosen else 0 for key in keys]
                 odds = model.decision_function(rows) + push
                 return np.c_[1 / (1 + np.exp(odds)), 1 / (1 + np.exp(-odds))]
 
             return predict
 
-        report = audit(fit(*TRAIN, 0.1), TRAIN, fit=fit, release="predictions")
+        policy = {"membership": {TPR: limit}}
+        report = audit(fit(*TRAIN, marked), TRAIN, fit=fit, release="predictions", policy=policy)
         assert outcomes(report)["reference_mismatch"] == "holds"
         assert (report.verdict, outcomes(report)["more_exposed"]) == ("inconclusive", "raised")
 

@@ -435,13 +435,6 @@ CONTROLS = [
         "pass",
     ),
     Case("overlap", {"holdout": TRAIN}, "leave out --holdout", {"holdout": None}, "pass"),
-    Case(
-        "overlap",
-        ON_TABLE | {"train": pd.concat([TABLE, TABLE[:200]])},
-        "If the audit split one table, remove its repeats",
-        {"train": TABLE},
-        "pass",
-    ),
     Case("no_references", predicted(), FULL_AUDIT, WITH_FIT, "pass"),
     Case("stand_in_references", FUNCTION | {"stand_in": "logistic"}, FULL_AUDIT, WITH_FIT, "pass"),
     Case(

@@ -85,7 +85,10 @@ def _reloader(options: LoadOptions) -> Load:
 
 def _check_options(adapter: ModelAdapter, source: object, options: LoadOptions) -> None:
     if options.param and not adapter.takes_param:
-        raise InputError("--param is for built-in models. Your own brings its own settings.")
+        raise InputError(
+            "--param is for built-in models, boosters' own files and text classifiers. Yours brings "
+            "its own settings, so leave it out."
+        )
     if options.weights is not None and not adapter.takes_weights:
         raise InputError("--weights go with your own network: --model file.py:name.")
     if options.fit is not None and isinstance(source, str) and source in BUILT_IN:

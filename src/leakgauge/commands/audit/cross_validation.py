@@ -45,7 +45,9 @@ from leakgauge.stats.estimate import Estimate
 from leakgauge.stats.roc import negatives_needed
 from leakgauge.stats.seeds import subseed
 
-Reason: TypeAlias = Literal["no_holdout", "shifted", "small", "small_table", "unweighted"]
+Reason: TypeAlias = Literal[
+    "no_holdout", "shifted", "small", "small_table", "repeated", "unweighted"
+]
 """Why the model is not measured against a holdout."""
 
 _REASONS: dict[Reason, str] = {
@@ -53,6 +55,7 @@ _REASONS: dict[Reason, str] = {
     "shifted": "cross_validation.reason.shifted",
     "small": "cross_validation.reason.small",
     "small_table": "cross_validation.reason.small_table",
+    "repeated": "cross_validation.reason.repeated",
     "unweighted": "cross_validation.reason.unweighted",
 }
 # Two other blocks give an attack ten references, as many as it has against a holdout.
@@ -95,7 +98,7 @@ def audit_by_cross_validation(
 
     Args:
         subject: The model and its training set, from `training_cohort`.
-        of_holdout: The controls on the holdout, if there is one. They no longer block a pass.
+        of_holdout: The controls on the holdout, if there is one, to be shown.
         holdout_tpr: What an attack found against a small holdout, which the copies must match.
         proven: A proof is to settle the limits, so one look will do.
     """
@@ -105,7 +108,7 @@ def audit_by_cross_validation(
     most = 1 if proven or costly else _MOST_LOOKS
     looks = plan_looks(people, settings.options.references, most)
     copy, trained_on = _fit_copy(plan, subject, trainer)
-    checks = [*check_strength(plan, settings), *map(_as_noted, of_holdout)]
+    checks = [*check_strength(plan, settings), *of_holdout]
     stored = check_stored_values_against_copy(plan, subject, copy, trained_on, settings)
     if not cohort.attackable:
         few = Message("cross_validation.size.too_few", fewest=2 * MIN_UNITS, units=plan.units_word)
@@ -358,14 +361,6 @@ def _what_was_measured(reason: Reason, evidence: ReferenceSignals) -> Control:
         outcome="noted",
         message=sentences(Message(_REASONS[reason]), measured),
     )
-
-
-def _as_noted(control: Control) -> Control:
-    """Keep a fault of the holdout in the report, where it now bears on the usefulness alone."""
-    if control.outcome != "raised":
-        return control
-    remedy = Message("cross_validation.holdout_noted")
-    return control.model_copy(update={"outcome": "noted", "remedy": remedy})
 
 
 def _check_size(attacked: MembershipResult, plan: AuditInputs, people: int, copies: int) -> Control:

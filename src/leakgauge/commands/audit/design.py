@@ -15,6 +15,7 @@ from leakgauge.commands.shared.shift import shift_control
 from leakgauge.errors import InputError
 from leakgauge.evaluation.metric_names import TPR_1
 from leakgauge.evaluation.shift import ShiftTest
+from leakgauge.messages import Message
 from leakgauge.models.references.trainer import ReferenceTrainer
 from leakgauge.report.schema import Control
 from leakgauge.stats.estimate import Estimate
@@ -74,8 +75,7 @@ def audit_membership(
             replace(trainer, copies=own.copies),
             settings,
             reason=reason,
-            # Without a holdout of the user's, the model is now fitted on all the records.
-            of_holdout=of_holdout if plan.has_holdout else (),
+            of_holdout=_as_noted(of_holdout, plan),
             holdout_tpr=tpr if plan.has_holdout else None,
             proven=bool(proven),
         )
@@ -104,8 +104,10 @@ def audit_membership(
         return trial
     if plan.holdout_unweighted:
         return on_copies("unweighted", known)
+    if overlap.outcome == "raised" and not plan.has_holdout:
+        return on_copies("repeated", known)
     # A holdout that only repeats the training set is a mistake to point out, not a small one.
-    if too_small and not (overlap.outcome == "raised" and plan.has_holdout):
+    if too_small and overlap.outcome != "raised":
         return on_copies(small, known)
 
     direct = against_holdout()
@@ -114,9 +116,28 @@ def audit_membership(
         return direct
     if "shifted_holdout" in direct.raised:
         return on_copies("shifted", known)
-    if direct.raised == {"too_few_records"} and cohort.fewest < _SMALL_HOLDOUT:
+    if "overlap" in direct.raised and not plan.has_holdout:
+        return on_copies("repeated", known)
+    if direct.raised <= {"too_few_records"} and cohort.fewest < _SMALL_HOLDOUT:
         return on_copies(small, known, direct.attacked.metrics[TPR_1])
     return direct
+
+
+def _as_noted(of_holdout: Sequence[Control], plan: AuditInputs) -> list[Control]:
+    """Keep a holdout's faults in the report, where they no longer block a pass.
+
+    A half that the audit held out is given up, so only its repeats are still worth a word.
+    """
+    remedy = Message(
+        "cross_validation.holdout_noted" if plan.has_holdout else "cross_validation.repeats_noted"
+    )
+    return [
+        control.model_copy(update={"outcome": "noted", "remedy": remedy})
+        if control.outcome == "raised"
+        else control
+        for control in of_holdout
+        if plan.has_holdout or (control.code, control.outcome) == ("overlap", "raised")
+    ]
 
 
 def _on_training_set(

@@ -91,7 +91,7 @@ def check_exposure(
     strongest = black_box[suite.strongest([o.prepared for o in black_box.values()]).attack.name]
     level = intervals.bonferroni_level(len(black_box))
     shares = {name: _flagged(each, run.view, level) for name, each in black_box.items()}
-    own, usual = shares[strongest.name], attacked.curves[strongest.name].measure(TPR_1)
+    own = shares[strongest.name]
 
     def compared(name: str) -> Message:
         copies = described(attacked.curves[name].measure(TPR_1))
@@ -104,12 +104,10 @@ def check_exposure(
     raised = partial(
         _exposure, outcome="raised", remedy=Message("cross_validation.exposure.remedy")
     )
-    most = usual.high or 0.0
-    likely = not proven and (own.value or 0.0) > max(limit, most)
-    if likely or (own.above(most) and not own.within(None, limit)):
-        return raised(message=compared(strongest.name)), own
     for name, share in shares.items():
-        if share.above(max(limit, attacked.curves[name].measure(TPR_1).high or 0.0)):
+        usual = attacked.curves[name].measure(TPR_1).high or 0.0
+        likely = not proven and (share.value or 0.0) > max(limit, usual)
+        if likely or (share.above(usual) and not share.within(None, limit)):
             return raised(message=compared(name)), own
     copies = attacked.metrics[TPR_1]
     if holdout_tpr and holdout_tpr.above(copies.high or 0.0):
