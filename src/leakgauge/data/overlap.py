@@ -17,6 +17,9 @@ _SPECIFIC = 1e-7
 _WIDESPREAD = 0.01
 # A text with this many copies is a standard phrase, however long it is.
 _BOILERPLATE = 10
+# A record is unusual if independent columns would give it fewer copies than this. In real tables
+# far under this share of the unusual records recur.
+_UNUSUAL, _RECURRING, _FEWEST_UNUSUAL = 0.1, 0.4, 20
 _TWIN = 0.2
 _SHUFFLES = 60
 _SIGMAS = 4
@@ -59,7 +62,7 @@ def _shared_records(pool: Records, member: Mask, rng: np.random.Generator) -> Ov
     shared = _in_both(kind, member)
     if not shared.any():
         return Overlap(0, shared)
-    specific = is_specific(pool, shared, int(member.sum()))
+    specific = are_copies(pool, shared, int(member.sum()))
     count = int((specific & ~member).sum())
     surplus = _surplus(kind, member, rng)
     # Then the copies cannot be told from the chance repeats among them, and all go.
@@ -67,15 +70,32 @@ def _shared_records(pool: Records, member: Mask, rng: np.random.Generator) -> Ov
     return Overlap(max(count, surplus), shared if indistinct else specific)
 
 
-def is_specific(pool: Records, among: Mask, size: int) -> Mask:
-    """Mark the records `among` these that a set of `size` would not hold again by chance."""
-    specific = among.copy()
-    if among.any():
-        specific[among] = log_chance(pool, among) + np.log(size) < np.log(_SPECIFIC)
+def are_copies(pool: Records, repeats: Mask, size: int) -> Mask:
+    """Mark those of the `repeats` that a set of `size` records would not hold again by chance.
+
+    Such a record is very specific, or belongs to a class that was oversampled.
+    """
+    copies = repeats.copy()
+    if not repeats.any():
+        return copies
+    copies[repeats] = _log_chance(pool, repeats) + np.log(size) < np.log(_SPECIFIC)
+    _, first, kind = np.unique(pool.row_hashes(), return_index=True, return_inverse=True)
     if is_text(pool.x):
-        kind = np.unique(pool.row_hashes(), return_inverse=True)[1]
-        specific &= np.bincount(kind)[kind] < _BOILERPLATE
-    return specific
+        copies &= np.bincount(kind)[kind] < _BOILERPLATE
+    return np.asarray(copies | (repeats & _oversampled(pool, first, kind)))
+
+
+def _oversampled(pool: Records, first: Ints, kind: Ints) -> Mask:
+    """Mark each class in which many of the unusual records recur, in more than one unit.
+
+    `kind` numbers the distinct records, and `first` has a row of each.
+    """
+    person, strata = pool.units.codes, pool.strata
+    unusual = np.isin(np.arange(len(pool)), first)
+    unusual[unusual] = _log_chance(pool, unusual) + np.log(len(first)) < np.log(_UNUSUAL)
+    recurs = np.isin(kind, kind[person != person[first[kind]]])
+    counts, recurring = (np.bincount(strata, rows) for rows in (unusual, unusual & recurs))
+    return np.asarray(((counts >= _FEWEST_UNUSUAL) & (recurring > _RECURRING * counts))[strata])
 
 
 def near_copies(neighbours: Neighbours, member: Mask) -> int:
@@ -120,7 +140,7 @@ def _surplus(kind: Ints, member: Mask, rng: np.random.Generator) -> int:
     return round(max(estimate, observed - float(np.mean(shuffled))))
 
 
-def log_chance(pool: Records, rows: Mask) -> Floats:
+def _log_chance(pool: Records, rows: Mask) -> Floats:
     """The log-probability of the chosen records under independent columns.
 
     A column's majority value is free, so that a one-hot group counts once and not once a column.

@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.neighbors import NearestNeighbors
 
 from leakgauge.data.neighbours import embed
-from leakgauge.data.overlap import is_specific, log_chance
+from leakgauge.data.overlap import are_copies
 from leakgauge.data.plain import plain_table
 from leakgauge.data.records import Records, is_sparse, take
 from leakgauge.data.splits import sample_rows
@@ -22,14 +22,11 @@ from leakgauge.stats.units import Units
 
 # Specific copies in more of the table than this mean that any repeat may be a copy.
 _WIDESPREAD = 0.01
-# A record is unusual if independent columns would give it fewer twins than this.
-_UNUSUAL = 0.1
 # Near copies are at most this far from a record, as a share of the distance to the next one.
 _GAP, _NEIGHBOURS = 0.35, 40
 # Tables of a few categories and one number have such gaps around a third of their records.
 _CLUSTERED, _CLASSES_TRIED = 0.6, 12
-# A class is resampled if more than this share of it looks so. Real tables stay well below.
-_MOSTLY, _FEWEST, _SAMPLE = 0.4, 20, 300
+_FEWEST, _SAMPLE = 20, 300
 _STRAIGHT, _BLENDED, _BLEND_NEIGHBOURS = 1e-6, 0.1, 12
 
 
@@ -53,23 +50,13 @@ def _classes(records: Records, among: Mask) -> Iterator[Ints]:
 
 
 def _copies(records: Records) -> Ints:
-    """Pair each exact copy with its original, leaving out the repeats that chance explains.
-
-    A repeat is a copy if it is too specific to recur, or if most of the unusual records of its
-    class are repeated.
-    """
+    """Pair each exact copy with its original, leaving out the repeats that chance explains."""
     _, first, kind = np.unique(records.row_hashes(), return_index=True, return_inverse=True)
     original, person = first[kind], records.units.codes
     repeated = np.isin(kind, kind[person != person[original]])
-    copied = is_specific(records, repeated, len(records))
+    copied = are_copies(records, repeated, len(records))
     if copied.mean() > _WIDESPREAD:
         copied = repeated
-    elif repeated.any():
-        unusual = original == np.arange(len(records))
-        unusual[unusual] = log_chance(records, unusual) + np.log(len(first)) < np.log(_UNUSUAL)
-        for rows in _classes(records, unusual):
-            if repeated[rows].mean() > _MOSTLY:
-                copied |= repeated & (records.strata == records.strata[rows[0]])
     return np.array([np.flatnonzero(copied), original[copied]])
 
 

@@ -86,8 +86,8 @@ def _reloader(options: LoadOptions) -> Load:
 def _check_options(adapter: ModelAdapter, source: object, options: LoadOptions) -> None:
     if options.param and not adapter.takes_param:
         raise InputError(
-            "--param is for built-in models, boosters' own files and text classifiers. Yours brings "
-            "its own settings, so leave it out."
+            "--param is for built-in models, boosters' own files and text classifiers. Yours "
+            "brings its own settings, so leave it out."
         )
     if options.weights is not None and not adapter.takes_weights:
         raise InputError("--weights go with your own network: --model file.py:name.")
