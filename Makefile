@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints-dev.txt
 
-.PHONY: demo test lint dev schema surface options
+.PHONY: demo test quick lint dev schema surface options
 
 demo: $(VENV)/.core
 	$(BIN)/leakgauge demo
 
 test: dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto
+
+quick: dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto -m "not slow"
 
 lint: dev
 	$(BIN)/ruff check .

@@ -77,7 +77,7 @@ def read_unlabelled(
 
 def _count_unseen(x: Features, expected: InputSpec, name: str) -> dict[str, int]:
     """Count unseen categories. Refuse a known one in another spelling, which would pass for one."""
-    unseen = {}
+    unseen: dict[str, int] = {}
     for column, form in expected.forms.items() if isinstance(x, pd.DataFrame) else ():
         if form.kind != "category" or not form.known or column in expected.ignored:
             continue

@@ -47,7 +47,7 @@ class _Trials:
         """Return each person's part of the error of the mean, and the variance that models add."""
         centred = (values - values.mean()) / len(values)
         models, people = self.shape
-        by_person = np.bincount(self.person, centred, people)
+        by_person = np.asarray(np.bincount(self.person, centred, people), dtype=float)
         if models < 2:
             return by_person, 0.0
         # The models' sums vary by the trials' own noise too, which the people's sums already count.

@@ -118,7 +118,9 @@ def utility_finding(
     log: Sequence[RoundRecord] = (),
     controls: Sequence[Control] = (),
     note: str = "",
+    usual: Finding | None = None,
 ) -> Finding:
+    """Build a federation's finding, with the plots and tables of the `usual` one for any model."""
     name = "r2" if "r2" in metrics else "accuracy"
     unit: MetricUnit = "number" if name == "r2" else "rate"
     baselines = [
@@ -143,8 +145,8 @@ def utility_finding(
         meaning=sentences(_gains(clients, f"{name}_gain"), note),
         rows=list(rows),
         rows_title=Message("federate.utility.baseline.title") if rows else "",
-        tables=[table] if clients else [],
-        plots=_curve(log, metrics, name, unit),
+        tables=[*([table] if clients else []), *(usual.tables if usual else [])],
+        plots=[*_curve(log, metrics, name, unit), *(usual.plots if usual else [])],
     )
 
 
@@ -248,6 +250,7 @@ class FederatedUtility:
             log=log,
             controls=[_as_note(works)],
             note=Message("federate.utility.outside_epsilon") if self.terms.privacy else "",
+            usual=usual,
         )
 
     def covered(

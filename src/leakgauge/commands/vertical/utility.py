@@ -62,6 +62,8 @@ def joint_utility(
         rows=rows,
         rows_title=Message("vertical.utility.rows_title"),
         rows_note=Message("vertical.utility.rows_note"),
+        tables=plain.tables,
+        plots=plain.plots,
     ), works
 
 

@@ -133,7 +133,7 @@ def _output_layer(factory: ModelFactory, like: Records) -> str | None:
             _rescale(changed.get_submodule(path), trial)
             after = _logits(factory.wrap(changed, made_up), made_up)
             if np.allclose(softmax(after, axis=1), wanted, atol=_TOLERANCE):
-                return path
+                return str(path)
     return None
 
 

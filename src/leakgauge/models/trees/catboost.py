@@ -334,6 +334,7 @@ class _Columns:
             column = self._info["float_features"][element["float_feature_index"]]
             values = self._numbers[:, column["flat_feature_index"]]
             if_missing = column["nan_value_treatment"] == "AsTrue"
-            return np.where(np.isnan(values), if_missing, values > np.float32(element["border"]))
+            above = values > np.float32(element["border"])
+            return np.asarray(np.where(np.isnan(values), if_missing, above))
         own = self._categories[element["cat_feature_index"]]
         return np.asarray(own == element["value"] if "value" in element else own)
