@@ -36,6 +36,7 @@ from leakgauge.stats.units import Units
 
 TPR = "tpr_at_fpr_0.01"
 MEMBERS = 6_000
+KINDS = "linear", "forest", "boosting"
 
 
 def described(rate):
@@ -54,7 +55,7 @@ def stays(folder):
     return frame.drop(columns=["diag_1", "diag_2", "diag_3"])
 
 
-def beside_a_holdout(folder):
+def beside_a_holdout(folder, kinds=KINDS):
     """Attacks on a file are stronger with a shorter list, so both lists are four fifths members."""
     first_stays = stays(folder).drop_duplicates("patient_nbr")
     first_stays = first_stays.drop(columns=["encounter_id", "patient_nbr"])
@@ -68,7 +69,9 @@ def beside_a_holdout(folder):
     ):
         frame = shuffled(frame)
         train = xy(frame[:MEMBERS], label)
-        for kind, estimator in zip(("linear", "forest", "boosting"), models, strict=True):
+        for kind, estimator in zip(KINDS, models, strict=True):
+            if kind not in kinds:
+                continue
             model = on_raw_frame(estimator.set_params(random_state=0), scale=kind == "linear")
             model.fit(*train)
             cells = []

@@ -19,6 +19,7 @@ def test_the_examples_use_only_public_names():
     assert {"audit", "evaluate_scores"} <= used <= set(leakgauge.__all__)
 
 
+@pytest.mark.slow
 def test_the_own_attack_is_a_row_that_finds_members_and_not_a_controls():
     rows = runpy.run_path(str(EXAMPLES / "own_attack.py"))["main"]().to_dict()["findings"]
     (own,) = (r["metrics"] for r in rows["membership"]["rows"] if r["name"] == "above_the_median")
@@ -42,6 +43,7 @@ def test_one_record_fits_the_softmax_regression_that_it_describes():
     assert measured == pytest.approx(expected, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_one_record_gap_shrinks_with_penalty_distance_and_data():
     gaps = ONE_RECORD["table"](repeats=8, records=2)
     near = gaps["near the boundary, 60 rows"]

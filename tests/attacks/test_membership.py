@@ -11,6 +11,7 @@ from leakgauge.attacks.membership.view import rehearsals
 from leakgauge.stats.roc import Roc
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("attack", suite.ATTACKS, ids=lambda attack: attack.name)
 @pytest.mark.parametrize("share", [0.25, 0.75])
 def test_a_leak_is_found_although_the_sets_are_uneven(attack, share):
@@ -18,6 +19,7 @@ def test_a_leak_is_found_although_the_sets_are_uneven(attack, share):
     assert Roc.by_truth(scores(attack, 0, view), truth).auc().low > 0.75
 
 
+@pytest.mark.slow
 def test_lira_approaches_the_best_possible_attack():
     view, truth = world(2.0, n=20_000, references=64, difficulty=5.0)
     best = norm.sf(norm.isf(0.01) - 2)
@@ -33,6 +35,7 @@ def test_rmia_matches_its_pairwise_definition():
     assert rmia.online(view)[0] == pytest.approx(naive, abs=1 / 59)
 
 
+@pytest.mark.slow
 def test_learned_scorer_sees_through_a_neighbours_membership():
     view, truth = world(3.0, n=6000, smear=2.0)
     view = replace(view, labels=np.zeros_like(view.labels))

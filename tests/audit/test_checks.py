@@ -23,6 +23,8 @@ from leakgauge.data.tables import ReadOptions
 from leakgauge.evaluation.attribute import AttributeGuesses, balancing_weights, count_holders
 from leakgauge.stats.units import Units
 
+pytestmark = pytest.mark.slow
+
 
 def table(n, **columns):
     """Four inputs and a noisy label. Each of `columns` makes one more from a generator."""

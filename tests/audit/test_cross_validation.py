@@ -14,6 +14,8 @@ from leakgauge import InputError
 from leakgauge.data.records import Records
 from leakgauge.data.twins import linked_units
 
+pytestmark = pytest.mark.slow
+
 TRAIN, HOLDOUT = blobs(2000), blobs(2000, 1)
 LOGISTIC = LogisticRegression().fit(*TRAIN)
 

@@ -21,7 +21,7 @@ from sklearn.metrics import roc_auc_score
 from leakgauge.commands.shared.membership import in_people
 from leakgauge.stats.estimate import Estimate
 
-pytestmark = pytest.mark.usefixtures("against_holdout")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("against_holdout")]
 
 
 def table(report, id_):

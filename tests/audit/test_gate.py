@@ -22,6 +22,7 @@ def status(attacks, shifted=False, metric="tpr_at_fpr_0.01", bound=LIMIT):
     return rule_on_limit(metric, bound, attacks, headline="0", shifted=shifted).limit.status
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "rates", [[0.05], [0.05] * 8, [0.01] * 7 + [0.05]], ids=["one", "all", "not the headline"]
 )

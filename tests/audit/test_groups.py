@@ -43,6 +43,7 @@ def judge(group, scores, truth, bound=DEFAULT, controls=()):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sizes", [[1500, 600], [900, 500, 400, 200, 100, 30]])
 def test_with_every_group_at_the_limit_wrong_verdicts_are_rare(sizes):
     rng, fails, passes = np.random.default_rng(0), 0, 0
@@ -61,6 +62,7 @@ def test_with_every_group_at_the_limit_wrong_verdicts_are_rare(sizes):
     assert passes <= 15
 
 
+@pytest.mark.slow
 def test_forty_groups_of_people_at_the_limit_rarely_fail():
     rng, fails = np.random.default_rng(0), 0
     # Each person has two records, and so is mostly in two of the groups.
@@ -85,6 +87,7 @@ def test_forty_groups_of_people_at_the_limit_rarely_fail():
     assert fails <= 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [30, 150, 400])
 def test_a_small_groups_interval_covers_its_true_rate(size):
     rng, covered = np.random.default_rng(0), 0
@@ -189,6 +192,7 @@ def wards(seed, n=3000):
     return pd.DataFrame({"rare": rare * 1, "a": x[:, 0], "b": x[:, 1], "c": x[:, 2], "y": y})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("person", [None, "who"])
 def test_a_model_fails_for_one_group_and_the_summary_names_it(person):
     train, holdout = wards(0), wards(1)

@@ -28,6 +28,7 @@ class Linear:
         return log_softmax(records.x @ WEIGHTS, axis=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("shown", "copies"), [("full", 0), ("round:2", 2)])
 def test_a_reference_never_holds_all_of_its_outputs(monkeypatch, shown, copies):
     rows, shown = np.arange(ROWS), OutputFilter.parse(shown)

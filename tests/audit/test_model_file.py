@@ -14,7 +14,7 @@ from leakgauge.data.records import Records
 from leakgauge.models.sklearn.model import SklearnRecipe
 from leakgauge.stats.roc import Roc
 
-pytestmark = pytest.mark.usefixtures("against_holdout")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("against_holdout")]
 
 TRAIN, HOLDOUT = blobs(1500), blobs(1500, 1)
 BOTH = tuple(np.concatenate(sides) for sides in zip(TRAIN, HOLDOUT, strict=True))

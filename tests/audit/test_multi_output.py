@@ -31,6 +31,8 @@ from leakgauge.models.output_filter import OutputFilter
 from leakgauge.models.target import LoadOptions
 from leakgauge.report.policy import Policy
 
+pytestmark = pytest.mark.slow
+
 
 def numbers(n, seed=0):
     rng = np.random.default_rng(seed)
@@ -168,7 +170,6 @@ def test_a_file_is_read_or_said_not_to_be(model, make, is_read):
     assert [fit for _, fit in result.fits] == ["holds"] * 3 * is_read
 
 
-@pytest.mark.slow
 def test_a_leak_in_the_last_label_alone_fails_the_model():
     def fit(x, y):
         honest, leaky = Ridge().fit(x, y[:, :2]), DecisionTreeRegressor().fit(x, y[:, 2])
@@ -180,7 +181,6 @@ def test_a_leak_in_the_last_label_alone_fails_the_model():
     assert membership(report)["metrics"]["tpr_at_fpr_0.01"]["value"] > 0.9
 
 
-@pytest.mark.slow
 def test_a_model_that_leaks_little_passes_from_a_shell(tmp_path):
     from leakgauge.cli import app
 
@@ -199,7 +199,6 @@ def test_a_model_that_leaks_little_passes_from_a_shell(tmp_path):
     assert "label w" in (tmp_path / "out" / "report.json").read_text()
 
 
-@pytest.mark.slow
 def test_labels_alone_without_a_holdout():
     train = diagnoses(600)
     report = audit(forest().set_params(n_estimators=5).fit(*train), train, outputs="labels")
@@ -213,7 +212,6 @@ def test_a_shift_in_the_last_label_alone_is_found():
     assert detect_shift(records, np.arange(1200) < 600, {}, seed=0, jobs=1).outcome == "raised"
 
 
-@pytest.mark.slow
 def test_stored_rows_are_found():
     train = diagnoses(1000)
     model = KNeighborsClassifier(50).fit(*train)

@@ -20,6 +20,7 @@ class Whispering(ClassifierMixin, BaseEstimator):
         return np.column_stack([1 - p, p])
 
 
+@pytest.mark.slow
 def test_nothing_unfiltered_reaches_an_attack_or_comes_from_the_cache(tmp_path):
     train, holdout = blobs(1000), blobs(1000, 1)
     model = Whispering().fit(*train)
@@ -35,6 +36,7 @@ def test_nothing_unfiltered_reaches_an_attack_or_comes_from_the_cache(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_labels_alone_give_away_an_overfitted_model():
     train, holdout = blobs(1000, classes=5), blobs(1000, 1, classes=5)
     model = forest().fit(*train)

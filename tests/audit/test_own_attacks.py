@@ -23,6 +23,7 @@ def audit(*attacks, **options):
     return finding, {row["name"]: row["metrics"] for row in finding["rows"]}
 
 
+@pytest.mark.slow
 def test_a_copy_of_a_built_in_attack_gets_its_figures_and_changes_no_verdict():
     def loss(view):
         return view.signals["logit"]
@@ -33,11 +34,13 @@ def test_a_copy_of_a_built_in_attack_gets_its_figures_and_changes_no_verdict():
         assert rows[name]["auc"]["value"] == pytest.approx(rows["loss"]["auc"]["value"], abs=1e-9)
 
 
+@pytest.mark.slow
 def test_the_order_of_the_records_does_not_tell_who_is_a_member():
     _, rows = audit(lambda view: -np.arange(len(view.labels)))
     assert rows["<lambda>"]["auc"]["low"] < 0.5 < rows["<lambda>"]["auc"]["high"]
 
 
+@pytest.mark.slow
 def test_an_attack_that_knows_the_answers_is_caught_by_the_control():
     def knowing(view):
         return np.isin(view.features[:, 0], X[:2000, 0])
@@ -52,6 +55,7 @@ def test_an_attack_runs_without_references():
     assert rows["<lambda>"]["auc"] == rows["confidence"]["auc"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("attack", "message"),
     [

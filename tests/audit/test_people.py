@@ -11,7 +11,7 @@ from leakgauge.data.identifiers import id_like_columns
 from leakgauge.evaluation import utility
 from leakgauge.stats.units import Units
 
-pytestmark = pytest.mark.usefixtures("against_holdout")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("against_holdout")]
 
 SMALL = {"label": "y", "param": {"n_estimators": 20}}
 

@@ -10,6 +10,8 @@ from sklearn.tree import ExtraTreeRegressor
 
 from leakgauge import InputError
 
+pytestmark = pytest.mark.slow
+
 NAMES = np.array(["no", "yes"])
 X, Y = blobs(3000)
 Y = NAMES[Y]

@@ -14,6 +14,8 @@ from leakgauge.commands.audit import inputs
 from leakgauge.dp.accounting import GaussianEvent, Ledger
 from leakgauge.dp.guarantee import Guarantee
 
+pytestmark = pytest.mark.slow
+
 PROVEN = "proven_tpr_at_fpr_0.01"
 TRAIN, HOLDOUT = blobs(120), blobs(30, 1)
 LOGISTIC = LogisticRegression(C=0.01).fit(*TRAIN)
@@ -96,7 +98,6 @@ def test_an_attack_above_the_bound_but_under_the_limit_withdraws_the_proof(claim
     assert PROVEN not in membership(report)["metrics"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("command", ["train", "federate"])
 def test_a_model_from_private_training_passes_by_its_own_file(command, tmp_path):
     train, holdout = (
@@ -104,7 +105,7 @@ def test_a_model_from_private_training_passes_by_its_own_file(command, tmp_path)
         for seed, size in enumerate((600, 60))
     )
     roles, own = {"label": "y", "person": "who"}, {"clients": 3, "rounds": 2}
-    options = {"epsilon": 1, "out": tmp_path, "quiet": True} | (
+    options = {"epsilon": 1, "public": {"y": ["ill", "well"]}, "out": tmp_path, "quiet": True} | (
         own if command == "federate" else {}
     )
     getattr(leakgauge, command)(model="logistic", train=train, holdout=holdout, **roles, **options)

@@ -12,7 +12,7 @@ from xgboost import XGBRegressor
 from leakgauge.evaluation.utility import r2
 from leakgauge.stats.units import Units
 
-pytestmark = pytest.mark.usefixtures("against_holdout")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("against_holdout")]
 
 
 def costs(n, seed=0):

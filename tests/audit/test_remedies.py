@@ -32,6 +32,8 @@ from leakgauge.commands.audit import controls, run
 from leakgauge.commands.audit.command import AuditOptions
 from leakgauge.commands.spelling import respell
 
+pytestmark = pytest.mark.slow
+
 TESTS, PACKAGE = Path(__file__).parents[1], Path(leakgauge.__file__).parent
 AUDIT = sorted((PACKAGE / "commands/audit").rglob("*.py"))
 
@@ -623,7 +625,6 @@ def test_a_refusal_leads_on(case, request, monkeypatch):
         leakgauge.audit(**next(options))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("case", CONTROLS, ids=str)
 def test_a_control_leads_on(case, request, monkeypatch):
     monkeypatch.setattr(extraction, "_ROUNDS", (100, 200, 400))
@@ -635,7 +636,6 @@ def test_a_control_leads_on(case, request, monkeypatch):
     assert report.verdict == case.then, report.to_dict()["warnings"]
 
 
-@pytest.mark.slow
 def test_unstable_seeds_agree_once_the_leak_is_reduced():
     def audited(fit, limit, **options):
         predict = fit(*TRAIN)

@@ -44,7 +44,10 @@ from leakgauge.models.inspection.stored_arrays import as_array
 from leakgauge.models.sklearn.model import SklearnModel
 from leakgauge.models.torch import user_module
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
+]
 
 N = 1000
 

@@ -23,7 +23,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
-pytestmark = pytest.mark.usefixtures("against_holdout")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("against_holdout")]
 
 TRAIN, HOLDOUT = xy(people(1500)), xy(people(1500, 1))
 MISMATCHES = {"reference_mismatch", "training_set_mismatch"}

@@ -30,6 +30,7 @@ def command(tmp_path, monkeypatch, capfd):
     return call
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arguments", [["--help"], ["audit", "--help"], ["--version"]])
 def test_help_imports_nothing_heavy(tmp_path, arguments):
     result = run(tmp_path, *arguments, python=["-X", "importtime"])
@@ -39,6 +40,7 @@ def test_help_imports_nothing_heavy(tmp_path, arguments):
     assert not imported & {"sklearn", "pandas", "torch", "numpy"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "model", "code", "verdict"),
     [
@@ -75,6 +77,7 @@ def test_a_crash_is_not_mistaken_for_a_fail(monkeypatch, capsys):
     assert "no verdict" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_demo_fails_one_model_and_passes_an_equally_useful_one(tmp_path):
     assert run(tmp_path, "demo").returncode == 0
     paths = sorted((tmp_path / "leakgauge-demo").glob("*/report.json"))

@@ -22,6 +22,8 @@ from leakgauge.errors import lack_of_memory
 from leakgauge.report import output_folder
 from leakgauge.report.reading import read_report
 
+pytestmark = pytest.mark.slow
+
 RELEASED = Path(__file__).parents[1] / "compat" / "samples" / "1"
 X = np.random.default_rng(0).normal(size=(300, 3))
 DATA = (X, (X[:, 0] > 0).astype(int))

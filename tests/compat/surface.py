@@ -52,7 +52,9 @@ def _flags(command):
             yield f"{many}@{arguments.index(each)}"
         else:
             form = "" if each.is_flag else f"={many}"
-            yield from (name + form for name in (*each.opts, *each.secondary_opts))
+            # A flag that may repeat still takes one value.
+            forms = {form, form.removesuffix("*")}
+            yield from (name + f for name in (*each.opts, *each.secondary_opts) for f in forms)
         if each.required:
             yield f"!@{arguments.index(each)}" if each in arguments else f"!{each.opts[0]}"
 

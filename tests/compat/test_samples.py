@@ -61,6 +61,7 @@ def test_models(expected):
     np.testing.assert_allclose(store.joint_predictions(), expected["vertical"], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_of_train_goes_on_with_what_it_spent(expected):
     before, options = stored("private"), {"param": {"epochs": 4}, "resume": True, **store.PRIVATE}
     after = leakgauge.train("logistic", "data.csv", out="private", **options).to_dict()
@@ -77,6 +78,7 @@ def test_a_checkpoint_of_federate_keeps_what_it_spent(expected):
     np.testing.assert_allclose(store.predictions("federated"), expected["federated"], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_policy_and_a_release_check(expected):
     limits = {"membership.tpr_at_fpr_0.01.max": 0.03, "anonymity.k.min": 2}
     assert Policy.load("policy.toml").as_mapping() == limits

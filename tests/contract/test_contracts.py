@@ -13,6 +13,8 @@ from contract.watching import content, modules_called
 from leakgauge import attacks
 from leakgauge.runtime.parallel import one_thread
 
+pytestmark = pytest.mark.slow
+
 SEED = 1
 
 

@@ -34,7 +34,7 @@ def test_other_limits_leave_the_default_in_force():
     ("text", "message"),
     [
         ("[membrship]\nauc = 0.6", "Did you mean 'membership'"),
-        ("[membership]\ntpr_at_fpr_01 = 0.1", "Did you mean 'tpr_at_fpr_0.01'"),
+        ("[membership]\ntpr_at_fpr_0_01 = 0.1", "Did you mean 'tpr_at_fpr_0.01'"),
         ("[membership]\ntpr_at_fpr_0.01 = 5", "write 0.05 for 5%"),
         ("[membership]\nauc = nan", "must be a number"),
         ('[membership]\nauc = "60%"', "must be a number"),

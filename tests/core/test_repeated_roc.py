@@ -37,6 +37,7 @@ def test_the_figures_are_those_of_all_trials_together():
     assert (pooled.tpr_at(0.01).n, pooled.auc().n) == (300, 300)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("person", "model"), [(0.0, 0.0), (0.9, 0.0), (0.3, 0.3)])
 def test_the_intervals_cover(person, model):
     rng, tpr = np.random.default_rng(1), 0.1

@@ -81,6 +81,7 @@ def three_values():
     return draw, 0.2 + 0.5 * 0.005 / 0.295, auc
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n1", "n0"), [(400, 400), (4000, 500), (200, 3000)])
 @pytest.mark.parametrize(
     "world", [gaussian(0), gaussian(1), gaussian(3), few_exposed(0.04), three_values()]

@@ -35,6 +35,7 @@ def records_of(source, expected, **roles):
     return load_dataset({"train": source}, roles=roles, expected=expected, options=options).records
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lazy", [False, True])
 def test_the_report_is_that_of_pandas_frames(lazy):
     model, weights = pipeline(LogisticRegression()).fit(*xy(TRAIN)), np.ones(200)

@@ -53,6 +53,7 @@ def among(frame):
     return federate(frame, frame[-60:], label="y", site="site", person="who", rounds=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("holders", "absent"), [(1, np.nan), (9, np.nan), (1, 0), (9, -1)])
 def test_what_few_people_hold_changes_nothing_that_leaves_a_site(holders, absent, monkeypatch):
     sent = []
@@ -65,6 +66,7 @@ def test_what_few_people_hold_changes_nothing_that_leaves_a_site(holders, absent
     assert "unresolved_column" in codes(report)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lacking", [1, 9, 10])
 def test_few_peoples_empty_cells_show_in_no_sum_and_no_input(lacking, monkeypatch):
     honest, sums = PreprocessingServer._sum, []

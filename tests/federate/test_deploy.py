@@ -64,6 +64,7 @@ def run(out):
     return result, b"".join(raw for _, raw in transport.received)
 
 
+@pytest.mark.slow
 def test_a_deployment_trains_the_model_that_a_simulation_does(tmp_path):
     (tmp_path / "own.py").write_text(NETWORK)
     paths = [tmp_path / f"{name}.npz" for name in SITES]
@@ -83,6 +84,7 @@ def test_a_deployment_trains_the_model_that_a_simulation_does(tmp_path):
     assert not useful.tables
 
 
+@pytest.mark.slow
 def test_sites_with_their_own_keys_and_budgets_under_encryption(files, tmp_path):
     out, keys = tmp_path / "out", tmp_path / "public"
     secret, _ = leakgauge.keygen(out=keys)
@@ -129,6 +131,7 @@ def test_sites_with_their_own_keys_and_budgets_under_encryption(files, tmp_path)
     assert (saved.unit, saved.epsilon) == ("record", spent[0])
 
 
+@pytest.mark.slow
 def test_sites_that_type_a_column_differently_agree_and_keep_their_errors(files, tmp_path):
     out = tmp_path / "out"
     leakgauge.deploy("logistic", files, label="y", rounds=1, out=out)
@@ -251,6 +254,7 @@ def test_a_node_takes_no_superlinks_word_for_what_an_app_is(told, content):
         fetched(replace(own, **told), content)
 
 
+@pytest.mark.slow
 def test_a_deployments_epsilon_is_for_a_person_at_one_client(tmp_path):
     paths, out = [tmp_path / f"{name}.npz" for name in SITES], tmp_path / "out"
     for at, path in enumerate(paths):

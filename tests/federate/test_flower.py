@@ -113,6 +113,7 @@ def listening(process):
     return {c.laddr.ip for p in family for c in p.net_connections() if c.status == "LISTEN"}
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="The start commands are shell scripts.")
 def test_three_sites_refuse_another_app_and_train_over_tls_under_masks(tmp_path):
     frame, port = hospitals(900), free_ports(4)

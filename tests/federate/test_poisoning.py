@@ -13,6 +13,8 @@ from leakgauge.federated.horizontal import robust
 from leakgauge.federated.horizontal.checkpoint import RoundRecord, ServerState
 from leakgauge.federated.horizontal.trainer import ClientTrainer
 
+pytestmark = pytest.mark.slow
+
 X = blobs(1600)[0]
 Y = X[:, :3].argmax(axis=1)
 

@@ -30,6 +30,8 @@ from leakgauge.federated.secagg.server import SecAggServer
 from leakgauge.federated.store import FileStore, MemoryStore
 from leakgauge.models.torch.fedavg import FedAvgRecipe, clip_update
 
+pytestmark = pytest.mark.slow
+
 PUBLIC = {"age": [18, 90], "dose": [-3, 3], "weight": [40, 100], "ward": ["east", "west", "?"]}
 BY_CLIENT = {"epsilon": 3, "unit": "client", "public": PUBLIC | {"y": ["ill", "well"]}}
 ONE_STEP = {"algorithm": "fedsgd", "rounds": 1}

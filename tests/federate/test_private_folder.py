@@ -18,6 +18,8 @@ from leakgauge.federated.horizontal.budget import BudgetUsage
 from leakgauge.federated.horizontal.trainer import ClientTrainer
 from leakgauge.federated.store import FileStore
 
+pytestmark = pytest.mark.slow
+
 PUBLIC = {"dose": [-4, 4], "y": ["ill", "well"]}
 
 

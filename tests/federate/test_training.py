@@ -20,6 +20,7 @@ from torch import nn
 
 from leakgauge import InputError
 from leakgauge.crypto.keys import SharedKey
+from leakgauge.data.records import Records
 from leakgauge.federated.horizontal.checkpoint import ServerCheckpoint
 from leakgauge.federated.horizontal.client import FederatedClient
 from leakgauge.federated.horizontal.local_sgd import LocalSgd, flatten, local_update
@@ -27,6 +28,8 @@ from leakgauge.models.loader import load_network
 from leakgauge.models.target import LoadOptions
 from leakgauge.models.torch.factory import ModelFactory
 from leakgauge.models.torch.model import TorchModel, to_tensor
+
+pytestmark = pytest.mark.slow
 
 
 def normalised():
@@ -169,7 +172,8 @@ def test_integer_buffers_stay_and_running_means_are_averaged(protect, tmp_path):
         saved = LoadOptions(weights=tmp_path / "model.safetensors")
         read = load_network(normalised(), saved).trained
         assert flatten(read.module).tolist() == weights(report).tolist()
-        assert "3 clients" in read.as_target("cpu").recipe(None).describe()
+        records = Records(x=np.zeros((1, 1)), y=np.zeros(1), classes=None)
+        assert "3 clients" in read.as_target("cpu").recipe(records).describe()
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,7 @@ def with_dropouts(fed, leaves):
     return True
 
 
+@pytest.mark.slow
 @settings(max_examples=100)
 @given(st.lists(st.sampled_from([4, 4, 4, 4, 0, 1, 2, 3]), min_size=3, max_size=9))
 def test_dropouts_at_every_stage_give_the_exact_sum_or_an_abort(leaves):
@@ -46,6 +47,7 @@ def test_dropouts_at_every_stage_give_the_exact_sum_or_an_abort(leaves):
     fed.assert_right(fed.server.sum(2, fed.plan()), fed.names)
 
 
+@pytest.mark.slow
 @settings(max_examples=5)
 @given(st.permutations([0, 1, 2, 3] * 2 + [1, 2] + [4] * 23))
 def test_a_sparse_graph_survives_three_in_ten_leaving(leaves):

@@ -18,6 +18,8 @@ from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Row
 from leakgauge.stats.estimate import Estimate
 
+pytestmark = pytest.mark.slow
+
 
 def metrics(report, finding="gradient_inference"):
     return report["findings"][finding]["metrics"]

@@ -49,5 +49,6 @@ def _plain_values(value, key):
     elif isinstance(value, list):
         for item in value:
             yield from _plain_values(item, key)
-    elif isinstance(value, dict):
+    # The names of settings are those of the provenance.
+    elif isinstance(value, dict) and value["key"] != "compare.warning.setting":
         yield from _plain_values(list(value["values"].values()), value["key"])

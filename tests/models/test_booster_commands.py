@@ -47,6 +47,7 @@ def rate(report):
     return report.to_dict()["findings"]["membership"]["metrics"][TPR]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["model.txt", "model.json", "model.cbm"])
 def test_an_object_and_its_file_get_the_same_verdict(name, tmp_path):
     sets = patients(700, 0), patients(700, 1)
@@ -60,6 +61,7 @@ def test_an_object_and_its_file_get_the_same_verdict(name, tmp_path):
         assert rate(other)["low"] <= rate(one)["value"] <= rate(other)["high"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["model.txt", "model.ubj", "model.cbm"])
 def test_export_writes_the_format_that_it_was_given(name, tmp_path):
     (x, y), holdout = patients(2500, 0), patients(2500, 1)
@@ -82,6 +84,7 @@ def train_xgboost(x, y):
     return xgboost.train(settings, xgboost.DMatrix(x, y == "<30", enable_categorical=True), 10)
 
 
+@pytest.mark.slow
 def test_a_function_stands_for_the_settings_that_a_file_lacks(tmp_path):
     sets = [(x, np.where(y, "<30", "NO")) for x, y in (patients(2500, 0), patients(2500, 1))]
     file = save(train_xgboost(*sets[0]), tmp_path / "model.json")
@@ -93,6 +96,7 @@ def test_a_function_stands_for_the_settings_that_a_file_lacks(tmp_path):
     assert "class_order" in [warning["code"] for warning in report["warnings"]]
 
 
+@pytest.mark.slow
 def test_tradeoff_trains_a_booster_again_and_saves_it_as_one(tmp_path):
     sets = patients(2500, 0), patients(2500, 1)
     file = save(estimator("model.txt", 10, 6).fit(*sets[0]), tmp_path / "model.txt")

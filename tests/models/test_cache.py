@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from leakgauge.models.references.cache import _owners, fingerprint
 
-pytestmark = pytest.mark.usefixtures("against_holdout")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("against_holdout")]
 
 TRAIN, HOLDOUT = xy(people(300)), xy(people(300, 1))
 

@@ -13,7 +13,7 @@ from sklearn.ensemble import RandomForestClassifier
 from leakgauge import InputError
 from leakgauge.models.references.runners import check_address, connect_to_cluster
 
-pytestmark = pytest.mark.usefixtures("against_holdout")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("against_holdout")]
 
 
 @pytest.fixture(scope="module")

@@ -94,6 +94,7 @@ def cases(*rows):
     )
 
 
+@pytest.mark.slow
 @cases(
     (DecisionTreeClassifier(class_weight={0: 1, 10: 3.5}), "binary", "gaps"),
     (DecisionTreeRegressor(min_samples_leaf=5), "number", "sparse"),
@@ -192,6 +193,7 @@ def test_the_training_rows_gradients_balance_a_linear_models_penalty(model, task
     assert np.nanmax(np.abs(own)) < 1e-3 < 1 < np.nanmax(np.abs(others))
 
 
+@pytest.mark.slow
 @cases(
     (forest(), "multi", "gaps"),
     (forest(class_weight="balanced", min_samples_leaf=5), "binary", "sparse"),

@@ -14,7 +14,7 @@ from leakgauge.models.function import FunctionModel
 from leakgauge.models.loader import load_model
 from leakgauge.models.target import LoadOptions
 
-pytestmark = pytest.mark.usefixtures("against_holdout")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("against_holdout")]
 
 TRAIN, HOLDOUT = blobs(400), blobs(400, 1)
 

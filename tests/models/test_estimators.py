@@ -32,6 +32,7 @@ from leakgauge.data.records import Records
 from leakgauge.models.sklearn.model import SklearnRecipe, clone_for_retraining, walk_estimators
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
     pytest.mark.usefixtures("against_holdout"),
 ]

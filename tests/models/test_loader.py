@@ -97,6 +97,7 @@ def test_no_name_gets_a_pickle_loaded_without_trust(name, tmp_path):
     assert loader.load_network(path, LoadOptions(trust_pickle=True)) is None
 
 
+@pytest.mark.slow
 def test_an_estimator_loads_without_torch():
     script = (
         "import sys; from leakgauge.models import loader, target\n"

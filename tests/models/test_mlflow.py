@@ -67,6 +67,7 @@ def search(records=RECORDS):
     return find_stored_values(model, records, MEMBER, limit=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flavour", "model", "options", "pickled"),
     [

@@ -33,6 +33,8 @@ from leakgauge.models.trees.xgboost_settings import shown_settings
 from leakgauge.service.predictor import Predictor
 from leakgauge.stats.roc import Roc
 
+pytestmark = pytest.mark.slow
+
 N = 1200
 MEMBER = np.arange(N) < N // 2
 rng = np.random.default_rng(0)

@@ -17,7 +17,7 @@ from leakgauge.models.signals import output_signals
 from leakgauge.models.torch import networks, user_module
 from leakgauge.models.torch.training import NetworkRecipe
 
-pytestmark = pytest.mark.usefixtures("against_holdout")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("against_holdout")]
 
 SOURCE = """
 import torch

@@ -151,6 +151,7 @@ def test_a_network_without_classes_takes_them_from_the_labels(last, outputs, bat
     np.testing.assert_allclose(np.exp(loaded(proto, records).outputs(records)), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "classes"),
     [
@@ -320,6 +321,7 @@ def test_telemetry_is_switched_off(monkeypatch):
     assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "classes"),
     [

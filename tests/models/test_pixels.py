@@ -6,6 +6,7 @@ from leakgauge.data.records import Records
 from leakgauge.models.torch.pixel_gradients import pixel_gradients
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("defence", ["noise", "smoothing", "bit-depth", "jpeg"])
 @pytest.mark.parametrize("first", [False, True])
 def test_gradients_come_in_the_images_own_order(first, defence):

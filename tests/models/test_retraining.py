@@ -27,7 +27,7 @@ from leakgauge.models.references.cache import fingerprint
 from leakgauge.models.sklearn.model import walk_estimators
 from leakgauge.models.target import LoadOptions
 
-pytestmark = pytest.mark.usefixtures("against_holdout")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("against_holdout")]
 
 TRAIN, OTHER = blobs(200), blobs(200, 1)
 
@@ -101,7 +101,8 @@ def test_a_frozen_encoder_keeps_the_categories_that_a_reference_may_miss():
     train = xy(people(200))
     encoder = pipeline(LogisticRegression()).fit(*train)[0]
     model = then_logistic(FrozenEstimator(encoder)).fit(*train)
-    recipe = load_model(model, LoadOptions()).recipe(None)
+    records = Records(x=train[0], y=np.zeros(200, int), classes=model.classes_)
+    recipe = load_model(model, LoadOptions()).recipe(records)
     (known,) = (p.categories for p in walk_estimators(recipe.estimator) if hasattr(p, "categories"))
     assert set(known[0]) == set(train[0].ward)
 

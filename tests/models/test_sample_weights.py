@@ -106,6 +106,7 @@ def test_built_in_models_learn_the_weighted_base_rate(name, param):
     assert chance == pytest.approx(np.average(Y, weights=W), abs=0.04)
 
 
+@pytest.mark.slow
 def test_a_training_function_gets_each_rows_own_weight():
     import torch
 
@@ -124,6 +125,7 @@ def test_a_training_function_gets_each_rows_own_weight():
         assert report.to_dict()["provenance"]["references"]["trained"] >= 4
 
 
+@pytest.mark.slow
 def test_the_references_match_a_weighted_model_only_with_its_weights():
     model = scaled(LogisticRegression()).fit(X, Y, model__sample_weight=W)
     sets = (X, Y), blobs(400, 1)
@@ -132,6 +134,7 @@ def test_the_references_match_a_weighted_model_only_with_its_weights():
     assert "reference_mismatch" not in codes(audit(model, *sets, sample_weight=W, **options))
 
 
+@pytest.mark.slow
 def test_other_weights_find_nothing_in_the_cache(tmp_path):
     def trained(weights):
         report = audit("logistic", (X, Y), sample_weight=weights, cache=tmp_path)
@@ -142,6 +145,7 @@ def test_other_weights_find_nothing_in_the_cache(tmp_path):
     assert [trained(W), trained(W + 1), trained(None)] == [0, first, first]
 
 
+@pytest.mark.slow
 def test_worker_processes_give_the_same_figures():
     with config_context(enable_metadata_routing=True):
         model = make_pipeline(asking(StandardScaler()), asking(LogisticRegression()))

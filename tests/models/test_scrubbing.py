@@ -108,6 +108,7 @@ def graded(n, seed, *, missing=False):
     return x, y
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_the_mildest_steps_keep_every_answer_and_no_seed(name):
     x, y = graded(900, 0, missing=not name.startswith(NEVER_MISSING))
@@ -138,6 +139,7 @@ def attacked(model, x, y, declared):
     return attack_file(SklearnModel(model, classes), records, declared)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*(n for n in MODELS if "dart" not in n), "logistic", "ridge"])
 @pytest.mark.parametrize("steps", [MILD, COARSE], ids=["mild", "coarse"])
 def test_the_attacks_read_an_exported_file_and_blame_no_wrong_rows(name, steps):
@@ -271,6 +273,7 @@ LINEAR = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", LINEAR, ids=lambda kind: kind.__name__)
 def test_a_linear_model_keeps_its_weights_and_nothing_of_its_rows(kind):
     x, y = blobs(97)
@@ -300,6 +303,7 @@ def test_a_model_that_is_fitted_again_no_longer_counts_as_exported(name):
     assert recorded_strength(exported.fit(x, y)) is None
 
 
+@pytest.mark.slow
 def test_each_file_predicts_where_leakgauge_cannot_be_imported(tmp_path):
     x, y = xy(people(600))
     y, names = (y == "ill").astype(int), ["forest", "histogram boosting", "xgboost", "lightgbm"]

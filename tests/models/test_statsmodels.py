@@ -155,6 +155,7 @@ def test_an_exposure_is_not_silently_left_out():
         load_model(results, LoadOptions())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("removed", [False, True])
 @pytest.mark.parametrize("name", MODELS)
 def test_a_saved_file_is_found_to_hold_its_data_whenever_it_does(tmp_path, name, removed):

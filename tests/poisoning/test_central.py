@@ -13,6 +13,8 @@ from leakgauge.cli import app
 from leakgauge.commands.poisoning.search import unexpected_labels
 from leakgauge.errors import InputError
 
+pytestmark = pytest.mark.slow
+
 
 def supplied(n=2000, bad=(), seed=0, sources=10):
     frame = people(n, seed).assign(supplier=[f"s{at % sources}" for at in range(n)])

@@ -38,6 +38,7 @@ def exact_gaussian(mu, delta=1e-5):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "rdp", "pld"),
     [
@@ -106,6 +107,7 @@ def test_a_count_with_laplace_noise_adds_its_whole_epsilon():
     assert best < run.highest_tpr(np.array([0.01]))[0] < 1.15 * best
 
 
+@pytest.mark.slow
 def test_extreme_settings_are_no_worse_than_renyi_at_a_low_order():
     finding = guarantee(records=10**8, batch_size=1024, noise=0.1, steps=976_563, delta=1e-7)
     other = RDPAccountant()
@@ -113,6 +115,7 @@ def test_extreme_settings_are_no_worse_than_renyi_at_a_low_order():
     assert value(finding) <= rows(finding)["rdp"] <= 1.001 * other.get_epsilon(1e-7, alphas=[1.05])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("epsilon", "rate", "steps"),
     [(0.1, 0.06, 320), (8, 0.01, 50), (2, 1, 7), (50, 0.02, 469), (1000, 0.02, 469)],

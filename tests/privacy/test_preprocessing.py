@@ -85,6 +85,7 @@ def test_a_count_does_not_tell_neighbours_apart_where_they_round_apart():
         assert above == pytest.approx(exact, abs=0.03)
 
 
+@pytest.mark.slow
 def test_a_class_enters_by_chance_as_its_holders_grow_and_a_person_counts_once():
     def entered(holders, person=None):
         y = np.repeat([0, 1, 2], [500, 500, holders])

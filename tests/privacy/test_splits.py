@@ -47,6 +47,7 @@ def by_client(table):
     )
 
 
+@pytest.mark.slow
 @settings(max_examples=30, deadline=None, derandomize=True)
 @given(st.integers(0, 999), st.booleans(), st.integers(0, 9))
 def test_one_unit_moves_no_other_however_often_rows_repeat(seed, people, removed):

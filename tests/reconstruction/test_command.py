@@ -15,6 +15,8 @@ from leakgauge.commands.gradients.network import AuditedNetwork
 from leakgauge.commands.gradients.reconstruct import schedule
 from leakgauge.data.records import Records
 
+pytestmark = pytest.mark.slow
+
 TABLE = people(300)
 NOISE = gaussian_filter(np.random.default_rng(0).normal(size=(40, 8, 8, 3)), (0, 1, 1, 0))
 IMAGES = ((128 + 150 * NOISE).clip(0, 255).astype(np.uint8), np.arange(40) % 4)

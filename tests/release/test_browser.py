@@ -41,6 +41,7 @@ def browser():
         yield playwright.chromium.launch(executable_path=program, args=OFFLINE)
 
 
+@pytest.mark.slow
 def test_the_page_is_inert_fits_a_phone_and_prints_its_statement_alone(browser, tmp_path):
     people(1200).rename(columns={"ward": COLUMN}).to_csv(tmp_path / "d.csv", index=False)
     (tmp_path / "leakgauge.toml").write_text(CONFIG)

@@ -14,6 +14,8 @@ from leakgauge.report.policy import Policy
 from leakgauge.report.schema import ReportData
 from leakgauge.service.release_gate import ReleaseGate
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def whole(folder):

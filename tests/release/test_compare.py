@@ -35,6 +35,7 @@ def test_the_change_has_newcombes_interval_and_a_direction():
     assert "Beyond noise" in str(report)
 
 
+@pytest.mark.slow
 def test_twenty_figures_that_did_not_move_seldom_raise_an_alarm():
     rng = np.random.default_rng(0)
 
@@ -127,6 +128,7 @@ def test_a_weaker_audit_is_not_taken_for_a_better_model():
     assert codes(report) == {"different_settings", "doubtful_figures"}
 
 
+@pytest.mark.slow
 def test_files(tmp_path):
     for name, noise in (("a", 1.1), ("b", 2)):
         leakgauge.epsilon(noise=noise, batch_size=32, records=3000, steps=9, out=tmp_path / name)

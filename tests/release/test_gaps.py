@@ -14,6 +14,7 @@ def Net(): return torch.nn.Sequential(torch.nn.Linear(2, 2))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     [
@@ -30,6 +31,7 @@ def test_a_leaky_model_does_not_pass_on_checks_of_something_else(folder, text):
     assert "model under [model]" in stated(report, "not_tested")
 
 
+@pytest.mark.slow
 def test_one_file_under_two_spellings_is_one_model(folder):
     text = f'[service]\nreferences = 4\noutputs = "round:1"\nmodel = "../{folder.name}/tame.skops"'
     report = check(folder, text)
@@ -57,6 +59,7 @@ def test_text_does_not_drop_person_in_silence(folder):
         check(folder, 'person = "ward"\n[text]\nmodel = "gpt2"', None)
 
 
+@pytest.mark.slow
 def test_a_described_run_cannot_understate_the_records_of_a_person(folder):
     for name, seed in (("many", 0), ("more", 1)):
         table = people(600, seed=seed)
@@ -67,6 +70,7 @@ def test_a_described_run_cannot_understate_the_records_of_a_person(folder):
     assert "600 records of 200 people" in stated(report, "epsilon")
 
 
+@pytest.mark.slow
 def test_the_ledger_in_your_own_networks_weights_is_the_one_that_counts(tmp_path):
     table = people(300)[["age", "dose", "y"]]
     (tmp_path / "net.py").write_text(NET)

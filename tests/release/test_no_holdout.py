@@ -16,6 +16,7 @@ from leakgauge.service.release_gate import ReleaseGate
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.slow
 def test_a_weighted_model_without_a_holdout_goes_from_init_to_the_gate(tmp_path):
     table, file = people(1500), tmp_path / "model.skops"
     weight = np.where(table.y == "ill", 4.0, 1.0)
@@ -47,9 +48,8 @@ def test_a_weighted_model_without_a_holdout_goes_from_init_to_the_gate(tmp_path)
 
 def test_the_gate_takes_a_proof_only_as_far_as_it_reaches(tmp_path):
     table, options = people(150), {"label": "y", "jobs": 1, "quiet": True}
-    leakgauge.train(
-        "logistic", table, epsilon=1, param={"epochs": 2}, out=tmp_path / "m", **options
-    )
+    private = {"epsilon": 1, "public": {"y": ["ill", "well"]}, "param": {"epochs": 2}}
+    leakgauge.train("logistic", table, out=tmp_path / "m", **private, **options)
     report = audit(tmp_path / "m", table, label="y", out=tmp_path / "audit")
     assert report.verdict == "pass"
 

@@ -12,6 +12,8 @@ from leakgauge.report.page import page as rendered
 from leakgauge.report.schema import Finding, ReportData
 from leakgauge.runtime.files import write_atomically
 
+pytestmark = pytest.mark.slow
+
 SCHEMA = Path(__file__).parents[2] / "docs" / "report.schema.json"
 COLUMN = "<script>alert(1)</script>[bold red]\x1b[2J 科室"
 

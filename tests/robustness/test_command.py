@@ -10,6 +10,8 @@ from torch import nn
 import leakgauge
 from leakgauge.errors import InputError
 
+pytestmark = pytest.mark.slow
+
 RADIUS = 0.025
 GATE = {"robustness": {"robust_accuracy": 0.3}}
 

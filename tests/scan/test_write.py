@@ -62,6 +62,7 @@ ROW = st.tuples(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(st.lists(ROW, min_size=8, max_size=90), st.integers(2, 8), st.booleans())
 def test_the_copy_is_true_reaches_k_and_reports_its_loss(tmp_path_factory, rows, k, by_person):

@@ -11,6 +11,7 @@ from leakgauge import InputError
 from leakgauge.runtime.files import sha256_of
 
 
+@pytest.mark.slow
 def test_a_service_is_audited_within_its_budget_and_never_passes(start, tmp_path, monkeypatch):
     train, holdout = people(1000), people(1000, seed=1)
     train.to_csv(tmp_path / "a.csv", index=False)

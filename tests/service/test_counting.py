@@ -39,6 +39,7 @@ def flood(servers, key, records):
         return Counter(pool.map(ask, range(200)))
 
 
+@pytest.mark.slow
 def test_a_budget_of_50_gives_50_answers_before_and_after_a_kill(start, saved, records, tmp_path):
     first = start(saved, tmp_path, "--budget", "50")
     spent, partly, fresh, shared = (first.key() for _ in range(4))

@@ -85,6 +85,7 @@ def encoded(model, columns, remainder="passthrough"):
     return make_pipeline(make_column_transformer((encoder, columns), remainder=remainder), model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "kind", ["passthrough", "gaps", "nones", "codes", "booleans", "category", "ignored"]
 )
@@ -211,6 +212,7 @@ STRICT = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Found unknown categories")
 @pytest.mark.parametrize("kind", STRICT)
 @pytest.mark.parametrize("values", [["A1", "B2", "C3"], [11, 22, 33]])

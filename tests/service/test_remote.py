@@ -38,6 +38,7 @@ def test_a_table_read_for_the_service_gets_what_an_audit_sees(service, fitted, t
     assert np.array_equal(outputs, remote.filter.apply(local, regression=False))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["top:2", "labels"])
 def test_it_waits_for_the_rate_and_never_starts_what_it_cannot_pay_for(start, tmp_path, name):
     x, y = blobs(120, classes=3)

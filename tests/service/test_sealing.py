@@ -34,6 +34,7 @@ def test_every_altered_byte_and_every_cut_is_noticed():
                 SealedFile.read(other, "f").open(key, "f")
 
 
+@pytest.mark.slow
 def test_an_altered_file_another_holder_and_a_revoked_one_are_refused(
     start, service, saved, tmp_path
 ):
@@ -54,6 +55,7 @@ def test_an_altered_file_another_holder_and_a_revoked_one_are_refused(
     assert "revoked" in refusal(path, key)
 
 
+@pytest.mark.slow
 def test_a_holder_serves_until_revoked_and_keeps_no_plain_weights(
     start, service, saved, records, tmp_path
 ):
@@ -75,6 +77,7 @@ def test_a_holder_serves_until_revoked_and_keeps_no_plain_weights(
     assert "revoked" in holder.log.read_text()
 
 
+@pytest.mark.slow
 def test_over_tls_a_holder_stops_when_the_owner_is_gone(start, saved, tls, tmp_path):
     key, path = sealed_for("clinic", saved, tmp_path / "owner", tmp_path, lease=4)
     owner = start(saved, tmp_path / "owner", "--tls-cert", tls[0], "--tls-key", tls[1])

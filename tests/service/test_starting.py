@@ -36,6 +36,7 @@ def refused(service, tmp_path):
     return refused
 
 
+@pytest.mark.slow
 def test_a_report_admits_only_its_own_model_and_filter(start, passed, saved, refused, tmp_path):
     model, report = passed
     assert start(model, tmp_path, "--outputs", "round:1", "--require-report", report).url

@@ -20,6 +20,8 @@ from leakgauge.models.hf.loading import ModelFolder
 from leakgauge.report.policy import Policy
 from leakgauge.stats.roc import Roc
 
+pytestmark = pytest.mark.slow
+
 
 def values(part):
     return {name: estimate["value"] for name, estimate in part["metrics"].items()}

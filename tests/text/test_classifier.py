@@ -34,6 +34,8 @@ from leakgauge.models.loader import load_model
 from leakgauge.models.references.cache import fingerprint
 from leakgauge.models.target import LoadOptions
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"epochs": 1, "learning_rate": 0.01, "batch_size": 16}
 NOTES = small.table(40, 1, noise=0.5)
 
@@ -493,7 +495,6 @@ def audit(base, folder, *, epochs, random_classes=0):
     return leakgauge.audit(folder / "model", folder / "notes.csv", folder / "test.csv", **given)
 
 
-@pytest.mark.slow
 def test_a_model_that_memorised_its_labels_fails(base, tmp_path):
     finding = membership(audit(base, tmp_path, epochs=25, random_classes=8))
     assert finding["status"] == "fail"
@@ -501,7 +502,6 @@ def test_a_model_that_memorised_its_labels_fails(base, tmp_path):
     assert {c["code"]: c["outcome"] for c in finding["controls"]}["reference_mismatch"] == "holds"
 
 
-@pytest.mark.slow
 def test_a_model_that_learned_only_the_rule_passes(base, tmp_path):
     finding = membership(audit(base, tmp_path, epochs=3))
     assert finding["status"] == "pass"

@@ -7,6 +7,7 @@ from text import tiny
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "text_defences.py"))
 
 
+@pytest.mark.slow
 def test_removing_duplicates_lowers_the_exposure_of_a_repeated_secret(base, tmp_path):
     options = {"per_count": 2, "controls": 2, "format": "###", "context": "{name} code is {secret}"}
     planted = tiny.planted(tiny.notes(30, 1), repeats="32", out=tmp_path, **options)

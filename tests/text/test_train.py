@@ -38,6 +38,7 @@ def test_lora_is_merged_into_a_model_that_has_learned(base, tmp_path):
     assert not list(tmp_path.glob("adapter*")) + list(tmp_path.glob("*.bin"))
 
 
+@pytest.mark.slow
 def test_private_training_counts_distinct_records_and_does_not_repeat(base, tmp_path, monkeypatch):
     monkeypatch.setattr(Entropy, "laplace", lambda _, count: np.zeros(count))
     records = [*tiny.notes(29, 0, length=4) * 3, *tiny.notes(1, 0, length=60)]
@@ -54,6 +55,7 @@ def test_private_training_counts_distinct_records_and_does_not_repeat(base, tmp_
     assert kept["provenance"]["data"]["used"] == 88
 
 
+@pytest.mark.slow
 def test_the_weights_carry_their_epsilon_to_an_audit_and_to_further_training(base, tmp_path):
     records, options = tiny.notes(8, 0, length=4), {"epsilon": 2.0, "epochs": 1}
     report, _ = trained(base, tmp_path / "a", records, **options)
@@ -66,6 +68,7 @@ def test_the_weights_carry_their_epsilon_to_an_audit_and_to_further_training(bas
     assert both["epsilon_total"]["value"] == pytest.approx(4, abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_release_check_holds_the_claim_to_the_stored_guarantee(base, tmp_path):
     for _ in range(2):
         trained(
@@ -84,6 +87,7 @@ def test_a_release_check_holds_the_claim_to_the_stored_guarantee(base, tmp_path)
         check("epsilon = 1\nnoise = 9\nbatch_size = 1\nrecords = 8\nsteps = 1")
 
 
+@pytest.mark.slow
 def test_a_private_report_is_the_same_for_a_neighbouring_corpus(base, tmp_path, monkeypatch):
     monkeypatch.setattr(Entropy, "laplace", lambda _, count: np.zeros(count))
     records, options = tiny.notes(138, 0, length=2), {"epsilon": 2.0, "epochs": 1, "batch_size": 70}

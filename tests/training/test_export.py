@@ -17,7 +17,7 @@ from skops import io
 import leakgauge
 from leakgauge import InputError
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 
 def export(model, *data, **options):

@@ -25,6 +25,8 @@ from leakgauge.report.policy import Policy
 from leakgauge.runtime.progress import silent
 from leakgauge.stats.units import Units
 
+pytestmark = pytest.mark.slow
+
 
 def train(*data, **options):
     options = {"label": "y", "epsilon": 2, "param": {"trees": 30}, "quiet": True} | options
@@ -37,7 +39,6 @@ def saved(tmp_path_factory):
     return folder, train(people(3000), people(1500, 1), out=folder)
 
 
-@pytest.mark.slow
 def test_the_saved_model_is_the_reported_one_and_needs_no_torch(saved):
     (folder, report), (x, y) = saved, xy(people(1500, 1))
     findings, model = report.to_dict()["findings"], leakgauge.load(folder)
@@ -60,7 +61,6 @@ def test_the_seed_does_not_feed_the_noise():
     assert first.binning != second.binning
 
 
-@pytest.mark.slow
 def test_an_audit_reads_the_file_and_takes_the_proof(saved):
     finding = membership(audit(saved[0], people(3000), people(1500, 1), label="y", release="model"))
     outcomes = {control["code"]: control["outcome"] for control in finding["controls"]}
@@ -150,7 +150,6 @@ def tradeoff(model, *data, **options):
     return leakgauge.tradeoff(model, *data, references=4, jobs=1, quiet=True, **options)
 
 
-@pytest.mark.slow
 def test_tradeoff_falls_back_on_private_trees_when_no_setting_passes(tmp_path, monkeypatch):
     monkeypatch.setattr("leakgauge.commands.tradeoff.mitigations._DEFAULT_VALUES", {})
     data = blobs(2000), blobs(2000, 1)

@@ -37,6 +37,7 @@ def total(report):
     return report.to_dict()["findings"]["guarantee"]["metrics"]["epsilon_total"]["value"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("holdout", [table(200, 1), None], ids=["holdout", "split"])
 def test_with_the_noisy_releases_held_fixed_other_rows_give_the_same_folder(
     holdout, tmp_path, monkeypatch
@@ -68,6 +69,7 @@ def test_with_the_noisy_releases_held_fixed_other_rows_give_the_same_folder(
     assert folder(table(437), "one") == folder(other, "other")
 
 
+@pytest.mark.slow
 def test_a_class_with_five_holders_stays_out_and_the_warning_is_not_saved(tmp_path):
     data = table(1500)
     data.loc[:4, "y"] = "rare"
@@ -90,6 +92,7 @@ def test_an_odd_label_does_not_show_in_the_ledger_of_your_own_network():
         train((x, np.append(y[1:], 7)), model=nn.Linear(5, 2), label=None, task="classification")
 
 
+@pytest.mark.slow
 def test_the_total_counts_overwritten_killed_and_resumed_runs_once_each(tmp_path, monkeypatch):
     def again(**options):
         return train(table(400), public=PUBLIC, out=tmp_path, **options)
@@ -121,6 +124,7 @@ def test_a_stored_run_whose_checkpoint_names_no_seed_refuses_another(tmp_path):
         stored.check_split(replace(split, label="other"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [{"label": "z"}, {"person": "other"}])
 def test_resume_refuses_other_column_roles(change, tmp_path):
     data = table(400).assign(who=np.arange(400) // 2, other=(np.arange(400) + 1) % 400 // 2)

@@ -21,6 +21,8 @@ from leakgauge.data.records import Records
 from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Finding, ReportData
 
+pytestmark = pytest.mark.slow
+
 
 def tradeoff(model, *data, **options):
     return leakgauge.tradeoff(model, *data, references=4, jobs=1, quiet=True, **options)

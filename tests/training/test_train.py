@@ -16,6 +16,8 @@ from leakgauge.dp.accounting import GaussianEvent
 from leakgauge.dp.dpsgd.trainer import DpSgdTrainer
 from leakgauge.dp.entropy import Entropy
 
+pytestmark = pytest.mark.slow
+
 SHORT = {"epochs": 4}
 NET = """
 from torch import nn

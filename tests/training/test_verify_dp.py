@@ -38,6 +38,7 @@ def verify(batch_size, adaptive=False, model=None):
     return finding, {name: figure.value for name, figure in finding.metrics.items()}
 
 
+@pytest.mark.slow
 @BATCHES
 def test_correct_training_comes_near_its_claim_and_is_only_measured(batch_size):
     finding, figures = verify(batch_size, adaptive=batch_size == 400)
@@ -52,6 +53,7 @@ def test_dropout_inside_a_layer_is_not_taken_for_a_fault():
     assert verify(400, model=network)[1]["sensitivity"] == pytest.approx(1, abs=1e-4)
 
 
+@pytest.mark.slow
 @BATCHES
 def test_half_the_noise_is_caught(monkeypatch, batch_size):
     draw = Entropy.normal
@@ -61,6 +63,7 @@ def test_half_the_noise_is_caught(monkeypatch, batch_size):
     assert figures["sensitivity"] == pytest.approx(1, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_no_clipping_is_caught(monkeypatch):
     monkeypatch.setattr(clipping, "clip_factors", lambda norms, _: torch.ones_like(norms))
     finding, figures = verify(100)
@@ -68,6 +71,7 @@ def test_no_clipping_is_caught(monkeypatch):
     assert figures["epsilon_lower"] > 4
 
 
+@pytest.mark.slow
 def test_clipping_the_batch_fools_the_canaries_but_not_the_check_without_noise(monkeypatch):
     summed = SampledGaussianMechanism.clipped_sum
 

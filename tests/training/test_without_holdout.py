@@ -26,7 +26,7 @@ from leakgauge.report.policy import Policy
 from leakgauge.report.schema import Finding, ReportData
 from leakgauge.stats.estimate import Estimate
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 QUICK = {"references": 4, "jobs": 1, "quiet": True}
 
 
@@ -34,7 +34,6 @@ def found(report, name):
     return report.to_dict()["findings"][name]
 
 
-@pytest.mark.slow
 def test_a_fitted_tree_without_a_holdout_is_mended_on_halves():
     train = blobs(2400)
     model = DecisionTreeClassifier(min_samples_leaf=2, random_state=0).fit(*train)
@@ -49,7 +48,6 @@ def test_a_fitted_tree_without_a_holdout_is_mended_on_halves():
         assert row["metrics"]["accuracy"]["value"] == pytest.approx(unseen, abs=0.04)
 
 
-@pytest.mark.slow
 def test_a_small_table_is_chosen_on_everyone_and_says_so():
     report = leakgauge.tradeoff("logistic", people(900), label="y", sweep={"C": [0.1]}, **QUICK)
     finding = found(report, "tradeoff")
@@ -58,7 +56,6 @@ def test_a_small_table_is_chosen_on_everyone_and_says_so():
     assert audit(report.model, people(900), label="y").verdict == "pass"
 
 
-@pytest.mark.slow
 def test_the_keywords_of_fit_are_the_settings_and_it_gets_the_weights():
     (x, y), sizes = blobs(2100), []
     weight = np.where(y == 1, 3.0, 1.0)
@@ -80,7 +77,6 @@ def test_a_network_takes_no_sample_weights():
         leakgauge.tradeoff("mlp", blobs(50), sample_weight=np.ones(50), **QUICK)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("holdout", ["none", "shifted"])
 def test_an_export_that_passed_on_copies_passes_against_a_true_holdout(holdout):
     train, (x, y) = blobs(2400), blobs(1000, 1)
@@ -95,7 +91,6 @@ def test_an_export_that_passed_on_copies_passes_against_a_true_holdout(holdout):
     assert audit(report.model, train, blobs(2400, 2)).verdict == "pass"
 
 
-@pytest.mark.slow
 def test_a_holdout_that_can_be_audited_but_not_halved_leads_on():
     train = xy(people(1200))
     model = pipeline(LogisticRegression()).fit(*train)
@@ -104,7 +99,6 @@ def test_a_holdout_that_can_be_audited_but_not_halved_leads_on():
     assert found(report, "export")["metrics"]["auc_change"]["n"] == 600
 
 
-@pytest.mark.slow
 def test_nothing_is_exported_if_the_model_was_fitted_on_other_rows():
     model = DecisionTreeClassifier(min_samples_leaf=50).fit(*blobs(600, 1))
     report = leakgauge.export(model, blobs(600), **QUICK)

@@ -15,6 +15,8 @@ from leakgauge.commands.transfer.experiment import TransferExperiment
 from leakgauge.data.tables import ReadOptions
 from leakgauge.runtime.progress import silent
 
+pytestmark = pytest.mark.slow
+
 SOURCE, LABELLED, NEW = split()
 TARGET = LABELLED.drop(columns="flew")
 
@@ -155,6 +157,8 @@ def test_with_the_same_flips_other_labels_give_the_same_saved_report(
         for at, warning in enumerate(report["warnings"]):
             warning["source"] = report["messages"].pop(f"/warnings/{at}/message", None)
         report["warnings"] = [w for w in report["warnings"] if w["code"] != "earlier_run"]
+        sources = report["messages"].items()
+        report["messages"] = {at: source for at, source in sources if "/guarantee/" not in at}
         saved.append(report)
     assert shown[0]["label_leakage"]["metrics"] != shown[1]["label_leakage"]["metrics"]
     assert (saved[0], spent) == (saved[1], 2)

@@ -14,6 +14,7 @@ def example(monkeypatch):
     return runpy.run_path(str(FOLDER / "run.py"))
 
 
+@pytest.mark.slow
 def test_one_command_reports_every_stage(example, tmp_path, capsys):
     example["main"](["--travellers", "800", "--out", str(tmp_path)])
     assert "travellers are generated data" in capsys.readouterr().err

@@ -14,6 +14,8 @@ from leakgauge.commands.vertical.training import TrainingPlan
 from leakgauge.dp import noisy_metrics
 from leakgauge.dp.entropy import Entropy
 
+pytestmark = pytest.mark.slow
+
 QUICK = {**ROLES, "protect": "none", "baselines": False, "quiet": True, "param": {"epochs": 3}}
 
 

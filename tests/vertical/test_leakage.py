@@ -27,6 +27,7 @@ def reading(run):
     return attack_labels(run, sums_only=run.terms.encrypted)[0].metrics
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [

@@ -32,6 +32,7 @@ def homes(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_separate_processes_train_the_model_that_a_simulation_does(homes):
     with ExitStack() as stack:
 
@@ -124,6 +125,7 @@ def test_strangers_are_dropped_and_the_leader_is_still_answered(homes):
     assert report.verdict == "inconclusive"
 
 
+@pytest.mark.slow
 def test_between_machines_the_seed_does_not_give_the_blur(homes):
     def half(**reach):
         report = leakgauge.vertical(FRAMES["airline"] if reach else FRAMES, **SHORT, **reach)

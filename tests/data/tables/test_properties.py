@@ -3,6 +3,7 @@ import io
 from contextlib import suppress
 
 import pandas as pd
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
@@ -25,6 +26,7 @@ records = st.tuples(
 )
 
 
+@pytest.mark.slow
 @quick
 @given(
     rows=st.lists(records, min_size=1, max_size=8),

@@ -42,7 +42,7 @@ from leakgauge.report.schema import Control
 from leakgauge.runtime.progress import ProgressStep
 from leakgauge.stats.arrays import Floats, Mask
 from leakgauge.stats.estimate import Estimate
-from leakgauge.stats.roc import negatives_needed
+from leakgauge.stats.roc import Roc, negatives_needed
 from leakgauge.stats.seeds import subseed
 
 Reason: TypeAlias = Literal[
@@ -66,6 +66,8 @@ _MOST_TRIALS = 100_000
 # Above this many people, the trees of a third of the copies give trials enough.
 _MANY_PEOPLE = 5_000
 _LEVEL = 0.9
+# Membership was drawn by lot, so an attack without access to the copies can only guess.
+_GUESSING = Roc(false=np.array([0, 1e6]), true=np.array([0, 1e6]))
 
 
 def plan_looks(people: int, references: int, most: int = _MOST_LOOKS) -> list[tuple[int, float]]:
@@ -273,7 +275,7 @@ def _evaluate(
         membership.AttackCurves(
             name=each.name,
             target=each.roc,
-            control=None,
+            control=_GUESSING,
             prior=settings.options.prior,
             spending=spending,
             chosen_from=(1 if each.coupled else pooled) * (rivals if each is headline else 1),
