@@ -142,7 +142,7 @@ def audit_by_cross_validation(
     out_of_fold = _out_of_fold(evidence, cohort)
     subject = _with_cross_validated_utility(plan, subject, out_of_fold, settings)
     limit = settings.policy.of("membership")[TPR_1].max
-    exposure, released = tie.check_exposure(run, attacked, holdout_tpr, limit, proven=proven)
+    exposure, released = tie.check_exposure(run, attacked, holdout_tpr, limit)
     attacked = replace(attacked, file=file if read_files else None)
     attacked = tie.with_tie(attacked, ties, released)
     checks = [

@@ -18,7 +18,8 @@ from leakgauge.stats.estimate import Estimate
 from leakgauge.stats.limits import Bound, Limit
 
 # These speak against the file's own account of its training. The others only weaken the attacks.
-_AGAINST_THE_CLAIM = "stores_training_rows", "file_not_searched", "more_exposed"
+# A private model's own noise can move it away from its copies, so the tie refutes nothing.
+_AGAINST_THE_CLAIM = "stores_training_rows", "file_not_searched"
 _STEPS = np.linspace(0, 1, 201)[1:]
 _control = partial(Control, code="proven", title=Message("proof.title"))
 

@@ -73,19 +73,14 @@ def check_file(
 
 
 def check_exposure(
-    run: AttackRun,
-    attacked: MembershipResult,
-    holdout_tpr: Estimate | None,
-    limit: float | None,
-    *,
-    proven: bool,
+    run: AttackRun, attacked: MembershipResult, holdout_tpr: Estimate | None, limit: float | None
 ) -> tuple[Control, Estimate]:
     """Check that the model's own members are no more exposed than the copies' are.
 
     Copies train on a fifth fewer rows. That usually makes them leak more, but a network that takes
     fewer steps may leak less. So the attacks on outputs also score the model itself, at the
     threshold that flags 1% of the copies' non-members. Return the control, and that share for the
-    strongest of them. Against a limit that is `proven`, only a clear excess counts.
+    strongest of them.
     """
     black_box = {each.name: each for each in run.outcomes if not each.coupled}
     strongest = black_box[suite.strongest([o.prepared for o in black_box.values()]).attack.name]
@@ -106,7 +101,7 @@ def check_exposure(
     )
     for name, share in shares.items():
         usual = attacked.curves[name].measure(TPR_1).high or 0.0
-        likely = not proven and (share.value or 0.0) > max(limit, usual)
+        likely = (share.value or 0.0) > max(limit, usual)
         if likely or (share.above(usual) and not share.within(None, limit)):
             return raised(message=compared(name)), own
     copies = attacked.metrics[TPR_1]
