@@ -1,5 +1,6 @@
 """What scikit-learn's inspection tools and scorers ask of a fitted model."""
 
+from abc import ABC, abstractmethod
 from typing import Any, NoReturn
 
 import numpy as np
@@ -11,15 +12,17 @@ from leakgauge.errors import InputError
 from leakgauge.stats.arrays import Values
 
 
-class FittedEstimator:
+class FittedEstimator(ABC):
     """Lets a class with `predict` and `expected` pass for a fitted scikit-learn estimator."""
 
     @property
+    @abstractmethod
     def expected(self) -> InputSpec:
-        raise NotImplementedError
+        """The columns that it takes, and its task."""
 
+    @abstractmethod
     def predict(self, x: Any) -> Values:
-        raise NotImplementedError
+        """Return each record's class, or its number."""
 
     def fit(self, x: Any, y: Any = None) -> NoReturn:
         """Refuse. scikit-learn knows an estimator by this method."""

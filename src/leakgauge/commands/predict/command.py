@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -100,26 +98,16 @@ def predict(options: ScoringOptions, run: RunContext) -> DataFrame:
     import pyarrow as pa
 
     from leakgauge.commands.predict.scoring import score
+    from leakgauge.commands.shared.table_output import claim_table
     from leakgauge.data.tables.writing import to_csv
     from leakgauge.data.unlabelled import read_unlabelled
     from leakgauge.models.loader import load_model
     from leakgauge.models.target import refuse_poisoned
-    from leakgauge.report.output_folder import claim_file, is_stamped, stamp
+    from leakgauge.report.output_folder import stamp
     from leakgauge.runtime.files import write_files
 
     file = None if options.out is None else Path(options.out)
-    if file and (file.suffix.lower() != ".csv" or file.is_dir()):
-        raise InputError(f"--out must name a .csv file, unlike {file}.")
-    with ExitStack() as held:
-        if file:
-            claim = claim_file(
-                file,
-                run.name,
-                is_own=partial(is_stamped, command=run.name),
-                inputs=options.input_files(),
-                overwrite=options.overwrite,
-            )
-            held.enter_context(claim)
+    with claim_table(file, run.name, inputs=options.input_files(), overwrite=options.overwrite):
         target = load_model(options.model, run.model_options)
         refuse_poisoned(target.name, target.poisoned)
         if target.fitted is None:

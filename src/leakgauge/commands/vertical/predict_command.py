@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -87,10 +85,11 @@ def vertical_predict(options: PredictOptions, run: RunContext) -> DataFrame:
     require("vertical", "private_set_intersection")
     import pyarrow as pa
 
+    from leakgauge.commands.shared.table_output import claim_table
     from leakgauge.commands.vertical.joint_model import JointModel
     from leakgauge.commands.vertical.parties import local_and_remote
     from leakgauge.data.tables.writing import to_csv
-    from leakgauge.report.output_folder import claim_file, is_stamped, stamp
+    from leakgauge.report.output_folder import stamp
     from leakgauge.runtime.files import write_files
 
     model = options.model
@@ -99,18 +98,7 @@ def vertical_predict(options: PredictOptions, run: RunContext) -> DataFrame:
     joint = model if isinstance(model, JointModel) else JointModel.read(Path(model))
     sources, remote = local_and_remote(options.party, options.remote, options.keys)
     file = None if options.out is None else Path(options.out)
-    if file and (file.suffix.lower() != ".csv" or file.is_dir()):
-        raise InputError(f"--out must name a .csv file, unlike {file}.")
-    with ExitStack() as held:
-        if file:
-            claim = claim_file(
-                file,
-                run.name,
-                is_own=partial(is_stamped, command=run.name),
-                inputs=options.input_files(),
-                overwrite=options.overwrite,
-            )
-            held.enter_context(claim)
+    with claim_table(file, run.name, inputs=options.input_files(), overwrite=options.overwrite):
         run.progress(ProgressStep("Finding the people in common, and predicting"))
         table = joint.table(sources, options.id, run.read_options(), remote)
         if file:
